@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test check format manifests lock
+
+demo: $(READY) ## Run the samples to their end on a local control plane
+	$(BIN)/moorage demo
+
+test: $(READY) ## Every test that needs no root
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+check: $(READY) ## Linter, formatter, types and import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(READY) ## Fix what the linter and the formatter can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+manifests: $(READY) ## Regenerate config/ from the models
+	$(BIN)/python -m moorage.manifests config
+
+lock: $(READY) ## Pin the dependencies of pyproject.toml
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml --output-file requirements.lock
+
+$(READY): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Moorage needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	@touch $@

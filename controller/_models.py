@@ -1,0 +1,212 @@
+"""Typed objects: pydantic models that survive a round trip without losing or inventing fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from controller._kinds import Json, Key, Kind
+
+
+def _rfc3339(time: datetime) -> str:
+    return time.astimezone(UTC).replace(microsecond=0, tzinfo=None).isoformat() + "Z"
+
+
+Time: TypeAlias = Annotated[
+    AwareDatetime,
+    PlainSerializer(_rfc3339, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+"""A `datetime` that is written as Kubernetes writes them: UTC, in whole seconds."""
+
+
+class Model(BaseModel):
+    """A part of an object: snake_case in Python, camelCase on the wire.
+
+    Fields that the model does not declare are kept and written back. A docstring under a field
+    becomes its description in `kubectl explain`.
+    """
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="allow",
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def to_json(self, *, nulls: bool = True) -> Json:
+        """The wire form: what was read, set or changed in place, and no untouched default.
+
+        A default that is sent would be claimed by a server-side apply.
+        """
+        _note_changes(self)
+        return self.model_dump(
+            mode="json", by_alias=True, exclude_unset=True, exclude_none=not nulls
+        )
+
+
+@cache
+def _mutable_defaults(model: type[Model]) -> dict[str, Any]:
+    defaults = {
+        name: field.get_default(call_default_factory=True, validated_data={})
+        for name, field in model.model_fields.items()
+    }
+    return {name: d for name, d in defaults.items() if isinstance(d, Model | list | dict | set)}
+
+
+def _note_changes(value: object) -> None:
+    """Mark defaults that were changed in place, as in `meta.labels["a"] = "b"`, as set."""
+    if isinstance(value, Model):
+        fields, given = value.__dict__, value.__pydantic_fields_set__
+        for name in given:
+            if not isinstance(child := fields.get(name), str | int | None):
+                _note_changes(child)
+        for name, default in _mutable_defaults(type(value)).items():
+            if name not in given and fields[name] != default:
+                given.add(name)
+                _note_changes(fields[name])
+    elif isinstance(value, list | dict):
+        for child in value.values() if isinstance(value, dict) else value:
+            if not isinstance(child, str | int | None):
+                _note_changes(child)
+
+
+class OwnerReference(Model):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class ObjectMeta(Model):
+    """As in Go, an absent string is empty and an absent collection has no entries."""
+
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    finalizers: list[str] = Field(default_factory=list)
+    owner_references: list[OwnerReference] = Field(default_factory=list)
+
+
+class Condition(Model):
+    """One aspect of the current state of an object."""
+
+    type: str = Field(max_length=316)
+    """The aspect, in CamelCase."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str = Field(max_length=1024, pattern=r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$")
+    """The cause, in CamelCase, for programs."""
+    message: str = Field(max_length=32768)
+    """The cause, for people."""
+    last_transition_time: Time
+    """When `status` last changed."""
+    observed_generation: int | None = Field(default=None, ge=0)
+    """The generation of the object that this describes."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of `kubectl get`. A priority above 0 shows it only with `-o wide`."""
+
+    name: str
+    json_path: str
+    type: Literal["string", "integer", "number", "boolean", "date"] = "string"
+    priority: int = 0
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What the class keywords of a `Resource` declare."""
+
+    kind: Kind
+    namespaced: bool
+    short_names: tuple[str, ...]
+    categories: tuple[str, ...]
+    columns: tuple[Column, ...]
+
+
+def _default_plural(kind: str) -> str:
+    singular = kind.lower()
+    if singular.endswith(("s", "x", "z", "ch", "sh")):
+        return singular + "es"
+    if singular.endswith("y") and not singular.endswith(("ay", "ey", "oy", "uy")):
+        return singular[:-1] + "ies"
+    return singular + "s"
+
+
+class Resource(Model):
+    """A whole object: `class Greeting(Resource, api_version="example.com/v1")`.
+
+    The kind defaults to the name of the class. `plural`, `namespaced`, `short_names`,
+    `categories` and `columns` shape the generated CRD and RBAC; requests use discovery.
+    """
+
+    __definition__: ClassVar[Definition]
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+
+    def __init_subclass__(
+        cls,
+        *,
+        api_version: str | None = None,
+        kind: str | None = None,
+        plural: str | None = None,
+        namespaced: bool = True,
+        short_names: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        columns: Sequence[Column] = (),
+    ) -> None:
+        super().__init_subclass__()
+        if api_version is None:  # a base class, or a refinement that inherits its kind
+            return
+        name = kind or cls.__name__
+        cls.__definition__ = Definition(
+            Kind(api_version, name, plural or _default_plural(name)),
+            namespaced,
+            tuple(short_names),
+            tuple(categories),
+            tuple(columns),
+        )
+
+    def model_post_init(self, context: Any, /) -> None:
+        if not (self.kind and self.api_version):
+            kind = kind_of(type(self))
+            self.api_version, self.kind = kind.api_version, kind.name
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+
+AnyKind: TypeAlias = type[Resource] | Kind
+AnyObject: TypeAlias = Resource | Json
+
+
+def kind_of(kind: AnyKind) -> Kind:
+    if isinstance(kind, Kind):
+        return kind
+    try:
+        return kind.__definition__.kind
+    except AttributeError:
+        name = getattr(kind, "__name__", "Example")
+        raise TypeError(
+            f"{kind!r} names no kind: declare `class {name}(Resource, api_version=...)`, "
+            "or pass a Kind"
+        ) from None

@@ -1,0 +1,1 @@
+"""Pure functions that route an event to the key of its owner."""

@@ -1,0 +1,1 @@
+"""The batch system: what Moorage does with the objects that users submit."""
