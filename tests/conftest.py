@@ -2,6 +2,8 @@ import looptime
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["controller.testing.plugin"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,0 +1,80 @@
+"""The API server's own record of who asked for what."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from controller._kinds import Json
+
+_WRITES = frozenset({"create", "update", "patch", "delete", "deletecollection"})
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One request for a resource. Fields that do not apply are empty."""
+
+    verb: str
+    """As in RBAC: get, list, watch, create, update, patch, delete or deletecollection."""
+    resource: str
+    """The plural, with no group: `pods`."""
+    subresource: str
+    namespace: str
+    name: str
+    code: int
+    user: str
+
+    @property
+    def is_write(self) -> bool:
+        """Whether it asked for a change, whatever came of it."""
+        return self.verb in _WRITES
+
+
+def audit_policy(ignored_users: Sequence[str]) -> Json:
+    return {
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "users": list(ignored_users)},
+            {"level": "None", "nonResourceURLs": ["*"]},
+            # A watch counts when it starts, and anything else when it ends.
+            {"level": "Metadata", "verbs": ["watch"], "omitStages": ["ResponseComplete"]},
+            {"level": "Metadata", "omitStages": ["ResponseStarted"]},
+        ],
+    }
+
+
+class AuditLog:
+    """Parses each line once, however often it is asked."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._requests: list[Request] = []
+        self._lock = threading.Lock()
+
+    def read(self) -> list[Request]:
+        with self._lock, self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                self._requests.append(_request(orjson.loads(line)))
+            return list(self._requests)
+
+
+def _request(event: Json) -> Request:
+    target = event.get("objectRef", {})
+    return Request(
+        verb=event["verb"],
+        resource=target.get("resource", ""),
+        subresource=target.get("subresource", ""),
+        namespace=target.get("namespace", ""),
+        name=target.get("name", ""),
+        code=event.get("responseStatus", {}).get("code", 0),
+        user=event.get("impersonatedUser", event["user"]).get("username", ""),
+    )

@@ -1,0 +1,162 @@
+"""Starts etcd, the API server, the controller manager and the scheduler.
+
+They run in the private directory, and relative paths here refer to it. Only the API server has a
+port.
+"""
+
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+import orjson
+
+from controller.testing._api import Api
+from controller.testing._audit import audit_policy
+from controller.testing._credentials import LOOPBACK, Credentials
+from controller.testing._errors import SandboxError
+from controller.testing._processes import Supervisor
+
+ADMIN = "kubernetes-admin"  # kind's name for it
+HOUSEKEEPER = "system:sandbox"  # the nodes, and the methods of Sandbox
+AUDIT_LOG = "audit.log"
+
+_UNAUDITED = (
+    "system:apiserver",
+    "system:kube-controller-manager",
+    "system:kube-scheduler",
+    HOUSEKEEPER,
+)
+# Unix sockets in the private directory, so other users cannot reach the data. etcd wants them to
+# look like host:port. Being relative, they fit the 104 bytes that macOS allows for the path.
+_ETCD = "unix://etcd:0"
+_ETCD_PEER = "unix://etcd-peer:0"
+_PORT_ATTEMPTS = 5
+_CLIENT_FLAGS = (
+    "--leader-elect=false",
+    "--secure-port=0",
+    "--kube-api-qps=1000",  # the defaults, 20 and 50, would be all that a benchmark measures
+    "--kube-api-burst=2000",
+)
+
+
+class ControlPlane:
+    def __init__(
+        self, supervisor: Supervisor, programs: Mapping[str, Path], *, audit: bool
+    ) -> None:
+        """Returns once the API server is ready and the other programs are started."""
+        self._supervisor = supervisor
+        self._programs = programs
+        self.credentials = Credentials(supervisor.directory)
+        self._start_etcd()
+        self.api = self._start_api_server(self._audit_flags() if audit else [])
+        self._controller_manager = None
+        if "kube-controller-manager" in programs:
+            self._controller_manager = supervisor.start(
+                "kube-controller-manager",
+                [
+                    *self._client_command("kube-controller-manager"),
+                    # The nodes send no heartbeats, for which nodelifecycle would evict their pods.
+                    "--controllers=*,-nodelifecycle",
+                    "--root-ca-file=ca.crt",
+                    "--service-account-private-key-file=service-accounts.key",
+                    "--flex-volume-plugin-dir=volume-plugins",  # or it creates one under /usr
+                ],
+            )
+        if "kube-scheduler" in programs:
+            supervisor.start("kube-scheduler", self._client_command("kube-scheduler"))
+
+    def wait_for_controllers(self) -> None:
+        if self._controller_manager:
+            first_work = "/api/v1/namespaces/kube-system/serviceaccounts/default"
+            self._supervisor.wait_until(self._controller_manager, lambda: self.api.has(first_work))
+
+    def superuser_kubeconfig(self, name: str, user: str) -> Path:
+        entry = self.credentials.superuser(user)
+        return self.credentials.write_kubeconfig(name, self.api.port, entry)
+
+    def _client_command(self, name: str) -> list[str | Path]:
+        kubeconfig = self.superuser_kubeconfig(name, f"system:{name}")
+        return [self._programs[name], f"--kubeconfig={kubeconfig}", *_CLIENT_FLAGS]
+
+    def _start_etcd(self) -> None:
+        etcd = self._supervisor.start(
+            "etcd",
+            [
+                self._programs["etcd"],
+                "--data-dir=etcd-data",
+                f"--listen-client-urls={_ETCD}",
+                f"--advertise-client-urls={_ETCD}",
+                f"--listen-peer-urls={_ETCD_PEER}",
+                f"--initial-advertise-peer-urls={_ETCD_PEER}",
+                f"--initial-cluster=default={_ETCD_PEER}",
+                "--unsafe-no-fsync",
+                # A lone member still waits out an election before it serves. In milliseconds.
+                "--heartbeat-interval=20",
+                "--election-timeout=100",
+            ],
+            env={"ETCD_UNSUPPORTED_ARCH": "arm64"},  # etcd 3.4 refuses to start there without it
+        )
+        # An API server that finds no socket backs off for a second.
+        listening = self._supervisor.directory / _ETCD.removeprefix("unix://")
+        self._supervisor.wait_until(etcd, listening.exists)
+
+    def _start_api_server(self, flags: list[str]) -> Api:
+        """It cannot be handed a socket, so another process may take the port before it binds."""
+        tls = self.credentials.superuser_tls(HOUSEKEEPER)
+        attempts = _PORT_ATTEMPTS
+        while True:
+            api = Api(LOOPBACK, _free_port(), tls)
+            command = [self._programs["kube-apiserver"], *_api_server_flags(api.port), *flags]
+            server = self._supervisor.start("kube-apiserver", command)
+            try:
+                # Another sandbox on this port cannot pass for ours: its authority differs.
+                self._supervisor.wait_until(server, api.is_ready)
+            except SandboxError:
+                attempts -= 1
+                if not attempts or "address already in use" not in server.output():
+                    raise
+            else:
+                return api
+
+    def _audit_flags(self) -> list[str]:
+        policy = self._supervisor.directory / "audit-policy.json"
+        policy.write_bytes(orjson.dumps(audit_policy(_UNAUDITED)))
+        (self._supervisor.directory / AUDIT_LOG).touch()
+        return [
+            f"--audit-policy-file={policy}",
+            f"--audit-log-path={AUDIT_LOG}",
+            "--audit-log-mode=blocking",
+            "--audit-log-maxsize=1000000",  # megabytes: never rotate under the reader
+        ]
+
+
+def _api_server_flags(port: int) -> list[str]:
+    return [
+        f"--etcd-servers={_ETCD}",
+        f"--bind-address={LOOPBACK}",
+        f"--secure-port={port}",
+        f"--advertise-address={LOOPBACK}",
+        "--endpoint-reconciler-type=none",  # the others refuse to advertise loopback
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--tls-cert-file=apiserver.pem",
+        "--tls-private-key-file=apiserver.pem",
+        "--client-ca-file=ca.crt",
+        "--anonymous-auth=false",
+        "--authorization-mode=RBAC",
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as OpenShift does
+        "--disable-admission-plugins=TaintNodesByCondition",  # only nodelifecycle would untaint
+        "--allow-privileged=true",
+        "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+        "--service-account-key-file=service-accounts.key",
+        "--service-account-signing-key-file=service-accounts.key",
+        "--kubelet-certificate-authority=kubelet-ca.crt",
+        "--kubelet-client-certificate=kubelet-client.pem",
+        "--kubelet-client-key=kubelet-client.pem",
+        "--kubelet-preferred-address-types=InternalIP",
+    ]
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])

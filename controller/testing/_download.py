@@ -1,0 +1,70 @@
+"""Installs the programs into STAGING/prefix, and reports in STAGING/progress and STAGING/problem.
+
+It is a process of its own so that Ctrl-C can stop it at any point, and so that the caller needs no
+event loop and is not left with rattler's threads.
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+from rattler.exceptions import SolverError
+
+from controller.testing._programs import KUBERNETES, PROGRAMS
+
+_PACKAGES = (f"kubernetes-server {KUBERNETES}.*", f"kubernetes-client {KUBERNETES}.*", "etcd 3.*")
+_OFFLINE = "Without network, set KUBEBUILDER_ASSETS to a folder that holds the programs."
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("a") as file:
+        file.write(" ".join(line.split()) + "\n")
+
+
+class _Reporter(rattler.InstallerReporter):
+    def __init__(self, progress: Path, total: int) -> None:
+        self._progress = progress
+        self._total = total
+        self._done = 0
+
+    def on_link_start(self, operation: int, package_name: str) -> int:
+        self._done += 1
+        _append(self._progress, f"Downloaded {package_name} ({self._done} of {self._total})")
+        return operation
+
+
+async def _install(staging: Path) -> None:
+    records = await rattler.solve(
+        ["conda-forge"],
+        _PACKAGES,
+        gateway=rattler.Gateway(cache_dir=staging / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    megabytes = sum(record.size or 0 for record in records) / 1e6
+    _append(staging / "progress", f"Fetching {len(records)} packages, {megabytes:.0f} MB")
+    await rattler.install(
+        records,
+        staging / "prefix",
+        cache_dir=staging / "packages",
+        execute_link_scripts=False,
+        reporter=_Reporter(staging / "progress", len(records)),
+    )
+
+
+def _main(staging: Path) -> None:
+    try:
+        asyncio.run(_install(staging))
+    except SolverError as error:
+        where = rattler.Subdir.current()
+        _append(staging / "problem", f"conda-forge has no packages for {where} ({error}).")
+    except Exception as error:  # rattler's errors share no base
+        _append(staging / "problem", f"the download from conda-forge failed ({error}). {_OFFLINE}")
+    else:
+        for program in (staging / "prefix" / "bin").iterdir():
+            if program.name not in PROGRAMS:  # half of the size: kubelet, kubeadm, ...
+                program.unlink()
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

@@ -1,0 +1,117 @@
+"""Where etcd and the Kubernetes programs come from."""
+
+import importlib.util
+import os
+import platform
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from controller.testing._errors import SandboxError, unavailable
+from controller.testing._processes import Supervisor
+
+KUBERNETES = "1.34"
+ESSENTIAL = ("etcd", "kube-apiserver", "kubectl")  # all that envtest's folder holds
+PROGRAMS = (*ESSENTIAL, "kube-controller-manager", "kube-scheduler")
+
+_WITHOUT = {
+    "kube-controller-manager": "Jobs and Deployments make no pods and no garbage is collected",
+    "kube-scheduler": "only pods that set nodeName run",
+}
+_POLL_SECONDS = 0.1
+
+
+def require(module: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise unavailable("its extra is not installed. Run: pip install 'moorage[sandbox]'")
+
+
+def find_programs(supervisor: Supervisor, say: Callable[[str], None]) -> dict[str, Path]:
+    """The programs by name, downloaded if need be. Only the essential ones are sure to be there."""
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        return _from_assets(Path(assets).absolute(), say)
+    cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if not cache.is_absolute():  # the XDG specification says to ignore a relative path
+        cache = Path.home() / ".cache"
+    prefix = cache / "moorage" / f"kubernetes-{KUBERNETES}-{sys.platform}-{platform.machine()}"
+    if len(_found(prefix / "bin")) < len(PROGRAMS):
+        require("rattler")
+        try:
+            with _locked(prefix.parent / "download.lock", say):
+                if len(_found(prefix / "bin")) < len(PROGRAMS):
+                    _download(prefix, supervisor, say)
+        except OSError as error:
+            raise unavailable(f"{error}. Set XDG_CACHE_HOME to a writable folder.") from None
+        if len(_found(prefix / "bin")) < len(PROGRAMS):
+            raise unavailable(f"programs in {prefix} cannot be run. Move XDG_CACHE_HOME elsewhere.")
+    return _found(prefix / "bin")
+
+
+def _found(folder: Path) -> dict[str, Path]:
+    return {name: folder / name for name in PROGRAMS if os.access(folder / name, os.X_OK)}
+
+
+def _from_assets(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
+    programs = _found(folder)
+    if missing := [name for name in ESSENTIAL if name not in programs]:
+        raise SandboxError(
+            f"KUBEBUILDER_ASSETS is {folder}, which lacks {', '.join(missing)}. "
+            "Add what is missing, or unset the variable to have everything downloaded."
+        )
+    for name, consequence in _WITHOUT.items():
+        if name not in programs:
+            say(f"KUBEBUILDER_ASSETS has no {name}, so {consequence}")
+    return programs
+
+
+@contextmanager
+def _locked(path: Path, say: Callable[[str], None]) -> Iterator[None]:
+    import fcntl  # absent on Windows, where the package must still import
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("Waiting for another sandbox to finish downloading Kubernetes")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _download(prefix: Path, supervisor: Supervisor, say: Callable[[str], None]) -> None:
+    """The prefix appears by a rename, so it is either whole or absent."""
+    for abandoned in prefix.parent.glob("partial-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    # A name of our own: the download of an owner that was just killed may still be dying.
+    staging = prefix.parent / f"partial-{os.getpid()}"
+    staging.mkdir()
+    say(f"Downloading Kubernetes {KUBERNETES} and etcd from conda-forge into {prefix}, once")
+    process = supervisor.start_module("download", "controller.testing._download", str(staging))
+    supervisor.forget(process)
+    try:
+        shown, code = 0, None
+        while code is None:
+            time.sleep(_POLL_SECONDS)
+            code = process.popen.poll()
+            lines = _lines(staging / "progress")
+            for line in lines[shown:]:
+                say(line)
+            shown = len(lines)
+        if problem := _lines(staging / "problem"):
+            raise unavailable(" ".join(problem))
+        if code:
+            raise process.failure("failed")
+        shutil.rmtree(prefix, ignore_errors=True)  # someone deleted a part of it
+        (staging / "prefix").rename(prefix)
+    finally:
+        process.popen.kill()
+        process.popen.wait()
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _lines(path: Path) -> list[str]:
+    """The complete lines of a file that may be absent or still growing."""
+    return path.read_text().split("\n")[:-1] if path.exists() else []
