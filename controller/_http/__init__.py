@@ -1,0 +1,6 @@
+"""From a kubeconfig to bytes on the wire. Knows nothing of kinds or objects."""
+
+from controller._http.kubeconfig import Connection, in_cluster
+from controller._http.transport import Transport
+
+__all__ = ["Connection", "Transport", "in_cluster"]

@@ -1,0 +1,209 @@
+"""Keeps credentials current for as long as the process runs.
+
+Tokens expire and certificates rotate. Requests read an immutable `Identity`; one task at a time
+replaces it, when it is due or when the server has refused it.
+"""
+
+import asyncio
+import math
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote
+
+import structlog
+
+from controller._http.exec_plugin import Grant, run_plugin
+from controller._http.kubeconfig import Profile, User, read_file
+from controller._http.tls import Material, build_context, read_material
+from controller.errors import ConfigError
+
+REREAD_INTERVAL = 60  # seconds; client-go's for token files, used here for certificates too
+RETRY_INTERVAL = 10  # seconds; keeps a failing plugin from being run for every request
+_PROVIDER_TIMEOUT = 30  # seconds for an OIDC issuer to renew a token
+
+Headers = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    headers: Headers = field(repr=False)
+    tls: ssl.SSLContext | None
+    renewals: int
+    """How often a refusal has been acted on, even if that yielded the same credentials."""
+    problem: str | None = field(default=None, compare=False)
+    """Why these credentials are older than they should be."""
+
+
+class Credentials:
+    current: Identity
+
+    def __init__(self, profile: Profile) -> None:
+        self.due = -math.inf
+        """From this loop time on, call `refresh` before using `current`."""
+        self._profile = profile
+        self._load_authorization: Callable[[], Awaitable[str]] | None = None
+        self._grant: Grant | None = None
+        self._material: Material | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._renewals = 0
+        self._refreshing: asyncio.Task[None] | None = None
+
+    async def load(self) -> None:
+        """Reads every source, or raises ConfigError and leaves `current` as it was."""
+        try:
+            headers = _impersonation(self._profile.user)
+            if authorization := await self._authorization():
+                headers += (("Authorization", authorization),)
+            if not all(value.isprintable() for _, value in headers):
+                raise ConfigError("a token or a name holds a line break or a control character")
+            tls = await asyncio.to_thread(self._tls_context)
+        except ConfigError as error:
+            raise ConfigError(f"{self._profile.origin}: {error}") from None
+        self.current = Identity(headers, tls, self._renewals)
+        lifetime = self._grant_lifetime()
+        # A grant that is born expired means that clocks disagree. The server's verdict counts.
+        self._due_in(min(lifetime, REREAD_INTERVAL) if lifetime > 0 else RETRY_INTERVAL)
+
+    async def refresh(self, *, refused: Identity | None = None) -> Identity:
+        """Loads again, once for all concurrent callers.
+
+        On failure the old credentials stay in use: they may well be valid, and only the server
+        can say that they are not.
+        """
+        if refused is None or self._refreshing:
+            await self._join_reload()
+        # A routine reload keeps an unexpired grant, so it may not have replaced what was refused.
+        if self.current == refused:
+            if self._refreshing is None:
+                self._grant = None
+                self._renewals += 1
+            await self._join_reload()
+        return self.current
+
+    def reread_soon(self) -> None:
+        """Has the next request look for rotated files."""
+        self.due = -math.inf
+
+    async def aclose(self) -> None:
+        if task := self._refreshing:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _join_reload(self) -> None:
+        if self._refreshing is None:
+            self._refreshing = asyncio.create_task(self._reload(), name="refresh credentials")
+        # A caller that runs out of time must not abort the login that others wait for.
+        await asyncio.shield(self._refreshing)
+
+    async def _reload(self) -> None:
+        try:
+            await self.load()
+        except ConfigError as error:
+            structlog.get_logger().warning("Cannot refresh credentials", error=str(error))
+            self.current = replace(self.current, renewals=self._renewals, problem=str(error))
+            self._due_in(RETRY_INTERVAL)
+        finally:
+            self._refreshing = None
+
+    def _due_in(self, seconds: float) -> None:
+        self.due = asyncio.get_running_loop().time() + seconds
+
+    def _grant_lifetime(self) -> float:
+        expiry = self._grant.expiration_timestamp if self._grant else None
+        return expiry.timestamp() - time.time() if expiry else math.inf
+
+    async def _authorization(self) -> str | None:
+        user = self._profile.user
+        if user.token or user.token_file or user.username or user.auth_provider:
+            if self._load_authorization is None:
+                self._load_authorization = await asyncio.to_thread(_authorization_loader, user)
+            return await self._load_authorization()
+        # As in client-go, a plugin runs only for a user who has no other credentials.
+        if user.exec and not (user.client_certificate or user.client_certificate_data):
+            if self._grant is None or self._grant_lifetime() <= 0:
+                self._grant = await run_plugin(user.exec, self._profile.cluster)
+            return f"Bearer {self._grant.token.strip()}" if self._grant.token else None
+        return None
+
+    def _tls_context(self) -> ssl.SSLContext | None:
+        if self._profile.url.scheme != "https":
+            return None
+        material = read_material(self._profile)
+        if (grant := self._grant) and grant.client_certificate_data:
+            material = Material(
+                material.authority,
+                grant.client_certificate_data.encode(),
+                grant.client_key_data.encode(),
+            )
+        # aiohttp pools connections by context: the same one keeps them, a new one retires them.
+        if material != self._material:
+            verify = not self._profile.cluster.insecure_skip_tls_verify
+            self._tls, self._material = build_context(material, verify=verify), material
+        return self._tls
+
+
+def _authorization_loader(user: User) -> Callable[[], Awaitable[str]]:
+    """Has kubernetes-asyncio turn a token, token file, password or OIDC login into a header.
+
+    It is shown neither the kubeconfig, which it might rewrite, nor any key, which it would copy
+    to a temporary file. Importing it takes over half a second, so call this in a thread.
+    """
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    loader = KubeConfigLoader(
+        {
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"server": "unused"}}],
+            "users": [{"name": "it", "user": _header_source(user)}],
+        },
+        active_context="it",
+    )
+    configuration = Configuration()
+
+    async def load() -> str:
+        # The loader would answer an empty file with the previous token, or with none.
+        if user.token_file and not read_file(user.token_file, "token file").strip():
+            raise ConfigError(f"the token file {user.token_file} is empty")
+        try:
+            async with asyncio.timeout(_PROVIDER_TIMEOUT):
+                await loader.load_and_set(configuration)
+        except Exception as error:  # it lets through whatever its parsers and its client raise
+            cause = str(error) or type(error).__name__
+            raise ConfigError(f"cannot get a token: {cause}. Log in again") from None
+        return loader.token.strip()
+
+    return load
+
+
+def _header_source(user: User) -> dict[str, Any]:
+    if user.token_file:  # before `token`, as in client-go: only the file can be renewed
+        return {"tokenFile": str(user.token_file)}
+    if user.token:
+        return {"token": user.token}
+    if not (provider := user.auth_provider):
+        return {"username": user.username, "password": user.password}
+    if provider.name != "oidc":
+        raise ConfigError(
+            f"the auth-provider {provider.name!r} is not supported, nor by kubectl since 1.26. "
+            "Switch to your provider's exec plugin"
+        )
+    return {"auth-provider": {"name": "oidc", "config": {"client-secret": "", **provider.config}}}
+
+
+def _impersonation(user: User) -> Headers:
+    details = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
+    details += [("Impersonate-Group", group) for group in user.as_groups]
+    details += [
+        (f"Impersonate-Extra-{quote(key, safe='')}", value)
+        for key, values in user.as_user_extra.items()
+        for value in values
+    ]
+    if user.as_user:
+        return (("Impersonate-User", user.as_user), *details)
+    if details:
+        raise ConfigError("as-uid, as-groups and as-user-extra need a user. Add `as`")
+    return ()

@@ -1,0 +1,68 @@
+"""Which proxy leads to the API server, by the rules of Go and so of kubectl.
+
+aiohttp's `trust_env` is no substitute: it also reads ~/.netrc, and it misses the CIDR ranges
+with which clusters exempt their service network.
+"""
+
+from collections.abc import Mapping
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from yarl import URL
+
+from controller.errors import ConfigError
+
+
+def find_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str]) -> URL | None:
+    """The kubeconfig's `proxy-url` always applies; the environment's has exemptions."""
+    if proxy_url:
+        return _parse(proxy_url, "the kubeconfig's proxy-url")
+    variable = f"{server.scheme.upper()}_PROXY"
+    proxy = environ.get(variable) or environ.get(variable.lower())
+    if not proxy or _exempt(server, environ.get("NO_PROXY") or environ.get("no_proxy") or ""):
+        return None
+    return _parse(proxy, f"${variable}")
+
+
+def _parse(proxy: str, source: str) -> URL:
+    try:
+        url = URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigError(
+            f"{source} must be a URL like http://host:3128; only HTTP and HTTPS proxies work"
+        )
+    return url
+
+
+def _exempt(server: URL, no_proxy: str) -> bool:
+    host = server.raw_host or ""
+    address = _address(host)
+    if host == "localhost" or (address and address.is_loopback):
+        return True
+    rules = (rule.strip() for rule in no_proxy.lower().split(","))
+    return any(_matches(rule, host, server.port) for rule in rules if rule)
+
+
+def _matches(rule: str, host: str, port: int | None) -> bool:
+    if rule == "*":
+        return True
+    if ":" in rule and not rule.endswith("]") and not _address(rule.partition("/")[0]):
+        rule, _, only_port = rule.rpartition(":")
+        if only_port != str(port):
+            return False
+    if address := _address(host):
+        try:
+            return address in ip_network(rule.strip("[]"), strict=False)
+        except ValueError:
+            return False
+    if rule.startswith((".", "*.")):  # subdomains only
+        return host.endswith(rule.removeprefix("*"))
+    return host == rule or host.endswith(f".{rule}")
+
+
+def _address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None

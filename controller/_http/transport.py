@@ -1,0 +1,336 @@
+"""Authenticated requests and streams to one API server, as bytes."""
+
+import asyncio
+import math
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Self
+
+import aiohttp
+import anyio
+import structlog
+import tenacity
+from prometheus_client import CollectorRegistry
+from yarl import URL
+
+from controller._http.credentials import Credentials, Headers, Identity
+from controller._http.failures import NETWORK_ERRORS, may_pass, no_answer, refusal
+from controller._http.kubeconfig import Connection, find_profile
+from controller._http.metrics import NO_RESPONSE, RequestMetrics
+from controller._http.proxy import find_proxy
+from controller.errors import ApiError, Error, TransportError, Unauthorized
+
+MAX_RETRIES = 10  # when the server asks for them with Retry-After; client-go's number
+MAX_RECONNECTS = 2  # few, so that a server that is down is reported within seconds
+RECONNECT_DELAY = 1  # seconds; client-go's
+POOL_SIZE = 100  # connections for requests; HTTP/1.1 carries one request on each
+REMEMBERED_WARNINGS = 1024  # texts can name objects, so there is no end to them
+_CONNECT_TIMEOUT = 10  # seconds for TCP and TLS together; client-go's limit for the handshake
+_POOL_IDLE = 30  # seconds; well under the 90 after which the API server closes a connection
+_CLOSE_TIMEOUT = 5  # seconds
+_KEEPALIVE = (  # a dead peer is noticed after 30 + 3 * 5 s, as with client-go's HTTP/2 pings
+    ("TCP_KEEPIDLE", 30),
+    ("TCP_KEEPALIVE", 30),  # the same, on macOS
+    ("TCP_KEEPINTVL", 5),
+    ("TCP_KEEPCNT", 3),
+)
+_LEASES = "/apis/coordination.k8s.io/"
+_WARNING_TEXT = r'299 \S+ "((?:[^"\\]|\\.)*)"'  # RFC 7234; Kubernetes uses only code 299
+
+
+class Transport:
+    """Use it in `async with`, which loads the credentials or raises ConfigError.
+
+    A status other than 2xx raises an ApiError, and the lack of a complete answer a
+    TransportError. After a 401 the credentials are refreshed and the request is sent once more.
+    Paths must be percent-encoded already.
+    """
+
+    server: str
+    """The API server's URL."""
+
+    namespace: str
+    """The context's or the service account's, else "default"."""
+
+    def __init__(
+        self, connection: Connection, *, user_agent: str, registry: CollectorRegistry | None = None
+    ) -> None:
+        self._connection = connection
+        self._user_agent = user_agent
+        self._registry = CollectorRegistry() if registry is None else registry
+        self._warned: dict[str, None] = {}
+        self._resources = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        profile = await asyncio.to_thread(find_profile, self._connection)
+        self.server, self.namespace = str(profile.url), profile.namespace
+        self._base = profile.url
+        self._prefix = profile.url.raw_path.rstrip("/")
+        self._tls_server_name = profile.cluster.tls_server_name
+        self._proxy = find_proxy(profile.url, profile.cluster.proxy_url, os.environ)
+        self._route = self.server + (f" (through {self._proxy.origin()})" if self._proxy else "")
+        self._now = asyncio.get_running_loop().time
+        self._metrics = RequestMetrics(self._registry, profile.url.raw_authority)
+        self._credentials = Credentials(profile)
+        await self._credentials.load()
+        self._resources.push_async_callback(self._credentials.aclose)
+
+        # Separate pools: watches hold their connections for minutes, and a backlog of requests
+        # must not delay the renewal of a Lease until leadership is lost.
+        compress = not profile.cluster.disable_compression
+        self._requests = self._open_pool(POOL_SIZE, compress)
+        self._leases = self._open_pool(POOL_SIZE, compress)
+        self._streams = self._open_pool(0, compress)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
+            await self._resources.aclose()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+        timeout: float = 60,
+        retry: bool = True,
+    ) -> bytes:
+        """Returns the body of the answer within `timeout` seconds, retries included.
+
+        With `retry`, a request is repeated when the server asks for that with Retry-After, and
+        a GET also when its connection breaks.
+        """
+        until = self._now() + timeout
+        pool = self._leases if path.startswith(_LEASES) else self._requests
+        url = self._url(path, params)
+        headers: Headers = (("Accept", accept),)
+        if body is not None:
+            headers += (("Content-Type", content_type),)
+        try:
+            return await self._fetch(pool, method, url, headers, body, until)
+        except (ApiError, TransportError) as error:
+            if not retry or _retry_delay(method, error) is None:
+                raise
+            failure = error
+        fetch = partial(self._fetch, pool, method, url, headers, body, until)
+        return await self._retry(fetch, method, failure, until)
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        path: str,
+        *,
+        params: Mapping[str, str],
+        accept: str = "application/json",
+        deadline: float | None,
+        idle: float | None,
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """GETs a body in chunks as they arrive, which need not end where lines do.
+
+        It fails with TransportError `deadline` seconds from now, or after `idle` seconds of
+        silence.
+        """
+        until = None if deadline is None else self._now() + deadline
+        url, headers = self._url(path, params), (("Accept", accept),)
+        async with await self._open(self._streams, "GET", url, headers, None, until, idle) as reply:
+            yield _Chunks(reply.content, self._route)
+
+    def _open_pool(self, limit: int, compress: bool) -> aiohttp.ClientSession:
+        pool = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
+            ),
+            headers={
+                "User-Agent": self._user_agent,
+                "Accept-Encoding": "gzip" if compress else "identity",
+            },
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        # Left alone, aiohttp repeats a PUT or DELETE whose connection broke, and a write that
+        # had succeeded comes back as Conflict or NotFound. There is no public switch.
+        pool._retry_connection = False
+        self._resources.push_async_callback(pool.close)
+        return pool
+
+    def _url(self, path: str, params: Mapping[str, str] | None) -> URL:
+        url = self._base.with_path(self._prefix + path, encoded=True)
+        return url.with_query(params) if params else url
+
+    async def _fetch(
+        self,
+        pool: aiohttp.ClientSession,
+        method: str,
+        url: URL,
+        headers: Headers,
+        body: bytes | None,
+        until: float,
+    ) -> bytes:
+        return await self._read(await self._open(pool, method, url, headers, body, until))
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            return await response.read()  # which frees the connection, however it ends
+        except NETWORK_ERRORS as error:
+            raise no_answer(self._route, error) from error
+
+    async def _open(
+        self,
+        pool: aiohttp.ClientSession,
+        method: str,
+        url: URL,
+        headers: Headers,
+        body: bytes | None,
+        until: float | None,
+        idle: float | None = None,
+    ) -> aiohttp.ClientResponse:
+        """Returns a 2xx response whose body is still to be read."""
+        refused: Identity | None = None
+        while True:
+            identity, start = self._credentials.current, self._now()
+            try:
+                if refused or start >= self._credentials.due:
+                    async with asyncio.timeout_at(until):
+                        identity = await self._credentials.refresh(refused=refused)
+                    start = self._now()
+                if until is not None and start >= until:
+                    raise TimeoutError  # to aiohttp, no time left means no limit
+                response = await pool.request(
+                    method,
+                    url,
+                    data=body,
+                    headers=headers + identity.headers,
+                    ssl=identity.tls or True,
+                    server_hostname=self._tls_server_name if identity.tls else None,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(
+                        total=None if until is None else until - start,
+                        sock_connect=_CONNECT_TIMEOUT,
+                        sock_read=idle,
+                        ceil_threshold=math.inf,
+                    ),
+                )
+            except NETWORK_ERRORS as error:
+                self._metrics.observe(method, NO_RESPONSE, self._now() - start)
+                if isinstance(error, aiohttp.ClientSSLError):
+                    self._credentials.reread_soon()
+                raise no_answer(self._route, error) from error
+
+            self._metrics.observe(method, response.status, self._now() - start)
+            if "Warning" in response.headers:
+                self._log_warnings(response.headers.getall("Warning"))
+            if 200 <= response.status < 300:
+                return response
+            failure = refusal(response, await self._read(response))
+            if not isinstance(failure, Unauthorized):
+                raise failure
+            if refused:
+                raise self._unauthorized(failure, identity)
+            refused = identity
+            self._metrics.count_retry(method, failure.code)
+
+    async def _retry(
+        self, fetch: Callable[[], Awaitable[bytes]], method: str, failure: Error, until: float
+    ) -> bytes:
+        """Takes over after a first failure, so that a success pays nothing for tenacity."""
+        failures = [failure]
+
+        def delay(_: tenacity.RetryCallState) -> float:
+            return _retry_delay(method, failures[-1]) or 0
+
+        def exhausted(state: tenacity.RetryCallState) -> bool:
+            return (
+                len(failures) > MAX_RETRIES
+                or sum(isinstance(each, TransportError) for each in failures) > MAX_RECONNECTS
+                or self._now() + delay(state) >= until
+            )
+
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda e: _retry_delay(method, e) is not None),
+            wait=delay,
+            stop=exhausted,
+            reraise=True,
+        ):
+            with attempt:
+                if attempt.retry_state.attempt_number == 1:
+                    raise failure
+                self._metrics.count_retry(method, getattr(failures[-1], "code", NO_RESPONSE))
+                try:
+                    return await fetch()
+                except Error as error:
+                    failures.append(error)
+                    raise
+        raise AssertionError("tenacity re-raises the last failure")
+
+    def _unauthorized(self, failure: Unauthorized, identity: Identity) -> Unauthorized:
+        advice = (
+            f"They could not be renewed: {identity.problem}"
+            if identity.problem
+            else "Log in again, or get a new kubeconfig"
+        )
+        return Unauthorized(
+            f"{failure}: the API server at {self.server} refused the credentials. {advice}",
+            code=failure.code,
+            reason=failure.reason,
+            details=failure.details,
+        )
+
+    def _log_warnings(self, headers: list[str]) -> None:
+        for quoted in re.findall(_WARNING_TEXT, ",".join(headers)):
+            if quoted in self._warned:
+                continue
+            if len(self._warned) >= REMEMBERED_WARNINGS:
+                del self._warned[next(iter(self._warned))]
+            self._warned[quoted] = None
+            text = re.sub(r"\\(.)", r"\1", quoted)
+            structlog.get_logger().warning("The API server warns", warning=text, server=self.server)
+
+
+class _Chunks:
+    """Not a generator, which would be left to the garbage collector when a reader stops early."""
+
+    def __init__(self, content: aiohttp.StreamReader, route: str) -> None:
+        self._content = content
+        self._route = route
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = await self._content.readany()
+        except NETWORK_ERRORS as error:
+            raise no_answer(self._route, error) from error
+        if not chunk:
+            raise StopAsyncIteration
+        return chunk
+
+
+def _retry_delay(method: str, error: BaseException) -> float | None:
+    """Seconds until the request may be sent again, or None if it must not be."""
+    if isinstance(error, ApiError):
+        # A 504 says that the server stopped waiting for the write, not that it did not happen.
+        if error.code == 504 and method == "POST":
+            return None
+        return error.retry_after if error.code == 429 or error.code >= 500 else None
+    if isinstance(error, TransportError) and method == "GET" and may_pass(error.__cause__):
+        return RECONNECT_DELAY
+    return None
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    sock = socket.socket(family, kind, protocol)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE:
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock
