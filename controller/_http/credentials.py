@@ -22,7 +22,6 @@ from controller.errors import ConfigError
 
 REREAD_INTERVAL = 60  # seconds; client-go's for token files, used here for certificates too
 RETRY_INTERVAL = 10  # seconds; keeps a failing plugin from being run for every request
-_PROVIDER_TIMEOUT = 30  # seconds for an OIDC issuer to renew a token
 
 Headers = tuple[tuple[str, str], ...]
 
@@ -146,7 +145,7 @@ class Credentials:
 
 
 def _authorization_loader(user: User) -> Callable[[], Awaitable[str]]:
-    """Has kubernetes-asyncio turn a token, token file, password or OIDC login into a header.
+    """Has kubernetes-asyncio turn a token, a token file or a password into a header.
 
     It is shown neither the kubeconfig, which it might rewrite, nor any key, which it would copy
     to a temporary file. Importing it takes over half a second, so call this in a thread.
@@ -169,11 +168,9 @@ def _authorization_loader(user: User) -> Callable[[], Awaitable[str]]:
         if user.token_file and not read_file(user.token_file, "token file").strip():
             raise ConfigError(f"the token file {user.token_file} is empty")
         try:
-            async with asyncio.timeout(_PROVIDER_TIMEOUT):
-                await loader.load_and_set(configuration)
-        except Exception as error:  # it lets through whatever its parsers and its client raise
-            cause = str(error) or type(error).__name__
-            raise ConfigError(f"cannot get a token: {cause}. Log in again") from None
+            await loader.load_and_set(configuration)
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"cannot read the token file {user.token_file}: {error}") from None
         return loader.token.strip()
 
     return load
@@ -186,12 +183,16 @@ def _header_source(user: User) -> dict[str, Any]:
         return {"token": user.token}
     if not (provider := user.auth_provider):
         return {"username": user.username, "password": user.password}
-    if provider.name != "oidc":
-        raise ConfigError(
-            f"the auth-provider {provider.name!r} is not supported, nor by kubectl since 1.26. "
-            "Switch to your provider's exec plugin"
+    # We do not spend an OIDC refresh token. Issuers replace it on use, which would log kubectl
+    # out unless we rewrote the kubeconfig, and the loader sends it without verifying the issuer.
+    if provider.name == "oidc" and (token := provider.config.get("id-token")):
+        structlog.get_logger().warning(
+            "The oidc auth-provider's token will not be renewed. Use an exec plugin (kubelogin)"
         )
-    return {"auth-provider": {"name": "oidc", "config": {"client-secret": "", **provider.config}}}
+        return {"token": token}
+    raise ConfigError(
+        f"cannot log in through the auth-provider {provider.name!r}. Switch to its exec plugin"
+    )
 
 
 def _impersonation(user: User) -> Headers:

@@ -48,7 +48,7 @@ def _explain(error: BaseException) -> str:
                 f"TLS failed ({error.__cause__ or error}). "
                 "Check that this port speaks HTTPS and accepts the client certificate"
             )
-        case aiohttp.ClientHttpProxyError():  # its own text shows the proxy's password
+        case aiohttp.ClientHttpProxyError():
             return f"the proxy answered {error.status}. Check its credentials, or set $NO_PROXY"
         case aiohttp.ClientProxyConnectionError():
             return (

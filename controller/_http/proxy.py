@@ -4,7 +4,9 @@ aiohttp's `trust_env` is no substitute: it also reads ~/.netrc, and it misses th
 with which clusters exempt their service network.
 """
 
+import base64
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from yarl import URL
@@ -12,7 +14,14 @@ from yarl import URL
 from controller.errors import ConfigError
 
 
-def find_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str]) -> URL | None:
+@dataclass(frozen=True)
+class Proxy:
+    url: URL
+    """Holds no password, because aiohttp quotes it in its errors."""
+    headers: dict[str, str] = field(repr=False)
+
+
+def find_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str]) -> Proxy | None:
     """The kubeconfig's `proxy-url` always applies; the environment's has exemptions."""
     if proxy_url:
         return _parse(proxy_url, "the kubeconfig's proxy-url")
@@ -23,7 +32,7 @@ def find_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str]) -
     return _parse(proxy, f"${variable}")
 
 
-def _parse(proxy: str, source: str) -> URL:
+def _parse(proxy: str, source: str) -> Proxy:
     try:
         url = URL(proxy if "://" in proxy else f"http://{proxy}")
     except ValueError:
@@ -32,7 +41,10 @@ def _parse(proxy: str, source: str) -> URL:
         raise ConfigError(
             f"{source} must be a URL like http://host:3128; only HTTP and HTTPS proxies work"
         )
-    return url
+    if url.user is None:
+        return Proxy(url.origin(), {})
+    login = base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
+    return Proxy(url.origin(), {"Proxy-Authorization": f"Basic {login}"})
 
 
 def _exempt(server: URL, no_proxy: str) -> bool:

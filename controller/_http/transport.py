@@ -71,20 +71,27 @@ class Transport:
         self._base = profile.url
         self._prefix = profile.url.raw_path.rstrip("/")
         self._tls_server_name = profile.cluster.tls_server_name
-        self._proxy = find_proxy(profile.url, profile.cluster.proxy_url, os.environ)
-        self._route = self.server + (f" (through {self._proxy.origin()})" if self._proxy else "")
+        proxy = find_proxy(profile.url, profile.cluster.proxy_url, os.environ)
+        self._proxy_url = proxy.url if proxy else None
+        self._proxy_headers = proxy.headers if proxy else None
+        self._route = self.server + (f" (through {proxy.url})" if proxy else "")
         self._now = asyncio.get_running_loop().time
         self._metrics = RequestMetrics(self._registry, profile.url.raw_authority)
         self._credentials = Credentials(profile)
         await self._credentials.load()
         self._resources.push_async_callback(self._credentials.aclose)
 
+        headers = {
+            "User-Agent": self._user_agent,
+            "Accept-Encoding": "identity" if profile.cluster.disable_compression else "gzip",
+        }
+        if proxy and profile.url.scheme == "http":  # no tunnel: the proxy reads each request
+            headers |= proxy.headers
         # Separate pools: watches hold their connections for minutes, and a backlog of requests
         # must not delay the renewal of a Lease until leadership is lost.
-        compress = not profile.cluster.disable_compression
-        self._requests = self._open_pool(POOL_SIZE, compress)
-        self._leases = self._open_pool(POOL_SIZE, compress)
-        self._streams = self._open_pool(0, compress)
+        self._requests = self._open_pool(POOL_SIZE, headers)
+        self._leases = self._open_pool(POOL_SIZE, headers)
+        self._streams = self._open_pool(0, headers)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -143,15 +150,12 @@ class Transport:
         async with await self._open(self._streams, "GET", url, headers, None, until, idle) as reply:
             yield _Chunks(reply.content, self._route)
 
-    def _open_pool(self, limit: int, compress: bool) -> aiohttp.ClientSession:
+    def _open_pool(self, limit: int, headers: dict[str, str]) -> aiohttp.ClientSession:
         pool = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
             ),
-            headers={
-                "User-Agent": self._user_agent,
-                "Accept-Encoding": "gzip" if compress else "identity",
-            },
+            headers=headers,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         # Left alone, aiohttp repeats a PUT or DELETE whose connection broke, and a write that
@@ -209,7 +213,8 @@ class Transport:
                     headers=headers + identity.headers,
                     ssl=identity.tls or True,
                     server_hostname=self._tls_server_name if identity.tls else None,
-                    proxy=self._proxy,
+                    proxy=self._proxy_url,
+                    proxy_headers=self._proxy_headers,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(
                         total=None if until is None else until - start,
