@@ -1,0 +1,44 @@
+"""A controller-runtime for Kubernetes, in asyncio.
+
+The everyday names are here. The rest is in `errors`, `predicates`, `meta`, `manifests`, `logs`,
+`k8s` and `testing`. Whatever starts with an underscore may change.
+"""
+
+from controller._cache import Event, Informer
+from controller._client import Client
+from controller._controller import Controller
+from controller._http import Connection
+from controller._kinds import Json, Key, Kind
+from controller._manager import Manager
+from controller._models import Column, Condition, Model, ObjectMeta, OwnerReference, Resource, Time
+from controller._quantity import Quantity
+from controller._reconcile import Context, Result
+from controller._selectors import Selector
+from controller._watches import Owns, Watch
+from controller.errors import TerminalError
+
+__all__ = [
+    "Client",
+    "Column",
+    "Condition",
+    "Connection",
+    "Context",
+    "Controller",
+    "Event",
+    "Informer",
+    "Json",
+    "Key",
+    "Kind",
+    "Manager",
+    "Model",
+    "ObjectMeta",
+    "OwnerReference",
+    "Owns",
+    "Quantity",
+    "Resource",
+    "Result",
+    "Selector",
+    "TerminalError",
+    "Time",
+    "Watch",
+]

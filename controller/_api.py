@@ -1,0 +1,115 @@
+"""One API server, in terms of kinds and keys: what the client and the cache both stand on."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import orjson
+from prometheus_client import CollectorRegistry
+
+from controller._discovery import Discovery, Endpoint
+from controller._http import Connection, Transport
+from controller._kinds import Json
+from controller.errors import Expired, NotFound
+
+PAGE_SIZE = 500  # objects; client-go's
+
+
+def accept(shape: str | None) -> str:
+    """The Accept header for plain JSON, or for a shape such as PartialObjectMetadata."""
+    return f"application/json;as={shape};g=meta.k8s.io;v=v1" if shape else "application/json"
+
+
+class Api:
+    def __init__(self) -> None:
+        self._open: tuple[Transport, Discovery] | None = None
+
+    @asynccontextmanager
+    async def connect(
+        self, connection: Connection, name: str, registry: CollectorRegistry | None = None
+    ) -> AsyncIterator[None]:
+        async with Transport(connection, user_agent=name, registry=registry) as transport:
+            self.use(transport)
+            try:
+                yield
+            finally:
+                self._open = None
+
+    def use(self, transport: Transport) -> None:
+        self._open = transport, Discovery(transport)
+
+    @property
+    def transport(self) -> Transport:
+        return self._connected()[0]
+
+    @property
+    def discovery(self) -> Discovery:
+        return self._connected()[1]
+
+    def _connected(self) -> tuple[Transport, Discovery]:
+        if self._open is None:
+            raise RuntimeError(
+                "the client is not connected: use it inside `async with`, or while its manager runs"
+            )
+        return self._open
+
+    async def call(self, method: str, endpoint: Endpoint, path: str, **options: Any) -> bytes:
+        """Send a request, and tell an absent kind from an absent object."""
+        try:
+            return await self.transport.request(method, path, **options)
+        except NotFound as error:
+            if not error.details.get("name"):  # nothing at all is served under this path
+                self.discovery.forget(endpoint.kind)
+                await self.discovery.resolve(endpoint.kind)
+            raise
+
+    async def pages(
+        self,
+        endpoint: Endpoint,
+        namespace: str,
+        selectors: Mapping[str, str],
+        *,
+        metadata_only: bool = False,
+        retry: bool = True,
+    ) -> AsyncIterator[Json | None]:
+        """The pages of the latest snapshot. `None` means: discard the pages so far.
+
+        No resourceVersion is sent, so that a new leader never starts from a replica's past.
+        """
+        params = {**selectors, "limit": str(PAGE_SIZE)}
+        while True:
+            try:
+                body = await self.call(
+                    "GET",
+                    endpoint,
+                    endpoint.path(namespace),
+                    params=params,
+                    accept=accept("PartialObjectMetadataList" if metadata_only else None),
+                    retry=retry,
+                )
+            except Expired:
+                if "continue" not in params:
+                    raise
+                # The error offers a new token, but the list that it continues is no snapshot.
+                params = dict(selectors)
+                yield None
+                continue
+            page = orjson.loads(body)
+            page["items"] = page.get("items") or []
+            for item in page["items"]:
+                item["apiVersion"], item["kind"] = endpoint.kind.api_version, endpoint.kind.name
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            params = {**params, "continue": token}
+
+    async def items(
+        self, endpoint: Endpoint, namespace: str, selectors: Mapping[str, str]
+    ) -> list[Json]:
+        items: list[Json] = []
+        async for page in self.pages(endpoint, namespace, selectors):
+            if page is None:
+                items.clear()
+            else:
+                items += page["items"]
+        return items

@@ -1,0 +1,188 @@
+"""The cached objects of one kind, shared by everything in a manager."""
+
+import asyncio
+import random
+from collections.abc import Callable, Iterable, Sequence
+
+import anyio
+import orjson
+import structlog
+
+from controller._api import Api
+from controller._cache.barrier import Barrier
+from controller._cache.event import Event
+from controller._cache.partition import Handler, Partition
+from controller._cache.reflector import Reflector
+from controller._cache.scope import Scope
+from controller._cache.store import Entry, Term
+from controller._discovery import Endpoint
+from controller._kinds import Json, Key, Kind
+from controller.errors import Error, NotWatched, UnknownKind
+
+_RESYNC_S = 10 * 3600  # controller-runtime's, spread by a tenth either way
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+
+
+class Informer:
+    """Get one from `Manager.watch`. Most programs read through the client and never touch it."""
+
+    def __init__(self, kind: Kind, *, optional: bool) -> None:
+        self.kind = kind
+        self._optional = optional
+        self._scope = Scope()
+        self._indexes: dict[str, Callable[[Json], Iterable[str]]] = {}
+        self._handlers: tuple[Handler, ...] = ()
+        self._partitions: dict[str, Partition] = {}
+        self._barrier = Barrier(self._observe)
+        self._settled = asyncio.Event()
+        self._absent = False
+        self._log = structlog.get_logger(kind=str(kind))
+
+    def add_index(self, name: str, values: Callable[[Json], Iterable[str]]) -> None:
+        """Let `client.list(kind, index=(name, value))` find objects without a scan."""
+        if self._indexes.get(name) == values:
+            return
+        if name in self._indexes:
+            raise ValueError(f"{self.kind} already has another index named {name!r}")
+        if self._partitions:
+            raise RuntimeError(f"add the index {name!r} on {self.kind} before the manager starts")
+        self._indexes[name] = values
+
+    def subscribe(self, handler: Callable[[Event], None]) -> None:
+        """Call `handler` after each change, starting with a create for what is already stored.
+
+        It runs on the event loop, so it must be quick. An exception is logged and harms no one.
+        """
+        self._handlers += (handler,)
+        for partition in self._partitions.values():
+            for key, entry in partition.store.entries.items():
+                self._deliver(Event(key, None, entry.data, replayed=True), [handler])
+
+    def peek(self, *, namespace: str | None = None, index: Term | None = None) -> list[Json]:
+        """Copies of what is stored right now, for handlers and map functions, which cannot wait.
+
+        Unlike the client's reads, this may not show our latest writes.
+        """
+        return [orjson.loads(data) for data in self._select(namespace, index).values()]
+
+    @property
+    def problem(self) -> Error | None:
+        """Why the contents may be out of date, or None while the watch is healthy."""
+        return next((p.problem for p in self._partitions.values() if p.problem), None)
+
+    # Running
+
+    async def _run(self, api: Api, namespaces: Sequence[str], idle_timeout: float) -> None:
+        if self._scope.namespaces is not None:
+            namespaces = self._scope.namespaces
+        if namespaces and not await self._is_namespaced(api):
+            namespaces = ()
+        self._partitions = {namespace: Partition(self) for namespace in namespaces or [""]}
+        async with anyio.create_task_group() as tasks:
+            for namespace, partition in self._partitions.items():
+                reflector = Reflector(
+                    api, self.kind, namespace, self._scope, partition, idle_timeout
+                )
+                tasks.start_soon(reflector.run)
+            while True:
+                await anyio.sleep(_RESYNC_S * random.uniform(0.9, 1.1))
+                for partition in self._partitions.values():
+                    await partition.resync()
+
+    async def _is_namespaced(self, api: Api) -> bool:
+        """Only the server knows. Until it has said, a stand-in partition reports the problem."""
+        self._partitions = {"": (waiting := Partition(self))}
+        reflector = Reflector(api, self.kind, "", self._scope, waiting, 0)
+        return (await reflector.discover()).namespaced
+
+    def _prepare(self, obj: Json) -> tuple[Entry, Json]:
+        metadata = obj["metadata"]
+        uid, version = metadata.get("uid", ""), metadata.get("resourceVersion", "")
+        if not self._scope.keep_managed_fields:
+            metadata.pop("managedFields", None)
+        if self._scope.transform:
+            obj = self._transform(self._scope.transform, obj)
+        terms: set[Term] = set()
+        for name, values in self._indexes.items():
+            try:
+                terms.update((name, value) for value in values(obj))
+            except Exception:
+                self._log.exception("index failed", index=name, object=str(Key.of(obj)))
+        # orjson's result keeps a buffer of up to twice its length; the copy does not.
+        return Entry(bytes(memoryview(orjson.dumps(obj))), uid, version, tuple(terms)), obj
+
+    def _transform(self, transform: Callable[[Json], Json], obj: Json) -> Json:
+        identity = {name: obj["metadata"][name] for name in _IDENTITY if name in obj["metadata"]}
+        kind = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
+        try:
+            obj = transform(obj) | kind
+        except Exception:
+            self._log.exception("transform failed", object=str(Key.of({"metadata": identity})))
+        obj.setdefault("metadata", {}).update(identity)
+        return obj
+
+    def _deliver(self, event: Event, handlers: Sequence[Handler]) -> None:
+        for handler in handlers:
+            try:
+                handler(event)
+            except Exception:
+                self._log.exception("handler failed", object=str(event.key))
+
+    def _moved(self, key: Key | None) -> None:
+        self._barrier.advance(key)
+
+    def _health_changed(self) -> None:
+        if all(p.synced or (self._optional and p.problem) for p in self._partitions.values()):
+            self._settled.set()
+        absent = isinstance(self.problem, UnknownKind)
+        if absent and not self._absent:
+            log = self._log.debug if self._dormant else self._log.warning
+            log("waiting for a kind", error=str(self.problem))
+        self._absent = absent
+
+    @property
+    def _dormant(self) -> bool:
+        """It is optional and its CRD has never been there, so nothing is wrong."""
+        unseen = not any(partition.synced for partition in self._partitions.values())
+        return self._optional and unseen and isinstance(self.problem, UnknownKind)
+
+    # Reading, for the client
+
+    @property
+    def _endpoint(self) -> Endpoint | None:
+        """None while the store cannot answer: before the first list, or while the CRD is gone."""
+        endpoint = None
+        for partition in self._partitions.values():
+            endpoint = partition.endpoint
+            if endpoint is None or isinstance(partition.problem, UnknownKind):
+                return None
+        return endpoint
+
+    def _partition(self, namespace: str) -> Partition | None:
+        return self._partitions.get("") or self._partitions.get(namespace)
+
+    def _holding(self, namespace: str) -> Partition:
+        if partition := self._partition(namespace):
+            return partition
+        raise NotWatched(
+            f"{self.kind} is cached only in {', '.join(self._partitions)}, not in {namespace}: "
+            "watch that namespace too, or read with live=True"
+        )
+
+    def _observe(self, key: Key) -> tuple[str, Entry | None]:
+        partition = self._holding(key.namespace)
+        return partition.version, partition.store.entries.get(key)
+
+    def _select(self, namespace: str | None, term: Term | None) -> dict[Key, bytes]:
+        if term and term[0] not in self._indexes:
+            raise NotWatched(
+                f"{self.kind} has no index {term[0]!r}: add it with manager.watch(...).add_index"
+            )
+        if not self._partitions:
+            return {}
+        partitions = [self._holding(namespace)] if namespace else self._partitions.values()
+        return {
+            key: partition.store.entries[key].data
+            for partition in partitions
+            for key in partition.store.keys(namespace, term)
+        }

@@ -1,0 +1,111 @@
+"""The part of an informer that one reflector feeds: one namespace, or all of them."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Protocol
+
+import anyio
+import anyio.lowlevel
+
+from controller._cache.event import Event
+from controller._cache.store import Entry, Store
+from controller._discovery import Endpoint
+from controller._kinds import Json, Key
+from controller.errors import Error
+
+Handler = Callable[[Event], None]
+_EVENTS_PER_SLICE = 100  # a few milliseconds of handlers, and then probes get their turn
+
+
+class Owner(Protocol):
+    """What a partition needs of its informer."""
+
+    _handlers: tuple[Handler, ...]
+
+    def _prepare(self, obj: Json) -> tuple[Entry, Json]: ...
+    def _deliver(self, event: Event, handlers: Sequence[Handler]) -> None: ...
+    def _moved(self, key: Key | None) -> None: ...
+    def _health_changed(self) -> None: ...
+
+
+class Partition:
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self.store = Store()
+        self.version = ""
+        self.endpoint: Endpoint | None = None
+        """None until the first list is stored."""
+        self.synced = False
+        """The first list has also passed through the handlers."""
+        self.problem: Error | None = None
+
+    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Json | None]) -> None:
+        """Build the new contents aside and swap them in, so that a failed list changes nothing."""
+        fresh, version = Store(), ""
+        async for page in pages:
+            if page is None:
+                fresh = Store()
+                continue
+            version = page["metadata"]["resourceVersion"]
+            for count, item in enumerate(page["items"], 1):
+                fresh.put(Key.of(item), self._owner._prepare(item)[0])
+                if count % _EVENTS_PER_SLICE == 0:
+                    await anyio.lowlevel.checkpoint()
+        stale, self.store, self.version, self.endpoint = self.store, fresh, version, endpoint
+        self.problem = None
+        self._owner._moved(None)
+        await self._announce(_differences(stale, fresh, first=not self.synced))
+        self.synced = True
+        self._owner._health_changed()
+
+    def apply(self, change: str, obj: Json) -> None:
+        version = obj["metadata"]["resourceVersion"]
+        if change == "BOOKMARK":
+            self.version = version
+            self._owner._moved(None)
+            return
+        key = Key.of(obj)
+        entry, obj = self._owner._prepare(obj)
+        if change == "DELETED":
+            events = [Event(key, obj, None)] if self.store.pop(key) else []
+        else:
+            events = _changes(key, self.store.put(key, entry), entry, obj)
+        self.version = version
+        self._owner._moved(key)
+        for event in events:
+            self._owner._deliver(event, self._owner._handlers)
+
+    def report(self, problem: Error | None) -> None:
+        self.problem = problem
+        self._owner._health_changed()
+
+    async def resync(self) -> None:
+        # Each entry is read when its turn comes: the watch goes on, and order must hold per key.
+        current = ((key, self.store.entries.get(key)) for key in list(self.store.entries))
+        await self._announce(Event(k, e.data, e.data, replayed=True) for k, e in current if e)
+
+    async def _announce(self, events: Iterator[Event]) -> None:
+        # A handler that is added meanwhile starts from the new store, and must not hear these.
+        if handlers := self._owner._handlers:
+            for count, event in enumerate(events, 1):
+                self._owner._deliver(event, handlers)
+                if count % _EVENTS_PER_SLICE == 0:
+                    await anyio.lowlevel.checkpoint()
+
+
+def _changes(key: Key, old: Entry | None, new: Entry, obj: Json | bytes) -> list[Event]:
+    if old is None:
+        return [Event(key, None, obj)]
+    if old.uid != new.uid:  # as one update, a generation predicate would drop it
+        return [Event(key, old.data, None, final_state_unknown=True), Event(key, None, obj)]
+    return [Event(key, old.data, obj, replayed=old.version == new.version)]
+
+
+def _differences(stale: Store, fresh: Store, *, first: bool) -> Iterator[Event]:
+    for key, entry in stale.entries.items():
+        if key not in fresh.entries:
+            yield Event(key, entry.data, None, final_state_unknown=True)
+    for key, entry in fresh.entries.items():
+        if first:
+            yield Event(key, None, entry.data, replayed=True)
+        else:
+            yield from _changes(key, stale.entries.get(key), entry, entry.data)

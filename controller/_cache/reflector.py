@@ -1,0 +1,187 @@
+"""Keeps a copy of one collection current, whatever the server and the network do.
+
+    list ──ok──▶ watch ──ended, cut, silent, 429──▶ watch again from the same version
+     ▲             │
+     └─────────────┘ 410, any other error, an unreadable line
+
+It never gives up, and until a list succeeds the last contents go on being served.
+"""
+
+import random
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+import anyio
+import orjson
+import structlog
+
+from controller._api import Api, accept
+from controller._cache.scope import Scope
+from controller._discovery import Endpoint
+from controller._kinds import Json, Kind
+from controller.errors import (
+    Error,
+    Expired,
+    TooManyRequests,
+    TransportError,
+    UnknownKind,
+    _from_status,
+)
+
+# All but the last two are client-go's and controller-runtime's.
+_BACKOFF_FIRST_S, _BACKOFF_MOST_S, _BACKOFF_RESET_S = 0.8, 30.0, 120.0
+_WATCH_LEAST_S, _WATCH_MOST_S = 300, 600
+_SHORT_WATCH_S = 1.0
+_DISCOVERY_INTERVAL_S = 10.0
+_DEADLINE_SLACK_S = 5.0  # for the server to end the watch before we do
+IDLE_TIMEOUT_S = 90.0  # a healthy watch carries a bookmark about every minute
+
+
+class Sink(Protocol):
+    """Where a reflector's findings go."""
+
+    version: str
+    """Where to resume."""
+
+    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Json | None]) -> None: ...
+    def apply(self, change: str, obj: Json) -> None: ...
+    def report(self, problem: Error | None) -> None: ...
+
+
+class _Garbled(Error):
+    """We cannot know what this answer meant, so only a new list is safe."""
+
+
+class _Backoff:
+    def __init__(self) -> None:
+        self._delay = _BACKOFF_FIRST_S
+        self._last = float("-inf")
+
+    async def sleep(self, at_least: float = 0.0) -> None:
+        if anyio.current_time() - self._last >= _BACKOFF_RESET_S:
+            self._delay = _BACKOFF_FIRST_S
+        await anyio.sleep(max(at_least, self._delay * (1 + random.random())))
+        self._delay = min(self._delay * 2, _BACKOFF_MOST_S)
+        self._last = anyio.current_time()
+
+
+class Reflector:
+    def __init__(
+        self, api: Api, kind: Kind, namespace: str, scope: Scope, sink: Sink, idle_timeout: float
+    ) -> None:
+        self._api = api
+        self._kind = kind
+        self._namespace = namespace
+        self._scope = scope
+        self._sink = sink
+        self._idle_timeout = idle_timeout
+        self._backoff = _Backoff()
+        self._log = structlog.get_logger().bind(kind=str(kind))
+
+    async def run(self) -> None:
+        while True:
+            endpoint = await self.discover()
+            try:
+                await self._list(endpoint)
+                await self._follow(endpoint)
+            except Error as error:
+                await self._failed(error)
+
+    async def discover(self) -> Endpoint:
+        """Wait until the server serves the kind."""
+        while True:
+            try:
+                return await self._api.discovery.resolve(self._kind)
+            except Error as error:
+                await self._failed(error)
+
+    async def _list(self, endpoint: Endpoint) -> None:
+        try:
+            pages = self._api.pages(
+                endpoint,
+                self._namespace,
+                self._scope.selectors(),
+                metadata_only=self._scope.metadata_only,
+                retry=False,
+            )
+            await self._sink.replace(endpoint, pages)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise _Garbled(f"the server sent a list that cannot be read: {error!r}") from error
+
+    async def _follow(self, endpoint: Endpoint) -> None:
+        """Watch until the version to resume from is of no more use."""
+        listed_at = anyio.current_time()
+        while True:
+            started, version = anyio.current_time(), self._sink.version
+            try:
+                await self._watch(endpoint)
+            except Expired:
+                self._log.debug("watch expired; listing again")
+                if anyio.current_time() - listed_at < _SHORT_WATCH_S:
+                    await self._backoff.sleep()  # or a confused server would have us spin
+                return
+            except TooManyRequests as error:
+                await self._failed(error)
+            except TransportError as error:
+                # Some servers send no bookmarks. Backing off from silence would leave us deaf.
+                if anyio.current_time() - started < self._idle_timeout:
+                    await self._failed(error)
+            else:
+                brief = anyio.current_time() - started < _SHORT_WATCH_S
+                if brief and self._sink.version == version:
+                    await self._backoff.sleep()
+
+    async def _watch(self, endpoint: Endpoint) -> None:
+        seconds = random.randrange(_WATCH_LEAST_S, _WATCH_MOST_S)
+        params = {
+            **self._scope.selectors(),
+            "watch": "true",
+            "resourceVersion": self._sink.version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        stream = self._api.transport.stream(
+            endpoint.path(self._namespace),
+            params=params,
+            accept=accept("PartialObjectMetadata" if self._scope.metadata_only else None),
+            deadline=seconds + _DEADLINE_SLACK_S,
+            idle=self._idle_timeout,
+        )
+        async with stream as chunks:
+            self._sink.report(None)
+            partial: list[bytes] = []
+            async for chunk in chunks:
+                *lines, rest = chunk.split(b"\n")
+                if lines and partial:
+                    lines[0] = b"".join((*partial, lines[0]))
+                    partial.clear()
+                if rest:
+                    partial.append(rest)
+                for line in lines:
+                    self._handle(endpoint.kind, line)
+        if partial:
+            raise TransportError("the watch ended in the middle of an event")
+
+    def _handle(self, kind: Kind, line: bytes) -> None:
+        if not line or line.isspace():
+            return
+        try:
+            event = orjson.loads(line)
+            change, obj = event["type"], event["object"]
+            if change == "ERROR":
+                raise _from_status(obj)
+            if change not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
+                raise ValueError(f"unknown type {change!r}")
+            obj["apiVersion"], obj["kind"] = kind.api_version, kind.name
+            self._sink.apply(change, obj)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise _Garbled(f"the server sent an event that cannot be read: {error!r}") from error
+
+    async def _failed(self, error: Error) -> None:
+        self._sink.report(error)
+        if isinstance(error, UnknownKind):
+            with anyio.move_on_after(_DISCOVERY_INTERVAL_S):
+                await self._api.discovery.news(self._kind.group).wait()
+            return
+        self._log.warning("cannot watch; will try again", error=str(error))
+        await self._backoff.sleep(getattr(error, "retry_after", None) or 0.0)

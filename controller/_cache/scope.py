@@ -1,0 +1,50 @@
+"""Which objects of a kind an informer holds, and how much of each."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from controller._kinds import Json
+from controller._selectors import Selector
+
+_FIELD_TERM = re.compile(r"([\w.]+)(!=|==?)([^,=!\\]*)")
+
+
+@dataclass(frozen=True)
+class Scope:
+    namespaces: tuple[str, ...] | None = None
+    """None follows the manager; empty means all."""
+    labels: Selector | None = None
+    fields: str = ""
+    metadata_only: bool = False
+    transform: Callable[[Json], Json] | None = None
+    keep_managed_fields: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fields and not all(map(_FIELD_TERM.fullmatch, self.fields.split(","))):
+            raise ValueError(
+                f"cannot read the field selector {self.fields!r}: write path=value or path!=value"
+            )
+
+    def selectors(self) -> dict[str, str]:
+        both = {"labelSelector": str(self.labels or ""), "fieldSelector": self.fields}
+        return {name: text for name, text in both.items() if text}
+
+    def selects(self, obj: Json) -> bool:
+        """Whether the server would send us this object."""
+        if self.labels and not self.labels.matches(obj["metadata"].get("labels") or {}):
+            return False
+        return all(
+            (value in _spellings(obj, path)) == (operator != "!=")
+            for path, operator, value in _FIELD_TERM.findall(self.fields)
+        )
+
+
+def _spellings(obj: Json, path: str) -> tuple[str, ...]:
+    value: Any = obj
+    for part in path.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    if value is None:  # the server leaves zero values out, whatever their type
+        return "", "false", "0"
+    return (str(value).lower() if isinstance(value, bool) else str(value),)

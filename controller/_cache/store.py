@@ -1,0 +1,61 @@
+"""Objects as JSON bytes, with indexes.
+
+Bytes take a seventh of the memory of dicts, the garbage collector never walks them, and parsing
+them is the cheapest way to give each reader a copy of its own.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from controller._kinds import Key
+
+Term: TypeAlias = tuple[str, str]
+"""The name of an index, and a value."""
+
+
+class Entry(NamedTuple):
+    data: bytes
+    uid: str
+    version: str
+    terms: tuple[Term, ...]
+
+
+class Store:
+    def __init__(self) -> None:
+        self.entries: dict[Key, Entry] = {}
+        self._by_term: dict[Term, set[Key]] = {}
+        self._by_namespace: dict[str, set[Key]] = {}
+
+    def put(self, key: Key, entry: Entry) -> Entry | None:
+        old = self.entries.get(key)
+        self.entries[key] = entry
+        if old is None:
+            self._by_namespace.setdefault(key.namespace, set()).add(key)
+        elif old.terms == entry.terms:
+            return old
+        else:
+            self._unindex(key, old)
+        for term in entry.terms:
+            self._by_term.setdefault(term, set()).add(key)
+        return old
+
+    def pop(self, key: Key) -> Entry | None:
+        old = self.entries.pop(key, None)
+        if old is not None:
+            self._unindex(key, old)
+            self._by_namespace[key.namespace].discard(key)
+            if not self._by_namespace[key.namespace]:
+                del self._by_namespace[key.namespace]
+        return old
+
+    def keys(self, namespace: str | None, term: Term | None) -> Iterable[Key]:
+        if term is None:
+            return self._by_namespace.get(namespace, ()) if namespace else self.entries
+        keys = self._by_term.get(term, set())
+        return keys & self._by_namespace.get(namespace, set()) if namespace else keys
+
+    def _unindex(self, key: Key, entry: Entry) -> None:
+        for term in entry.terms:
+            self._by_term[term].discard(key)
+            if not self._by_term[term]:
+                del self._by_term[term]

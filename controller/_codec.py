@@ -1,0 +1,82 @@
+"""Converts between the wire and the three forms of object that callers use."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any, Protocol, TypeVar
+
+import orjson
+from pydantic import ValidationError
+
+from controller._kinds import Json, Key, Kind
+from controller._models import Model, Resource, kind_of
+from controller.errors import DecodeError
+
+R = TypeVar("R", bound=Resource)
+_PROBLEMS_SHOWN = 3
+
+
+class GeneratedModel(Protocol):
+    """A model object of kubernetes-asyncio, such as `V1Pod`."""
+
+    def to_dict(self) -> Any: ...
+
+
+def decode(model: type[R], data: bytes | Json) -> R:
+    # Only wire names count here: a stray `api_version` key in stored data is an unknown field.
+    try:
+        if isinstance(data, bytes):
+            return model.model_validate_json(data, by_name=False, by_alias=True)
+        return model.model_validate(data, by_name=False, by_alias=True)
+    except ValidationError as error:
+        key = Key.of(orjson.loads(data) if isinstance(data, bytes) else data)
+        problems = "; ".join(
+            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+            for problem in error.errors()[:_PROBLEMS_SHOWN]
+        )
+        raise DecodeError(
+            f"{kind_of(model).name} {key} does not fit its model ({problems}): "
+            "correct or delete the object"
+        ) from None
+
+
+def to_json(obj: Model | Json | GeneratedModel, *, nulls: bool = True) -> Json:
+    if isinstance(obj, dict):
+        return obj
+    return obj.to_json(nulls=nulls) if isinstance(obj, Model) else _fields(obj)
+
+
+def encode(value: object) -> bytes:
+    """Models may stand anywhere inside a dict."""
+    return orjson.dumps(value, default=_fallback, option=orjson.OPT_UTC_Z)
+
+
+def _fallback(value: Any) -> Any:
+    return value.to_json() if isinstance(value, Model) else _fields(value)
+
+
+def _fields(obj: Any) -> Json:
+    if not hasattr(obj, "attribute_map"):
+        raise TypeError(f"cannot send a {type(obj).__name__}: pass a Resource or a dict")
+    values = ((wire, getattr(obj, name)) for name, wire in obj.attribute_map.items())
+    return {wire: _plain(value) for wire, value in values if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | int | float | date | None):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else _fields(value)
+
+
+def identify(obj: Resource | Json) -> tuple[Kind, Key, str, str]:
+    """The kind, key, UID and resource version of an object. What it lacks is empty."""
+    if isinstance(obj, Resource):
+        meta = obj.metadata
+        return Kind(obj.api_version, obj.kind), obj.key, meta.uid, meta.resource_version
+    metadata = obj.get("metadata") or {}
+    key = Key(metadata.get("namespace") or "", metadata.get("name") or "")
+    if not (obj.get("apiVersion") and obj.get("kind")):
+        raise ValueError(f"the object {key} needs both apiVersion and kind")
+    kind = Kind(obj["apiVersion"], obj["kind"])
+    return kind, key, metadata.get("uid") or "", metadata.get("resourceVersion") or ""

@@ -1,0 +1,269 @@
+"""A controller: its wiring, its workers, and what each outcome does to the queue."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self, overload
+
+import anyio
+
+from controller._cache import Cache, Informer
+from controller._client import Client
+from controller._codec import R
+from controller._events import Recorder
+from controller._kinds import Json, Key, Kind
+from controller._metrics import Metrics
+from controller._models import AnyKind, kind_of
+from controller._queue import WorkQueue
+from controller._reconcile import Context, Result
+from controller._watches import Owns, Predicate, Router, Watch
+from controller.errors import Conflict, DecodeError, Error, TerminalError
+
+_BUGS = (TypeError, AttributeError, AssertionError, NameError)  # our nearest thing to a Go panic
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a manager lends to its controllers."""
+
+    client: Client
+    cache: Cache
+    events: Recorder
+    metrics: Metrics
+    clock: Callable[[], datetime]
+
+
+class Controller:
+    """Calls `reconcile(obj, ctx)` when an object of `kind`, or something it depends on, changes.
+
+    The reconciler is not told what changed, is not called for an object that is gone, and never
+    runs twice at once for one object.
+
+    :param owns: kinds whose events run the object that their owner reference names
+    :param watches: kinds whose events run the keys that a map function returns
+    :param when: predicates on the events of `kind` itself
+    :param name: for logs and metrics; the kind in lower case by default
+    :param workers: how many objects are reconciled at once
+    :param timeout: seconds after which a reconcile is cancelled and counts as an error
+    :param optional: let the manager start without the CRD, and begin when it appears
+    """
+
+    @overload
+    def __init__(
+        self,
+        kind: type[R],
+        reconcile: Callable[[R, Context], Awaitable[Result | None]],
+        *,
+        owns: Sequence[AnyKind | Owns] = (),
+        watches: Sequence[Watch] = (),
+        when: Sequence[Predicate] = (),
+        name: str | None = None,
+        workers: int = 1,
+        timeout: float | None = None,
+        optional: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        kind: Kind,
+        reconcile: Callable[[Json, Context], Awaitable[Result | None]],
+        *,
+        owns: Sequence[AnyKind | Owns] = (),
+        watches: Sequence[Watch] = (),
+        when: Sequence[Predicate] = (),
+        name: str | None = None,
+        workers: int = 1,
+        timeout: float | None = None,
+        optional: bool = False,
+    ) -> None: ...
+    def __init__(
+        self,
+        kind: AnyKind,
+        reconcile: Callable[[Any, Context], Awaitable[Result | None]],
+        *,
+        owns: Sequence[AnyKind | Owns] = (),
+        watches: Sequence[Watch] = (),
+        when: Sequence[Predicate] = (),
+        name: str | None = None,
+        workers: int = 1,
+        timeout: float | None = None,
+        optional: bool = False,
+    ) -> None:
+        async def fetch_and_reconcile(key: Key, ctx: Context) -> Result | None:
+            try:
+                obj = await ctx.client.find(kind, key.name, namespace=key.namespace)
+            except DecodeError as error:  # it will not fit until someone edits it
+                raise TerminalError(str(error)) from error
+            return None if obj is None else await reconcile(obj, ctx)
+
+        self._setup(name or kind_of(kind).name.lower(), fetch_and_reconcile, workers, timeout)
+        self._primary: Owns | None = Owns(kind, when=when, optional=optional)
+        self._owns = [entry if isinstance(entry, Owns) else Owns(entry) for entry in owns]
+        self._watches = tuple(watches)
+
+    @classmethod
+    def for_keys(
+        cls,
+        name: str,
+        reconcile: Callable[[Key, Context], Awaitable[Result | None]],
+        *,
+        watches: Sequence[Watch] = (),
+        workers: int = 1,
+        timeout: float | None = None,
+    ) -> Self:
+        """A controller whose reconciler gets bare keys, from `watches` and from `enqueue`.
+
+        Use it to hear of objects that are gone, or for keys that name no object.
+        """
+        self = cls.__new__(cls)
+        self._setup(name, reconcile, workers, timeout)
+        self._primary, self._owns, self._watches = None, [], tuple(watches)
+        return self
+
+    def _setup(
+        self,
+        name: str,
+        reconcile: Callable[[Key, Context], Awaitable[Result | None]],
+        workers: int,
+        timeout: float | None,
+    ) -> None:
+        if workers < 1:
+            raise ValueError(f"the controller {name} needs at least one worker, not {workers}")
+        self.name = name
+        self._reconcile = reconcile
+        self._workers = workers
+        self._timeout = timeout
+        self._queue: WorkQueue[Key] | None = None
+
+    def enqueue(self, key: Key, *, after: float = 0.0, priority: int = 0) -> None:
+        """Reconcile a key for a reason from outside the cluster. Call it on the event loop."""
+        if self._queue is None:
+            raise RuntimeError(f"add the controller {self.name} to a manager first")
+        self._queue.add(key, after=after, priority=priority)
+
+    def _attach(self, runtime: Runtime) -> "Workers":
+        if self._queue is not None:
+            raise RuntimeError(f"the controller {self.name} already belongs to a manager")
+        self._queue = WorkQueue(self.name, runtime.metrics.queues)
+        router = Router(self._queue, self.name)
+
+        def informer(source: Owns | Watch) -> Informer:
+            return runtime.cache.informer(kind_of(source.kind), optional=source.optional)
+
+        if self._primary:
+            router.objects(informer(self._primary), self._primary.when)
+            for owns in self._owns:
+                router.owners(informer(owns), owns, informer(self._primary))
+        for watch in self._watches:
+            router.mapped(informer(watch), watch)
+        return Workers(self, self._queue, router, runtime)
+
+
+class Workers:
+    def __init__(
+        self, controller: Controller, queue: WorkQueue[Key], router: Router, runtime: Runtime
+    ) -> None:
+        self._controller = controller
+        self._queue = queue
+        self._router = router
+        self._runtime = runtime
+        self._metrics = runtime.metrics.controller(controller.name, controller._workers)
+
+    async def run(self) -> None:
+        """Returns after `drain`, once the running reconciles have."""
+        async with anyio.create_task_group() as pumps:
+            for pump in self._router.pumps:
+                pumps.start_soon(pump.run)
+            for pump in self._router.pumps:
+                await pump.catch_up()
+            async with anyio.create_task_group() as workers:
+                for _ in range(self._controller._workers):
+                    workers.start_soon(self._work)
+            pumps.cancel_scope.cancel()
+
+    def drain(self) -> None:
+        self._queue.shutdown()
+
+    async def _work(self) -> None:
+        runtime, metrics = self._runtime, self._metrics
+        while taken := await self._queue.get():
+            key, priority = taken
+            ctx = Context(key, runtime.client, runtime.events, runtime.clock, self._controller.name)
+            started = time.perf_counter()
+            metrics.active += 1
+            try:
+                self._requeue(ctx, priority, await self._attempt(ctx))
+            finally:
+                metrics.active -= 1
+                metrics.time.observe(time.perf_counter() - started)
+                self._queue.done(key)
+            # Neither a ready key nor a cached read suspends, so a backlog would starve the probes.
+            await asyncio.sleep(0)
+
+    async def _attempt(self, ctx: Context) -> Result | Exception | None:
+        reconcile, timeout = self._controller._reconcile, self._controller._timeout
+        try:
+            if timeout is None:
+                return await reconcile(ctx.key, ctx)
+            with anyio.move_on_after(timeout):
+                return await reconcile(ctx.key, ctx)
+            self._metrics.timeouts.inc()
+            return Error(f"the reconcile was cancelled after its timeout of {timeout:g} s")
+        except Exception as error:
+            return error
+        except asyncio.CancelledError as error:
+            if really_cancelled():
+                raise
+            stray = RuntimeError("the reconciler awaited something that was cancelled")
+            stray.__cause__ = error
+            return stray
+
+    def _requeue(self, ctx: Context, priority: int, outcome: object) -> None:
+        queue, metrics, key = self._queue, self._metrics, ctx.key
+        match outcome:
+            case None | Result(requeue_after=None):
+                queue.forget(key)
+                metrics.successes.inc()
+            case Result(requeue_after=float() | int() as delay, priority=chosen):
+                queue.forget(key)
+                queue.add(key, after=delay, priority=priority if chosen is None else chosen)
+                metrics.requeues.inc()
+            case Exception():
+                causes = list(_causes(outcome))
+                if any(isinstance(cause, TerminalError) for cause in causes):
+                    metrics.terminal_errors.inc()
+                else:
+                    queue.add_with_backoff(key, priority=priority)
+                if any(isinstance(cause, _BUGS) for cause in causes):
+                    metrics.panics.inc()
+                metrics.failures.inc()
+                metrics.errors.inc()
+                _log_failure(ctx, outcome)
+            case _:
+                wrong = TypeError(f"a reconciler returns None or a Result, not {outcome!r}")
+                self._requeue(ctx, priority, wrong)
+
+
+def really_cancelled() -> bool:
+    """Tells a shutdown from a CancelledError that leaked out of someone else's future."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    yield error
+    wrapped = list(error.exceptions) if isinstance(error, BaseExceptionGroup) else []
+    for inner in (*wrapped, error.__cause__):
+        if inner is not None and inner is not error:
+            yield from _causes(inner)
+
+
+def _log_failure(ctx: Context, error: Exception) -> None:
+    if isinstance(error, Conflict):  # routine: someone else wrote first, and we will look again
+        ctx.log.debug("reconcile met a conflict", error=str(error))
+    elif isinstance(error, Error):  # these explain themselves
+        ctx.log.error("reconcile failed", error=str(error))
+    else:
+        ctx.log.error("reconcile failed", error=repr(error), exc_info=error)

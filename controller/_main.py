@@ -1,0 +1,100 @@
+"""A manager as a whole process: flags, signals and exit status."""
+
+import argparse
+import importlib.util
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+import structlog
+
+from controller import logs, manifests
+from controller._http import Connection
+from controller._models import AnyKind, kind_of
+from controller._watches import Owns
+from controller.errors import Error
+
+if TYPE_CHECKING:
+    from controller._kinds import Json
+    from controller._manager import Manager
+
+
+def serve(manager: "Manager") -> None:
+    async def run() -> None:
+        try:
+            await manager.run()
+        except Exception as error:
+            failures.append(error)
+
+    async def until_signalled() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            await anext(signals)
+            structlog.get_logger().info("stopping; a second signal exits at once")
+            manager.stop()
+            await anext(signals)
+            os._exit(1)
+
+    async def both() -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(until_signalled)
+            await run()
+            tasks.cancel_scope.cancel()
+
+    failures: list[Exception] = []
+    anyio.run(both, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
+    if failures:
+        raise failures[0]
+
+
+def main(manager: "Manager", args: Sequence[str] | None) -> None:
+    flags, options = _parser(manager).parse_args(args), manager._options
+    if flags.command == "manifests":
+        sys.stdout.write(manifests.to_yaml(_manifests(manager)))
+        return
+    options.connection = Connection(
+        flags.kubeconfig or options.connection.kubeconfig,
+        flags.context or options.connection.context,
+    )
+    options.namespaces = tuple(dict.fromkeys(flags.namespace or options.namespaces))
+    options.metrics_address = flags.metrics_bind_address
+    options.probe_address = flags.health_probe_bind_address
+    try:
+        logs.configure(flags.zap_log_level, flags.zap_encoder, devel=flags.zap_devel == "true")
+        serve(manager)
+    except Error as error:
+        sys.exit(f"{manager.name}: {logs.printable(str(error))}")
+
+
+def _parser(manager: "Manager") -> argparse.ArgumentParser:
+    metrics, probes = manager._options.metrics_address, manager._options.probe_address
+    parser = argparse.ArgumentParser(description=f"Runs {manager.name}.", allow_abbrev=False)
+    add = parser.add_argument
+    add("command", nargs="?", choices=["manifests"], help="print the CRDs and RBAC, and exit")
+    add("--kubeconfig", metavar="FILE")
+    add("--context", metavar="NAME")
+    add("--namespace", action="append", metavar="NAME", help="watch only this one; repeatable")
+    add("--metrics-bind-address", default=":8080" if metrics is None else metrics, help="0: off")
+    add("--health-probe-bind-address", default=":8081" if probes is None else probes, help="0: off")
+    add("--zap-log-level", metavar="LEVEL", help="debug, info, warn or error")
+    add("--zap-encoder", choices=["json", "console"])
+    add("--zap-devel", nargs="?", const="true", choices=["true", "false"])
+    return parser
+
+
+def _manifests(manager: "Manager") -> "list[Json]":
+    """A CRD for each reconciled model outside Kubernetes' groups, and a role for the wiring."""
+    rules = [manifests.allow(informer.kind, manifests.READ) for informer in manager._cache]
+    custom: dict[AnyKind, Json] = {}
+    for controller in manager._controllers:
+        if isinstance(primary := controller._primary, Owns):
+            kind, group = primary.kind, kind_of(primary.kind).group
+            if isinstance(kind, type) and "." in group and not group.endswith(".k8s.io"):
+                custom[kind] = manifests.crd(kind)
+            rules.append(manifests.allow(kind, ["update", "patch"]))
+            rules.append(manifests.allow(kind, ["update", "patch"], subresource="status"))
+            rules.append(manifests.allow(kind, ["update"], subresource="finalizers"))
+        rules += [manifests.allow(owns.kind, manifests.WRITE) for owns in controller._owns]
+    return [*custom.values(), manifests.cluster_role(manager.name, [*rules, manifests.RECORD])]

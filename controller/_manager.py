@@ -1,0 +1,255 @@
+"""The manager: starts the parts of a program in order, and stops them in reverse."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+from prometheus_client import CollectorRegistry
+
+from controller import _main
+from controller._cache import Cache, Informer, Scope
+from controller._cache.reflector import IDLE_TIMEOUT_S
+from controller._client import Client
+from controller._controller import Controller, Runtime, Workers, really_cancelled
+from controller._events import Recorder
+from controller._http import Connection
+from controller._kinds import Json
+from controller._metrics import Metrics
+from controller._models import AnyKind, kind_of
+from controller._selectors import Selector
+from controller._servers import Check, metrics_app, probe_app, serve
+from controller.errors import Error
+
+Runnable = Callable[[], Awaitable[None]]
+_FLUSH_S = 2.0  # for the last Events, on top of the grace period
+
+
+@dataclass
+class _Options:
+    """What `main` may override from the command line."""
+
+    connection: Connection
+    namespaces: Sequence[str]
+    metrics_address: str | None
+    probe_address: str | None
+
+
+class Manager:
+    """Runs controllers over one shared cache and client. It starts once.
+
+    :param name: the field manager, user agent and reporter of Events
+    :param connection: the default is `$KUBECONFIG`, then the pod's own, then `~/.kube/config`
+    :param namespaces: cache only these; the default is all
+    :param metrics_address: `host:port` for `/metrics`; off by default, and `:8080` under `main`
+    :param probe_address: for `/healthz` and `/readyz`; off by default, and `:8081` under `main`
+    :param sync_timeout: seconds for the cache to fill before the start fails
+    :param grace_period: seconds for running reconciles to finish at shutdown, or None for no limit.
+        The default leaves room within a pod's 30
+    :param watch_idle_timeout: seconds of silence after which a watch is opened anew
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        connection: Connection | None = None,
+        namespaces: Sequence[str] = (),
+        metrics_address: str | None = None,
+        probe_address: str | None = None,
+        sync_timeout: float = 120.0,
+        grace_period: float | None = 25.0,
+        watch_idle_timeout: float = IDLE_TIMEOUT_S,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        registry: CollectorRegistry | None = None,
+    ) -> None:
+        self.name = name
+        self.clock = clock
+        self.registry = registry or CollectorRegistry()
+        """Register your own metrics here."""
+        self.client = Client(name=name)
+        self.events = Recorder(self.client, name, clock)
+        self._options = _Options(
+            connection or Connection(), _names(namespaces), metrics_address, probe_address
+        )
+        self._sync_timeout = sync_timeout
+        self._grace_period = grace_period
+        self._watch_idle_timeout = watch_idle_timeout
+        self._cache = self.client._cache = Cache(self.client._api)
+        metrics = Metrics(self.registry, self._cache)
+        self.client._on_decode_error = metrics.decode_failed
+        self._runtime = Runtime(self.client, self._cache, self.events, metrics, clock)
+        self._controllers: dict[Controller, Workers] = {}
+        self._runnables: list[Runnable] = []
+        self._health: dict[str, Check] = {"ping": lambda: True}
+        self._ready: dict[str, Check] = {"cache": lambda: self._cache.synced}
+        self._spent = False
+        self._groups: tuple[TaskGroup, TaskGroup] | None = None
+        self._started, self._stopping = asyncio.Event(), asyncio.Event()
+        self._failure: Exception | None = None
+
+    def add(self, work: Controller | Runnable) -> None:
+        """Add a controller, or an async function to run beside them, before or after the start.
+
+        Either begins once the cache is full. The function is cancelled at shutdown, and if it
+        raises, the manager stops and `run` raises that.
+        """
+        if not isinstance(work, Controller):
+            self._runnables.append(work)
+            if self._groups:
+                self._groups[1].start_soon(self._supervise, work)
+            return
+        if any(other.name == work.name for other in self._controllers):
+            raise ValueError(f"there is already a controller named {work.name}: pass name=...")
+        workers = self._controllers[work] = work._attach(self._runtime)
+        if self._groups:
+            self._groups[0].start_soon(self._supervise, partial(self._run_workers, workers))
+
+    def watch(
+        self,
+        kind: AnyKind,
+        *,
+        namespaces: Sequence[str] | None = None,
+        labels: Selector | str | Mapping[str, str] | None = None,
+        fields: str = "",
+        transform: Callable[[Json], Json] | None = None,
+        metadata_only: bool = False,
+        keep_managed_fields: bool = False,
+        optional: bool = False,
+    ) -> Informer:
+        """Cache a kind, or shape the cache of one that a controller watches. Give options once.
+
+        To every controller, an object outside the selectors is absent. `namespaces=()` means all,
+        whatever the manager's. `transform` trims an object before it is stored.
+        """
+        scope = Scope(
+            None if namespaces is None else _names(namespaces),
+            None if labels is None else Selector.of(labels),
+            fields,
+            metadata_only,
+            transform,
+            keep_managed_fields,
+        )
+        given = None if scope == Scope() else scope
+        return self._cache.informer(kind_of(kind), optional=optional, scope=given)
+
+    def add_health_check(self, name: str, check: Check) -> None:
+        """Failing it restarts the pod, so it should not depend on the API server."""
+        self._health[name] = check
+
+    def add_ready_check(self, name: str, check: Check) -> None:
+        self._ready[name] = check
+
+    def stop(self) -> None:
+        """Begin a graceful shutdown. Cancelling `run` is the abrupt one."""
+        self._stopping.set()
+
+    async def run(self) -> None:
+        """Run until `stop` is called or a part fails."""
+        if self._spent:
+            raise RuntimeError(f"the manager {self.name} has already run: make a new one")
+        self._spent = True
+        options, api = self._options, self.client._api
+        probes, metrics = probe_app(self._health, self._ready), metrics_app(self.registry)
+        async with (
+            serve(probes, options.probe_address or "", "--health-probe-bind-address"),
+            serve(metrics, options.metrics_address or "", "--metrics-bind-address"),
+            api.connect(options.connection, self.name, self.registry),
+        ):
+            await api.transport.request("GET", "/version")  # one clear error, and not one per kind
+            async with anyio.create_task_group() as services:
+
+                def spawn(task: Runnable) -> None:
+                    services.start_soon(self._supervise, task)
+
+                spawn(self.events.run)
+                self._cache.start(spawn, options.namespaces, self._watch_idle_timeout)
+                await self._work()
+                with anyio.move_on_after(_FLUSH_S):
+                    await self.events.flush()
+                services.cancel_scope.cancel()
+        if self._failure:
+            raise self._failure
+        if not self._stopping.is_set():
+            raise RuntimeError(f"a task of the manager {self.name} was cancelled from outside")
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Run for the length of a block, which begins once the cache is full."""
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.run)
+                await self._started.wait()
+                yield
+                self.stop()
+        except BaseExceptionGroup as group:
+            raise _unwrap(group) from _unwrap(group).__cause__
+
+    def serve(self) -> None:
+        """Run as the whole process: until SIGTERM or Ctrl-C. A second signal exits with 1."""
+        _main.serve(self)
+
+    def main(self, args: Sequence[str] | None = None) -> None:
+        """`serve`, with the standard flags and logging. `manifests` prints the CRDs and RBAC."""
+        _main.main(self, args)
+
+    async def _work(self) -> None:
+        async with anyio.create_task_group() as controllers, anyio.create_task_group() as others:
+            others.start_soon(self._supervise, partial(self._start, controllers, others))
+            await self._stopping.wait()
+            self._groups = None
+            for workers in self._controllers.values():
+                workers.drain()
+            if self._grace_period is not None:
+                controllers.cancel_scope.deadline = anyio.current_time() + self._grace_period
+            others.cancel_scope.cancel()
+        if controllers.cancel_scope.cancelled_caught and self._grace_period:
+            self._fail(Error(f"work was cut off {self._grace_period:g} s into the shutdown"))
+
+    async def _start(self, controllers: TaskGroup, others: TaskGroup) -> None:
+        await self._cache.wait_synced(self._sync_timeout)
+        if self._stopping.is_set():
+            return
+        self._groups = controllers, others
+        for workers in self._controllers.values():
+            controllers.start_soon(self._supervise, workers.run)
+        for runnable in self._runnables:
+            others.start_soon(self._supervise, runnable)
+        structlog.get_logger().info("started", manager=self.name, server=self.client.server)
+        self._started.set()
+
+    async def _run_workers(self, workers: Workers) -> None:
+        await self._cache.wait_synced(self._sync_timeout)
+        await workers.run()
+
+    async def _supervise(self, task: Runnable) -> None:
+        """Turn the death of any task into an orderly stop, with its error."""
+        try:
+            await task()
+        except Exception as error:
+            self._fail(error)
+        except asyncio.CancelledError:
+            if really_cancelled():
+                raise
+            self._fail(RuntimeError(f"{task!r} awaited something that was cancelled"))
+
+    def _fail(self, error: Exception) -> None:
+        cause = _unwrap(error)
+        if self._failure is None and isinstance(cause, Exception):
+            self._failure = cause
+        self.stop()
+
+
+def _unwrap(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def _names(namespaces: Sequence[str]) -> tuple[str, ...]:
+    return (namespaces,) if isinstance(namespaces, str) else tuple(dict.fromkeys(namespaces))

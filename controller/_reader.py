@@ -1,0 +1,184 @@
+"""The reading half of the client."""
+
+import builtins
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+import orjson
+import structlog
+
+from controller._api import Api
+from controller._cache import Cache
+from controller._codec import R, decode
+from controller._discovery import Endpoint
+from controller._kinds import Json, Key, Kind
+from controller._models import AnyKind, kind_of
+from controller._selectors import Selector
+from controller.errors import DecodeError, NotFound, NotWatched
+
+Labels = Selector | str | Mapping[str, str]
+
+
+class Reader:
+    """A model gives typed objects and a `Kind` gives dicts. Each result is the caller's own copy.
+
+    A manager's client reads from the cache, never older than this process's own writes, unless
+    `live=True`. A client with no manager always asks the server.
+    """
+
+    _api: Api
+    _cache: Cache | None = None
+    _on_decode_error: Callable[[Kind], None] | None = None
+
+    @property
+    def namespace(self) -> str:
+        """The namespace of the kubeconfig's context, or of the pod. No call assumes it."""
+        return self._api.transport.namespace
+
+    @property
+    def server(self) -> str:
+        return self._api.transport.server
+
+    async def resolve(self, kind: AnyKind) -> tuple[Kind, bool]:
+        """The served kind, with its version and plural, and whether it is namespaced.
+
+        Raises `UnknownKind` if the server does not serve it.
+        """
+        endpoint = await self._api.discovery.resolve(kind_of(kind))
+        served = Kind(endpoint.kind.api_version, endpoint.kind.name, endpoint.plural)
+        return served, endpoint.namespaced
+
+    @overload
+    async def get(
+        self, kind: type[R], name: str, *, namespace: str = "", live: bool = False
+    ) -> R: ...
+    @overload
+    async def get(
+        self, kind: Kind, name: str, *, namespace: str = "", live: bool = False
+    ) -> Json: ...
+    async def get(
+        self, kind: AnyKind, name: str, *, namespace: str = "", live: bool = False
+    ) -> Any:
+        """Raises `NotFound` if it is absent, and `DecodeError` if it does not fit the model."""
+        data = await self._read(kind_of(kind), Key(namespace, name), live)
+        if data is None:
+            raise NotFound(
+                f"{kind_of(kind).name} {Key(namespace, name)} not found",
+                code=404,
+                reason="NotFound",
+                details={"name": name},
+            )
+        return self._decode(kind, data)
+
+    @overload
+    async def find(
+        self, kind: type[R], name: str, *, namespace: str = "", live: bool = False
+    ) -> R | None: ...
+    @overload
+    async def find(
+        self, kind: Kind, name: str, *, namespace: str = "", live: bool = False
+    ) -> Json | None: ...
+    async def find(
+        self, kind: AnyKind, name: str, *, namespace: str = "", live: bool = False
+    ) -> Any:
+        """Like `get`, but None if the object is absent. No other failure gives None."""
+        data = await self._read(kind_of(kind), Key(namespace, name), live)
+        return None if data is None else self._decode(kind, data)
+
+    @overload
+    async def list(
+        self,
+        kind: type[R],
+        *,
+        namespace: str = "",
+        labels: Labels | None = None,
+        fields: str = "",
+        index: tuple[str, str] | None = None,
+        live: bool = False,
+    ) -> builtins.list[R]: ...
+    @overload
+    async def list(
+        self,
+        kind: Kind,
+        *,
+        namespace: str = "",
+        labels: Labels | None = None,
+        fields: str = "",
+        index: tuple[str, str] | None = None,
+        live: bool = False,
+    ) -> builtins.list[Json]: ...
+    async def list(
+        self,
+        kind: AnyKind,
+        *,
+        namespace: str = "",
+        labels: Labels | None = None,
+        fields: str = "",
+        index: tuple[str, str] | None = None,
+        live: bool = False,
+    ) -> builtins.list[Any]:
+        """The objects of one namespace or of all, by namespace and name.
+
+        `fields` is the server's field selector; in the cache an `index` takes its place. An object
+        that does not fit the model is logged, counted and left out.
+        """
+        plain = kind_of(kind)
+        selector = None if labels is None else Selector.of(labels)
+        found: builtins.list[bytes] | builtins.list[Json]
+        if self._cache is None or live:
+            if index:
+                raise ValueError("only the cache has indexes: use fields=... in a live list")
+            query = {"labelSelector": str(selector or ""), "fieldSelector": fields}
+            endpoint = await self._api.discovery.resolve(plain)
+            found = await self._api.items(
+                endpoint, namespace, {k: v for k, v in query.items() if v}
+            )
+        elif fields:
+            raise NotWatched(
+                f"the cache cannot select {plain} by fields: add an index, or list with live=True"
+            )
+        else:
+            stored = await self._cache.list(self._cache.serving(plain), namespace, index)
+            found = [stored[key] for key in sorted(stored)]
+            if selector:
+                objects = map(orjson.loads, found)
+                found = [o for o in objects if selector.matches(o["metadata"].get("labels") or {})]
+        decoded = []
+        for data in found:
+            try:
+                decoded.append(self._decode(kind, data))
+            except DecodeError as error:
+                structlog.get_logger().warning("left out of a list", error=str(error))
+        return decoded
+
+    async def _read(self, kind: Kind, key: Key, live: bool) -> bytes | None:
+        if self._cache is not None and not live:
+            informer = self._cache.serving(kind)
+            endpoint = informer._endpoint or await self._api.discovery.resolve(kind)
+            return await self._cache.get(informer, scoped(endpoint, key))
+        endpoint = await self._api.discovery.resolve(kind)
+        try:
+            return await self._api.call("GET", endpoint, endpoint.path(*scoped(endpoint, key)))
+        except NotFound as error:
+            if not error.details.get("name"):  # a proxy's 404 says nothing about the object
+                raise
+            return None
+
+    def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
+        if isinstance(kind, Kind):
+            return orjson.loads(data) if isinstance(data, bytes) else data
+        try:
+            return decode(kind, data)
+        except DecodeError:
+            if self._on_decode_error:
+                self._on_decode_error(kind_of(kind))
+            raise
+
+
+def scoped(endpoint: Endpoint, key: Key) -> Key:
+    """The key as the server knows it. Guessing a namespace could touch someone else's object."""
+    if not endpoint.namespaced:
+        return Key("", key.name) if key.namespace else key
+    if not key.namespace:
+        raise ValueError(f"{endpoint.kind.name} {key.name!r} needs a namespace")
+    return key
