@@ -1,0 +1,38 @@
+"""What owner references and Events need to say about an object, typed or not."""
+
+from typing import NamedTuple
+
+from controller._kinds import Key
+from controller._models import AnyObject, Resource
+
+
+class Identity(NamedTuple):
+    """Names one object for all time. What the object does not say is empty."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.kind or 'object'} {Key(self.namespace, self.name or '(unnamed)')}"
+
+
+def identify(obj: AnyObject) -> Identity:
+    if isinstance(obj, Resource):
+        meta = obj.metadata
+        return Identity(obj.api_version, obj.kind, meta.namespace, meta.name, meta.uid)
+    metadata = obj.get("metadata") or {}
+    return Identity(
+        obj.get("apiVersion") or "",
+        obj.get("kind") or "",
+        metadata.get("namespace") or "",
+        metadata.get("name") or "",
+        metadata.get("uid") or "",
+    )
+
+
+def cut(text: str, max_bytes: int) -> str:
+    """The longest start of the text that fits, as valid UTF-8. The server counts in bytes."""
+    return text[:max_bytes].encode(errors="replace")[:max_bytes].decode(errors="ignore")
