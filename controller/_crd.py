@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import CoreSchema, core_schema
 
 from controller._kinds import Json
-from controller._models import Column, Model, ObjectMeta, Resource, kind_of
+from controller._models import Column, Model, ObjectMeta, OwnerReference, Resource, kind_of
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
@@ -116,7 +116,7 @@ class _Generator(GenerateJsonSchema):
         result = super().model_schema(schema)
         model = schema["cls"]
         for name, field in result.get("properties", {}).items():
-            if issubclass(model, ObjectMeta) or (
+            if issubclass(model, ObjectMeta | OwnerReference) or (
                 issubclass(model, Resource) and name in ("apiVersion", "kind")
             ):
                 field.pop("default", None)
