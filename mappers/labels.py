@@ -1,0 +1,25 @@
+"""The labels that tie a pod or a wrapped object to its owner."""
+
+from hashlib import sha256
+
+from controller import Json
+
+APPWRAPPER = "appwrapper.mcad.ibm.com"
+APPWRAPPER_NAMESPACE = "appwrapper.mcad.ibm.com/namespace"
+RUN = "moorage.dev/run"
+"""Names one attempt of one owner. A name alone would also fit an earlier attempt, or an earlier
+owner of that name."""
+
+_UID_DIGITS = 16  # hex: 64 bits, so that no two owners in a cluster ever share them
+
+
+def labels_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def run_id(uid: str, attempt: int) -> str:
+    return f"{sha256(uid.encode()).hexdigest()[:_UID_DIGITS]}-{attempt}"
+
+
+def same_owner(run: str, other: str) -> bool:
+    return run.partition("-")[0] == other.partition("-")[0]

@@ -1,0 +1,265 @@
+"""The AppWrapper as it is stored: MCAD's `v1beta1`, with a few more fields in its status.
+
+Limits stand in the schema and not in the models. The server then refuses a bad new object, and we
+can still read, fail and finalize one that was stored under MCAD's laxer schema.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import ConfigDict, Field, WithJsonSchema
+
+from controller import Column, Condition, Json, Model, Resource, Time
+from controller.manifests import Rule
+from mappers.labels import run_id
+
+DISPATCHER_FINALIZER = "workload.codeflare.dev/finalizer_dispatcher"
+RUNNER_FINALIZER = "workload.codeflare.dev/finalizer_runner"
+LEGACY_FINALIZER = "workload.codeflare.dev/finalizer"
+
+_OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
+_NUMBER = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)"
+_QUANTITY: Json = {
+    "anyOf": [{"type": "integer"}, {"type": "string"}],
+    "pattern": rf"^[+-]?{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?{_NUMBER})?$",
+    "x-kubernetes-int-or-string": True,
+}
+
+Int32: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32"})]
+Int64: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int64"})]
+Count: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32", "minimum": 0})]
+Slope: TypeAlias = Annotated[Any, WithJsonSchema(_QUANTITY)]
+Amount: TypeAlias = Annotated[
+    Any, WithJsonSchema(_QUANTITY), Rule("!string(self).startsWith('-')", "must not be negative")
+]
+Unread: TypeAlias = Annotated[Any, WithJsonSchema({"type": "object", **_OPEN})]
+
+
+class State(StrEnum):
+    NEW = ""
+    PENDING = "Pending"
+    RUNNING = "Running"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+
+
+class Step(StrEnum):
+    IDLE = ""
+    DISPATCHING = "dispatching"
+    ACCEPTING = "accepting"
+    CREATING = "creating"
+    CREATED = "created"
+    DELETING = "deleting"
+    DELETED = "deleted"
+
+
+class Role(StrEnum):
+    DISPATCHER = "Dispatcher"
+    RUNNER = "Runner"
+
+
+class PodResources(Model):
+    """What a number of identical pods need."""
+
+    replicas: Count
+    """How many pods."""
+    requests: dict[str, Amount]
+    """For each pod."""
+    limits: dict[str, Amount] | None = None
+    """Ignored."""
+
+
+class Item(Model):
+    """One wrapped resource."""
+
+    generictemplate: Json | None = Field(
+        default=None, json_schema_extra={"x-kubernetes-embedded-resource": True}
+    )
+    """The object to create, in the AppWrapper's namespace."""
+    custompodresources: list[PodResources] | None = None
+    """The room that it declares it needs."""
+    completionstatus: str | None = None
+    """Comma-separated keys. It is complete when the type of a true condition contains one."""
+    replicas: Count | None = None
+    """Ignored."""
+    allocated: Int32 | None = None
+    """Ignored."""
+    minavailable: Int32 | None = None
+    """Ignored."""
+    priority: Int32 | None = None
+    """Ignored."""
+    priorityslope: Slope = None
+    """Ignored."""
+
+
+class Resources(Model):
+    """The wrapped resources."""
+
+    generic_items: list[Item] = Field(default_factory=list, alias="GenericItems")
+    """They are created in this order, and deleted together."""
+    legacy_items: Annotated[
+        list[Unread],
+        Rule("size(self) == 0", "Items is no longer supported: use GenericItems instead"),
+    ] = Field(default_factory=list, alias="Items")
+    """Must be empty. Use GenericItems."""
+
+
+class Requeuing(Model):
+    """When to give up on an attempt, and what happens then."""
+
+    time_in_seconds: Int64 = 270
+    """How long after dispatch minAvailable pods are expected."""
+    force_deletion_time_in_seconds: Int64 = 570
+    """How long a deletion may take before it is forced. 0 or less never forces it."""
+    pause_time_in_seconds: Int64 = 90
+    """How long to wait after a requeue before the next dispatch."""
+    max_num_requeuings: Int32 = 0
+    """How many restarts are allowed. 0 means any number."""
+    growth_type: str = "exponential"
+    """Ignored."""
+    initial_time_in_seconds: Int64 | None = None
+    """Ignored."""
+    max_time_in_seconds: Int64 = 0
+    """Ignored."""
+    num_requeuings: Int32 = 0
+    """Ignored."""
+
+
+class DispatchDuration(Model):
+    """Ignored."""
+
+    expected: Int32 | None = None
+    limit: Int32 | None = None
+    overrun: bool | None = None
+
+
+class SchedulingSpec(Model):
+    """How the wrapped resources are monitored."""
+
+    min_available: Int32 | None = None
+    """How many pods must be running or have succeeded. 0 expects one. A negative number turns off
+    monitoring, clean-up on failure, and completion by pod count."""
+    requeuing: Requeuing = Field(default_factory=Requeuing)
+    node_selector: dict[str, str] | None = None
+    """Ignored."""
+    dispatch_duration: DispatchDuration | None = None
+
+
+class AppWrapperSpec(Model):
+    """What to run, and how."""
+
+    model_config = ConfigDict(json_schema_extra={"required": ["resources"]})
+
+    priority: Int32 | None = None
+    """Higher goes first. The default is 0."""
+    resources: Resources = Field(default_factory=Resources)
+    scheduling_spec: SchedulingSpec = Field(default_factory=SchedulingSpec)
+    priorityslope: Slope = None
+    """Ignored."""
+    selector: Unread = None
+    """Ignored."""
+    service: Unread = None
+    """Ignored."""
+
+
+class Transition(Model):
+    """One change of state or step."""
+
+    time: Time
+    controller: str | None = None
+    """Dispatcher or Runner."""
+    state: str
+    step: str | None = None
+    reason: str | None = None
+
+
+class AppWrapperStatus(Model):
+    """Where the AppWrapper is in its life."""
+
+    state: str | None = None
+    """Pending, Running, Completed or Failed."""
+    step: str | None = None
+    """Empty when idle, else dispatching, accepting, creating, created, deleting or deleted."""
+    restarts: Int32 = 0
+    """How many times it was requeued for a failure."""
+    attempt: Int32 | None = None
+    """How many times Moorage has dispatched it."""
+    dispatch_timestamp: Time | None = None
+    """When it was last dispatched."""
+    requeue_timestamp: Time | None = None
+    """When it was last requeued."""
+    transitions: list[Transition] = Field(default_factory=list)
+    """The last 20 transitions."""
+    transition_count: Int32 | None = None
+    """How many transitions there were in all."""
+    conditions: list[Condition] = Field(default_factory=list)
+    """Pending says why it waits. DeletionBlocked says what holds up a deletion."""
+    succeeded_items: list[Int32] | None = None
+    """The indexes of the items that have succeeded in this attempt."""
+    canrun: bool | None = None
+    """True while Running. For clients of MCAD v1, as are the four counts."""
+    pending: Int32 | None = None
+    """Pods that have not started."""
+    running: Int32 | None = None
+    """Pods that are running."""
+    failed: Int32 | None = None
+    """Pods that have failed."""
+    succeeded: Int32 | None = Field(default=None, alias="Succeeded")
+    """Pods that have succeeded."""
+
+
+class AppWrapper(
+    Resource,
+    api_version="workload.codeflare.dev/v1beta1",
+    columns=[
+        Column("Status", ".status.state"),
+        Column("Restarts", ".status.restarts", "integer"),
+        Column("Age", ".metadata.creationTimestamp", "date"),
+    ],
+):
+    """A group of resources that is queued, admitted, watched, and requeued or failed as one."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "x-kubernetes-validations": [
+                {
+                    "rule": "oldSelf.hasValue() || size(self.metadata.name) <= 63",
+                    "message": "the name becomes a label value: shorten it to 63 characters",
+                    "optionalOldSelf": True,
+                }
+            ]
+        }
+    )
+
+    spec: AppWrapperSpec = Field(default_factory=AppWrapperSpec)
+    status: AppWrapperStatus = Field(default_factory=AppWrapperStatus)
+
+    @property
+    def position(self) -> tuple[str, str]:
+        return self.status.state or State.NEW, self.status.step or Step.IDLE
+
+    @property
+    def items(self) -> list[Item]:
+        return self.spec.resources.generic_items
+
+    @property
+    def min_available(self) -> int:
+        return self.spec.scheduling_spec.min_available or 0
+
+    @property
+    def requeuing(self) -> Requeuing:
+        return self.spec.scheduling_spec.requeuing
+
+    @property
+    def run(self) -> str:
+        """The label value of the current or last attempt."""
+        return run_id(self.metadata.uid, self.status.attempt or 0)
+
+    @property
+    def next_run(self) -> str:
+        return run_id(self.metadata.uid, (self.status.attempt or 0) + 1)
+
+
+def seconds(time: Time | None) -> float:
+    """Deadlines are sums of these. A user's int64 of seconds would overflow a `datetime`."""
+    return time.timestamp() if time else 0.0

@@ -1,0 +1,98 @@
+"""Finds an AppWrapper's objects and pods in the cache."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from controller import Client, Event, Informer, Json, Kind, Manager
+from controller.errors import UnknownKind
+from controller.meta import is_controlled_by
+from mappers.appwrapper import by_labels
+from mappers.labels import RUN, labels_of
+from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.appwrapper.items import Wrapped
+from reconcilers.appwrapper.settings import AppWrapperSettings
+from reconcilers.pods import POD, watch_pods
+
+_BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
+_LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
+
+
+class Children:
+    def __init__(self, manager: Manager, settings: AppWrapperSettings) -> None:
+        self._client: Client = manager.client
+        self._informers: dict[tuple[str, str], Informer] = {}
+        self._last_states: OrderedDict[tuple[str, str, str], Json] = OrderedDict()
+        pods = watch_pods(manager)
+        pods.add_index(_BY_LABELS, _label_keys)
+        for allowed in settings.allowed_kinds:
+            kind = allowed.served
+            informer = (
+                pods
+                if kind == POD
+                else manager.watch(kind, labels=RUN, transform=_without_spec, optional=True)
+            )
+            informer.add_index(_BY_OWNER, _owner_uids)
+            informer.subscribe(self._remember)
+            self._informers[allowed.group, allowed.kind] = informer
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [informer.kind for informer in self._informers.values()]
+
+    def allows(self, kind: Kind) -> bool:
+        return (kind.group, kind.name) in self._informers
+
+    async def pods(self, wrapper: AppWrapper) -> list[Json]:
+        """Those that carry its name, of whatever attempt."""
+        namespace, index = wrapper.metadata.namespace, (_BY_LABELS, str(wrapper.key))
+        return await self._client.list(POD, namespace=namespace, index=index)
+
+    async def find(self, wrapper: AppWrapper, item: Wrapped, *, live: bool = False) -> Json | None:
+        """Whatever has the item's name, ours or not. The cache holds only what has our label."""
+        informer = self._informers.get((item.kind.group, item.kind.name))
+        if informer is None:
+            return None
+        try:
+            namespace = wrapper.metadata.namespace
+            return await self._client.find(informer.kind, item.name, namespace=namespace, live=live)
+        except UnknownKind:  # its objects went with the CRD
+            return None
+
+    async def find_ours(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
+        """None only if the server says so: someone may have taken our label off the object."""
+        for live in (False, True):
+            obj = await self.find(wrapper, item, live=live)
+            if obj is not None and is_controlled_by(obj, wrapper):
+                return obj
+        return None
+
+    def owned(self, wrapper: AppWrapper) -> Iterator[Json]:
+        """All that the cache holds of ours, also what an edited spec no longer names."""
+        for informer in self._informers.values():
+            yield from informer.peek(index=(_BY_OWNER, wrapper.metadata.uid))
+
+    def last_state(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
+        """Of a deleted object. A Job with a TTL of 0 is gone before a reconcile can see it end."""
+        return self._last_states.get((wrapper.run, item.kind.name, item.name))
+
+    def _remember(self, event: Event) -> None:
+        if event.type == "delete" and (obj := event.old) and _owner_uids(obj):
+            self._last_states[labels_of(obj).get(RUN, ""), obj["kind"], event.key.name] = obj
+            if len(self._last_states) > _LAST_STATES_KEPT:
+                self._last_states.popitem(last=False)
+
+
+def _label_keys(pod: Json) -> list[str]:
+    return [str(key) for key in by_labels(pod)]
+
+
+def _owner_uids(obj: Json) -> list[str]:
+    references = obj["metadata"].get("ownerReferences") or ()
+    return [
+        ref["uid"] for ref in references if ref.get("controller") and ref["kind"] == "AppWrapper"
+    ]
+
+
+def _without_spec(obj: Json) -> Json:
+    obj["metadata"].pop("annotations", None)
+    return {"metadata": obj["metadata"], "status": obj.get("status") or {}}

@@ -1,0 +1,85 @@
+"""Creates an attempt's objects, each exactly once however often this is interrupted."""
+
+from controller import Client, Json
+from controller.errors import (
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    Invalid,
+    OwnershipError,
+    ServerError,
+    TooManyRequests,
+    TransportError,
+    Unauthorized,
+    UnknownKind,
+)
+from controller.meta import is_controlled_by
+from mappers.labels import RUN, labels_of
+from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.appwrapper.children import Children
+from reconcilers.appwrapper.claims import declared_demand
+from reconcilers.appwrapper.items import Unusable, Wrapped, build, wrapped_items
+from reconcilers.pods import is_terminating
+
+TRANSIENT = (TooManyRequests, ServerError, TransportError, Conflict, Unauthorized)
+"""No fault of the job's, so they are retried in place and spend no restart."""
+_REQUEST_TIMEOUT = 408
+
+
+class Refused(Exception):
+    """This attempt cannot be created, but a later one might. The text is the reason."""
+
+
+async def create_all(wrapper: AppWrapper, children: Children, client: Client) -> None:
+    """Raises `Unusable`, `Refused`, or an error that calls for another try."""
+    declared_demand(wrapper)
+    items = wrapped_items(wrapper)
+    for item in items:  # all of them first, so that no pod starts for a job that cannot run
+        await _check_kind(item, children, client)
+    for item in items:
+        # Look first. A quota is charged before the name is checked, so a second create of our own
+        # pod could be refused for the room that the first one took.
+        existing = await children.find(wrapper, item)
+        if existing is None or not _is_current(existing, wrapper):
+            await _create(wrapper, item, children, client)
+
+
+async def _check_kind(item: Wrapped, children: Children, client: Client) -> None:
+    try:
+        _, namespaced = await client.resolve(item.kind)
+    except UnknownKind as error:
+        raise Unusable(f"cannot create {item}: {error}") from None
+    if not namespaced:
+        raise Unusable(f"cannot create {item}: only namespaced kinds can be wrapped")
+    if not children.allows(item.kind):
+        raise Unusable(
+            f"cannot create {item}: {item.kind} may not be wrapped here; "
+            "an administrator can add it to appWrapper.allowedKinds"
+        )
+
+
+async def _create(wrapper: AppWrapper, item: Wrapped, children: Children, client: Client) -> None:
+    try:
+        await client.create(build(wrapper, item), owner=wrapper)
+    except (Invalid, UnknownKind, OwnershipError) as error:
+        raise Unusable(f"cannot create {item}: {error}") from None
+    except AlreadyExists:
+        existing = await children.find(wrapper, item, live=True)
+        if existing is None:
+            raise  # it went in between, so the next try will do
+        if _is_current(existing, wrapper):
+            return
+        if is_terminating(existing) or is_controlled_by(existing, wrapper):
+            raise Refused(f"an earlier {item} is not gone yet") from None
+        raise Unusable(
+            f"{item} already exists and does not belong to this AppWrapper: "
+            "rename the item, or delete that object"
+        ) from None
+    except ApiError as error:
+        if isinstance(error, TRANSIENT) or error.code == _REQUEST_TIMEOUT:
+            raise
+        raise Refused(f"cannot create {item}: {error}") from None
+
+
+def _is_current(obj: Json, wrapper: AppWrapper) -> bool:
+    return is_controlled_by(obj, wrapper) and labels_of(obj).get(RUN, wrapper.run) == wrapper.run

@@ -1,0 +1,130 @@
+"""From an AppWrapper's templates to the objects that one attempt creates. Pure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import orjson
+
+from controller import Json, Kind
+from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
+from reconcilers.appwrapper.api import AppWrapper
+
+# As the API server does it: five characters that spell no words, in a name that fits a label.
+_SUFFIX_ALPHABET, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
+# A template may be the output of `kubectl get`. These would be refused, or would mislead.
+_SERVER_SET = ("uid", "resourceVersion", "managedFields", "deletionTimestamp")
+
+
+class Unusable(Exception):
+    """The AppWrapper can never run as it is written. The text is the reason for its failure."""
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """One item, and the name that it has in the current attempt."""
+
+    index: int
+    template: Json
+    name: str
+    completion_keys: tuple[str, ...]
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.template["apiVersion"], self.template["kind"])
+
+    def __str__(self) -> str:
+        return f"{self.template['kind']} {self.name}"
+
+
+def wrapped_items(wrapper: AppWrapper, *, skip_unusable: bool = False) -> list[Wrapped]:
+    """Raises `Unusable`, unless told to leave out the items that could never have been created."""
+    items: dict[tuple[str, str, str], Wrapped] = {}
+    for index in range(len(wrapper.items)):
+        try:
+            item = _read(wrapper, index)
+            twin = items.setdefault((item.kind.group, item.kind.name, item.name), item)
+            if twin is not item:
+                raise Unusable(f"items {twin.index} and {index} are both {item}: rename one")
+        except Unusable:
+            if not skip_unusable:
+                raise
+    return list(items.values())
+
+
+def _read(wrapper: AppWrapper, index: int) -> Wrapped:
+    item, namespace = wrapper.items[index], wrapper.metadata.namespace
+    template = item.generictemplate
+    if not template or not all(_text(template, field) for field in ("apiVersion", "kind")):
+        raise Unusable(f"item {index} needs a generictemplate with an apiVersion and a kind")
+    metadata, subject = template.get("metadata"), f"item {index} ({template['kind']})"
+    name = _text(metadata, "name")
+    if not name and (prefix := _text(metadata, "generateName")):
+        name = prefix[:_LONGEST_PREFIX] + _suffix(f"{wrapper.run}/{index}")
+    if not name or name in (".", "..") or "/" in name:
+        raise Unusable(f"{subject} needs a valid metadata.name or metadata.generateName")
+    if (other := _text(metadata, "namespace")) not in ("", namespace):
+        raise Unusable(
+            f"{subject} is in the namespace {other}, and the AppWrapper in {namespace}: "
+            "remove the item's namespace, or submit the AppWrapper there"
+        )
+    keys = (key.strip().lower() for key in (item.completionstatus or "").split(","))
+    return Wrapped(index, template, name, tuple(filter(None, keys)))
+
+
+def _text(holder: object, field: str) -> str:
+    value = holder.get(field) if isinstance(holder, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+def _suffix(seed: str) -> str:
+    """Chosen by us and not by the server, so that creating again after a crash finds the first."""
+    digest = sha256(seed.encode()).digest()[:_SUFFIX_LENGTH]
+    return "".join(_SUFFIX_ALPHABET[byte % len(_SUFFIX_ALPHABET)] for byte in digest)
+
+
+def build(wrapper: AppWrapper, item: Wrapped) -> Json:
+    """The object to create, labelled wherever labels reach pods. The client adds its owner."""
+    obj: Json = orjson.loads(orjson.dumps(item.template))
+    ours = {
+        APPWRAPPER: wrapper.metadata.name,
+        APPWRAPPER_NAMESPACE: wrapper.metadata.namespace,
+        RUN: wrapper.run,
+    }
+    for node in _dicts(obj):
+        if node is obj or is_pod_template(node):
+            _section(_section(node, "metadata"), "labels").update(ours)
+        if isinstance(labels := node.get("labels"), dict) and APPWRAPPER in labels:
+            labels.update(ours)
+    metadata = obj["metadata"]
+    metadata.update(name=item.name, namespace=wrapper.metadata.namespace)
+    for field in _SERVER_SET:
+        metadata.pop(field, None)
+    return obj
+
+
+def is_pod_template(node: Json) -> bool:
+    return isinstance(spec := node.get("spec"), dict) and "containers" in spec
+
+
+def has_pod_template(template: Json) -> bool:
+    return any(map(is_pod_template, _dicts(template)))
+
+
+def _dicts(root: Json) -> Iterator[Json]:
+    stack: list[Any] = [root]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, dict):
+            yield node
+            stack += node.values()
+        elif isinstance(node, list):
+            stack += node
+
+
+def _section(holder: Json, field: str) -> Json:
+    if holder.get(field) is None:
+        holder[field] = {}
+    section = holder[field]
+    return section if isinstance(section, dict) else {}  # the server will say what is wrong with it

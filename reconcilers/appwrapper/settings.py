@@ -1,0 +1,63 @@
+"""The `appWrapper` section of the settings."""
+
+from pydantic import Field, field_validator
+
+from controller import Kind
+from reconcilers.settings import Duration, Section
+
+
+class AllowedKind(Section):
+    group: str = Field(default="", pattern=r"^[a-z0-9.-]*$")
+    """Empty for the core group."""
+    kind: str = Field(pattern=r"^[A-Za-z0-9]+$")
+    plural: str = Field(pattern=r"^[a-z0-9-]+$")
+    """As `kubectl api-resources` names it."""
+
+    @property
+    def served(self) -> Kind:
+        return Kind(f"{self.group}/*" if self.group else "v1", self.kind, self.plural)
+
+
+_DEFAULT_KINDS = {
+    "": {
+        "Pod": "pods",
+        "Service": "services",
+        "ConfigMap": "configmaps",
+        "PersistentVolumeClaim": "persistentvolumeclaims",
+    },
+    "apps": {"Deployment": "deployments", "StatefulSet": "statefulsets"},
+    "batch": {"Job": "jobs"},
+    "jobset.x-k8s.io": {"JobSet": "jobsets"},
+    "kubeflow.org": {"PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs"},
+    "kubernetes.dask.org": {"DaskJob": "daskjobs", "DaskCluster": "daskclusters"},
+    "networking.k8s.io": {"Ingress": "ingresses"},
+    "ray.io": {"RayJob": "rayjobs", "RayCluster": "rayclusters"},
+    "route.openshift.io": {"Route": "routes"},
+    "scheduling.sigs.k8s.io": {"PodGroup": "podgroups"},
+    "scheduling.x-k8s.io": {"PodGroup": "podgroups"},
+}
+
+
+class AppWrapperSettings(Section):
+    allowed_kinds: tuple[AllowedKind, ...] = tuple(
+        AllowedKind(group=group, kind=kind, plural=plural)
+        for group, kinds in _DEFAULT_KINDS.items()
+        for kind, plural in kinds.items()
+    )
+    """The namespaced kinds that may be wrapped. The manager's role is generated from this list."""
+    workers: int = Field(default=16, ge=1, le=1024)
+    """How many AppWrappers are reconciled at once."""
+    pod_count_interval: Duration = 5.0
+    """How long a change of the pod counts in status waits for another write to join."""
+    report_blocked_deletion_after: Duration = 40.0
+    """When a condition names what holds up a deletion. A pod's default grace period is 30s."""
+
+    @field_validator("allowed_kinds")
+    @classmethod
+    def _no_nesting(cls, kinds: tuple[AllowedKind, ...]) -> tuple[AllowedKind, ...]:
+        for allowed in kinds:
+            if allowed.group in ("workload.codeflare.dev", "moorage.dev"):
+                raise ValueError(
+                    f"{allowed.kind} is Moorage's own and cannot be wrapped: remove it"
+                )
+        return kinds

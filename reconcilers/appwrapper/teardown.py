@@ -1,0 +1,107 @@
+"""Deletes an attempt's objects and waits for them and their pods, with force in the end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from controller import Json
+from controller.errors import Error, UnknownKind
+from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of, same_owner
+from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.appwrapper.children import Children
+from reconcilers.appwrapper.draft import Draft
+from reconcilers.appwrapper.health import pods_of_attempt
+from reconcilers.appwrapper.items import wrapped_items
+from reconcilers.pods import is_terminating
+
+BLOCKED = "DeletionBlocked"
+_BLOCKERS_NAMED = 3
+UNWATCHED_POLL_S = 5.0  # only for an object that lost our label, and so sends us no events
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """Events will tell of progress. `wake` is for the next deadline."""
+
+    wake: float | None
+
+
+class Teardown:
+    def __init__(self, children: Children, report_after: float) -> None:
+        self._children = children
+        self._report_after = report_after
+
+    async def advance(self, draft: Draft, since: float) -> Unfinished | None:
+        """Returns None once everything is gone. `since` is when the deletion was decided."""
+        wrapper, now = draft.wrapper, draft.now
+        patience = wrapper.requeuing.force_deletion_time_in_seconds
+        objects = await self._delete(draft, await self._objects(wrapper), force=False)
+        pods = await self._pods(wrapper) if patience > 0 else []
+        if patience > 0 and now >= since + patience:
+            pods = await self._delete(draft, pods, force=True)
+            if not pods:
+                objects = await self._delete(draft, await self._objects(wrapper), force=True)
+        if not objects and not pods:
+            draft.retract(BLOCKED)
+            return None
+        deadlines = [since + self._report_after, *([since + patience] if patience > 0 else [])]
+        if now >= min(deadlines):
+            draft.explain(BLOCKED, True, "StillPresent", _describe([*objects, *pods]))
+        if any(RUN not in labels_of(obj) for obj in objects):
+            deadlines.append(now + UNWATCHED_POLL_S)
+        return Unfinished(min((time for time in deadlines if time > now), default=None))
+
+    async def _objects(self, wrapper: AppWrapper) -> list[Json]:
+        items = wrapped_items(wrapper, skip_unusable=True)
+        named = [await self._children.find_ours(wrapper, item) for item in items]
+        return _distinct([*filter(None, named), *self._children.owned(wrapper)])
+
+    async def _pods(self, wrapper: AppWrapper) -> list[Json]:
+        labelled = await self._children.pods(wrapper)
+        ours = [pod for pod in labelled if same_owner(labels_of(pod).get(RUN, ""), wrapper.run)]
+        counted = pods_of_attempt(wrapper, labelled)
+        return _distinct([*ours, *(p for p in counted if APPWRAPPER_NAMESPACE in labels_of(p))])
+
+    async def _delete(self, draft: Draft, objects: list[Json], *, force: bool) -> list[Json]:
+        """Returns what is left. One failure does not spare the others, and is raised after them."""
+        left, failures = [], []
+        for obj in objects:
+            hurried = not obj["metadata"].get("deletionGracePeriodSeconds")
+            if is_terminating(obj) and (hurried or not force):  # asking again would change nothing
+                left.append(obj)
+                continue
+            try:
+                grace = 0 if force else None
+                if not await draft.ctx.client.delete(obj, grace_period=grace, missing_ok=True):
+                    left.append(obj)
+            except UnknownKind:
+                continue
+            except Error as error:
+                failures.append(f"cannot delete {_name(obj)}: {error}")
+        if failures:
+            draft.explain(BLOCKED, True, "DeleteFailed", failures[0])
+            await draft.save()
+            raise Error(failures[0])
+        return left
+
+
+def _distinct(objects: Iterable[Json]) -> list[Json]:
+    first: dict[str, Json] = {}
+    for obj in objects:
+        first.setdefault(obj["metadata"]["uid"], obj)
+    return list(first.values())
+
+
+def _name(obj: Json) -> str:
+    return f"{obj['kind']} {obj['metadata']['name']}"
+
+
+def _describe(blockers: list[Json]) -> str:
+    def describe(obj: Json) -> str:
+        if finalizers := obj["metadata"].get("finalizers"):
+            return f"{_name(obj)} is held by the finalizer {', '.join(finalizers)}"
+        if node := obj.get("spec", {}).get("nodeName"):
+            return f"{_name(obj)} has not stopped on the node {node}"
+        return f"{_name(obj)} still exists"
+
+    causes = [describe(obj) for obj in _distinct(blockers)]
+    return "; ".join(causes[:_BLOCKERS_NAMED] + ["and more"] * (len(causes) > _BLOCKERS_NAMED))

@@ -1,0 +1,76 @@
+"""The cache of all pods: what we keep of each, and the questions that everyone asks of one."""
+
+from collections.abc import Iterator
+
+from controller import Informer, Json, Kind, Manager
+from mappers.labels import APPWRAPPER, RUN, labels_of
+
+POD = Kind("v1", "Pod", "pods")
+
+_METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
+_METADATA_OF_OURS = (*_METADATA, "labels", "ownerReferences", "finalizers")
+_SPEC = ("nodeName", "overhead", "resources", "restartPolicy")
+_CONTAINER = ("name", "resources", "restartPolicy")
+_STATUS_OF_OURS = ("phase", "reason", "message", "conditions")
+_CONTAINER_STATUS = ("name", "state", "lastState", "restartCount")
+
+
+def watch_pods(manager: Manager) -> Informer:
+    """In every namespace, whatever the manager's: anyone's pod takes room from ours."""
+    return manager.watch(POD, namespaces=(), transform=trim)
+
+
+def trim(pod: Json) -> Json:
+    """Of a stranger's pod keep only the room that it takes, and of ours also how it is doing."""
+    labels, spec, status = labels_of(pod), pod.get("spec", {}), pod.get("status", {})
+    ours = RUN in labels or APPWRAPPER in labels
+    kept = {
+        "metadata": _only(pod["metadata"], _METADATA_OF_OURS if ours else _METADATA),
+        "spec": _only(spec, _SPEC),
+        "status": _only(status, _STATUS_OF_OURS if ours else ("phase",)),
+    }
+    for group in ("initContainers", "containers"):
+        if group in spec:
+            kept["spec"][group] = [_only(container, _CONTAINER) for container in spec[group]]
+    for group in ("initContainerStatuses", "containerStatuses") if ours else ():
+        if group in status:
+            kept["status"][group] = [_only(each, _CONTAINER_STATUS) for each in status[group]]
+    return kept
+
+
+def phase(pod: Json) -> str:
+    return str(pod.get("status", {}).get("phase", "Pending"))
+
+
+def has_ended(pod: Json) -> bool:
+    return phase(pod) in ("Succeeded", "Failed")
+
+
+def is_terminating(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def container_statuses(pod: Json) -> Iterator[Json]:
+    for group in ("initContainerStatuses", "containerStatuses"):
+        yield from pod.get("status", {}).get(group, ())
+
+
+def failed_containers(pod: Json) -> Iterator[tuple[str, Json]]:
+    """The name and final state of each container that exited with an error."""
+    for status in container_statuses(pod):
+        ended = status.get("state", {}).get("terminated")
+        if ended and ended.get("exitCode"):
+            yield status["name"], ended
+
+
+def describe_failure(pod: Json) -> str:
+    status = pod.get("status", {})
+    causes = [status[field] for field in ("reason", "message") if status.get(field)]
+    for name, ended in failed_containers(pod):
+        detail = "" if ended.get("reason") in (None, "Error") else f" ({ended['reason']})"
+        causes.append(f"container {name} exited with code {ended['exitCode']}{detail}")
+    return ": ".join([f"pod {pod['metadata']['name']} failed", *causes])
+
+
+def _only(source: Json, fields: tuple[str, ...]) -> Json:
+    return {field: source[field] for field in fields if field in source}

@@ -1,0 +1,25 @@
+"""How each kind says that it has ended."""
+
+from controller import Json
+from reconcilers.pods import describe_failure, phase
+from reconcilers.workloads.model import Outcome, Verdict, true_conditions
+
+_UNFINISHED, _SUCCEEDED = Verdict(Outcome.UNFINISHED), Verdict(Outcome.SUCCEEDED)
+
+
+def _failed(obj: Json, *causes: object) -> Verdict:
+    subject = f"{obj['kind']} {obj['metadata']['name']} failed"
+    return Verdict(Outcome.FAILED, ": ".join([subject, *(str(c) for c in causes if c)]))
+
+
+def of_pod(pod: Json) -> Verdict:
+    if phase(pod) == "Failed":
+        return Verdict(Outcome.FAILED, describe_failure(pod))
+    return _SUCCEEDED if phase(pod) == "Succeeded" else _UNFINISHED
+
+
+def of_job(job: Json) -> Verdict:
+    conditions = true_conditions(job)
+    if failure := conditions.get("Failed"):
+        return _failed(job, failure.get("reason"), failure.get("message"))
+    return _SUCCEEDED if "Complete" in conditions else _UNFINISHED
