@@ -1,0 +1,76 @@
+"""Says what is wrong with a setting in the user's terms, not pydantic's."""
+
+import difflib
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from moorage._config.layer import KeyPath, Layer, dotted
+from moorage._config.schema import as_section, fields, leaves, types_in
+
+_LIST, _MAPPING = "a list, such as [a, b]", "lines of `key: value`, indented below it"
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": _MAPPING,
+    "frozen_set_type": _LIST,
+    "int_parsing": "a whole number",
+    "list_type": _LIST,
+    "model_type": _MAPPING,
+    "set_type": _LIST,
+    "tuple_type": _LIST,
+}
+
+
+def explain(model: type[BaseModel], error: ValidationError, layers: Sequence[Layer]) -> str:
+    """The first mistake, and where it was written. `layers` has the strongest first."""
+    # A misspelt key also makes the right one missing, and it is the cause that needs telling.
+    details = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = details["loc"]
+    if details["type"] == "extra_forbidden":
+        return f"{_origin(path, layers)}: {unknown_key(model, path)}"
+    return f"{_origin(path, layers)}: {dotted(path)} {_problem(details)}"
+
+
+def unknown_key(model: type[BaseModel], path: KeyPath) -> str:
+    *parents, key = path
+    problem = f"{dotted(path)} is not a setting"
+    siblings = fields(_section_at(model, parents))
+    # A key that is spelt right but indented wrong is closer than any misspelling.
+    for keys, _ in leaves(model):
+        if key in keys:
+            return f"{problem}. Did you mean {dotted(keys[: keys.index(key) + 1])}?"
+    folded = {name.lower(): name for name in siblings}
+    if nearest := difflib.get_close_matches(str(key).lower(), folded, n=1):
+        return f"{problem}. Did you mean {dotted((*parents, folded[nearest[0]]))}?"
+    return f"{problem}. The keys here are {', '.join(siblings)}"
+
+
+def _section_at(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
+    for key in path:
+        if field := fields(model).get(str(key)):  # else an index into a list of sections
+            model = next(filter(None, map(as_section, types_in(field.annotation))), model)
+    return model
+
+
+def _origin(path: KeyPath, layers: Sequence[Layer]) -> str:
+    """The strongest layer that set it, or else set what holds it, or else a part of it."""
+    for layer in layers:
+        for length in range(len(path), 0, -1):
+            if origin := layer.origins.get(path[:length]):
+                return origin
+    parts = (o for layer in layers for p, o in layer.origins.items() if p[: len(path)] == path)
+    return next(parts, "settings")
+
+
+def _problem(details: ErrorDetails) -> str:
+    if details["type"] == "missing":
+        return "is missing. Add it"
+    value = "empty" if details["input"] is None else repr(details["input"])
+    if expected := _EXPECTED.get(details["type"]):
+        return f"is {value}, but should be {expected}"
+    subject, should, rest = details["msg"].partition(" should ")
+    if should and " " not in subject:
+        return f"is {value}, but should {rest}"
+    return f"is not valid: {details['msg'].removeprefix('Value error, ')}"

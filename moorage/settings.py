@@ -1,0 +1,95 @@
+"""Moorage's settings, and their three sources: a file, then `MOORAGE_*` variables, then flags."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+
+from controller.errors import ConfigError
+from moorage._config import Layer, explain, from_file, from_flags, from_variables
+from reconcilers.admission import AdmissionSettings
+from reconcilers.appwrapper import AppWrapperSettings
+
+__all__ = ["Settings", "load"]
+
+_Namespace = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+_Sources = tuple[PydanticBaseSettingsSource, ...]
+
+
+class Settings(BaseSettings):
+    """Holds only what it is given. `load` is what reads the file and the environment."""
+
+    model_config = SettingsConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        case_sensitive=True,
+        coerce_numbers_to_str=True,  # `metricsBindAddress: 0`
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+    )
+
+    namespaces: tuple[_Namespace, ...] = ()
+    """The namespaces whose jobs are run. Empty means all."""
+    metrics_bind_address: str = ":8080"
+    """Where `/metrics` is served. 0 turns it off."""
+    health_probe_bind_address: str = ":8081"
+    """Where `/healthz` and `/readyz` are served. 0 turns them off."""
+    zap_log_level: str | None = None
+    """debug, info, warn, error, or zap's verbosity as a number."""
+    zap_encoder: Literal["json", "console"] | None = None
+    """The default is console in a terminal, and json elsewhere."""
+    zap_devel: bool = False
+    """Makes console and debug the defaults."""
+
+    admission: AdmissionSettings = Field(default_factory=AdmissionSettings)
+    app_wrapper: AppWrapperSettings = Field(default_factory=AppWrapperSettings)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> _Sources:
+        return (init_settings,)
+
+
+def load(
+    file: Path | None = None,
+    *,
+    environ: Mapping[str, str] | None = None,
+    flags: Mapping[str, tuple[str, object]] | None = None,
+) -> Settings:
+    """Merge the sources key by key. Raises `ConfigError`, which says where each mistake is.
+
+    `flags` maps a dotted key to the flag and its value: `{"zapDevel": ("--zap-devel", "true")}`.
+    A value of None means that the flag was not given.
+    """
+    strongest_first = [
+        from_flags(flags or {}),
+        from_variables(Settings, os.environ if environ is None else environ),
+        from_file(Settings, file) if file else Layer(),
+    ]
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(cls, *args: Any, **kwargs: Any) -> _Sources:
+            return tuple(InitSettingsSource(cls, layer.values) for layer in strongest_first)
+
+    try:
+        merged = Layered()
+    except ValidationError as error:
+        raise ConfigError(explain(Settings, error, strongest_first)) from None
+    return Settings.model_construct(merged.model_fields_set, **dict(merged))
