@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self, overload
@@ -18,8 +18,9 @@ from controller._metrics import Metrics
 from controller._models import AnyKind, kind_of
 from controller._queue import WorkQueue
 from controller._reconcile import Context, Result
-from controller._watches import Owns, Predicate, Router, Watch
-from controller.errors import Conflict, DecodeError, Error, TerminalError
+from controller._watches import Owns, Predicate, Router, Watch, really_cancelled
+from controller.errors import Conflict, DecodeError, Error, TerminalError, UnknownKind
+from controller.logs import _traceback
 
 _BUGS = (TypeError, AttributeError, AssertionError, NameError)  # our nearest thing to a Go panic
 
@@ -94,9 +95,17 @@ class Controller:
         async def fetch_and_reconcile(key: Key, ctx: Context) -> Result | None:
             try:
                 obj = await ctx.client.find(kind, key.name, namespace=key.namespace)
-            except DecodeError as error:  # it will not fit until someone edits it
+            except UnknownKind:  # with no CRD there is no object
+                return None
+            except (DecodeError, ValueError) as error:  # a misfit, or a key that can name nothing
                 raise TerminalError(str(error)) from error
-            return None if obj is None else await reconcile(obj, ctx)
+            if obj is None:
+                return None
+            if key.namespace and not (Key.of(obj) if isinstance(obj, dict) else obj.key).namespace:
+                # Under two keys, a cluster-scoped object could be with two workers at once.
+                self.enqueue(Key("", key.name))
+                return None
+            return await reconcile(obj, ctx)
 
         self._setup(name or kind_of(kind).name.lower(), fetch_and_reconcile, workers, timeout)
         self._primary: Owns | None = Owns(kind, when=when, optional=optional)
@@ -131,6 +140,10 @@ class Controller:
     ) -> None:
         if workers < 1:
             raise ValueError(f"the controller {name} needs at least one worker, not {workers}")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(
+                f"the controller {name} needs a timeout above 0 or None, not {timeout}"
+            )
         self.name = name
         self._reconcile = reconcile
         self._workers = workers
@@ -141,6 +154,8 @@ class Controller:
         """Reconcile a key for a reason from outside the cluster. Call it on the event loop."""
         if self._queue is None:
             raise RuntimeError(f"add the controller {self.name} to a manager first")
+        if not isinstance(key, Key):
+            raise TypeError(f"the controller {self.name} takes Key(namespace, name), not {key!r}")
         self._queue.add(key, after=after, priority=priority)
 
     def _attach(self, runtime: Runtime) -> "Workers":
@@ -170,21 +185,36 @@ class Workers:
         self._router = router
         self._runtime = runtime
         self._metrics = runtime.metrics.controller(controller.name, controller._workers)
+        self._draining = False
+        self._mapping: anyio.CancelScope | None = None
 
     async def run(self) -> None:
         """Returns after `drain`, once the running reconciles have."""
-        async with anyio.create_task_group() as pumps:
-            for pump in self._router.pumps:
-                pumps.start_soon(pump.run)
-            for pump in self._router.pumps:
-                await pump.catch_up()
-            async with anyio.create_task_group() as workers:
+        if self._draining:
+            return
+        async with anyio.create_task_group() as workers:
+            async with anyio.create_task_group() as pumps:
+                self._mapping = pumps.cancel_scope
+                for pump in self._router.pumps:
+                    pumps.start_soon(pump.run)
+                for pump in self._router.pumps:
+                    await pump.catch_up()
                 for _ in range(self._controller._workers):
                     workers.start_soon(self._work)
-            pumps.cancel_scope.cancel()
+                await anyio.sleep_forever()
+            if not self._draining:
+                workers.cancel_scope.cancel()
+        # A task group ends without an error when one of its tasks is cancelled.
+        if not self._draining:
+            raise RuntimeError(f"the controller {self._controller.name} was cancelled from outside")
 
     def drain(self) -> None:
+        self._draining = True
         self._queue.shutdown()
+        for pump in self._router.pumps:
+            pump.close()
+        if self._mapping:
+            self._mapping.cancel()
 
     async def _work(self) -> None:
         runtime, metrics = self._runtime, self._metrics
@@ -231,7 +261,7 @@ class Workers:
                 queue.add(key, after=delay, priority=priority if chosen is None else chosen)
                 metrics.requeues.inc()
             case Exception():
-                causes = list(_causes(outcome))
+                causes = _causes(outcome)
                 if any(isinstance(cause, TerminalError) for cause in causes):
                     metrics.terminal_errors.inc()
                 else:
@@ -246,18 +276,17 @@ class Workers:
                 self._requeue(ctx, priority, wrong)
 
 
-def really_cancelled() -> bool:
-    """Tells a shutdown from a CancelledError that leaked out of someone else's future."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    yield error
-    wrapped = list(error.exceptions) if isinstance(error, BaseExceptionGroup) else []
-    for inner in (*wrapped, error.__cause__):
-        if inner is not None and inner is not error:
-            yield from _causes(inner)
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error and all that it wraps. `raise group.exceptions[0] from group` makes a cycle."""
+    found: dict[int, BaseException] = {}
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (cause := pending.pop()) is not None and id(cause) not in found:
+            found[id(cause)] = cause
+            pending.append(cause.__cause__)
+            if isinstance(cause, BaseExceptionGroup):
+                pending += cause.exceptions
+    return list(found.values())
 
 
 def _log_failure(ctx: Context, error: Exception) -> None:
@@ -266,4 +295,4 @@ def _log_failure(ctx: Context, error: Exception) -> None:
     elif isinstance(error, Error):  # these explain themselves
         ctx.log.error("reconcile failed", error=str(error))
     else:
-        ctx.log.error("reconcile failed", error=repr(error), exc_info=error)
+        ctx.log.error("reconcile failed", error=repr(error), exception=_traceback(error))

@@ -1,8 +1,10 @@
 """A manager as a whole process: flags, signals and exit status."""
 
 import argparse
+import asyncio
 import importlib.util
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,38 +23,44 @@ if TYPE_CHECKING:
     from controller._kinds import Json
     from controller._manager import Manager
 
+_NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"  # RFC 1123's label
+
 
 def serve(manager: "Manager") -> None:
+    def stop() -> None:
+        structlog.get_logger().info("stopping; a second signal exits at once")
+        manager.stop()
+
     async def run() -> None:
+        loop, signalled = asyncio.get_running_loop(), False
+
+        # Not the loop's handler: the second signal is for when a reconciler has blocked the loop.
+        def handle(*_: object) -> None:
+            nonlocal signalled
+            if signalled:
+                os._exit(1)
+            signalled = True
+            loop.call_soon_threadsafe(stop)
+
+        before = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
         try:
             await manager.run()
-        except Exception as error:
-            failures.append(error)
+        finally:
+            for each, handler in before.items():
+                signal.signal(each, handler)
 
-    async def until_signalled() -> None:
-        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            await anext(signals)
-            structlog.get_logger().info("stopping; a second signal exits at once")
-            manager.stop()
-            await anext(signals)
-            os._exit(1)
-
-    async def both() -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(until_signalled)
-            await run()
-            tasks.cancel_scope.cancel()
-
-    failures: list[Exception] = []
-    anyio.run(both, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
-    if failures:
-        raise failures[0]
+    if not structlog.is_configured():
+        logs.configure()
+    anyio.run(run, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
 
 
 def main(manager: "Manager", args: Sequence[str] | None) -> None:
     flags, options = _parser(manager).parse_args(args), manager._options
     if flags.command == "manifests":
-        sys.stdout.write(manifests.to_yaml(_manifests(manager)))
+        try:
+            sys.stdout.write(manifests.to_yaml(_manifests(manager)))
+        except (TypeError, ValueError) as error:  # a model with no schema, or a Kind with no plural
+            sys.exit(f"{manager.name}: {error}")
         return
     options.connection = Connection(
         flags.kubeconfig or options.connection.kubeconfig,
@@ -75,13 +83,20 @@ def _parser(manager: "Manager") -> argparse.ArgumentParser:
     add("command", nargs="?", choices=["manifests"], help="print the CRDs and RBAC, and exit")
     add("--kubeconfig", metavar="FILE")
     add("--context", metavar="NAME")
-    add("--namespace", action="append", metavar="NAME", help="watch only this one; repeatable")
+    add("--namespace", action="append", type=_namespace, help="watch only this one; repeatable")
     add("--metrics-bind-address", default=":8080" if metrics is None else metrics, help="0: off")
     add("--health-probe-bind-address", default=":8081" if probes is None else probes, help="0: off")
     add("--zap-log-level", metavar="LEVEL", help="debug, info, warn or error")
     add("--zap-encoder", choices=["json", "console"])
     add("--zap-devel", nargs="?", const="true", choices=["true", "false"])
     return parser
+
+
+def _namespace(name: str) -> str:
+    """An empty name, as from an unset shell variable, would mean every namespace."""
+    if not re.fullmatch(_NAMESPACE, name):
+        raise argparse.ArgumentTypeError(f"{name!r} is not the name of one namespace")
+    return name
 
 
 def _manifests(manager: "Manager") -> "list[Json]":

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -16,7 +16,7 @@ from controller import _main
 from controller._cache import Cache, Informer, Scope
 from controller._cache.reflector import IDLE_TIMEOUT_S
 from controller._client import Client
-from controller._controller import Controller, Runtime, Workers, really_cancelled
+from controller._controller import Controller, Runtime, Workers
 from controller._events import Recorder
 from controller._http import Connection
 from controller._kinds import Json
@@ -24,7 +24,8 @@ from controller._metrics import Metrics
 from controller._models import AnyKind, kind_of
 from controller._selectors import Selector
 from controller._servers import Check, metrics_app, probe_app, serve
-from controller.errors import Error
+from controller._watches import really_cancelled
+from controller.errors import Error, StartupError
 
 Runnable = Callable[[], Awaitable[None]]
 _FLUSH_S = 2.0  # for the last Events, on top of the grace period
@@ -68,6 +69,8 @@ class Manager:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         registry: CollectorRegistry | None = None,
     ) -> None:
+        if grace_period is not None and grace_period < 0:
+            raise ValueError(f"grace_period is 0 or more, or None for no limit, not {grace_period}")
         self.name = name
         self.clock = clock
         self.registry = registry or CollectorRegistry()
@@ -89,6 +92,7 @@ class Manager:
         self._health: dict[str, Check] = {"ping": lambda: True}
         self._ready: dict[str, Check] = {"cache": lambda: self._cache.synced}
         self._spent = False
+        self._connecting: anyio.CancelScope | None = None
         self._groups: tuple[TaskGroup, TaskGroup] | None = None
         self._started, self._stopping = asyncio.Event(), asyncio.Event()
         self._failure: Exception | None = None
@@ -97,18 +101,20 @@ class Manager:
         """Add a controller, or an async function to run beside them, before or after the start.
 
         Either begins once the cache is full. The function is cancelled at shutdown, and if it
-        raises, the manager stops and `run` raises that.
+        raises, the manager stops and `run` raises that. What is added after `stop` never begins.
         """
-        if not isinstance(work, Controller):
+        if isinstance(work, Controller):
+            if any(other.name == work.name for other in self._controllers):
+                raise ValueError(f"there is already a controller named {work.name}: pass name=...")
+            workers = self._controllers[work] = work._attach(self._runtime)
+            if self._stopping.is_set():
+                workers.drain()
+        elif callable(work):
             self._runnables.append(work)
-            if self._groups:
-                self._groups[1].start_soon(self._supervise, work)
-            return
-        if any(other.name == work.name for other in self._controllers):
-            raise ValueError(f"there is already a controller named {work.name}: pass name=...")
-        workers = self._controllers[work] = work._attach(self._runtime)
+        else:
+            raise TypeError(f"add takes a Controller or an async function, not {work!r}")
         if self._groups:
-            self._groups[0].start_soon(self._supervise, partial(self._run_workers, workers))
+            self._groups[1].start_soon(self._supervise, partial(self._start_late, work))
 
     def watch(
         self,
@@ -148,42 +154,39 @@ class Manager:
     def stop(self) -> None:
         """Begin a graceful shutdown. Cancelling `run` is the abrupt one."""
         self._stopping.set()
+        if self._connecting:
+            self._connecting.cancel()
 
     async def run(self) -> None:
         """Run until `stop` is called or a part fails."""
         if self._spent:
             raise RuntimeError(f"the manager {self.name} has already run: make a new one")
         self._spent = True
-        options, api = self._options, self.client._api
-        probes, metrics = probe_app(self._health, self._ready), metrics_app(self.registry)
-        async with (
-            serve(probes, options.probe_address or "", "--health-probe-bind-address"),
-            serve(metrics, options.metrics_address or "", "--metrics-bind-address"),
-            api.connect(options.connection, self.name, self.registry),
-        ):
-            await api.transport.request("GET", "/version")  # one clear error, and not one per kind
-            async with anyio.create_task_group() as services:
-
-                def spawn(task: Runnable) -> None:
-                    services.start_soon(self._supervise, task)
-
-                spawn(self.events.run)
-                self._cache.start(spawn, options.namespaces, self._watch_idle_timeout)
-                await self._work()
-                with anyio.move_on_after(_FLUSH_S):
-                    await self.events.flush()
-                services.cancel_scope.cancel()
+        try:
+            async with AsyncExitStack() as stack:
+                await self._open(stack)
+                if not self._stopping.is_set():
+                    await self._run_connected()
+        finally:
+            requested = self._stopping.is_set()
+            self._drain()
         if self._failure:
             raise self._failure
-        if not self._stopping.is_set():
+        if not requested:  # a task group ends without an error when one of its tasks is cancelled
             raise RuntimeError(f"a task of the manager {self.name} was cancelled from outside")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run for the length of a block, which begins once the cache is full."""
+
+        async def run() -> None:
+            await self.run()
+            if not self._started.is_set():
+                raise StartupError(f"the manager {self.name} was stopped before it had started")
+
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self.run)
+                tasks.start_soon(run)
                 await self._started.wait()
                 yield
                 self.stop()
@@ -198,34 +201,87 @@ class Manager:
         """`serve`, with the standard flags and logging. `manifests` prints the CRDs and RBAC."""
         _main.main(self, args)
 
+    async def _open(self, stack: AsyncExitStack) -> None:
+        """Serve and connect. A login or a silent server can take a minute, so `stop` cuts in."""
+        options, api = self._options, self.client._api
+        probes, metrics = probe_app(self._health, self._ready), metrics_app(self.registry)
+        enter = stack.enter_async_context
+        await enter(serve(probes, options.probe_address or "", "--health-probe-bind-address"))
+        await enter(serve(metrics, options.metrics_address or "", "--metrics-bind-address"))
+        with anyio.CancelScope() as self._connecting:
+            if not self._stopping.is_set():
+                await enter(api.connect(options.connection, self.name, self.registry))
+                await api.transport.request("GET", "/version")  # one clear error, not one per kind
+
+    async def _run_connected(self) -> None:
+        async with anyio.create_task_group() as services:
+
+            async def keep(service: Runnable) -> None:
+                await service()
+                raise RuntimeError(f"an internal task of the manager {self.name} has ended")
+
+            def spawn(service: Runnable) -> None:
+                if not self._stopping.is_set():
+                    services.start_soon(self._supervise, partial(keep, service))
+
+            spawn(self.events.run)
+            self._cache.start(spawn, self._options.namespaces, self._watch_idle_timeout)
+            await self._work()
+            with anyio.move_on_after(_FLUSH_S):
+                await self.events.flush()
+            services.cancel_scope.cancel()
+
     async def _work(self) -> None:
         async with anyio.create_task_group() as controllers, anyio.create_task_group() as others:
             others.start_soon(self._supervise, partial(self._start, controllers, others))
-            await self._stopping.wait()
-            self._groups = None
-            for workers in self._controllers.values():
-                workers.drain()
+            try:
+                await self._stopping.wait()
+            except asyncio.CancelledError:
+                controllers.cancel_scope.cancel()  # in case it is only `others` that was cancelled
+                raise
+            self._drain()
             if self._grace_period is not None:
                 controllers.cancel_scope.deadline = anyio.current_time() + self._grace_period
             others.cancel_scope.cancel()
-        if controllers.cancel_scope.cancelled_caught and self._grace_period:
+        cut_off = self._stopping.is_set() and controllers.cancel_scope.cancelled_caught
+        if cut_off and self._grace_period:
             self._fail(Error(f"work was cut off {self._grace_period:g} s into the shutdown"))
 
     async def _start(self, controllers: TaskGroup, others: TaskGroup) -> None:
-        await self._cache.wait_synced(self._sync_timeout)
+        await self._fill_cache()
         if self._stopping.is_set():
             return
         self._groups = controllers, others
-        for workers in self._controllers.values():
-            controllers.start_soon(self._supervise, workers.run)
+        for controller in self._controllers:
+            self._begin(controller)
         for runnable in self._runnables:
-            others.start_soon(self._supervise, runnable)
+            self._begin(runnable)
         structlog.get_logger().info("started", manager=self.name, server=self.client.server)
         self._started.set()
 
-    async def _run_workers(self, workers: Workers) -> None:
-        await self._cache.wait_synced(self._sync_timeout)
-        await workers.run()
+    async def _start_late(self, work: Controller | Runnable) -> None:
+        await self._fill_cache()
+        self._begin(work)
+
+    async def _fill_cache(self) -> None:
+        while not self._cache.synced:  # a kind may be added while we wait
+            await self._cache.wait_synced(self._sync_timeout)
+
+    def _begin(self, work: Controller | Runnable) -> None:
+        if self._groups is None or self._stopping.is_set():
+            return
+        controllers, others = self._groups
+        if isinstance(work, Controller):
+            controllers.start_soon(self._supervise, self._controllers[work].run)
+        else:
+            others.start_soon(self._supervise, work)
+
+    def _drain(self) -> None:
+        """From here on nothing new begins."""
+        self._stopping.set()
+        self._groups = None
+        for workers in self._controllers.values():
+            workers.drain()
 
     async def _supervise(self, task: Runnable) -> None:
         """Turn the death of any task into an orderly stop, with its error."""
@@ -242,6 +298,8 @@ class Manager:
         cause = _unwrap(error)
         if self._failure is None and isinstance(cause, Exception):
             self._failure = cause
+        else:  # `run` can raise only the first
+            structlog.get_logger().error("failed while stopping", error=repr(cause))
         self.stop()
 
 

@@ -1,6 +1,7 @@
 """controller-runtime's metrics, under its names, so that its dashboards work unchanged."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -50,7 +51,8 @@ class Metrics:
         )
         self._cache = cache
         registry.register(self)
-        ProcessCollector(registry=registry)
+        with suppress(ValueError):  # prometheus-client's default registry already has one
+            ProcessCollector(registry=registry)
 
     def controller(self, name: str, workers: int) -> "ControllerMetrics":
         self.workers.labels(name).set(workers)

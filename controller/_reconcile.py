@@ -1,5 +1,6 @@
 """A reconciler's whole contract: what it is given, and what it may return."""
 
+import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,14 @@ class Result:
     """Seconds until this key runs again. Zero or less means now."""
     priority: int | None = None
     """For that next run. The default is the priority of this one."""
+
+    def __post_init__(self) -> None:
+        # Here a mistake fails one reconcile, at the line that made it. In the queue it is fatal.
+        delay = self.requeue_after
+        if delay is not None and (not isinstance(delay, int | float) or math.isnan(delay)):
+            raise TypeError(f"requeue_after is a number of seconds, not {delay!r}")
+        if not isinstance(self.priority, int | None):
+            raise TypeError(f"priority is a whole number, not {self.priority!r}")
 
 
 @dataclass

@@ -39,8 +39,9 @@ async def serve(app: web.Application, address: str, flag: str) -> AsyncIterator[
     try:
         try:
             await web.TCPSite(runner, *where).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0  # negative if from the resolver
+            cause = os.strerror(number) if number > 0 else "no such host"
             raise StartupError(
                 f"cannot listen on {address} ({cause}): "
                 f"choose another address with {flag}, or 0 to turn it off"

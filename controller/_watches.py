@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, overload
 
 import structlog
@@ -13,6 +13,7 @@ from controller._kinds import Json, Key, Kind
 from controller._models import AnyKind
 from controller._queue import LOW_PRIORITY, WorkQueue
 from controller.errors import DecodeError
+from controller.logs import _traceback
 
 Predicate = Callable[[Event], bool]
 Keys = Iterable[Key] | Awaitable[Iterable[Key]]
@@ -75,6 +76,12 @@ class Owns:
         self.optional = optional
 
 
+def really_cancelled() -> bool:
+    """Tells a shutdown from a CancelledError that leaked out of someone else's future."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 def _priority(event: Event) -> int:
     return LOW_PRIORITY if event.replayed else 0
 
@@ -97,7 +104,7 @@ class Router:
         wanted = owner.kind.group, owner.kind.name
 
         def handle(event: Event) -> None:
-            # Until the owner's scope is known it has no list either, and that will cover this.
+            # Until the owner's scope is known we guess, and the worker corrects a wrong guess.
             endpoint = owner._endpoint
             namespace = event.key.namespace if endpoint is None or endpoint.namespaced else ""
             for state in event.states:
@@ -109,62 +116,99 @@ class Router:
         _subscribe(informer, owns.when, handle)
 
     def mapped(self, informer: Informer, watch: Watch) -> None:
-        pump = Pump(self._queue, self._log)
+        pump = Pump(self._queue, watch, self._log)
         self.pumps.append(pump)
-
-        def handle(event: Event) -> None:
-            for obj in self._decoded(watch.kind, event):
-                keys = watch.map(obj)
-                if inspect.isawaitable(keys):
-                    pump.backlog.put_nowait((keys, _priority(event)))
-                else:
-                    for key in keys:
-                        self._queue.add(key, priority=_priority(event))
-
-        _subscribe(informer, watch.when, handle)
-
-    def _decoded(self, kind: AnyKind, event: Event) -> Iterator[Any]:
-        for state in event.states:
-            try:
-                yield state if isinstance(kind, Kind) else decode(kind, state)
-            except DecodeError as error:
-                self._log.warning("cannot map an event", error=str(error))
+        _subscribe(informer, watch.when, pump.handle)
 
 
 class Pump:
-    """Awaits one watch's async map function in order, so that a slow one delays only itself."""
+    """Maps the events of one watch. Async calls are awaited in order, and delay only each other."""
 
-    def __init__(self, queue: WorkQueue[Key], log: Any) -> None:
+    def __init__(self, queue: WorkQueue[Key], watch: Watch, log: Any) -> None:
         self._queue = queue
+        self._watch = watch
         self._log = log
-        self.backlog: asyncio.Queue[tuple[Awaitable[Iterable[Key]], int]] = asyncio.Queue()
+        self._backlog: asyncio.Queue[tuple[Event, list[Keys]] | asyncio.Event] = asyncio.Queue()
+        self._closed = False
+
+    def handle(self, event: Event) -> None:
+        if self._closed:
+            return
+        results = [self._call(event, state) for state in event.states]
+        if any(map(inspect.isawaitable, results)):
+            self._backlog.put_nowait((event, results))
+        else:
+            self._enqueue(event, results)
 
     async def run(self) -> None:
-        try:
-            while True:
-                await self._step(*await self.backlog.get())
-        finally:
-            while not self.backlog.empty():
-                if inspect.iscoroutine(unstarted := self.backlog.get_nowait()[0]):
-                    unstarted.close()
+        while True:
+            entry = await self._backlog.get()
+            if isinstance(entry, asyncio.Event):
+                entry.set()
+                continue
+            event, results = entry
+            try:
+                self._enqueue(event, [await self._resolve(event, keys) for keys in results])
+            finally:
+                _discard(results)
+            await asyncio.sleep(0)  # a cached read does not suspend, and the probes need a turn
 
     async def catch_up(self) -> None:
         """Wait for what is in the backlog now, however much is added meanwhile."""
         reached = asyncio.Event()
-
-        async def marker() -> Iterable[Key]:
-            reached.set()
-            return ()
-
-        self.backlog.put_nowait((marker(), 0))
+        self._backlog.put_nowait(reached)
         await reached.wait()
 
-    async def _step(self, keys: Awaitable[Iterable[Key]], priority: int) -> None:
+    def close(self) -> None:
+        self._closed = True
+        while not self._backlog.empty():
+            if isinstance(entry := self._backlog.get_nowait(), tuple):
+                _discard(entry[1])
+
+    # Each state is mapped by itself: a failure on the old one must not hide the new one.
+
+    def _call(self, event: Event, state: Json) -> Keys:
+        kind = self._watch.kind
         try:
-            for key in await keys:
-                self._queue.add(key, priority=priority)
-        except Exception:
-            self._log.exception("map function failed")
+            keys = self._watch.map(state if isinstance(kind, Kind) else decode(kind, state))
+            return keys if inspect.isawaitable(keys) else _checked(keys)
+        except DecodeError as error:
+            self._log.warning("cannot map an event", error=str(error))
+        except Exception as error:
+            self._report(event, error)
+        return ()
+
+    async def _resolve(self, event: Event, keys: Keys) -> Keys:
+        try:
+            return _checked(await keys) if inspect.isawaitable(keys) else keys
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and really_cancelled():
+                raise
+            self._report(event, error)
+            return ()
+
+    def _report(self, event: Event, error: BaseException) -> None:
+        self._log.error("map function failed", object=str(event.key), exception=_traceback(error))
+
+    def _enqueue(self, event: Event, results: Iterable[Any]) -> None:
+        for keys in results:
+            for key in keys:
+                self._queue.add(key, priority=_priority(event))
+
+
+def _checked(result: Iterable[Key]) -> list[Key]:
+    """A bare Key is iterable too, and would be taken for two keys."""
+    keys = list(result)
+    if not all(isinstance(key, Key) for key in keys):
+        raise TypeError(f"a map function returns a list of Key, not {result!r}")
+    return keys
+
+
+def _discard(results: Iterable[Keys]) -> None:
+    """Or Python would warn of each coroutine that a shutdown kept from being awaited."""
+    for result in results:
+        if inspect.iscoroutine(result):
+            result.close()
 
 
 def _subscribe(

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 from typing import Any
 
 import structlog
@@ -15,6 +16,7 @@ _LEVELS = {
     "debug": logging.DEBUG,
     "info": logging.INFO,
     "warn": logging.WARNING,
+    "warning": logging.WARNING,
     "error": logging.ERROR,
     "panic": logging.CRITICAL,
 }
@@ -45,6 +47,7 @@ def configure(level: str | None = None, encoder: str | None = None, *, devel: bo
         wrapper_class=structlog.make_filtering_bound_logger(_level(level, devel)),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+    logging.basicConfig(handlers=[_Forward()])  # does nothing if the program has its own handlers
 
 
 def printable(text: str) -> str:
@@ -52,6 +55,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _traceback(error: BaseException) -> str:
+    """For `exception=`. Given `exc_info`, structlog by default prints locals, Secrets included."""
+    return "".join(traceback.format_exception(error)).rstrip()
 
 
 def _level(level: str | None, devel: bool) -> int:
@@ -64,9 +72,26 @@ def _level(level: str | None, devel: bool) -> int:
     return _LEVELS[level.lower()]
 
 
+class _Forward(logging.Handler):
+    """Gives the warnings of asyncio, aiohttp and other libraries the same form as ours."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = max((n for n in _LEVELS.values() if n <= record.levelno), default=logging.DEBUG)
+        try:
+            log = structlog.get_logger().bind(logger=record.name)
+            log.log(level, record.getMessage(), exc_info=record.exc_info)
+        except Exception:
+            self.handleError(record)
+
+
 def _escape(logger: Any, method: str, entry: EventDict) -> EventDict:
+    escaped = {}
     for name, value in entry.items():
-        if isinstance(value, str):
-            lines = value.split("\n") if name == "exception" else [value]
-            entry[name] = "\n".join(map(printable, lines))
-    return entry
+        if name == "exception":  # indented, so that no line of a message can pass for an entry
+            value = "\n".join(f"    {printable(line)}" for line in str(value).split("\n"))
+        elif isinstance(value, str) or name == "event":
+            value = printable(str(value))
+        elif not repr(value).isprintable():
+            value = printable(repr(value))
+        escaped[printable(name)] = value
+    return escaped

@@ -1,5 +1,6 @@
 """Manifests that follow from the code: CRDs from models, and roles from what is used."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ __all__ = [
 
 READ = ("get", "list", "watch")
 WRITE = ("create", "update", "patch", "delete")
+
+# Text that PyYAML would leave bare, and that kubectl would then read as a boolean or a number.
+_AMBIGUOUS = r"[yYnN]|[-+]?(0[bBoOxX][0-9a-fA-F_]+|[0-9_.]+([eE][-+]?[0-9]+)?)"
 
 
 class Permission(NamedTuple):
@@ -65,6 +69,10 @@ def cluster_role(name: str, permissions: Iterable[Permission]) -> Json:
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        quoted = tag.endswith(":str") and re.fullmatch(_AMBIGUOUS, value)
+        return super().represent_scalar(tag, value, "'" if quoted else style)
 
 
 def to_yaml(objects: Iterable[Json]) -> str:

@@ -1,0 +1,28 @@
+"""These names are promised for good. Adding one is a decision, and removing one breaks users."""
+
+import importlib
+
+import pytest
+
+PUBLIC = {
+    "controller": """Client Column Condition Connection Context Controller Event Informer Json Key
+        Kind Manager Model ObjectMeta OwnerReference Owns Quantity Resource Result Selector
+        TerminalError Time Watch""",
+    "controller.errors": """AlreadyExists ApiError BadRequest ConfigError Conflict DecodeError Error
+        Expired Forbidden Invalid NotFound NotWatched OwnershipError ServerError StartupError
+        TerminalError TooManyRequests TransportError Unauthorized UnknownKind""",
+    "controller.logs": "configure printable",
+    "controller.manifests": "READ RECORD WRITE Permission Rule allow cluster_role crd to_yaml",
+    "controller.meta": """controller_of find_condition is_controlled_by owner_reference
+        set_condition set_owner""",
+    "controller.predicates": """all_of annotations_changed any_of generation_changed has_labels
+        labels_changed not_ resource_version_changed""",
+    "controller.testing": "Node Request Sandbox SandboxError eventually",
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_module_exports_exactly_what_is_promised(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert all(hasattr(module, each) for each in module.__all__)
