@@ -22,6 +22,8 @@ class Greeting(Resource, api_version="example.com/v1"):
 
 
 async def reconcile(greeting: Greeting, ctx: Context) -> None:
+    if greeting.metadata.deletion_timestamp:  # or we would put back what is being collected
+        return
     name = f"{greeting.metadata.name}-text"
     child = ConfigMap(metadata=ObjectMeta(name=name), data={"text": greeting.spec.message})
     await ctx.client.apply(child, owner=greeting)
