@@ -1,16 +1,16 @@
 """One API server, in terms of kinds and keys: what the client and the cache both stand on."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-import orjson
 from prometheus_client import CollectorRegistry
 
 from controller._discovery import Discovery, Endpoint
 from controller._http import Connection, Transport
-from controller._kinds import Json
-from controller.errors import Expired, NotFound
+from controller._kinds import Json, Key
+from controller._wire import parse
+from controller.errors import Expired, NotFound, TransportError
 
 PAGE_SIZE = 500  # objects; client-go's
 
@@ -18,6 +18,11 @@ PAGE_SIZE = 500  # objects; client-go's
 def accept(shape: str | None) -> str:
     """The Accept header for plain JSON, or for a shape such as PartialObjectMetadata."""
     return f"application/json;as={shape};g=meta.k8s.io;v=v1" if shape else "application/json"
+
+
+def is_absent(error: BaseException, name: str) -> bool:
+    """Whether the server says that this object does not exist. A proxy's 404 says no such thing."""
+    return isinstance(error, NotFound) and error.details.get("name") == name
 
 
 class Api:
@@ -63,6 +68,20 @@ class Api:
                 await self.discovery.resolve(endpoint.kind)
             raise
 
+    def parse(self, body: bytes) -> Json:
+        with suppress(ValueError):
+            if isinstance(answer := parse(body), dict):
+                return answer
+        raise TransportError(f"{self.transport.server} sent an answer that is not a JSON object")
+
+    async def find(self, endpoint: Endpoint, key: Key) -> Json | None:
+        try:
+            return self.parse(await self.call("GET", endpoint, endpoint.path(*key)))
+        except NotFound as error:
+            if is_absent(error, key.name):
+                return None
+            raise
+
     async def pages(
         self,
         endpoint: Endpoint,
@@ -94,7 +113,7 @@ class Api:
                 params = dict(selectors)
                 yield None
                 continue
-            page = orjson.loads(body)
+            page = self.parse(body)
             page["items"] = page.get("items") or []
             for item in page["items"]:
                 item["apiVersion"], item["kind"] = endpoint.kind.api_version, endpoint.kind.name
@@ -104,10 +123,15 @@ class Api:
             params = {**params, "continue": token}
 
     async def items(
-        self, endpoint: Endpoint, namespace: str, selectors: Mapping[str, str]
+        self,
+        endpoint: Endpoint,
+        namespace: str,
+        selectors: Mapping[str, str],
+        *,
+        metadata_only: bool = False,
     ) -> list[Json]:
         items: list[Json] = []
-        async for page in self.pages(endpoint, namespace, selectors):
+        async for page in self.pages(endpoint, namespace, selectors, metadata_only=metadata_only):
             if page is None:
                 items.clear()
             else:

@@ -7,13 +7,15 @@ from typing import Any, Literal, Self, TypeVar, overload
 import orjson
 import tenacity
 
-from controller._api import Api
+from controller._api import Api, is_absent
 from controller._cache.cache import is_gone
-from controller._codec import GeneratedModel, R, encode, identify, to_json
+from controller._codec import GeneratedModel, R, encode, to_json
 from controller._http import Connection
+from controller._identity import identify, version_of
 from controller._kinds import Json, Key, Kind
-from controller._models import Model, Resource
+from controller._models import AnyObject, Model, Resource
 from controller._reader import Reader, scoped
+from controller._wire import INCOMPLETE, pack
 from controller.errors import AlreadyExists, ApiError, Conflict, NotFound, ServerError
 from controller.meta import set_owner
 
@@ -76,7 +78,7 @@ class Client(Reader):
 
         `strict` refuses fields that the server does not know, which it would otherwise drop.
         """
-        body = _with_owner(to_json(obj), owner)
+        body = await self._with_owner(to_json(obj), owner)
         return await self._write("POST", _like(obj, body), body, **_checks(dry_run, strict))
 
     @overload
@@ -113,23 +115,41 @@ class Client(Reader):
         A field that we sent before and now leave out is removed. Without `force`, a field that
         someone else manages raises `Conflict`.
         """
-        body = _with_owner(to_json(obj, nulls=False), owner)
-        metadata = {k: v for k, v in body.get("metadata", {}).items() if k not in _SERVER_SET}
+        body = await self._with_owner(to_json(obj, nulls=False), owner)
+        metadata = {k: v for k, v in (body.get("metadata") or {}).items() if k not in _SERVER_SET}
         body = {**body, "metadata": metadata}
         params = _checks(dry_run, strict) | {"force": str(force).lower()}
         return await self._write("PATCH", _like(obj, body), body, _APPLY, **params)
 
     async def apply_status(self, obj: T, status: Model | Json) -> T:
-        """Server-side apply of the status alone. It never reaches a later object of that name."""
-        kind, key, uid, _ = identify(obj)
-        body = {
-            "apiVersion": kind.api_version,
-            "kind": kind.name,
-            "metadata": {"name": key.name, "uid": uid} if uid else {"name": key.name},
-            "status": to_json(status, nulls=False),
-        }
-        result: T = await self._write("PATCH", _like(obj), body, _APPLY, "status", force="true")
+        """Server-side apply of the status alone. It never reaches a later object of that name.
+
+        `obj` may be out of date, which costs two more requests. Raises `NotFound` if it is gone.
+        """
+        target, uid = _like(obj), identify(_plain(obj)).uid
+        _, kind, key = target
+        body = {"apiVersion": kind.api_version, "kind": kind.name, "status": status}
+        # The status endpoint of a custom resource ignores a UID, but honours a version.
+        version = version_of(_plain(obj))
+
+        async def attempt() -> Any:
+            nonlocal version
+            metadata = {"name": key.name}
+            if uid:
+                metadata["resourceVersion"] = version or await self._version_now(kind, key, uid)
+                version = ""
+            sent = body | {"metadata": metadata}
+            return await self._write("PATCH", target, sent, _APPLY, "status", force="true")
+
+        result: T = await _retrying(lambda error: isinstance(error, Conflict))(attempt)
         return result
+
+    async def _version_now(self, kind: Kind, key: Key, uid: str) -> str:
+        endpoint = await self._api.discovery.resolve(kind)
+        current = await self._api.find(endpoint, scoped(endpoint, key))
+        if current is None or identify(current).uid != uid:
+            raise _gone(kind, key)
+        return version_of(current)
 
     @overload
     async def update(self, obj: R, *, subresource: str = "") -> R: ...
@@ -164,7 +184,7 @@ class Client(Reader):
 
     async def create_subresource(self, obj: Resource | Json, subresource: str, body: Json) -> Json:
         """Post to a subresource such as `eviction`, `binding` or `token`."""
-        kind, key, _, _ = identify(obj)
+        _, kind, key = _like(obj)
         result: Json = await self._write("POST", (kind, kind, key), body, subresource=subresource)
         return result
 
@@ -181,18 +201,23 @@ class Client(Reader):
 
         If `obj` has a UID, a later object of the same name is safe, and counts as missing.
         """
-        kind, key, uid, version = identify(obj if isinstance(obj, Resource) else to_json(obj))
-        preconditions = {"uid": uid, "resourceVersion": version if if_unchanged else ""}
+        obj = _plain(obj)
+        (_, kind, key), uid = _like(obj), identify(obj).uid
+        preconditions = {"uid": uid, "resourceVersion": _read_at(obj) if if_unchanged else ""}
         options = {
             "propagationPolicy": propagation,
             "gracePeriodSeconds": grace_period,
             "preconditions": {name: value for name, value in preconditions.items() if value},
         }
         try:
-            answer = await self._write("DELETE", (kind, kind, key), options)
+            answer = await self._write("DELETE", (kind, kind, key), options, since=version_of(obj))
         except (NotFound, Conflict) as error:
-            if missing_ok and (isinstance(error, NotFound) or not if_unchanged):
+            # Only its text tells a failed UID precondition from other conflicts.
+            replaced = isinstance(error, Conflict) and bool(uid) and uid in str(error)
+            if missing_ok and (replaced or is_absent(error, key.name)):
                 return True
+            if replaced:
+                raise _gone(kind, key) from error
             raise
         return _deleted(answer)
 
@@ -207,8 +232,10 @@ class Client(Reader):
         kept = [name for name in _finalizers(obj) if name not in names]
         try:
             return obj if kept == _finalizers(obj) else await self._set_finalizers(obj, kept)
-        except NotFound:
-            return obj
+        except NotFound as error:
+            if is_absent(error, identify(_plain(obj)).name):
+                return obj
+            raise
 
     async def _set_finalizers(self, obj: T, names: list[str]) -> T:
         # A merge patch replaces the whole list, so unconditionally it would drop others' entries.
@@ -230,23 +257,35 @@ class Client(Reader):
         async def attempt() -> tuple[Any, Outcome]:
             read = self.find if create else self.get
             found: Any = await read(form, key.name, namespace=key.namespace, live=True)
-            draft = self._decode(form, encode(obj)) if found is None else found
-            before, identity = encode(draft), identify(draft)[:2]
+            draft = self._decode(form, _unborn(obj)) if found is None else found
+            before, target = encode(draft), _like(draft)
             change(draft)
-            if identify(draft)[:2] != identity:
-                raise ValueError(f"the change may not rename {identity[0].name} {key}")
+            if _like(draft) != target:
+                raise ValueError(f"the change may not rename {target[1].name} {key}")
             if found is None:
                 return await self.create(draft), "created"
             if orjson.loads(encode(draft)) == orjson.loads(before):
                 return draft, "unchanged"
             return await self.update(draft), "updated"
 
-        return await tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type((Conflict, AlreadyExists)),
-            stop=tenacity.stop_after_attempt(_CONFLICT_TRIES),
-            wait=tenacity.wait_random(_CONFLICT_WAIT_S, _CONFLICT_WAIT_S * 1.1),
-            reraise=True,
-        )(attempt)
+        def raced(error: BaseException) -> bool:
+            deleted = create and is_absent(error, key.name)
+            return deleted or isinstance(error, Conflict | AlreadyExists)
+
+        return await _retrying(raced)(attempt)
+
+    async def _with_owner(self, body: Json, owner: AnyObject | None) -> Json:
+        if owner is None:
+            return body
+        owner, metadata = _plain(owner), dict(body.get("metadata") or {})
+        metadata["ownerReferences"] = [to_json(r) for r in metadata.get("ownerReferences") or ()]
+        if not (await self._api.discovery.resolve(_like(body)[1])).namespaced:
+            metadata.pop("namespace", None)  # the server would drop it, and keep a dead reference
+        elif not metadata.get("namespace") and (namespace := identify(owner).namespace):
+            metadata["namespace"] = namespace
+        body = {**body, "metadata": metadata}
+        set_owner(body, owner)
+        return body
 
     async def _write(
         self,
@@ -255,14 +294,21 @@ class Client(Reader):
         body: object,
         content_type: str = "application/json",
         subresource: str = "",
+        since: str = "",
         **params: str,
     ) -> Any:
-        """Every write passes here, so that the cache hears of each outcome, known or not."""
+        """Every write passes here, so that the cache hears of each outcome, known or not.
+
+        `since` is a version at which an object that is to be deleted is known to have existed.
+        """
         form, kind, key = target
+        if isinstance(body, dict) and INCOMPLETE in body:
+            raise ValueError(f"this copy of {kind.name} {key} is incomplete: patch it instead")
         endpoint = await self._api.discovery.resolve(kind)
         key = scoped(endpoint, key)
         name = None if method == "POST" and not subresource else key.name
-        path, data = endpoint.path(key.namespace, name, subresource), encode(body)
+        path = endpoint.path(key.namespace, name, subresource)
+        data = encode(body, nulls=content_type != _APPLY)
         if method != "DELETE":
             params["fieldManager"] = self._name
         cache = None if "dryRun" in params else self._cache
@@ -270,41 +316,73 @@ class Client(Reader):
             raw = await self._api.call(
                 method, endpoint, path, params=params, body=data, content_type=content_type
             )
+            answer = self._api.parse(raw)
         except BaseException as error:
             # These show our copy to be stale; with no clear answer, the write may have landed.
             telling = isinstance(error, Conflict | AlreadyExists | NotFound | ServerError)
-            if cache and (telling or not isinstance(error, ApiError)):
+            if cache and name and not subresource and is_absent(error, name):
+                cache.removed(kind, key, "", since)
+            elif cache and (telling or not isinstance(error, ApiError)):
                 cache.doubt(kind, key)
             raise
-        answer = orjson.loads(raw)
         if cache is None:
             pass
         elif method == "DELETE" and _deleted(answer):
-            identity = answer.get("details") or answer.get("metadata") or {}
-            cache.removed(kind, key, identity.get("uid", ""))
+            last = answer.get("details" if answer.get("kind") == "Status" else "metadata") or {}
+            cache.removed(kind, key, last.get("uid", ""), last.get("resourceVersion", since))
         elif answer.get("kind") == kind.name:
             cache.wrote(kind, answer)
         else:  # a Status or a Scale, which tells us no version of the object itself
             cache.doubt(kind, key)
+        if isinstance(form, Kind):  # even an unreadable object can be patched and deleted
+            pack(answer)
+            return answer
         return self._decode(form, answer)
 
 
-def _like(obj: Any, body: Json | None = None) -> tuple[Any, Kind, Key]:
+def _retrying(raced: Callable[[BaseException], bool]) -> tenacity.AsyncRetrying:
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(raced),
+        stop=tenacity.stop_after_attempt(_CONFLICT_TRIES),
+        wait=tenacity.wait_random(_CONFLICT_WAIT_S, _CONFLICT_WAIT_S * 1.1),
+        reraise=True,
+    )
+
+
+def _gone(kind: Kind, key: Key) -> NotFound:
+    return NotFound(
+        f"{kind.name} {key} not found: it was deleted, though another may have taken its name",
+        code=404,
+        reason="NotFound",
+        details={"name": key.name},
+    )
+
+
+def _plain(obj: AnyObject | GeneratedModel) -> AnyObject:
+    return obj if isinstance(obj, Resource) else to_json(obj)
+
+
+def _like(obj: AnyObject | GeneratedModel, body: Json | None = None) -> tuple[Any, Kind, Key]:
     """The form in which to return the answer, and the kind and key to write to."""
-    kind, key, _, _ = identify(body or obj)
-    return type(obj) if isinstance(obj, Resource) else kind, kind, key
+    who = identify(body or _plain(obj))
+    if not (who.api_version and who.kind):
+        raise ValueError(f"the {who} needs both apiVersion and kind")
+    kind = Kind(who.api_version, who.kind)
+    return type(obj) if isinstance(obj, Resource) else kind, kind, who.key
 
 
-def _with_owner(body: Json, owner: Resource | Json | None) -> Json:
-    if owner is None:
-        return body
-    metadata = dict(body.get("metadata") or {})
-    metadata["ownerReferences"] = [dict(ref) for ref in metadata.get("ownerReferences") or ()]
-    if not metadata.get("namespace") and (namespace := identify(owner)[1].namespace):
-        metadata["namespace"] = namespace
-    body = {**body, "metadata": metadata}
-    set_owner(body, owner)
-    return body
+def _unborn(obj: AnyObject) -> Json:
+    """A copy that can be created, even of an object that once came from the server."""
+    copy: Json = orjson.loads(encode(obj))
+    for name in ("uid", "resourceVersion", *_SERVER_SET):
+        copy["metadata"].pop(name, None)
+    return copy
+
+
+def _read_at(obj: AnyObject) -> str:
+    if version := version_of(obj):
+        return version
+    raise ValueError(f"{identify(obj)} has no resourceVersion: read it from the server first")
 
 
 def _checks(dry_run: bool, strict: bool) -> dict[str, str]:
@@ -314,9 +392,7 @@ def _checks(dry_run: bool, strict: bool) -> dict[str, str]:
 
 
 def _conditional(patch: Json | Sequence[Json], obj: Resource | Json) -> Json | Sequence[Json]:
-    kind, key, _, version = identify(obj)
-    if not version:
-        raise ValueError(f"{kind.name} {key} has no resourceVersion: read it from the server first")
+    version = _read_at(_plain(obj))
     if isinstance(patch, dict):
         return {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
     # A failed `test` would be a 422. Setting the version gives the usual 409.
@@ -326,7 +402,7 @@ def _conditional(patch: Json | Sequence[Json], obj: Resource | Json) -> Json | S
 def _finalizers(obj: Resource | Json) -> list[str]:
     if isinstance(obj, Resource):
         return obj.metadata.finalizers
-    return list(obj["metadata"].get("finalizers") or ())
+    return list(to_json(obj)["metadata"].get("finalizers") or ())
 
 
 def _deleted(answer: Json) -> bool:

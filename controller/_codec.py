@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import date
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import orjson
 from pydantic import ValidationError
 
-from controller._kinds import Json, Key, Kind
+from controller._kinds import Json, Key
 from controller._models import Model, Resource, kind_of
 from controller.errors import DecodeError
 
@@ -41,17 +42,16 @@ def decode(model: type[R], data: bytes | Json) -> R:
 
 def to_json(obj: Model | Json | GeneratedModel, *, nulls: bool = True) -> Json:
     if isinstance(obj, dict):
-        return obj
+        metadata = obj.get("metadata")  # the one part that the client itself looks into
+        if isinstance(metadata, dict | None):
+            return obj
+        return {**obj, "metadata": to_json(metadata, nulls=nulls)}
     return obj.to_json(nulls=nulls) if isinstance(obj, Model) else _fields(obj)
 
 
-def encode(value: object) -> bytes:
+def encode(value: object, *, nulls: bool = True) -> bytes:
     """Models may stand anywhere inside a dict."""
-    return orjson.dumps(value, default=_fallback, option=orjson.OPT_UTC_Z)
-
-
-def _fallback(value: Any) -> Any:
-    return value.to_json() if isinstance(value, Model) else _fields(value)
+    return orjson.dumps(value, default=partial(to_json, nulls=nulls), option=orjson.OPT_UTC_Z)
 
 
 def _fields(obj: Any) -> Json:
@@ -67,16 +67,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else _fields(value)
-
-
-def identify(obj: Resource | Json) -> tuple[Kind, Key, str, str]:
-    """The kind, key, UID and resource version of an object. What it lacks is empty."""
-    if isinstance(obj, Resource):
-        meta = obj.metadata
-        return Kind(obj.api_version, obj.kind), obj.key, meta.uid, meta.resource_version
-    metadata = obj.get("metadata") or {}
-    key = Key(metadata.get("namespace") or "", metadata.get("name") or "")
-    if not (obj.get("apiVersion") and obj.get("kind")):
-        raise ValueError(f"the object {key} needs both apiVersion and kind")
-    kind = Kind(obj["apiVersion"], obj["kind"])
-    return kind, key, metadata.get("uid") or "", metadata.get("resourceVersion") or ""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -86,11 +87,11 @@ class Discovery:
         if kind.version != ANY_VERSION:
             return [kind.version]
         group = await self._get(f"/apis/{_segment(kind.group)}")
-        return [entry["version"] for entry in group.get("versions", ())]  # the preferred first
+        return [entry["version"] for entry in group.get("versions") or ()]  # the preferred first
 
     async def _load_version(self, group: str, version: str) -> None:
         prefix = _prefix(group, version)
-        for resource in (await self._get(prefix)).get("resources", ()):
+        for resource in (await self._get(prefix)).get("resources") or ():
             if "/" in resource["name"]:
                 continue
             kind = Kind(_api_version(group, version), resource["kind"])
@@ -103,13 +104,12 @@ class Discovery:
             body = await self._transport.request("GET", path, timeout=_TIMEOUT_S)
         except NotFound:
             return {}
-        try:
-            document: Json = orjson.loads(body)
-        except orjson.JSONDecodeError:  # must not be taken for "no such kind"
-            raise TransportError(
-                f"{self._transport.server} did not answer {path} with JSON: is it an API server?"
-            ) from None
-        return document
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(document := orjson.loads(body), dict):
+                return document
+        raise TransportError(  # must not be taken for "no such kind"
+            f"{self._transport.server} did not answer {path} with JSON: is it an API server?"
+        )
 
 
 def _api_version(group: str, version: str) -> str:

@@ -1,4 +1,4 @@
-"""What owner references and Events need to say about an object, typed or not."""
+"""What requests, owner references and Events need to say about an object, typed or not."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,10 @@ class Identity(NamedTuple):
     namespace: str
     name: str
     uid: str
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.kind or 'object'} {Key(self.namespace, self.name or '(unnamed)')}"
@@ -31,6 +35,13 @@ def identify(obj: AnyObject) -> Identity:
         metadata.get("name") or "",
         metadata.get("uid") or "",
     )
+
+
+def version_of(obj: AnyObject) -> str:
+    """The resource version, which is no part of the identity. Empty if the object has none."""
+    if isinstance(obj, Resource):
+        return obj.metadata.resource_version
+    return (obj.get("metadata") or {}).get("resourceVersion") or ""
 
 
 def cut(text: str, max_bytes: int) -> str:

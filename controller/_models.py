@@ -59,6 +59,15 @@ def _mutable_defaults(model: type[Model]) -> dict[str, Any]:
     return {name: d for name, d in defaults.items() if isinstance(d, Model | list | dict | set)}
 
 
+def _differs(value: object, default: object) -> bool:
+    if value != default:
+        return True
+    if isinstance(value, Model) and isinstance(default, Model):  # set, but to its default value?
+        _note_changes(value)
+        return not value.__pydantic_fields_set__ <= default.__pydantic_fields_set__
+    return False
+
+
 def _note_changes(value: object) -> None:
     """Mark defaults that were changed in place, as in `meta.labels["a"] = "b"`, as set."""
     if isinstance(value, Model):
@@ -67,7 +76,7 @@ def _note_changes(value: object) -> None:
             if not isinstance(child := fields.get(name), str | int | None):
                 _note_changes(child)
         for name, default in _mutable_defaults(type(value)).items():
-            if name not in given and fields[name] != default:
+            if name not in given and _differs(fields[name], default):
                 given.add(name)
                 _note_changes(fields[name])
     elif isinstance(value, list | dict):

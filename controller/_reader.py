@@ -1,7 +1,7 @@
 """The reading half of the client."""
 
 import builtins
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 import orjson
@@ -14,6 +14,7 @@ from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
 from controller._models import AnyKind, kind_of
 from controller._selectors import Selector
+from controller._wire import is_incomplete, pack
 from controller.errors import DecodeError, NotFound, NotWatched
 
 Labels = Selector | str | Mapping[str, str]
@@ -124,25 +125,27 @@ class Reader:
         """
         plain = kind_of(kind)
         selector = None if labels is None else Selector.of(labels)
-        found: builtins.list[bytes] | builtins.list[Json]
+        found: Sequence[bytes | Json]
         if self._cache is None or live:
             if index:
                 raise ValueError("only the cache has indexes: use fields=... in a live list")
             query = {"labelSelector": str(selector or ""), "fieldSelector": fields}
             endpoint = await self._api.discovery.resolve(plain)
-            found = await self._api.items(
+            items = await self._api.items(
                 endpoint, namespace, {k: v for k, v in query.items() if v}
             )
+            found = sorted(items, key=Key.of)
         elif fields:
             raise NotWatched(
                 f"the cache cannot select {plain} by fields: add an index, or list with live=True"
             )
         else:
             stored = await self._cache.list(self._cache.serving(plain), namespace, index)
-            found = [stored[key] for key in sorted(stored)]
-            if selector:
-                objects = map(orjson.loads, found)
-                found = [o for o in objects if selector.matches(o["metadata"].get("labels") or {})]
+            found = [
+                stored[key]
+                for key in sorted(stored)
+                if not selector or selector.matches(_labels(stored[key]))
+            ]
         decoded = []
         for data in found:
             try:
@@ -151,28 +154,34 @@ class Reader:
                 structlog.get_logger().warning("left out of a list", error=str(error))
         return decoded
 
-    async def _read(self, kind: Kind, key: Key, live: bool) -> bytes | None:
+    async def _read(self, kind: Kind, key: Key, live: bool) -> bytes | Json | None:
         if self._cache is not None and not live:
             informer = self._cache.serving(kind)
             endpoint = informer._endpoint or await self._api.discovery.resolve(kind)
             return await self._cache.get(informer, scoped(endpoint, key))
         endpoint = await self._api.discovery.resolve(kind)
-        try:
-            return await self._api.call("GET", endpoint, endpoint.path(*scoped(endpoint, key)))
-        except NotFound as error:
-            if not error.details.get("name"):  # a proxy's 404 says nothing about the object
-                raise
-            return None
+        return await self._api.find(endpoint, scoped(endpoint, key))
 
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
-        if isinstance(kind, Kind):
-            return orjson.loads(data) if isinstance(data, bytes) else data
+        """Bytes are the cache's and a dict is the server's. Both meet the same limits."""
+        packed = data if isinstance(data, bytes) else pack(data)
         try:
-            return decode(kind, data)
+            if is_incomplete(packed):
+                raise DecodeError(
+                    f"{kind_of(kind).name} {Key.of(orjson.loads(packed))} is nested too deeply, "
+                    "or holds a value that JSON cannot carry: correct or delete the object"
+                )
+            if isinstance(kind, Kind):
+                return orjson.loads(data) if isinstance(data, bytes) else data
+            return decode(kind, packed)
         except DecodeError:
             if self._on_decode_error:
                 self._on_decode_error(kind_of(kind))
             raise
+
+
+def _labels(data: bytes) -> Mapping[str, str]:
+    return orjson.loads(data)["metadata"].get("labels") or {}
 
 
 def scoped(endpoint: Endpoint, key: Key) -> Key:

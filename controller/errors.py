@@ -57,7 +57,7 @@ class NotWatched(Error):
 
 
 class DecodeError(Error):
-    """An object exists, but does not fit its model."""
+    """An object exists, but does not fit its model or is nested too deeply to be read."""
 
 
 class OwnershipError(Error):
@@ -134,6 +134,11 @@ _BY_CODE: dict[int, type[ApiError]] = {
     422: Invalid,
     429: TooManyRequests,
 }
+_BY_REASON: dict[str, type[ApiError]] = {
+    "AlreadyExists": AlreadyExists,
+    "Expired": Expired,
+    "Gone": Expired,
+}
 _QUOTED_BYTES = 500  # of a body that is not a Status, such as a proxy's error page
 
 
@@ -141,7 +146,7 @@ def _from_status(status: dict[str, Any], retry_after: float | None = None) -> Ap
     code, reason = status.get("code") or 500, status.get("reason") or ""
     details = status.get("details") or {}
     error = _BY_CODE.get(code, ServerError if code >= 500 else ApiError)
-    return (AlreadyExists if reason == "AlreadyExists" else error)(
+    return _BY_REASON.get(reason, error)(
         status.get("message") or f"the server answered {code} {reason}".strip(),
         code=code,
         reason=reason,

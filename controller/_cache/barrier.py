@@ -14,15 +14,18 @@ from controller._cache.store import Entry
 from controller._kinds import Key
 
 PATIENCE_S = 1.0  # a healthy watch trails a write by milliseconds; after this we ask the server
+_MEMORY_S = 300.0  # for what no version can confirm; several times the server's request timeout
+
+
+def _ordered(version: str) -> bool:
+    return version.isascii() and version.isdecimal() and version[0] != "0"
 
 
 def reached(seen: str, wanted: str) -> bool:
     """Whether a watch at version `seen` has passed `wanted`. Odd versions only compare equal."""
-    if seen == wanted:
-        return True
-    if seen.isdecimal() and wanted.isdecimal() and seen[0] != "0" != wanted[0]:
-        return (len(seen), seen) > (len(wanted), wanted)
-    return False
+    if _ordered(seen) and _ordered(wanted):
+        return (len(seen), seen) >= (len(wanted), wanted)
+    return seen == wanted
 
 
 @dataclass(slots=True)
@@ -32,9 +35,13 @@ class _Expectation:
     """The informer must have seen this resource version."""
     gone: str = ""
     """The store must no longer hold this UID."""
+    since: str = ""
+    """That UID existed at this version. Before it, the UID's arrival may be still to come."""
+    arrived: bool = False
+    """The store has held that UID, so its absence is final."""
     unsure: bool = False
     """A write's outcome is unknown, so only the server can say what to expect."""
-    writes: int = 0
+    serial: int = 0
 
 
 class Barrier:
@@ -43,34 +50,43 @@ class Barrier:
         self._observe = observe
         self._pending: dict[Key, _Expectation] = {}
         self._waiting: dict[Key, asyncio.Event] = {}
+        self._serial = 0
 
-    def expect(self, key: Key, *, version: str = "", gone: str = "", unsure: bool = False) -> None:
-        expectation = self._pending.setdefault(key, _Expectation())
-        expectation.deadline = anyio.current_time() + PATIENCE_S
+    def expect(
+        self, key: Key, *, version: str = "", gone: str = "", since: str = "", unsure: bool = False
+    ) -> None:
         # A delete keeps an earlier write's version: the object's arrival may be still to come.
-        if version and not reached(expectation.version, version):
-            expectation.version = version
-        expectation.gone, expectation.unsure = gone, unsure
-        expectation.writes += 1
+        earlier = self._pending[key].version if key in self._pending else ""
+        self._serial += 1
+        self._pending[key] = _Expectation(
+            deadline=anyio.current_time() + PATIENCE_S,
+            version=version if version and not reached(earlier, version) else earlier,
+            gone=gone,
+            since=since,
+            unsure=unsure,
+            serial=self._serial,
+        )
         self._settle(key)
 
-    def mark(self, key: Key) -> tuple[object, int]:
+    def mark(self, key: Key) -> int:
         """Changes with every write to the key, so that a slow read can tell it was overtaken."""
-        expectation = self._pending.get(key)
-        return id(expectation), expectation.writes if expectation else 0
+        return self._pending[key].serial if key in self._pending else 0
 
     def learn(self, key: Key, *, version: str = "", gone: str = "") -> None:
         """Take in a live read. Later reads may not be older than it, but wait no longer for it."""
-        if expectation := self._pending.get(key):
-            deadline = expectation.deadline
+        if earlier := self._pending.get(key):
             self.expect(key, version=version, gone=gone)
-            expectation.deadline = deadline
+            if key in self._pending:
+                self._pending[key].deadline = earlier.deadline
 
     def advance(self, key: Key | None) -> None:
         """The watch has moved: by an event for `key`, or by a bookmark or a list."""
-        if self._pending:
-            for candidate in tuple(self._pending) if key is None else (key, *self._waiting):
-                self._settle(candidate)
+        if not self._pending:
+            return
+        if key is None:
+            self._forget_the_unconfirmable()
+        for candidate in tuple(self._pending) if key is None else (key, *self._waiting):
+            self._settle(candidate)
 
     def pending(self, namespace: str | None) -> list[Key]:
         return [key for key in self._pending if not namespace or key.namespace == namespace]
@@ -88,16 +104,31 @@ class Barrier:
                 late.append(key)
         return late
 
+    def _forget_the_unconfirmable(self) -> None:
+        """Or a key that is never read again would be remembered for good."""
+        long_ago = anyio.current_time() - _MEMORY_S
+        for key, expectation in tuple(self._pending.items()):
+            if expectation.deadline < long_ago:
+                kept = expectation.version if _ordered(expectation.version) else ""
+                self._pending[key] = _Expectation(version=kept, serial=expectation.serial)
+
     def _settle(self, key: Key) -> bool:
+        """Whether the store can answer for the key now. Forgets what can no longer be undone."""
         if (expectation := self._pending.get(key)) is None:
             return True
         seen, entry = self._observe(key)
-        if expectation.unsure or (entry is not None and entry.uid == expectation.gone != ""):
+        wanted, gone, since = expectation.version, expectation.gone, expectation.since
+        if gone and entry and entry.uid == gone:
+            expectation.arrived = True
             return False
-        wanted = expectation.version
+        if expectation.unsure:
+            return False
         if wanted and not reached(seen, wanted) and (entry is None or entry.version != wanted):
             return False
-        del self._pending[key]
+        if not gone or expectation.arrived or (since and reached(seen, since)):
+            del self._pending[key]
+        elif entry:  # it may be a forerunner of the object that is gone
+            return False
         if waiting := self._waiting.pop(key, None):
             waiting.set()
         return True

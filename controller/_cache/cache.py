@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import anyio
-import orjson
 
 from controller._api import Api
 from controller._cache.informer import Informer
 from controller._cache.scope import Scope
 from controller._cache.store import Entry, Term
 from controller._discovery import Endpoint
+from controller._identity import identify, version_of
 from controller._kinds import ANY_VERSION, Json, Key, Kind
-from controller.errors import NotFound, NotWatched, StartupError
+from controller.errors import NotWatched, StartupError
 
 Spawn = Callable[[Callable[[], Awaitable[None]]], None]
 
@@ -47,7 +47,8 @@ class Cache:
 
     def start(self, spawn: Spawn, namespaces: Sequence[str], idle_timeout: float) -> None:
         def launch(informer: Informer) -> None:
-            spawn(lambda: informer._run(self._api, namespaces, idle_timeout))
+            informer._manager_namespaces = namespaces
+            spawn(lambda: informer._run(self._api, idle_timeout))
 
         self._launch = launch
         for informer in self:
@@ -85,6 +86,7 @@ class Cache:
         )
 
     async def get(self, informer: Informer, key: Key) -> bytes | None:
+        informer._require(key.namespace)
         endpoint = informer._endpoint
         if endpoint is None:
             endpoint = await self._api.discovery.resolve(informer.kind)
@@ -100,6 +102,7 @@ class Cache:
         endpoint = informer._endpoint
         if endpoint is None:
             return await self._list_live(informer, namespace, term)
+        namespace = namespace if endpoint.namespaced else None
         # Only the keys that are late are read live, so the cost does not grow with the kind.
         late = await informer._barrier.overdue(informer._barrier.pending(namespace))
         fetched = {key: await self._fetch(informer, endpoint, key) for key in late}
@@ -113,16 +116,13 @@ class Cache:
     async def _fetch(self, informer: Informer, endpoint: Endpoint, key: Key) -> Entry | None:
         """Ask the server, and give the answer that an up-to-date store would."""
         barrier, mark = informer._barrier, informer._barrier.mark(key)
-        try:
-            obj = orjson.loads(await self._api.call("GET", endpoint, endpoint.path(*key)))
-        except NotFound:
-            obj = None
+        obj = await self._api.find(endpoint, key)
         entry = None
         if obj is not None and informer._scope.selects(obj):
             if informer._scope.metadata_only:
                 obj = {name: obj[name] for name in ("apiVersion", "kind", "metadata")}
             entry = informer._prepare(obj)[0]
-        if barrier.mark(key) == mark and informer._partition(key.namespace):
+        if barrier.mark(key) == mark:
             if entry:
                 barrier.learn(key, version=entry.version)
             else:
@@ -132,11 +132,16 @@ class Cache:
     async def _list_live(
         self, informer: Informer, namespace: str | None, term: Term | None
     ) -> dict[Key, bytes]:
-        informer._select(namespace, term)  # refuses what the store would refuse
         endpoint, scope = await self._api.discovery.resolve(informer.kind), informer._scope
+        namespace = namespace if endpoint.namespaced else None
+        informer._select(namespace, term)  # refuses what the store would refuse
+        everywhere = informer._namespaces if endpoint.namespaced else ()
         found = {}
-        for part in [namespace] if namespace else list(informer._partitions) or [""]:
-            for item in await self._api.items(endpoint, part, scope.selectors()):
+        for part in [namespace] if namespace else everywhere or [""]:
+            items = await self._api.items(
+                endpoint, part, scope.selectors(), metadata_only=scope.metadata_only
+            )
+            for item in items:
                 key, entry = Key.of(item), informer._prepare(item)[0]
                 if term is None or term in entry.terms:
                     found[key] = entry.data
@@ -146,25 +151,26 @@ class Cache:
 
     def wrote(self, kind: Kind, obj: Json) -> None:
         """A write succeeded, and `obj` is the object that the server answered with."""
-        key, metadata = Key.of(obj), obj["metadata"]
-        for informer in self._concerned(kind, key):
+        who, version = identify(obj), version_of(obj)
+        for informer in self._concerned(kind, who.key):
             if is_gone(obj) or not informer._scope.selects(obj):
-                informer._barrier.expect(key, gone=metadata.get("uid", ""))
+                informer._barrier.expect(who.key, gone=who.uid, since=version)
             else:
-                informer._barrier.expect(key, version=metadata.get("resourceVersion", ""))
+                informer._barrier.expect(who.key, version=version, unsure=not version)
 
-    def removed(self, kind: Kind, key: Key, uid: str) -> None:
+    def removed(self, kind: Kind, key: Key, uid: str, since: str) -> None:
+        """The object is gone. It existed at version `since`; that and `uid` may be empty."""
         for informer in self._concerned(kind, key):
-            informer._barrier.expect(key, gone=uid or _stored_uid(informer, key))
+            informer._barrier.expect(key, gone=uid or _stored_uid(informer, key), since=since)
 
     def doubt(self, kind: Kind, key: Key) -> None:
         """The object may differ from our copy in a way that we cannot name."""
-        for informer in self._concerned(kind, key) if key.name else ():
+        for informer in self._concerned(kind, key):
             informer._barrier.expect(key, unsure=True)
 
     def _concerned(self, kind: Kind, key: Key) -> Sequence[Informer]:
-        views = self._views.get((kind.group, kind.name), ())
-        return [informer for informer in views if informer._partition(key.namespace)]
+        views = self._views.get((kind.group, kind.name), ()) if key.name else ()
+        return [informer for informer in views if informer._covers(key.namespace)]
 
 
 def is_gone(obj: Json) -> bool:

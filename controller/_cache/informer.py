@@ -17,6 +17,7 @@ from controller._cache.scope import Scope
 from controller._cache.store import Entry, Term
 from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
+from controller._wire import is_incomplete, pack
 from controller.errors import Error, NotWatched, UnknownKind
 
 _RESYNC_S = 10 * 3600  # controller-runtime's, spread by a tenth either way
@@ -30,6 +31,7 @@ class Informer:
         self.kind = kind
         self._optional = optional
         self._scope = Scope()
+        self._manager_namespaces: Sequence[str] = ()
         self._indexes: dict[str, Callable[[Json], Iterable[str]]] = {}
         self._handlers: tuple[Handler, ...] = ()
         self._partitions: dict[str, Partition] = {}
@@ -61,7 +63,8 @@ class Informer:
     def peek(self, *, namespace: str | None = None, index: Term | None = None) -> list[Json]:
         """Copies of what is stored right now, for handlers and map functions, which cannot wait.
 
-        Unlike the client's reads, this may not show our latest writes.
+        Unlike the client's reads, this may not show our latest writes. An object that is nested
+        too deeply to be read appears here, as in events, with only its upper levels.
         """
         return [orjson.loads(data) for data in self._select(namespace, index).values()]
 
@@ -72,9 +75,14 @@ class Informer:
 
     # Running
 
-    async def _run(self, api: Api, namespaces: Sequence[str], idle_timeout: float) -> None:
-        if self._scope.namespaces is not None:
-            namespaces = self._scope.namespaces
+    @property
+    def _namespaces(self) -> Sequence[str]:
+        """Where a namespaced kind is cached. Empty means everywhere."""
+        own = self._scope.namespaces
+        return self._manager_namespaces if own is None else own
+
+    async def _run(self, api: Api, idle_timeout: float) -> None:
+        namespaces = self._namespaces
         if namespaces and not await self._is_namespaced(api):
             namespaces = ()
         self._partitions = {namespace: Partition(self) for namespace in namespaces or [""]}
@@ -105,11 +113,15 @@ class Informer:
         terms: set[Term] = set()
         for name, values in self._indexes.items():
             try:
-                terms.update((name, value) for value in values(obj))
+                found = values(obj)
+                terms.update((name, v) for v in ([found] if isinstance(found, str) else found))
             except Exception:
                 self._log.exception("index failed", index=name, object=str(Key.of(obj)))
+        data = pack(obj)
+        if is_incomplete(data):
+            self._log.warning("object cannot be stored whole", object=str(Key.of(obj)))
         # orjson's result keeps a buffer of up to twice its length; the copy does not.
-        return Entry(bytes(memoryview(orjson.dumps(obj))), uid, version, tuple(terms)), obj
+        return Entry(bytes(memoryview(data)), uid, version, tuple(terms)), obj
 
     def _transform(self, transform: Callable[[Json], Json], obj: Json) -> Json:
         identity = {name: obj["metadata"][name] for name in _IDENTITY if name in obj["metadata"]}
@@ -118,8 +130,7 @@ class Informer:
             obj = transform(obj) | kind
         except Exception:
             self._log.exception("transform failed", object=str(Key.of({"metadata": identity})))
-        obj.setdefault("metadata", {}).update(identity)
-        return obj
+        return obj | {"metadata": (obj.get("metadata") or {}) | identity}
 
     def _deliver(self, event: Event, handlers: Sequence[Handler]) -> None:
         for handler in handlers:
@@ -158,31 +169,32 @@ class Informer:
                 return None
         return endpoint
 
+    def _covers(self, namespace: str) -> bool:
+        return not namespace or not self._namespaces or namespace in self._namespaces
+
+    def _require(self, namespace: str) -> None:
+        if not self._covers(namespace):
+            raise NotWatched(
+                f"{self.kind} is cached only in {', '.join(self._namespaces)}, not in {namespace}: "
+                "watch that namespace too, or read with live=True"
+            )
+
     def _partition(self, namespace: str) -> Partition | None:
         return self._partitions.get("") or self._partitions.get(namespace)
 
-    def _holding(self, namespace: str) -> Partition:
-        if partition := self._partition(namespace):
-            return partition
-        raise NotWatched(
-            f"{self.kind} is cached only in {', '.join(self._partitions)}, not in {namespace}: "
-            "watch that namespace too, or read with live=True"
-        )
-
     def _observe(self, key: Key) -> tuple[str, Entry | None]:
-        partition = self._holding(key.namespace)
-        return partition.version, partition.store.entries.get(key)
+        partition = self._partition(key.namespace)
+        return (partition.version, partition.store.entries.get(key)) if partition else ("", None)
 
     def _select(self, namespace: str | None, term: Term | None) -> dict[Key, bytes]:
         if term and term[0] not in self._indexes:
             raise NotWatched(
                 f"{self.kind} has no index {term[0]!r}: add it with manager.watch(...).add_index"
             )
-        if not self._partitions:
-            return {}
-        partitions = [self._holding(namespace)] if namespace else self._partitions.values()
+        self._require(namespace or "")
+        partitions = [self._partition(namespace)] if namespace else self._partitions.values()
         return {
             key: partition.store.entries[key].data
-            for partition in partitions
+            for partition in filter(None, partitions)
             for key in partition.store.keys(namespace, term)
         }

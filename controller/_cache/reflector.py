@@ -12,13 +12,13 @@ from collections.abc import AsyncIterator
 from typing import Protocol
 
 import anyio
-import orjson
 import structlog
 
 from controller._api import Api, accept
 from controller._cache.scope import Scope
 from controller._discovery import Endpoint
 from controller._kinds import Json, Kind
+from controller._wire import parse
 from controller.errors import (
     Error,
     Expired,
@@ -120,12 +120,8 @@ class Reflector:
                 if anyio.current_time() - listed_at < _SHORT_WATCH_S:
                     await self._backoff.sleep()  # or a confused server would have us spin
                 return
-            except TooManyRequests as error:
+            except (TooManyRequests, TransportError) as error:
                 await self._failed(error)
-            except TransportError as error:
-                # Some servers send no bookmarks. Backing off from silence would leave us deaf.
-                if anyio.current_time() - started < self._idle_timeout:
-                    await self._failed(error)
             else:
                 brief = anyio.current_time() - started < _SHORT_WATCH_S
                 if brief and self._sink.version == version:
@@ -149,16 +145,24 @@ class Reflector:
         )
         async with stream as chunks:
             self._sink.report(None)
-            partial: list[bytes] = []
-            async for chunk in chunks:
-                *lines, rest = chunk.split(b"\n")
-                if lines and partial:
-                    lines[0] = b"".join((*partial, lines[0]))
-                    partial.clear()
-                if rest:
-                    partial.append(rest)
-                for line in lines:
-                    self._handle(endpoint.kind, line)
+            try:
+                await self._read(endpoint.kind, chunks)
+            except TransportError as error:
+                # Some servers send no bookmarks. Backing off from silence would leave us deaf.
+                if not isinstance(error.__cause__, TimeoutError):
+                    raise
+
+    async def _read(self, kind: Kind, chunks: AsyncIterator[bytes]) -> None:
+        partial: list[bytes] = []
+        async for chunk in chunks:
+            *lines, rest = chunk.split(b"\n")
+            if lines and partial:
+                lines[0] = b"".join((*partial, lines[0]))
+                partial.clear()
+            if rest:
+                partial.append(rest)
+            for line in lines:
+                self._handle(kind, line)
         if partial:
             raise TransportError("the watch ended in the middle of an event")
 
@@ -166,7 +170,7 @@ class Reflector:
         if not line or line.isspace():
             return
         try:
-            event = orjson.loads(line)
+            event = parse(line)
             change, obj = event["type"], event["object"]
             if change == "ERROR":
                 raise _from_status(obj)
