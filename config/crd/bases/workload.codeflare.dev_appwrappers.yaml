@@ -74,23 +74,19 @@ spec:
                                   anyOf:
                                   - type: integer
                                   - type: string
-                                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
                                   x-kubernetes-int-or-string: true
-                                  x-kubernetes-validations:
-                                  - message: must not be negative
-                                    rule: '!string(self).startsWith(''-'')'
-                                description: For each pod.
+                                description: For each pod. Quantities such as 500m or 4Gi, and none negative.
                                 type: object
                               limits:
                                 additionalProperties:
                                   anyOf:
                                   - type: integer
                                   - type: string
-                                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
                                   x-kubernetes-int-or-string: true
-                                  x-kubernetes-validations:
-                                  - message: must not be negative
-                                    rule: '!string(self).startsWith(''-'')'
                                 description: Ignored.
                                 type: object
                             required:

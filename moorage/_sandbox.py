@@ -1,0 +1,94 @@
+"""`moorage sandbox`, and the cluster that the demo plays on."""
+
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import anyio
+import tenacity
+
+from controller import Client, Connection, Manager, logs
+from controller.errors import StartupError
+from controller.testing import Node, Sandbox
+from moorage import manifests, wiring
+from moorage._install import install
+from moorage._preflight import preflight
+from moorage._samples import sample
+from moorage.settings import Settings
+
+_RBAC_TIMEOUT_S, _RBAC_POLL_S = 30, 0.1  # the authorizer learns of a new role through a watch
+
+
+def uniform_nodes(count: int, *, cpus: int, gpus: int = 0) -> list[Node]:
+    return [Node(f"node-{number}", cpus=cpus, gpus=gpus) for number in range(1, count + 1)]
+
+
+@contextmanager
+def cluster(
+    settings: Settings, nodes: Sequence[Node], *, execute: bool, progress: Callable[[str], None]
+) -> Iterator[tuple[Sandbox, Manager]]:
+    """A sandbox with Moorage installed, and a manager for it that has not started yet."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
+    with Sandbox(nodes, execute=execute, progress=progress) as sandbox:
+        progress("Installing Moorage")
+        anyio.run(_deploy, settings, sandbox.connection)
+        account = sandbox.service_account(manifests.NAMESPACE, manifests.ACCOUNT)
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(StartupError),
+            stop=tenacity.stop_after_delay(_RBAC_TIMEOUT_S),
+            wait=tenacity.wait_fixed(_RBAC_POLL_S),
+            reraise=True,
+        )(anyio.run, preflight, settings, account)
+        # No port unless one is asked for, so that several sandboxes can run side by side.
+        asked = settings.model_dump(exclude_unset=True, by_alias=False)
+        manager = wiring.build(
+            settings,
+            connection=account,
+            namespaces=settings.namespaces,
+            metrics_address=asked.get("metrics_bind_address"),
+            probe_address=asked.get("health_probe_bind_address"),
+        )
+        yield sandbox, manager
+
+
+def serve(settings: Settings, nodes: Sequence[Node], *, execute: bool) -> None:
+    logs.configure(settings.zap_log_level, settings.zap_encoder, devel=settings.zap_devel)
+    with cluster(settings, nodes, execute=execute, progress=_say) as (sandbox, manager):
+
+        async def welcome() -> None:
+            print(_instructions(sandbox, execute), flush=True)
+
+        manager.add(welcome)
+        manager.serve()
+
+
+async def _deploy(settings: Settings, connection: Connection) -> None:
+    await install(connection)
+    async with Client(connection, name="moorage") as client:
+        for each in manifests.rbac(settings):
+            await client.apply(each)
+
+
+def _instructions(sandbox: Sandbox, execute: bool) -> str:
+    pods = (
+        "Pods' commands run on this machine, with your rights and no isolation."
+        if execute
+        else "Pods are simulated; --exec runs their commands."
+    )
+    return f"""
+The sandbox is ready. In another terminal:
+
+  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}
+  alias kubectl={shlex.quote(shlex.quote(str(sandbox.kubectl_path)))}
+  kubectl apply -f {shlex.quote(str(sample("gang")))}
+  kubectl get appwrappers --watch
+
+{pods}
+Ctrl-C stops the cluster and deletes everything in it.
+"""
+
+
+def _say(line: str) -> None:
+    print(logs.printable(line), file=sys.stderr, flush=True)

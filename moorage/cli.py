@@ -1,0 +1,157 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+from typer.core import TyperCommand
+
+__all__ = ["main"]
+
+_Config = Annotated[Path | None, Option(metavar="FILE", help="Settings, as YAML or JSON.")]
+_Kubeconfig = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Default: $KUBECONFIG, the pod's account, then ~/.kube/config."),
+]
+_Context = Annotated[str | None, Option(metavar="NAME", help="Default: the current context.")]
+
+
+def main() -> None:
+    app = typer.Typer(
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,  # they would print locals, credentials among them
+        rich_markup_mode=None,
+    )
+    app.callback()(_moorage)
+    app.command("run", cls=_GoFlags)(_run)
+    app.command("install")(_install)
+    app.command("manifests")(_manifests)
+    app.command("sandbox")(_sandbox)
+    app.command("demo")(_demo)
+    try:
+        app(prog_name="moorage")
+    except Exception as error:
+        from controller.errors import Error
+        from controller.logs import printable
+
+        if not isinstance(error, Error):
+            raise  # our own defect, for which the traceback is the report
+        sys.exit("moorage: " + "\n  ".join(map(printable, str(error).split("\n"))))
+
+
+class _GoFlags(TyperCommand):
+    """Takes the arguments of a Go operator's Deployment: `-flag`, and `--bool[=false]`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        names = {name for param in self.params for name in param.opts}
+        args = [f"-{arg}" if f"-{arg.partition('=')[0]}" in names else arg for arg in args]
+        switches = {
+            param.opts[0] for param in self.params if getattr(param, "metavar", "") == "[=BOOL]"
+        }
+        return super().parse_args(ctx, [f"{arg}=true" if arg in switches else arg for arg in args])
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("moorage", version("moorage"))
+        raise typer.Exit
+
+
+def _moorage(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Runs batch jobs on Kubernetes: queued, admitted as a gang, and requeued when they fail."""
+
+
+def _run(
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+    config: _Config = None,
+    namespace: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Run the jobs of this namespace; repeatable. Default: all."),
+    ] = None,
+    metrics_bind_address: Annotated[
+        str | None, Option(metavar="ADDRESS", help="For /metrics; 0 is off. Default: :8080.")
+    ] = None,
+    health_probe_bind_address: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="For /healthz and /readyz; 0 is off. Default: :8081."),
+    ] = None,
+    zap_log_level: Annotated[
+        str | None, Option(metavar="LEVEL", help="debug, info, warn or error. Default: info.")
+    ] = None,
+    zap_encoder: Annotated[
+        str | None,
+        Option(metavar="FORMAT", help="json or console. Default: console only in a terminal."),
+    ] = None,
+    zap_devel: Annotated[
+        str | None, Option(metavar="[=BOOL]", help="Make console and debug the defaults.")
+    ] = None,
+) -> None:
+    """Run the manager, until Ctrl-C or SIGTERM."""
+    from controller import Connection
+    from moorage._run import run
+    from moorage.settings import load
+
+    flags = {
+        "namespaces": ("--namespace", namespace or None),
+        "metricsBindAddress": ("--metrics-bind-address", metrics_bind_address),
+        "healthProbeBindAddress": ("--health-probe-bind-address", health_probe_bind_address),
+        "zapLogLevel": ("--zap-log-level", zap_log_level),
+        "zapEncoder": ("--zap-encoder", zap_encoder),
+        "zapDevel": ("--zap-devel", zap_devel),
+    }
+    run(load(config, flags=flags), Connection(kubeconfig, context))
+
+
+def _install(kubeconfig: _Kubeconfig = None, context: _Context = None) -> None:
+    """Apply the CRDs, and wait until they are served."""
+    import anyio
+
+    from controller import Connection
+    from moorage._install import install
+
+    for name in anyio.run(install, Connection(kubeconfig, context)):
+        print(f"{name} is installed")
+
+
+def _manifests(config: _Config = None) -> None:
+    """Print the CRDs and RBAC. Needs no cluster."""
+    from controller.manifests import to_yaml
+    from moorage.manifests import crds, rbac
+    from moorage.settings import load
+
+    sys.stdout.write(to_yaml([*crds(), *rbac(load(config))]))
+
+
+def _sandbox(
+    nodes: Annotated[int, Option(min=0, metavar="N", help="How many nodes.")] = 2,
+    cpus: Annotated[int, Option(min=1, metavar="N", help="CPUs on each node.")] = 8,
+    gpus: Annotated[int, Option(min=0, metavar="N", help="GPUs on each node.")] = 0,
+    execute: Annotated[
+        bool,
+        Option("--exec", help="Run pods' commands here, with your rights and no isolation."),
+    ] = False,
+    config: _Config = None,
+) -> None:
+    """Run a local cluster with the manager, until Ctrl-C."""
+    from moorage._sandbox import serve, uniform_nodes
+    from moorage.settings import load
+
+    serve(load(config), uniform_nodes(nodes, cpus=cpus, gpus=gpus), execute=execute)
+
+
+def _demo() -> None:
+    """Watch sample jobs queue, run and fail on a local cluster."""
+    from moorage._demo import play
+
+    play()

@@ -1,0 +1,72 @@
+"""Runs `moorage` as a user does."""
+
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+PROGRAM = Path(sys.executable).with_name("moorage")
+PATIENCE_S = 240
+
+
+@dataclass
+class Command:
+    env: dict[str, str]
+    folder: Path
+
+    def __call__(self, *args, **variables):
+        return subprocess.run(
+            [PROGRAM, *args],
+            env=self.env | variables,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+
+    def succeeds(self, *args, **variables):
+        result = self(*args, **variables)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def refuses(self, *args, **variables):
+        """Return the one message with which it failed."""
+        result = self(*args, **variables)
+        assert (result.returncode, result.stdout) == (1, ""), result.stderr
+        first, *rest = result.stderr.splitlines()
+        assert first.startswith("moorage: "), result.stderr
+        assert all(line.startswith("  ") for line in rest), result.stderr
+        assert "Traceback" not in result.stderr
+        return result.stderr
+
+    @contextmanager
+    def running(self, *args):
+        """Yield the process, and a function that returns what it has printed so far."""
+        output = self.folder / "output"
+        with output.open("w") as file:
+            process = subprocess.Popen(
+                [PROGRAM, *args], env=self.env, cwd=self.folder, stdout=file, stderr=file
+            )
+
+        def printed():
+            if process.poll():
+                raise RuntimeError(f"moorage exited with {process.poll()}: {output.read_text()}")
+            return output.read_text()
+
+        try:
+            yield process, printed
+        finally:
+            process.kill()
+            process.wait()
+
+
+@contextmanager
+def taken_port(*, listening):
+    """A loopback port that nobody else can have. Unless `listening`, it refuses connections."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        if listening:
+            holder.listen()
+        yield holder.getsockname()[1]

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.cli.command import Command
+
+
+@pytest.fixture
+def moorage(tmp_path, tmp_path_factory):
+    """The real command, blind to the developer's own cluster and settings."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("MOORAGE_", "KUBERNETES_", "FORCE_COLOR", "TTY_"))
+    }
+    own = {
+        "HOME": str(tmp_path),
+        "KUBECONFIG": str(tmp_path / "kubeconfig"),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+    }
+    if kept.pop("PYTHONDONTWRITEBYTECODE", None):  # compiling anew costs seconds for each command
+        own["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.getbasetemp() / "bytecode")
+    return Command(kept | own, tmp_path)

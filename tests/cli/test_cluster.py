@@ -1,0 +1,176 @@
+"""`install` and `run`, on a cluster of their own because they add and remove CRDs."""
+
+import json
+import signal
+import urllib.request
+
+import pytest
+
+from controller.errors import Error
+from controller.manifests import to_yaml
+from controller.testing import Node, Sandbox, eventually
+from moorage import manifests
+from moorage._install import install
+from moorage.settings import Settings
+from tests.cli.command import taken_port
+
+CRD = "appwrappers.workload.codeflare.dev"
+NO_PORTS = ("--metrics-bind-address=0", "--health-probe-bind-address=0")
+EMPTY_JOB = {
+    "apiVersion": "workload.codeflare.dev/v1beta1",
+    "kind": "AppWrapper",
+    "metadata": {"name": "empty"},
+}
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox([Node("node")]) as running:
+        apply(running, *manifests.rbac(Settings()))
+        yield running
+
+
+@pytest.fixture
+def bare(sandbox):
+    """The flags of an administrator, on a cluster with no CRD."""
+    sandbox.kubectl("delete", "crd", "--all")
+    yield "--kubeconfig", sandbox.kubeconfig
+    sandbox.kubectl("delete", "crd", "--all")
+
+
+@pytest.fixture
+async def installed(sandbox):
+    """The flags of the shipped service account, on a cluster with the CRDs."""
+    apply(sandbox, *manifests.crds())
+    await eventually(lambda: not sandbox.kubectl("get", CRD, check=False).returncode)
+    return "--kubeconfig", sandbox.service_account("moorage-system", "moorage").kubeconfig
+
+
+def apply(sandbox, *objects, namespace=None):
+    where = ("--namespace", namespace) if namespace else ()
+    sandbox.kubectl("apply", "--server-side", *where, "-f", "-", input=to_yaml(objects))
+
+
+async def account(sandbox, namespace, *, everywhere=(), at_home=()):
+    """The flags of a namespace's default account, given these rules."""
+    for kind, rules in (("ClusterRole", everywhere), ("Role", at_home)):
+        common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": namespace}}
+        binding = {
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": namespace},
+            "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": namespace}],
+        }
+        apply(
+            sandbox,
+            {**common, "kind": kind, "rules": list(rules)},
+            {**common, "kind": f"{kind}Binding", **binding},
+            namespace=namespace,
+        )
+        if rules:
+            user = f"--as=system:serviceaccount:{namespace}:default"
+            ask = ("auth", "can-i", rules[0]["verbs"][0], rules[0]["resources"][0], user)
+            await eventually(
+                lambda ask=ask: not sandbox.kubectl(*ask, "-n", namespace, check=False).returncode
+            )
+    return "--kubeconfig", sandbox.service_account(namespace, "default").kubeconfig
+
+
+def shipped_rules():
+    return next(o for o in manifests.rbac(Settings()) if o["kind"] == "ClusterRole")["rules"]
+
+
+def state(sandbox, namespace):
+    query = "-o=jsonpath={.status.state}/{.status.step}"
+    return sandbox.kubectl("get", CRD, "empty", "-n", namespace, query).stdout
+
+
+async def test_run_asks_for_install_which_serves_the_crd_and_is_idempotent(moorage, sandbox, bare):
+    message = moorage.refuses("run", *bare, *NO_PORTS)
+    assert CRD in message
+    assert "`moorage install`" in message
+
+    assert CRD in moorage.succeeds("install", *bare)
+    sandbox.kubectl("create", "--dry-run=server", "-f", "-", input=to_yaml([EMPTY_JOB]))
+    before = sandbox.kubectl("get", "crd", CRD, "-o=json").stdout
+    await install(sandbox.connection)
+    assert sandbox.kubectl("get", "crd", CRD, "-o=json").stdout == before
+
+
+def test_install_leaves_the_successors_crd_alone(moorage, sandbox, bare):
+    theirs = next(each for each in manifests.crds() if each["metadata"]["name"] == CRD)
+    theirs["spec"]["versions"][0]["name"] = "v1beta2"
+    apply(sandbox, theirs)
+    assert "successor" in moorage.refuses("install", *bare)
+    versions = sandbox.kubectl("get", "crd", "-o=jsonpath={.items[*].spec.versions[*].name}")
+    assert versions.stdout == "v1beta2"
+
+
+async def test_missing_permissions_are_named_with_their_fix(moorage, sandbox, installed, namespace):
+    rules = [
+        {**rule, "verbs": [v for v in rule["verbs"] if v != "watch"]}
+        if "nodes" in rule["resources"]
+        else rule
+        for rule in shipped_rules()
+    ]
+    flags = await account(sandbox, namespace, everywhere=rules)
+    message = moorage.refuses("run", *flags, *NO_PORTS)
+    assert f"system:serviceaccount:{namespace}:default" in message
+    assert "watch nodes" in message
+    assert "appwrappers" not in message
+    assert "moorage manifests" in message
+
+
+async def test_install_without_the_right_asks_for_an_administrator(sandbox, namespace):
+    with pytest.raises(Error, match="administrator"):
+        await install(sandbox.service_account(namespace, "default"))
+
+
+async def test_one_namespace_needs_only_its_own_rights_on_kinds_that_are_served(
+    moorage, sandbox, installed, namespace
+):
+    read = {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch"]}
+    served = [rule for rule in shipped_rules() if rule["apiGroups"] != ["ray.io"]]
+    assert served != shipped_rules()
+    flags = await account(sandbox, namespace, everywhere=[read], at_home=served)
+
+    message = moorage.refuses("run", *flags, *NO_PORTS, "--namespace", namespace, "--namespace=b")
+    assert "in namespace b" in message
+    assert f"in namespace {namespace}" not in message
+
+    apply(sandbox, EMPTY_JOB, namespace=namespace)
+    scoped = ("--zap-devel", "--namespace", namespace)
+    with moorage.running("run", *flags, *NO_PORTS, *scoped) as (_, printed):
+        await eventually(lambda: "started" in printed())
+        await eventually(lambda: state(sandbox, namespace) == "Running/created")
+        sandbox.kubectl("delete", CRD, "empty", "-n", namespace)
+        assert "[info " in printed()
+        assert "forbidden" not in printed()
+
+
+async def test_a_port_in_use_is_one_message(moorage, installed):
+    with taken_port(listening=True) as port:
+        message = moorage.refuses("run", *installed, *NO_PORTS, f"--metrics-bind-address=:{port}")
+    assert f"cannot listen on :{port}" in message
+    assert "--metrics-bind-address" in message
+
+
+async def test_run_serves_jobs_probes_and_metrics_until_sigterm(
+    moorage, sandbox, installed, namespace
+):
+    with taken_port(listening=False) as metrics, taken_port(listening=False) as probes:
+        ports = (f"--metrics-bind-address=:{metrics}", f"-health-probe-bind-address=:{probes}")
+    with moorage.running("run", *installed, *ports, "--zap-devel=false") as (process, printed):
+        await eventually(lambda: '"started"' in printed())
+        apply(sandbox, EMPTY_JOB, namespace=namespace)
+        await eventually(lambda: state(sandbox, namespace) == "Running/created")
+        sandbox.kubectl("delete", CRD, "empty", "-n", namespace)
+        assert fetch(probes, "readyz") == "ok"
+        assert "controller_runtime_reconcile_total" in fetch(metrics, "metrics")
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0
+        assert {json.loads(line)["level"] for line in printed().splitlines()} == {"info"}
+
+
+def fetch(port, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{port}/{path}") as response:
+        return response.read().decode()

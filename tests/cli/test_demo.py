@@ -1,0 +1,65 @@
+import io
+import re
+
+import pytest
+from rich.console import Console
+
+from moorage._demo.scenes import SCENES, Take
+from moorage._demo.view import View
+
+GANG, WAITING, FAILING = SCENES
+
+
+def status_after(stages, **fields):
+    transitions = [dict(zip(("state", "step"), s.split("/"), strict=False)) for s in stages]
+    return {"status": {**transitions[-1], "transitions": transitions, **fields}}
+
+
+def waiting(message):
+    condition = {"type": "Pending", "status": "True", "reason": "InsufficientResources"}
+    return status_after(["Pending"], conditions=[{**condition, "message": message}])
+
+
+def flaw(scene, *seen):
+    take = Take(scene)
+    for appwrapper in seen:
+        take.observe(appwrapper, [])
+    return take.flaw()
+
+
+def test_the_demo_tells_each_story_in_plain_lines_and_succeeds(moorage):
+    output = moorage.succeeds("demo", MOORAGE_NAMESPACES="elsewhere")
+    lines = re.findall(r"^ *[\d.]+s  (\w+) +(\S+) *(.*)$", output, re.MULTILINE)
+    events = [(name, stage) for name, stage, _ in lines]
+    assert events.index(("gang", "Running/created")) < events.index(("waiting", "Running/created"))
+    assert any(name == "waiting" and "cpu" in why for name, _, why in lines)
+    assert events.count(("failing", "Running/created")) == 2
+    assert {("gang", "Completed"), ("waiting", "Completed"), ("failing", "Failed")} <= set(events)
+    assert "\x1b" not in output
+
+
+def test_a_scene_that_is_still_waiting_is_a_flaw_that_says_why():
+    assert flaw(GANG, waiting("no room")) == "did not end: it is Pending (no room)"
+
+
+def test_the_right_end_by_the_wrong_way_is_a_flaw():
+    assert "instead of" in flaw(FAILING, status_after(["Pending", "Failed"], restarts=1))
+    assert "0 restarts" in flaw(FAILING, status_after(FAILING.transitions))
+    assert not flaw(FAILING, status_after(FAILING.transitions, restarts=1))
+
+
+def test_the_wait_must_have_been_seen():
+    end = status_after(WAITING.transitions)
+    assert "never seen to wait" in flaw(WAITING, end)
+    assert not flaw(WAITING, waiting("no room"), end)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_message_is_neither_markup_nor_an_escape(terminal):
+    screen, take = io.StringIO(), Take(GANG)
+    take.observe(waiting("[/red]:smile:\x1b]0;x\x07"), [])
+    console = Console(file=screen, force_terminal=terminal, force_interactive=terminal, width=160)
+    with View(console, [take]) as view:
+        view.show(0)
+    assert r"[/red]:smile:\x1b]0;x\x07" in screen.getvalue()
+    assert "\x1b]" not in screen.getvalue()

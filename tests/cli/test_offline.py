@@ -1,0 +1,82 @@
+"""What the command does with no cluster."""
+
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from moorage import manifests
+from moorage.settings import Settings
+from tests.cli.command import taken_port
+
+
+def test_version_is_the_packages(moorage):
+    assert moorage.succeeds("--version") == f"moorage {version('moorage')}\n"
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_and_version_import_nothing_heavy(moorage, flag):
+    result = moorage(flag, PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert "typer" in imported
+    assert not imported & {"controller", "pydantic", "aiohttp", "rich", "yaml"}
+
+
+def test_manifests_need_no_cluster(moorage):
+    printed = list(yaml.safe_load_all(moorage.succeeds("manifests")))
+    assert printed == manifests.crds() + manifests.rbac(Settings())
+
+
+def test_config_is_not_stale(pytestconfig):
+    config = pytestconfig.rootpath / "config"
+    committed = {
+        path.relative_to(config).as_posix(): path.read_text(encoding="utf-8")
+        for folder in ("crd", "rbac")
+        for path in (config / folder).rglob("*.yaml")
+    }
+    assert committed == manifests.files(), "run `make manifests`"
+
+
+def test_regenerating_removes_only_files_that_it_once_wrote(tmp_path):
+    (tmp_path / "gone.yaml").write_text(manifests.files()["rbac/role.yaml"])
+    (tmp_path / "mine.yaml").write_text("kind: Kustomization\n")
+    subprocess.run([sys.executable, "-m", "moorage.manifests", tmp_path], check=True)
+    left = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.yaml")}
+    assert left == {"mine.yaml", *manifests.files()}
+
+
+def test_no_kubeconfig_is_one_message(moorage):
+    assert moorage.env["KUBECONFIG"] in moorage.refuses("run")
+
+
+def test_an_unreachable_server_is_one_message(moorage, tmp_path):
+    with taken_port(listening=False) as port:
+        kubeconfig = {
+            "clusters": [{"name": "down", "cluster": {"server": f"https://127.0.0.1:{port}"}}],
+            "contexts": [{"name": "down", "context": {"cluster": "down"}}],
+        }
+        (tmp_path / "down").write_text(json.dumps(kubeconfig))
+        message = moorage.refuses("run", "--kubeconfig", "down", "--context", "down")
+    assert f"127.0.0.1:{port}" in message
+    assert "Check that the cluster is running" in message
+
+
+def test_a_misspelt_setting_is_one_message(moorage, tmp_path):
+    (tmp_path / "settings.yaml").write_text("admission:\n  demnad: declared\n")
+    assert moorage.refuses("run", "--config", "settings.yaml") == (
+        "moorage: settings.yaml:2: admission.demnad is not a setting. "
+        "Did you mean admission.demand?\n"
+    )
+
+
+def test_a_message_cannot_drive_the_terminal(moorage, tmp_path):
+    (tmp_path / "settings.yaml").write_text('"\\e[2J": 1\n')
+    assert "\\x1b[2J is not a setting" in moorage.refuses("run", "--config", "settings.yaml")
+
+
+def test_a_bad_flag_is_named_in_its_go_spelling_too(moorage):
+    assert "--zap-devel: zapDevel is 'maybe'" in moorage.refuses("run", "-zap-devel=maybe")
