@@ -19,9 +19,10 @@ LEGACY_FINALIZER = "workload.codeflare.dev/finalizer"
 
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 _NUMBER = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)"
+_UNSIGNED = rf"{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?{_NUMBER})?"
 _QUANTITY: Json = {
     "anyOf": [{"type": "integer"}, {"type": "string"}],
-    "pattern": rf"^[+-]?{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?{_NUMBER})?$",
+    "pattern": rf"^[+-]?{_UNSIGNED}$",
     "x-kubernetes-int-or-string": True,
 }
 
@@ -29,8 +30,10 @@ Int32: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32"})]
 Int64: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int64"})]
 Count: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32", "minimum": 0})]
 Slope: TypeAlias = Annotated[Any, WithJsonSchema(_QUANTITY)]
+# A CEL rule could say "must not be negative", but inside unbounded lists the server finds any rule
+# too costly.
 Amount: TypeAlias = Annotated[
-    Any, WithJsonSchema(_QUANTITY), Rule("!string(self).startsWith('-')", "must not be negative")
+    Any, WithJsonSchema(_QUANTITY | {"minimum": 0, "pattern": rf"^\+?{_UNSIGNED}$"})
 ]
 Unread: TypeAlias = Annotated[Any, WithJsonSchema({"type": "object", **_OPEN})]
 
@@ -64,7 +67,7 @@ class PodResources(Model):
     replicas: Count
     """How many pods."""
     requests: dict[str, Amount]
-    """For each pod."""
+    """For each pod. Quantities such as 500m or 4Gi, and none negative."""
     limits: dict[str, Amount] | None = None
     """Ignored."""
 

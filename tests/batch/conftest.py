@@ -1,0 +1,40 @@
+import pytest
+
+from controller import Client
+from controller.testing import Sandbox
+from tests.batch.harness import NODE, ROOT, Harness
+
+
+@pytest.fixture(scope="session")
+def account(sandbox: Sandbox):
+    """Installs config/ as a user would, and gives the manager's own credentials."""
+    for folder in ("crd", "rbac"):
+        sandbox.kubectl(
+            "apply", "--server-side", "--force-conflicts", "-k", f"{ROOT}/config/{folder}"
+        )
+    return sandbox.service_account("moorage-system", "moorage")
+
+
+@pytest.fixture
+async def cluster(sandbox, account, namespace):
+    """With no nodes."""
+    async with Client(sandbox.connection) as admin:
+        harness = Harness(sandbox, account, admin, namespace)
+        await harness.established()
+        for node in await admin.list(NODE):
+            await admin.delete(node, missing_ok=True)
+        yield harness
+        await harness.clear()
+
+
+@pytest.fixture
+async def h(cluster):
+    """With one node of 8 GPUs."""
+    await cluster.add_node(gpus=8)
+    return cluster
+
+
+@pytest.fixture
+async def manager(h):
+    async with h.manager() as running:
+        yield running

@@ -1,0 +1,171 @@
+"""The judgement of a running attempt, as a pure function."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from reconcilers.appwrapper import AppWrapper, health
+from reconcilers.appwrapper.health import Broken, Completed, Counts, Healthy, Observed
+from reconcilers.appwrapper.items import wrapped_items
+from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
+
+DISPATCHED = datetime(2030, 1, 1, tzinfo=UTC)
+T0 = DISPATCHED.timestamp()
+NAME, NAMESPACE, RUN = (
+    "appwrapper.mcad.ibm.com",
+    "appwrapper.mcad.ibm.com/namespace",
+    "moorage.dev/run",
+)
+
+
+def running(*items, **options):
+    written = wrapper("w", *items, **options)
+    written["metadata"] |= {"namespace": "team", "uid": "uid"}
+    status = {"attempt": 2, "dispatchTimestamp": DISPATCHED}
+    return AppWrapper.model_validate(written | {"status": status})
+
+
+def judge(owner, *statuses, after=0, **counts):
+    """One status for each item. None stands for an object that is gone."""
+    observed = [
+        Observed(each, None if status is None else each.template | {"status": status})
+        for each, status in zip(wrapped_items(owner), statuses, strict=True)
+    ]
+    owner.status.succeeded_items = [
+        *(owner.status.succeeded_items or ()),
+        *(o.item.index for o in observed if o.obj and health.has_succeeded(o.item, o.obj)),
+    ]
+    return health.judge(owner, observed, Counts(**counts), T0 + after)
+
+
+def true(*types):
+    return {"conditions": [{"type": type, "status": "True"} for type in types]}
+
+
+def custom(api_version="example.com/v1", kind="Trainer"):
+    spec = {"template": {"spec": pod_spec()}}
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}, "spec": spec}
+
+
+SUCCEEDED, FAILED, RUNNING = ({"phase": phase} for phase in ("Succeeded", "Failed", "Running"))
+
+
+@pytest.mark.parametrize(("min_available", "expected"), [(None, 1), (0, 1), (3, 3)])
+def test_pods_are_expected_from_the_exact_deadline(min_available, expected):
+    owner = running(custom(), min_available=min_available)
+    found = {"running": expected - 1, "terminating": 1, "pending": 1}
+    assert judge(owner, {}, after=269, **found) == Healthy(until=T0 + 270)
+    reason = f"expected pods {expected} but found pods {expected - 1}"
+    assert judge(owner, {}, after=270, **found).reason == reason
+    assert judge(owner, {}, after=270, running=expected) == Healthy()
+
+
+def test_a_negative_minimum_turns_off_monitoring_and_completion_by_count():
+    assert judge(running(custom(), min_available=-1), {}, after=999) == Healthy()
+    assert judge(running(custom(), min_available=-1), {}, succeeded=5) == Healthy()
+    assert judge(running(pod("p"), min_available=-1), FAILED, failed=1) == Healthy()
+    keyed = running(item(custom(), completionstatus="done"), min_available=-1)
+    assert judge(keyed, true("Done"), succeeded=1) == Completed()
+
+
+@pytest.mark.parametrize(
+    ("counts", "complete"),
+    [
+        ({"succeeded": 2}, True),
+        ({"succeeded": 1}, False),
+        ({"succeeded": 2, "running": 1}, False),
+        ({"succeeded": 2, "failed": 1}, False),
+        ({"succeeded": 2, "terminating": 1}, False),
+    ],
+)
+def test_an_unknown_kind_completes_when_enough_pods_succeeded_and_no_others_remain(
+    counts, complete
+):
+    assert (judge(running(custom(), min_available=2), {}, **counts) == Completed()) is complete
+
+
+@pytest.mark.parametrize(
+    ("status", "succeeded", "complete"),
+    [
+        (true("JobFINISHED"), 1, True),
+        (true("Finished"), 0, False),
+        (true("Started"), 9, False),
+        ({"conditions": [{"type": "Finished", "status": "False"}]}, 1, False),
+        ({"conditions": "odd"}, 1, False),
+    ],
+)
+def test_completion_keys_match_part_of_a_true_condition_in_any_case(status, succeeded, complete):
+    owner = running(item(custom(), completionstatus="done, finished,"), min_available=5)
+    assert (judge(owner, status, succeeded=succeeded) == Completed()) is complete
+
+
+@pytest.mark.parametrize("keys", [None, "Complete", "Succeeded", " succeeded ,"])
+def test_a_job_is_judged_by_its_own_status_whatever_its_pods_do(keys):
+    def owner():
+        return running(item(job("j"), completionstatus=keys), config_map("c"))
+
+    assert judge(owner(), true("Complete"), {}, failed=1, running=1) == Completed()
+    assert judge(owner(), {}, {}, succeeded=1) == Healthy()
+
+
+def test_a_key_that_does_not_hold_blocks_a_succeeded_job():
+    owner = running(item(job("j"), completionstatus="Archived"))
+    assert judge(owner, true("Complete"), succeeded=1) == Healthy()
+
+
+def test_an_item_that_runs_for_ever_blocks_completion():
+    owner = running(job("j"), custom("apps/v1", "Deployment"))
+    assert judge(owner, true("Complete"), {}, succeeded=1) == Healthy()
+
+
+def test_an_unknown_kind_with_pods_is_not_cut_short_by_a_finished_job():
+    assert (
+        judge(running(job("j"), custom()), true("Complete"), {}, succeeded=1, running=1)
+        == Healthy()
+    )
+
+
+def test_a_failed_bare_pod_is_tolerated_only_while_an_explicit_minimum_can_be_met():
+    def three(min_available):
+        return running(pod("a"), pod("b"), pod("c"), min_available=min_available)
+
+    statuses, counts = (FAILED, RUNNING, RUNNING), {"failed": 1, "running": 2}
+    assert judge(three(2), *statuses, **counts) == Healthy()
+    for strict in (None, 3):
+        verdict = judge(three(strict), *statuses, **counts)
+        assert (type(verdict), verdict.reason) == (Broken, "pod a failed")
+    assert judge(three(2), FAILED, SUCCEEDED, SUCCEEDED, failed=1, succeeded=2) == Completed()
+
+
+def test_a_removed_success_still_counts_towards_the_minimum():
+    owner = running(job("j"), pod("p"), min_available=2)
+    owner.status.succeeded_items = [0]
+    assert judge(owner, None, RUNNING, after=999, running=1) == Healthy()
+
+
+def test_only_pods_of_this_attempt_count():
+    owner = running()
+    earlier = owner.model_copy(deep=True)
+    earlier.status.attempt = 1
+    namesake = owner.model_copy(deep=True)
+    namesake.metadata.uid = "other"
+
+    def labelled(name, labels, phase="Running", created="2030-01-01T00:00:00Z"):
+        metadata = {"name": name, "labels": {NAME: "w", **labels}, "creationTimestamp": created}
+        return {"metadata": metadata, "status": {"phase": phase}}
+
+    pods = [
+        labelled("ours, on a slow clock", {RUN: owner.run}, created="2029-01-01T00:00:00Z"),
+        labelled("both labels", {NAMESPACE: "team"}, "Pending"),
+        labelled("name label, running", {}),
+        labelled("name label, pending", {}, "Pending"),
+        labelled("earlier attempt", {RUN: earlier.run}),
+        labelled("namesake", {RUN: namesake.run}),
+        labelled("before dispatch", {NAMESPACE: "team"}, created="2029-12-31T23:59:59Z"),
+    ]
+    assert health.pods_of_attempt(owner, pods) == pods[:3]
+
+
+def test_a_terminating_pod_is_not_running():
+    dying = {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": RUNNING}
+    assert health.count([dying]) == Counts(terminating=1)

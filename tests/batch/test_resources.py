@@ -1,0 +1,66 @@
+"""Durations, and what a pod needs."""
+
+import pytest
+
+from reconcilers.resources import amounts, pod_limits, pod_requests, show
+from reconcilers.settings import parse_duration
+
+
+def container(requests=None, limits=None, **fields):
+    return {"resources": {"requests": requests, "limits": limits}, **fields}
+
+
+def cpu(amount, **fields):
+    return container({"cpu": amount}, **fields)
+
+
+SIDECAR = {"restartPolicy": "Always"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "millis"),
+    [
+        ({"containers": [cpu(1), cpu("500m")]}, 1500),
+        ({"containers": [container(limits={"cpu": 2})]}, 2000),
+        ({"containers": [container({"cpu": 1}, {"cpu": 2})]}, 1000),
+        ({"containers": [container({"cpu": 0}, {"cpu": 2})]}, 0),
+        ({"initContainers": [cpu(3), cpu(2)], "containers": [cpu(1)]}, 3000),
+        ({"initContainers": [cpu(1, **SIDECAR)], "containers": [cpu(1)]}, 2000),
+        ({"initContainers": [cpu(1, **SIDECAR), cpu(3)], "containers": [cpu(1)]}, 4000),
+        ({"initContainers": [cpu(3), cpu(1, **SIDECAR)], "containers": [cpu(1)]}, 3000),
+        ({"containers": [cpu(1)], "overhead": {"cpu": "250m"}}, 1250),
+        ({"containers": [cpu(1)], **container({"cpu": 4})}, 4000),
+        ({"containers": [cpu(1)], **container(limits={"cpu": 4})}, 1000),
+        ({"containers": [{}], **container(limits={"cpu": 4})}, 4000),
+    ],
+)
+def test_a_pod_needs_what_the_scheduler_sets_aside(spec, millis):
+    assert pod_requests(spec).get("cpu", 0) == millis
+
+
+def test_overhead_adds_only_to_limits_that_exist():
+    spec = {"containers": [container(limits={"cpu": 1})], "overhead": {"cpu": 1, "memory": 1}}
+    assert pod_limits(spec) == {"cpu": 2000}
+
+
+@pytest.mark.parametrize(
+    "text", ["500m cpu", "2000 cpu", "4Gi memory", "10G memory", "8 a.com/gpu"]
+)
+def test_amounts_are_shown_as_users_write_them(text):
+    quantity, name = text.split()
+    assert show(name, amounts({name: quantity})[name]) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("0", 0), ("90s", 90), ("1h30m", 5400), ("1.5m", 90), ("250ms", 0.25)]
+)
+def test_go_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    "text", ["", "10", "1d", "-5s", "s", "1h 30m", "9999999h", "1" * 999 + "s"]
+)
+def test_what_is_no_duration_is_refused_with_an_example(text):
+    with pytest.raises(ValueError, match="as in 90s"):
+        parse_duration(text)
