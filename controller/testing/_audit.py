@@ -76,5 +76,5 @@ def _request(event: Json) -> Request:
         namespace=target.get("namespace", ""),
         name=target.get("name", ""),
         code=event.get("responseStatus", {}).get("code", 0),
-        user=event.get("impersonatedUser", event["user"]).get("username", ""),
+        user=(event.get("impersonatedUser") or event["user"]).get("username", ""),
     )

@@ -106,8 +106,10 @@ class ControlPlane:
         attempts = _PORT_ATTEMPTS
         while True:
             api = Api(LOOPBACK, _free_port(), tls)
-            command = [self._programs["kube-apiserver"], *_api_server_flags(api.port), *flags]
-            server = self._supervisor.start("kube-apiserver", command)
+            server = self._supervisor.start(
+                "kube-apiserver",
+                [self._programs["kube-apiserver"], *_api_server_flags(api.port), *flags],
+            )
             try:
                 # Another sandbox on this port cannot pass for ours: its authority differs.
                 self._supervisor.wait_until(server, api.is_ready)

@@ -48,7 +48,8 @@ async def _install(staging: Path) -> None:
         staging / "prefix",
         cache_dir=staging / "packages",
         execute_link_scripts=False,
-        reporter=_Reporter(staging / "progress", len(records)),
+        # The base class is a Protocol whose empty methods are meant to be inherited.
+        reporter=_Reporter(staging / "progress", len(records)),  # type: ignore[abstract]
     )
 
 

@@ -23,25 +23,24 @@ def spawn(
     command: Sequence[str | Path],
     *,
     register: int,
-    log: Path,
+    output: int,
     cwd: Path,
     env: Mapping[str, str],
     pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     """Start a session that the reaper knows of before the command runs."""
-    with log.open("ab") as output:
-        return subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=pass_fds,
-            start_new_session=True,
-            # Safe in spite of threads: it takes no lock.
-            preexec_fn=lambda: os.write(register, b"%d\n" % os.getpid()),
-        )
+    return subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        pass_fds=pass_fds,
+        start_new_session=True,
+        # Safe in spite of threads: it takes no lock.
+        preexec_fn=lambda: os.write(register, b"%d\n" % os.getpid()),
+    )
 
 
 @dataclass(frozen=True)
@@ -85,16 +84,16 @@ class Supervisor:
     ) -> Process:
         """Start a program, with an empty environment by default. It replaces a dead namesake."""
         log = self.directory / f"{name}.log"
-        log.unlink(missing_ok=True)
         try:
-            popen = spawn(
-                command,
-                register=self.register,
-                log=log,
-                cwd=self.directory,
-                env=env or {},
-                pass_fds=pass_fds,
-            )
+            with log.open("wb") as output:
+                popen = spawn(
+                    command,
+                    register=self.register,
+                    output=output.fileno(),
+                    cwd=self.directory,
+                    env=env or {},
+                    pass_fds=pass_fds,
+                )
         except OSError as error:
             raise SandboxError(f"The sandbox's {name} cannot be started: {error}") from None
         self._processes[name] = Process(name, popen, log)

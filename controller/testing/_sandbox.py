@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
+from controller._http import Connection
 from controller._kinds import Json
 from controller.errors import AlreadyExists
 from controller.testing._audit import AuditLog, Request
 from controller.testing._errors import SandboxError, unavailable
+from controller.testing._kubelet import READY_FILE
 from controller.testing._node import Node
 from controller.testing._processes import Supervisor
 from controller.testing._programs import find_programs, require
 
 if TYPE_CHECKING:
-    from controller._http import Connection
     from controller.testing._control_plane import ControlPlane
 
 _TOKEN_SECONDS = 30 * 24 * 3600  # longer than any sandbox lives
@@ -92,9 +93,9 @@ class Sandbox:
         return self._running.kubeconfig
 
     @property
-    def connection(self) -> "Connection":
+    def connection(self) -> Connection:
         """Connects as `kubernetes-admin`."""
-        return _connection(self.kubeconfig)
+        return Connection(kubeconfig=self.kubeconfig)
 
     @property
     def kubectl_path(self) -> Path:
@@ -124,7 +125,7 @@ class Sandbox:
         )
         if check and result.returncode:
             self._running.supervisor.check()
-            command = shlex.join(["kubectl", *map(os.fspath, args)])
+            command = shlex.join(["kubectl", *map(str, args)])
             error = subprocess.CalledProcessError(
                 result.returncode, command, result.stdout, result.stderr
             )
@@ -137,13 +138,13 @@ class Sandbox:
         self._request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         self._admit_pods(name)
 
-    def service_account(self, namespace: str, name: str) -> "Connection":
+    def service_account(self, namespace: str, name: str) -> Connection:
         """Connect with a real token of an existing service account, to test its RBAC."""
         path = f"{_namespace_path(namespace)}/serviceaccounts/{quote(name, safe='')}/token"
         answer = self._request("POST", path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
         plane = self._running.control_plane
         user = {"token": answer["status"]["token"]}
-        return _connection(
+        return Connection(
             plane.credentials.write_kubeconfig(uuid.uuid4().hex, plane.api.port, user, namespace)
         )
 
@@ -166,7 +167,7 @@ class Sandbox:
 
     def _start(self, supervisor: Supervisor) -> None:
         # Needs the extra, which a user of `eventually` alone need not install.
-        from controller.testing._control_plane import ADMIN, AUDIT_LOG, ControlPlane
+        from controller.testing._control_plane import ADMIN, AUDIT_LOG, HOUSEKEEPER, ControlPlane
 
         step = self._progress or (lambda line: None)
         programs = find_programs(supervisor, self._progress or _to_stderr)
@@ -182,6 +183,15 @@ class Sandbox:
         step("Starting the nodes")
         for node in self._nodes:
             self._request("POST", "/api/v1/nodes", node.manifest())
+        kubelet = supervisor.start_module(
+            "kubelet",
+            "controller.testing._kubelet",
+            f"--kubeconfig={plane.superuser_kubeconfig('kubelet', HOUSEKEEPER)}",
+            f"--register={supervisor.register}",
+            *(["--execute"] if self._execute else []),
+            pass_fds=[supervisor.register],
+        )
+        supervisor.wait_until(kubelet, (supervisor.directory / READY_FILE).exists)
         plane.wait_for_controllers()
         with suppress(AlreadyExists):  # the API server makes it too, but not before it is ready
             self._request("POST", "/api/v1/namespaces", {"metadata": {"name": "default"}})
@@ -204,12 +214,6 @@ class Sandbox:
 
 def _namespace_path(name: str) -> str:
     return f"/api/v1/namespaces/{quote(name, safe='')}"
-
-
-def _connection(kubeconfig: Path) -> "Connection":
-    from controller._http import Connection
-
-    return Connection(kubeconfig=kubeconfig)
 
 
 def _to_stderr(line: str) -> None:

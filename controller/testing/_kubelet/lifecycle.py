@@ -1,0 +1,185 @@
+"""When a pod's containers start, restart and stop.
+
+Nothing here waits or reads a clock. `advance` does all that is due at the time it is given, so
+steps that take no time add up to one change of status.
+"""
+
+import math
+import signal
+from dataclasses import dataclass, field
+
+from controller._kinds import Json
+from controller.testing._kubelet.logs import Log
+from controller.testing._kubelet.runtime import SIGNALLED, Run, Start, StartError
+
+# A kubelet waits 10 s, doubling to 300 s. Nobody wants to sit through that in a test.
+_FIRST_BACKOFF_SECONDS = 1.0
+_LONGEST_BACKOFF_SECONDS = 30.0
+_MESSAGE_LINES = 80  # the limits of FallbackToLogsOnError in the API reference
+_MESSAGE_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    reason: str
+    message: str
+    time: float
+
+
+@dataclass
+class Attempt:
+    started: float
+    log: Log = field(default_factory=Log)
+    run: Run | None = None
+    """Set for as long as it runs."""
+    exit: Exit | None = None
+
+
+class Container:
+    def __init__(self, spec: Json, policy: str) -> None:
+        self.spec = spec
+        self.policy = policy
+        self.current: Attempt | None = None
+        self.previous: Attempt | None = None
+        self.restarts = 0
+        self.restart_at = math.inf
+        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._signalled = 0
+
+    @property
+    def running(self) -> bool:
+        return bool(self.current and self.current.run)
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.current and self.current.exit and self.current.exit.code == 0)
+
+    @property
+    def backing_off(self) -> bool:
+        return self.restart_at < math.inf
+
+    @property
+    def done(self) -> bool:
+        return bool(self.current) and not self.running and not self.backing_off
+
+    def due(self) -> float:
+        return self.current.run.due() if self.current and self.current.run else self.restart_at
+
+    def keep_running(self, pod: Json, start: Start, now: float) -> None:
+        if self.current is None or now >= self.restart_at:
+            self._start(pod, start, now)
+        self.poll(pod, now)
+
+    def poll(self, pod: Json, now: float) -> None:
+        attempt = self.current
+        if attempt and attempt.run and (code := attempt.run.exit_code(pod, now)) is not None:
+            attempt.log.close()
+            message = self._last_words(attempt.log) if code else ""
+            self._end(attempt, Exit(code, "Error" if code else "Completed", message, now))
+
+    def retire(self, pod: Json, now: float) -> None:
+        """Never start it again."""
+        self.policy, self.restart_at = "Never", math.inf
+        self.poll(pod, now)
+
+    def stop(self, pod: Json, signum: int, now: float) -> None:
+        self.retire(pod, now)
+        if self.current and self.current.run and self._signalled != signum:
+            self._signalled = signum
+            self.current.run.signal(signum)
+            self.poll(pod, now)
+
+    def _start(self, pod: Json, start: Start, now: float) -> None:
+        if self.current:
+            self.restarts += 1
+        self.previous, self.current, self.restart_at = self.current, Attempt(now), math.inf
+        try:
+            self.current.run = start(pod, self.spec, self.current.log, now)
+        except StartError as error:
+            self.current.log.write(f"{error}\n".encode())
+            self.current.log.close()
+            self._end(self.current, Exit(SIGNALLED, "StartError", str(error), now))  # as containerd
+
+    def _end(self, attempt: Attempt, how: Exit) -> None:
+        attempt.run, attempt.exit = None, how
+        if self.policy == "Always" or (self.policy == "OnFailure" and how.code):
+            self.restart_at = how.time + self._backoff
+            self._backoff = min(self._backoff * 2, _LONGEST_BACKOFF_SECONDS)
+
+    def _last_words(self, log: Log) -> str:
+        if self.spec.get("terminationMessagePolicy") != "FallbackToLogsOnError":
+            return ""
+        text = b"".join(line.text for line in log.tail(_MESSAGE_LINES))
+        return text[-_MESSAGE_BYTES:].decode(errors="replace")
+
+
+class Lifecycle:
+    def __init__(self, pod: Json, start: Start, now: float) -> None:
+        spec, policy = pod["spec"], pod["spec"]["restartPolicy"]
+        init_policy = "Never" if policy == "Never" else "OnFailure"
+        self.init = [
+            Container(each, "Always" if each.get("restartPolicy") == "Always" else init_policy)
+            for each in spec.get("initContainers", ())
+        ]
+        self.sidecars = [each for each in self.init if each.policy == "Always"]
+        self.main = [Container(each, policy) for each in spec["containers"]]
+        self.started = now
+        self.deadline_exceeded = False
+        self._start = start
+        self._kill_at: float | None = None
+
+    @property
+    def containers(self) -> list[Container]:
+        return self.init + self.main
+
+    @property
+    def initialized(self) -> bool:
+        return not self.init or self.main[0].current is not None
+
+    @property
+    def stopping(self) -> bool:
+        return self._kill_at is not None
+
+    @property
+    def finished(self) -> bool:
+        return self.stopping and not any(each.running for each in self.containers)
+
+    def stop(self, now: float, grace: float) -> None:
+        """Acts at the next `advance`. A later call can hasten the SIGKILL, but not delay it."""
+        self._kill_at = now + grace if self._kill_at is None else min(self._kill_at, now + grace)
+
+    def advance(self, pod: Json, now: float) -> float:
+        """Do what is due, and return when there will be more to do."""
+        deadline: float = self.started + pod["spec"].get("activeDeadlineSeconds", math.inf)
+        if not self.stopping:
+            self.deadline_exceeded = now >= deadline
+            if self.deadline_exceeded or self._run(pod, now):
+                self.stop(now, pod["spec"]["terminationGracePeriodSeconds"])
+        if self._kill_at is not None:
+            overdue = now >= self._kill_at
+            self._wind_down(pod, now, kill=overdue)
+            deadline = math.inf if overdue or self.finished else self._kill_at
+        return min(deadline, *(each.due() for each in self.containers))
+
+    def _run(self, pod: Json, now: float) -> bool:
+        """Returns whether the pod's work is over, for better or worse."""
+        for container in self.init:
+            container.keep_running(pod, self._start, now)
+            if container not in self.sidecars and not container.succeeded:
+                return container.done
+        for container in self.main:
+            container.keep_running(pod, self._start, now)
+        return all(container.done for container in self.main)
+
+    def _wind_down(self, pod: Json, now: float, *, kill: bool) -> None:
+        """Sidecars go last, because the others may need them to the end."""
+        signum = signal.SIGKILL if kill else signal.SIGTERM
+        others = [each for each in self.containers if each not in self.sidecars]
+        for container in others:
+            container.stop(pod, signum, now)
+        their_turn = kill or not any(each.running for each in others)
+        for sidecar in self.sidecars:
+            sidecar.retire(pod, now)
+            if their_turn:
+                sidecar.stop(pod, signum, now)
