@@ -10,7 +10,7 @@ from controller._kinds import Json
 from controller.errors import Error, TransportError, _from_response
 
 _TIMEOUT_SECONDS = 60.0  # the API server's own limit for one request
-_PROBE_SECONDS = 5.0  # whoever took our port may accept and never answer
+_PROBE_SECONDS = 2.0  # whoever took our port may accept and never answer
 
 
 class Api:
