@@ -204,6 +204,8 @@ async def test_a_new_manager_goes_on_from_any_stored_step(h, stored, end, restar
     created = await h.create(wrapper("w", pod("p"), pauseTimeInSeconds=0))
     state, _, step = stored.partition("/")
     status = {"state": state, "step": step, "restarts": 0}
+    if step in ("creating", "deleting", "deleted"):
+        status["dispatchTimestamp"] = created["metadata"]["creationTimestamp"]
     await h.admin.patch(created, {"status": status}, subresource="status")
     async with h.manager():
         await h.reaches("w", end, restarts=restarts)

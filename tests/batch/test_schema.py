@@ -61,10 +61,9 @@ def test_every_field_of_mcads_schema_is_in_ours_with_its_type_and_default():
         return definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 
     def compare(theirs, ours, path):
-        assert (ours.get("type"), ours.get("default")) == (
-            theirs.get("type"),
-            theirs.get("default"),
-        ), path
+        assert ours.get("type") == theirs.get("type"), path
+        if path != ".status.restarts":  # MCAD requires it, and we default it
+            assert ours.get("default") == theirs.get("default"), path
         assert set(ours.get("required", ())) <= set(theirs.get("required", ())), path
         if ours.get("x-kubernetes-preserve-unknown-fields"):
             return
