@@ -18,7 +18,7 @@ spec:
         apiVersion: v1
         kind: Pod
         metadata:
-          name: failing
+          name: loader
         spec:
           restartPolicy: Never
           containers:

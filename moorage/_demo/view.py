@@ -72,8 +72,8 @@ class View:
 
     def _table(self) -> Table:
         table = Table(box=box.SIMPLE_HEAD, expand=True)
-        table.add_column("APPWRAPPER", no_wrap=True)
-        table.add_column("STATE", no_wrap=True, width=len("Running/dispatching"))
+        table.add_column("NAME", no_wrap=True)
+        table.add_column("STATE", no_wrap=True, width=len("Running/deleting"))
         table.add_column("RESTARTS", no_wrap=True)
         table.add_column("PODS", no_wrap=True, width=len("3 Succeeded"))
         table.add_column("WHY", ratio=1)
@@ -94,7 +94,8 @@ class View:
 def _history(take: Take) -> Iterator[tuple[object, str, str]]:
     """What is worth a line: what identifies it, the stage, and why."""
     for index, transition in enumerate(take.transitions):
-        if transition.get("step") not in _UNEVENTFUL:
+        # Pending is told below instead, with its cause, and only if it lasts.
+        if stage(transition) != "Pending" and transition.get("step") not in _UNEVENTFUL:
             yield index, stage(transition), transition.get("reason", "")
     if wait := take.wait:
         yield (take.restarts, wait["message"]), "Pending", wait["message"]
