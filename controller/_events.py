@@ -22,6 +22,7 @@ from controller._identity import Identity, cut, identify
 from controller._kinds import Json
 from controller._models import AnyObject
 from controller.errors import AlreadyExists, Error, Forbidden, NotFound, TransportError
+from controller.logs import _traceback
 
 # What the server accepts.
 _MAX_NOTE_BYTES = 1024
@@ -305,5 +306,5 @@ class Recorder:
             regarding=event["regarding"],
             reason=event["reason"],
             error=str(error),
-            exc_info=not isinstance(error, Error),
+            exception=None if isinstance(error, Error) else _traceback(error),
         )

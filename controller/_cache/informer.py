@@ -19,6 +19,7 @@ from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
 from controller._wire import is_incomplete, pack
 from controller.errors import Error, NotWatched, UnknownKind
+from controller.logs import _traceback
 
 _RESYNC_S = 10 * 3600  # controller-runtime's, spread by a tenth either way
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
@@ -115,8 +116,10 @@ class Informer:
             try:
                 found = values(obj)
                 terms.update((name, v) for v in ([found] if isinstance(found, str) else found))
-            except Exception:
-                self._log.exception("index failed", index=name, object=str(Key.of(obj)))
+            except Exception as error:
+                self._log.error(
+                    "index failed", exception=_traceback(error), index=name, object=str(Key.of(obj))
+                )
         data = pack(obj)
         if is_incomplete(data):
             self._log.warning("object cannot be stored whole", object=str(Key.of(obj)))
@@ -128,16 +131,22 @@ class Informer:
         kind = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
         try:
             obj = transform(obj) | kind
-        except Exception:
-            self._log.exception("transform failed", object=str(Key.of({"metadata": identity})))
+        except Exception as error:
+            self._log.error(
+                "transform failed",
+                exception=_traceback(error),
+                object=str(Key.of({"metadata": identity})),
+            )
         return obj | {"metadata": (obj.get("metadata") or {}) | identity}
 
     def _deliver(self, event: Event, handlers: Sequence[Handler]) -> None:
         for handler in handlers:
             try:
                 handler(event)
-            except Exception:
-                self._log.exception("handler failed", object=str(event.key))
+            except Exception as error:
+                self._log.error(
+                    "handler failed", exception=_traceback(error), object=str(event.key)
+                )
 
     def _moved(self, key: Key | None) -> None:
         self._barrier.advance(key)
