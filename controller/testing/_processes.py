@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from controller.testing import _reaper
-from controller.testing._errors import SandboxError
+from controller.testing._errors import SandboxError, unavailable
 
 _START_SECONDS = 180.0  # a start takes about 5; this allows for a machine under heavy load
 _POLL_SECONDS = 0.05
@@ -65,14 +65,20 @@ class Supervisor:
         self._processes: dict[str, Process] = {}
         reading, self.register = os.pipe()
         arguments = [str(os.getpid()), str(reading), str(self.directory)]
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", _reaper.__file__, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[reading],
-            start_new_session=True,  # out of the reach of Ctrl-C
-        )
-        os.close(reading)
+        try:
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _reaper.__file__, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[reading],
+                start_new_session=True,  # out of the reach of Ctrl-C
+            )
+        except OSError as error:
+            os.close(self.register)
+            self.directory.rmdir()
+            raise unavailable(f"it cannot start a Python process ({error}).") from None
+        finally:
+            os.close(reading)
 
     def start(
         self,

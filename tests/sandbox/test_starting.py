@@ -127,3 +127,11 @@ def test_envtests_programs_suffice_even_after_a_lost_race_for_the_port(tmp_path,
     assert not lost
     assert any("no kube-scheduler" in line for line in said)
     assert any("no kube-controller-manager" in line for line in said)
+
+
+def test_no_directory_is_left_when_not_even_the_reaper_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
+    with pytest.raises(SandboxError, match="cannot start a Python process"), Sandbox():
+        pass
+    assert list(tmp_path.iterdir()) == []
