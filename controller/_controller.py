@@ -19,7 +19,7 @@ from controller._models import AnyKind, kind_of
 from controller._queue import WorkQueue
 from controller._reconcile import Context, Result
 from controller._watches import Owns, Predicate, Router, Watch, really_cancelled
-from controller.errors import Conflict, DecodeError, Error, TerminalError, UnknownKind
+from controller.errors import Conflict, DecodeError, Error, NotWatched, TerminalError, UnknownKind
 from controller.logs import _traceback
 
 _BUGS = (TypeError, AttributeError, AssertionError, NameError)  # our nearest thing to a Go panic
@@ -95,7 +95,7 @@ class Controller:
         async def fetch_and_reconcile(key: Key, ctx: Context) -> Result | None:
             try:
                 obj = await ctx.client.find(kind, key.name, namespace=key.namespace)
-            except UnknownKind:  # with no CRD there is no object
+            except (UnknownKind, NotWatched):  # no CRD, or a namespace that is not ours to serve
                 return None
             except (DecodeError, ValueError) as error:  # a misfit, or a key that can name nothing
                 raise TerminalError(str(error)) from error

@@ -5,7 +5,7 @@ reconciler   drives the state machine, whose steps belong to two roles:
 dispatcher   ...queues and admits
 runner       ...creates, judges and deletes
 draft        gathers transitions into as few writes as is safe
-items, claims, health    pure: what to create, what it needs, and how it is doing
+items, claims, endings, health    pure: what to create, what it needs, and how it is doing
 """
 
 from reconcilers.appwrapper.api import AppWrapper

@@ -61,6 +61,12 @@ class Role(StrEnum):
     RUNNER = "Runner"
 
 
+class Ending(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    DELETED = "Deleted"
+
+
 class PodResources(Model):
     """What a number of identical pods need."""
 
@@ -176,6 +182,18 @@ class Transition(Model):
     reason: str | None = None
 
 
+class EndedItem(Model):
+    """How one item ended."""
+
+    kind: str
+    name: str
+    outcome: str
+    """Succeeded, Failed or Deleted."""
+    reason: str | None = None
+    pods: Int32 | None = None
+    """How many of its pods succeeded. They still count once the object is removed."""
+
+
 class AppWrapperStatus(Model):
     """Where the AppWrapper is in its life."""
 
@@ -197,8 +215,8 @@ class AppWrapperStatus(Model):
     """How many transitions there were in all."""
     conditions: list[Condition] = Field(default_factory=list)
     """Pending says why it waits. DeletionBlocked says what holds up a deletion."""
-    succeeded_items: list[Int32] | None = None
-    """The indexes of the items that have succeeded in this attempt."""
+    ended_items: list[EndedItem] | None = None
+    """The items that have ended in this attempt."""
     canrun: bool | None = None
     """True while Running. For clients of MCAD v1, as are the four counts."""
     pending: Int32 | None = None
@@ -252,6 +270,11 @@ class AppWrapper(
     @property
     def requeuing(self) -> Requeuing:
         return self.spec.scheduling_spec.requeuing
+
+    @property
+    def endings(self) -> dict[tuple[str, str], EndedItem]:
+        """By kind and name."""
+        return {(ended.kind, ended.name): ended for ended in self.status.ended_items or ()}
 
     @property
     def run(self) -> str:

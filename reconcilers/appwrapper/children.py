@@ -11,7 +11,7 @@ from mappers.labels import RUN, labels_of
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.pods import POD, watch_pods
+from reconcilers.pods import POD, is_terminating, watch_pods
 
 _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
 _LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
@@ -71,13 +71,17 @@ class Children:
         for informer in self._informers.values():
             yield from informer.peek(index=(_BY_OWNER, wrapper.metadata.uid))
 
-    def last_state(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
-        """Of a deleted object. A Job with a TTL of 0 is gone before a reconcile can see it end."""
-        return self._last_states.get((wrapper.run, item.kind.name, item.name))
+    def before_deletion(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
+        """A Job with a TTL of 0 is gone before a reconcile can see it end."""
+        return self._last_states.get((wrapper.run, *item.identity))
 
     def _remember(self, event: Event) -> None:
-        if event.type == "delete" and (obj := event.old) and _owner_uids(obj):
-            self._last_states[labels_of(obj).get(RUN, ""), obj["kind"], event.key.name] = obj
+        if event.new is not None and not is_terminating(event.new):
+            return
+        if (obj := event.old) and _owner_uids(obj):
+            key = labels_of(obj).get(RUN, ""), obj["kind"], event.key.name
+            if not is_terminating(obj) or key not in self._last_states:
+                self._last_states[key] = obj
             if len(self._last_states) > _LAST_STATES_KEPT:
                 self._last_states.popitem(last=False)
 

@@ -38,7 +38,7 @@ class Dispatcher:
             case Admit():
                 draft.explain(PENDING, False, "Dispatched", "admitted")
                 draft.status.attempt = (draft.status.attempt or 0) + 1
-                draft.status.succeeded_items = None
+                draft.status.ended_items = None
                 draft.move(_ME, State.RUNNING, Step.DISPATCHING)
 
     async def _hand_over(self, draft: Draft) -> None:

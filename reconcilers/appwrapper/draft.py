@@ -8,7 +8,7 @@ from controller.meta import set_condition
 from reconcilers.appwrapper.api import AppWrapper, Role, State, Step, Transition
 
 _TRANSITIONS_KEPT = 20  # MCAD's
-_LONGEST_REASON = 1024  # characters; twenty of them stay far below the limit on an object's size
+LONGEST_REASON = 1024  # characters; twenty of them stay far below the limit on an object's size
 
 
 class Draft:
@@ -31,7 +31,7 @@ class Draft:
         return self.ctx.now().timestamp()
 
     def move(self, by: Role, state: str, step: str = Step.IDLE, reason: str = "") -> None:
-        status, reason = self.status, reason[:_LONGEST_REASON]
+        status, reason = self.status, reason[:LONGEST_REASON]
         status.state, status.step = state, step or None
         status.canrun = state == State.RUNNING
         status.restarts = status.restarts  # MCAD's schema requires it, so 0 is written too

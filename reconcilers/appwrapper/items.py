@@ -34,6 +34,10 @@ class Wrapped:
     def kind(self) -> Kind:
         return Kind(self.template["apiVersion"], self.template["kind"])
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.template["kind"], self.name
+
     def __str__(self) -> str:
         return f"{self.template['kind']} {self.name}"
 

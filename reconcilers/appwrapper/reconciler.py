@@ -40,8 +40,10 @@ class Reconciler:
         return None
 
     async def _finalize(self, draft: Draft) -> float | None:
-        # No finalizer can be added now, so the legacy one is honoured as it is.
         present = draft.wrapper.metadata.finalizers
+        if "orphan" in present:  # the garbage collector is about to disown the resources
+            return None
+        # No finalizer can be added now, so the legacy one is honoured as it is.
         if RUNNER_FINALIZER in present or LEGACY_FINALIZER in present:
             if left := await self._runner.clean_up(draft):
                 return left.wake

@@ -7,9 +7,11 @@ from reconcilers.appwrapper.api import AppWrapperStatus, Role, State, Step, seco
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.creation import Refused, create_all
 from reconcilers.appwrapper.draft import Draft, Steps
+from reconcilers.appwrapper.endings import ending_of
 from reconcilers.appwrapper.items import Unusable, wrapped_items
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.appwrapper.teardown import UNWATCHED_POLL_S, Teardown, Unfinished
+from reconcilers.pods import is_terminating
 
 _ME = Role.RUNNER
 
@@ -54,7 +56,7 @@ class Runner:
 
     async def _monitor(self, draft: Draft) -> float | None:
         wrapper = draft.wrapper
-        observed = await self._observe(draft)
+        observed, watched = await self._observe(draft)
         counts = health.count(health.pods_of_attempt(wrapper, await self._children.pods(wrapper)))
         wake = []
         match health.judge(wrapper, observed, counts, draft.now):
@@ -64,26 +66,26 @@ class Runner:
                 self._requeue_or_fail(draft, reason)
             case health.Healthy(until):
                 wake.append(until)
-                if any(each.obj and RUN not in labels_of(each.obj) for each in observed):
+                if not watched:
                     wake.append(draft.now + UNWATCHED_POLL_S)
         wake.append(self._report_counts(draft, counts))
         return min(filter(None, wake), default=None)
 
-    async def _observe(self, draft: Draft) -> list[health.Observed]:
-        """Find each item's object, and record the successes, which stand once it is gone."""
-        wrapper, observed = draft.wrapper, []
-        succeeded = set(draft.status.succeeded_items or ())
+    async def _observe(self, draft: Draft) -> tuple[list[health.Observed], bool]:
+        """Record the items that have ended. Also returns whether events will tell of the others."""
+        wrapper, children, observed, watched = draft.wrapper, self._children, [], True
+        endings = wrapper.endings
         for item in wrapped_items(wrapper, skip_unusable=True):
-            if item.index in succeeded:
-                obj = await self._children.find(wrapper, item)
+            if ended := endings.get(item.identity):
+                obj = await children.find(wrapper, item)
             else:
-                obj = await self._children.find_ours(wrapper, item)
-                final = obj or self._children.last_state(wrapper, item)
-                if final and health.has_succeeded(item, final):
-                    succeeded.add(item.index)
-            observed.append(health.Observed(item, obj))
-        draft.status.succeeded_items = sorted(succeeded) or None
-        return observed
+                obj = await children.find_ours(wrapper, item)
+                watched &= obj is None or RUN in labels_of(obj)
+                if ended := ending_of(item, obj, children.before_deletion(wrapper, item)):
+                    endings[item.identity] = ended
+            observed.append(health.Observed(item, ended, obj is None or is_terminating(obj)))
+        draft.status.ended_items = list(endings.values()) or None
+        return observed, watched
 
     def _report_counts(self, draft: Draft, counts: health.Counts) -> float | None:
         """New counts join the next write, or get one of their own after a while."""

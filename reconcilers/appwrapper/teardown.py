@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from controller import Json
-from controller.errors import Error, UnknownKind
+from controller.errors import Conflict, Error, UnknownKind
+from controller.meta import controller_of
 from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of, same_owner
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.children import Children
@@ -36,6 +37,8 @@ class Teardown:
         patience = wrapper.requeuing.force_deletion_time_in_seconds
         objects = await self._delete(draft, await self._objects(wrapper), force=False)
         pods = await self._pods(wrapper) if patience > 0 else []
+        if pods and await self._has_orphans(wrapper):
+            pods = []
         if patience > 0 and now >= since + patience:
             pods = await self._delete(draft, pods, force=True)
             if not pods:
@@ -55,6 +58,14 @@ class Teardown:
         named = [await self._children.find_ours(wrapper, item) for item in items]
         return _distinct([*filter(None, named), *self._children.owned(wrapper)])
 
+    async def _has_orphans(self, wrapper: AppWrapper) -> bool:
+        """After `--cascade=orphan` the objects are no longer ours, and so nor are their pods."""
+        for item in wrapped_items(wrapper, skip_unusable=True):
+            obj = await self._children.find(wrapper, item)
+            if obj and labels_of(obj).get(RUN) == wrapper.run and not controller_of(obj):
+                return True
+        return False
+
     async def _pods(self, wrapper: AppWrapper) -> list[Json]:
         labelled = await self._children.pods(wrapper)
         ours = [pod for pod in labelled if same_owner(labels_of(pod).get(RUN, ""), wrapper.run)]
@@ -70,9 +81,13 @@ class Teardown:
                 left.append(obj)
                 continue
             try:
-                grace = 0 if force else None
-                if not await draft.ctx.client.delete(obj, grace_period=grace, missing_ok=True):
+                # If it has changed it may no longer be ours. That change's event brings us back.
+                if not await draft.ctx.client.delete(
+                    obj, grace_period=0 if force else None, if_unchanged=True, missing_ok=True
+                ):
                     left.append(obj)
+            except Conflict:
+                left.append(obj)
             except UnknownKind:
                 continue
             except Error as error:

@@ -15,7 +15,13 @@ def _failed(obj: Json, *causes: object) -> Verdict:
 def of_pod(pod: Json) -> Verdict:
     if phase(pod) == "Failed":
         return Verdict(Outcome.FAILED, describe_failure(pod))
-    return _SUCCEEDED if phase(pod) == "Succeeded" else _UNFINISHED
+    if phase(pod) != "Succeeded":
+        return _UNFINISHED
+    if disruption := true_conditions(pod).get(
+        "DisruptionTarget"
+    ):  # it was stopped, and took it well
+        return _failed(pod, disruption.get("reason"), disruption.get("message"))
+    return _SUCCEEDED
 
 
 def of_job(job: Json) -> Verdict:

@@ -123,3 +123,12 @@ async def test_an_object_that_an_edited_spec_no_longer_names_is_deleted_too(h, m
     await h.admin.patch(running, {"spec": wrapper("w", pod("new"))["spec"]})
     await h.waits("w", "Requeued")
     assert await h.names(POD) == []
+
+
+async def test_deleting_with_orphan_leaves_the_resources_and_their_pods(h, manager):
+    await h.create(wrapper("w", job("j"), forceDeletionTimeInSeconds=1))
+    await running_pods(h)
+    await h.delete("w", propagation="Orphan")
+    await h.gone("w")
+    assert await h.names(JOB) == ["j"]
+    assert "deletionTimestamp" not in (await running_pods(h))[0]["metadata"]

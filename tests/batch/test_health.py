@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from reconcilers.appwrapper import AppWrapper, health
+from reconcilers.appwrapper.endings import ending_of
 from reconcilers.appwrapper.health import Broken, Completed, Counts, Healthy, Observed
 from reconcilers.appwrapper.items import wrapped_items
 from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
@@ -26,15 +27,13 @@ def running(*items, **options):
 
 
 def judge(owner, *statuses, after=0, **counts):
-    """One status for each item. None stands for an object that is gone."""
-    observed = [
-        Observed(each, None if status is None else each.template | {"status": status})
-        for each, status in zip(wrapped_items(owner), statuses, strict=True)
-    ]
-    owner.status.succeeded_items = [
-        *(owner.status.succeeded_items or ()),
-        *(o.item.index for o in observed if o.obj and health.has_succeeded(o.item, o.obj)),
-    ]
+    """One status for each item. A pair is the last status of an object that is now gone."""
+    observed = []
+    for each, status in zip(wrapped_items(owner), statuses, strict=True):
+        gone = isinstance(status, tuple)
+        state = each.template | {"status": status[0] if gone else status}
+        ended = ending_of(each, None, state) if gone else ending_of(each, state, None)
+        observed.append(Observed(each, ended, removed=gone))
     return health.judge(owner, observed, Counts(**counts), T0 + after)
 
 
@@ -137,10 +136,21 @@ def test_a_failed_bare_pod_is_tolerated_only_while_an_explicit_minimum_can_be_me
     assert judge(three(2), FAILED, SUCCEEDED, SUCCEEDED, failed=1, succeeded=2) == Completed()
 
 
-def test_a_removed_success_still_counts_towards_the_minimum():
-    owner = running(job("j"), pod("p"), min_available=2)
-    owner.status.succeeded_items = [0]
-    assert judge(owner, None, RUNNING, after=999, running=1) == Healthy()
+def test_a_failed_pod_with_completion_keys_is_never_tolerated():
+    owner = running(item(pod("a"), completionstatus="Succeeded"), pod("b"), min_available=1)
+    assert judge(owner, FAILED, SUCCEEDED, failed=1, succeeded=1).reason == "pod a failed"
+
+
+def test_the_pods_of_a_removed_success_still_count_towards_the_minimum():
+    owner = running(job("j"), pod("p"), min_available=3)
+    removed = (true("Complete") | {"succeeded": 2}, "gone")
+    assert judge(owner, removed, RUNNING, after=999, running=1) == Healthy()
+
+
+def test_a_pod_that_was_stopped_has_not_succeeded_whatever_its_exit_code():
+    owner = running(pod("p"))
+    assert judge(owner, (RUNNING, "gone")).reason == "Pod p was deleted by someone else"
+    assert "Pod p failed" in judge(owner, SUCCEEDED | true("DisruptionTarget"), succeeded=1).reason
 
 
 def test_only_pods_of_this_attempt_count():

@@ -3,8 +3,9 @@
 import anyio
 import pytest
 
+from controller.errors import ServerError
 from controller.testing import eventually
-from tests.batch.builders import MANUAL, config_map, item, job, pod, runs, wrapper
+from tests.batch.builders import MANUAL, SIM, config_map, item, job, pod, runs, wrapper
 from tests.batch.harness import JOB, POD, condition, position, reasons, story
 
 START = [
@@ -106,7 +107,7 @@ async def test_only_the_last_twenty_transitions_are_kept(h, manager):
 
 async def test_a_requeue_reruns_the_items_that_had_finished(h, manager):
     await h.create(wrapper("w", pod("quick", runs(0)), pod("slow", MANUAL), pauseTimeInSeconds=0))
-    await h.until("w", lambda w: w.get("status", {}).get("succeededItems") == [0])
+    await h.until("w", lambda w: w.get("status", {}).get("endedItems"))
     first = await h.get("quick", POD)
     await h.play("slow", "Failed", exit_code=1)
     await h.reaches("w", "Running/created", restarts=1)
@@ -152,9 +153,15 @@ async def test_a_job_that_failed_for_good_requeues_with_its_own_cause(h, manager
 
 
 async def test_a_success_stands_when_the_job_removes_itself(h, manager):
-    await h.create(wrapper("w", job("j", runs(0), ttlSecondsAfterFinished=0), pod("p", MANUAL)))
-    await h.until("w", lambda w: w.get("status", {}).get("succeededItems") == [0])
+    brief = job("j", runs(0), parallelism=2, completions=2, ttlSecondsAfterFinished=0)
+    await h.create(wrapper("w", brief, pod("p", MANUAL), min_available=3))
+    await h.until("w", lambda w: w.get("status", {}).get("endedItems"))
     await h.gone("j", JOB)
+    await h.play("p", "Running")
+    await h.until("w", lambda w: counts(w) == {"running": 1})
+    change = {"spec": {"schedulingSpec": {"requeuing": {"timeInSeconds": 0}}}}
+    await h.admin.patch(await h.get("w"), change)
+    await h.settle(manager)
     await h.play("p", "Succeeded", exit_code=0)
     await h.reaches("w", "Completed", restarts=0)
 
@@ -164,6 +171,63 @@ async def test_an_object_deleted_from_outside_requeues(h, manager):
     await h.reaches("w", "Running/created")
     await h.admin.delete(config_map("c", namespace=h.namespace))
     assert "ConfigMap c was deleted" in await h.waits("w", "Requeued")
+
+
+async def test_a_pod_that_exits_with_0_because_it_is_deleted_has_not_succeeded(h):
+    held = pod("p", MANUAL | {SIM + "stuck": "true"})
+    async with h.manager():
+        await h.create(wrapper("w", held))
+        await h.reaches("w", "Running/created")
+        await h.play("p", "Running")
+    await h.delete("p", POD)
+    await h.play("p", "Succeeded", exit_code=0)
+    async with h.manager():
+        assert reasons(await h.reaches("w", "Running/deleting")) == [
+            "Pod p was deleted by someone else"
+        ]
+
+
+async def test_removing_a_finished_item_does_not_pass_its_success_to_another(h, manager):
+    await h.create(wrapper("w", pod("quick", runs(0)), pod("slow")))
+    running = await h.until("w", lambda w: w.get("status", {}).get("endedItems"))
+    await h.admin.patch(running, [{"op": "remove", "path": "/spec/resources/GenericItems/0"}])
+    await h.settle(manager)
+    assert position(await h.get("w")) == "Running/created"
+
+
+async def test_a_failed_pod_that_the_gang_can_do_without_may_be_removed(h, manager):
+    await h.create(wrapper("w", pod("bad", runs(0, 1)), pod("good", MANUAL), min_available=1))
+    await h.until("w", lambda w: w.get("status", {}).get("endedItems"))
+    await h.delete("bad", POD)
+    await h.settle(manager)
+    await h.play("good", "Succeeded")
+    await h.reaches("w", "Completed", restarts=0)
+
+
+async def test_an_error_reading_an_appwrapper_is_not_taken_for_its_absence(h, manager):
+    find, failures = manager.client.find, [ServerError("etcd is away", code=500)] * 3
+
+    async def unreliable(*args, **options):
+        if failures:
+            raise failures.pop()
+        return await find(*args, **options)
+
+    manager.client.find = unreliable
+    await h.create(wrapper("w"))
+    await h.reaches("w", "Running/created")
+    assert failures == []
+
+
+async def test_pods_of_a_namespace_that_we_do_not_serve_cause_no_errors(h):
+    async with h.manager(namespaces=["kube-public"]) as manager:
+        await h.create(pod("p", metadata={"labels": {"appwrapper.mcad.ibm.com": "w"}}))
+
+        def reconciles(result):
+            labels = {"controller": "appwrapper", "result": result}
+            return manager.registry.get_sample_value("controller_runtime_reconcile_total", labels)
+
+        await eventually(lambda: reconciles("success"))
+        assert reconciles("error") == 0
 
 
 async def test_pod_counts_share_one_write(h):

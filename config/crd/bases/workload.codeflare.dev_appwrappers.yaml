@@ -317,11 +317,30 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
-              succeededItems:
-                description: The indexes of the items that have succeeded in this attempt.
+              endedItems:
+                description: The items that have ended in this attempt.
                 items:
-                  format: int32
-                  type: integer
+                  description: How one item ended.
+                  properties:
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                    outcome:
+                      description: Succeeded, Failed or Deleted.
+                      type: string
+                    reason:
+                      type: string
+                    pods:
+                      description: How many of its pods succeeded. They still count once the object is
+                        removed.
+                      format: int32
+                      type: integer
+                  required:
+                  - kind
+                  - name
+                  - outcome
+                  type: object
                 type: array
               canrun:
                 description: True while Running. For clients of MCAD v1, as are the four counts.
