@@ -145,7 +145,6 @@ def _api_server_flags(port: int) -> list[str]:
         "--client-ca-file=ca.crt",
         "--anonymous-auth=false",
         "--authorization-mode=RBAC",
-        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as OpenShift does
         "--disable-admission-plugins=TaintNodesByCondition",  # only nodelifecycle would untaint
         "--allow-privileged=true",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",

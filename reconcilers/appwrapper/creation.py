@@ -9,7 +9,6 @@ from controller.errors import (
     OwnershipError,
     ServerError,
     TooManyRequests,
-    TransportError,
     Unauthorized,
     UnknownKind,
 )
@@ -21,8 +20,6 @@ from reconcilers.appwrapper.claims import declared_demand
 from reconcilers.appwrapper.items import Unusable, Wrapped, build, wrapped_items
 from reconcilers.pods import is_terminating
 
-TRANSIENT = (TooManyRequests, ServerError, TransportError, Conflict, Unauthorized)
-"""No fault of the job's, so they are retried in place and spend no restart."""
 _REQUEST_TIMEOUT = 408
 
 
@@ -76,9 +73,19 @@ async def _create(wrapper: AppWrapper, item: Wrapped, children: Children, client
             "rename the item, or delete that object"
         ) from None
     except ApiError as error:
-        if isinstance(error, TRANSIENT) or error.code == _REQUEST_TIMEOUT:
+        if _is_transient(error):
             raise
         raise Refused(f"cannot create {item}: {error}") from None
+
+
+def _is_transient(error: ApiError) -> bool:
+    """No fault of the job's, so it is retried in place and spends no restart."""
+    return (
+        isinstance(error, TooManyRequests | ServerError | Conflict | Unauthorized)
+        or error.code == _REQUEST_TIMEOUT
+        # A server that checks owner references, as OpenShift's does, takes 30 s to know a new CRD.
+        or "cannot find RESTMapping" in str(error)
+    )
 
 
 def _is_current(obj: Json, wrapper: AppWrapper) -> bool:

@@ -5,7 +5,7 @@ import socket
 import anyio
 import pytest
 
-from controller.errors import ServerError, TooManyRequests, TransportError
+from controller.errors import Forbidden, ServerError, TooManyRequests, TransportError
 from controller.testing import eventually
 from tests.batch.builders import config_map, item, job, pod, wrapper
 from tests.batch.harness import CONFIG_MAP, EVENT, JOB, POD, position, reasons
@@ -134,7 +134,13 @@ def generated_pod():
 
 
 @pytest.mark.parametrize(
-    "fault", [TooManyRequests("slow down", code=429), TransportError("timed out")], ids=str
+    "fault",
+    [
+        TooManyRequests("slow down", code=429),
+        TransportError("timed out"),
+        Forbidden("cannot set blockOwnerDeletion because cannot find RESTMapping", code=403),
+    ],
+    ids=["429", "timeout", "new CRD"],
 )
 async def test_a_create_that_fails_before_or_after_it_lands_is_retried_in_place(h, manager, fault):
     create, plan = manager.client.create, ["before", "after"]

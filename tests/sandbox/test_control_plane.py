@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from controller.errors import NotFound
-from controller.testing import Request, Sandbox, SandboxError, eventually
+from controller.testing import Request, Sandbox, SandboxError
 
 
 def test_a_fresh_namespace_admits_pods_at_once(sandbox, namespace):
@@ -68,22 +68,6 @@ def test_a_watch_is_recorded_once_and_the_cluster_itself_never(sandbox, namespac
         (each.verb, each.is_write) for each in sandbox.requests() if each.namespace == namespace
     ]
     assert seen == [("watch", False)]
-
-
-async def test_blocking_an_owners_deletion_takes_a_permission_as_on_openshift(sandbox, namespace):
-    scope = ("-n", namespace)
-    sandbox.kubectl("create", "role", "r", "--verb=create", "--resource=configmaps", *scope)
-    sandbox.kubectl("create", "rolebinding", "r", "--role=r", "--user=ann", *scope)
-    owner = {"apiVersion": "v1", "kind": "Secret", "name": "o", "uid": "1"}
-    metadata = {"name": "c", "ownerReferences": [{**owner, "blockOwnerDeletion": True}]}
-    child = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
-
-    def refused():
-        result = sandbox.kubectl("create", "-f-", "--as=ann", *scope, input=child, check=False)
-        assert "cannot set blockOwnerDeletion" in result.stderr
-        return True
-
-    await eventually(refused)
 
 
 def test_a_sandbox_that_was_not_entered_says_so():
