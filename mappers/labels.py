@@ -9,6 +9,8 @@ APPWRAPPER_NAMESPACE = "appwrapper.mcad.ibm.com/namespace"
 RUN = "moorage.dev/run"
 """Names one attempt of one owner. A name alone would also fit an earlier attempt, or an earlier
 owner of that name."""
+POD_SET = "moorage.dev/pod-set"
+"""The number of the template, within its run, that a pod was made from."""
 
 _UID_DIGITS = 16  # hex: 64 bits, so that no two owners in a cluster ever share them
 

@@ -7,7 +7,7 @@ from controller.manifests import Permission
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
 
-RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper,)
+RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper, appwrapper.ClusterInfo)
 
 
 def permissions(settings: Settings) -> list[Permission]:

@@ -9,7 +9,14 @@ POD = Kind("v1", "Pod", "pods")
 
 _METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _METADATA_OF_OURS = (*_METADATA, "labels", "ownerReferences", "finalizers")
-_SPEC = ("nodeName", "overhead", "resources", "restartPolicy")
+_SPEC = (
+    "nodeName",
+    "overhead",
+    "resources",
+    "restartPolicy",
+    "activeDeadlineSeconds",
+    "priorityClassName",
+)
 _CONTAINER = ("name", "resources", "restartPolicy")
 _STATUS_OF_OURS = ("phase", "reason", "message", "conditions")
 _CONTAINER_STATUS = ("name", "state", "lastState", "restartCount")
@@ -29,6 +36,8 @@ def trim(pod: Json) -> Json:
         "spec": _only(spec, _SPEC),
         "status": _only(status, _STATUS_OF_OURS if ours else ("phase",)),
     }
+    if affinity := _only(spec.get("affinity", {}), ("podAffinity", "podAntiAffinity")):
+        kept["spec"]["affinity"] = affinity  # a quota's scope may ask about it
     for group in ("initContainers", "containers"):
         if group in spec:
             kept["spec"][group] = [_only(container, _CONTAINER) for container in spec[group]]
@@ -56,11 +65,26 @@ def container_statuses(pod: Json) -> Iterator[Json]:
 
 
 def failed_containers(pod: Json) -> Iterator[tuple[str, Json]]:
-    """The name and final state of each container that exited with an error."""
+    """The name and final state of each that exited with an error. A sidecar is just stopped."""
+    init = pod.get("spec", {}).get("initContainers", ())
+    sidecars = {each["name"] for each in init if each.get("restartPolicy") == "Always"}
     for status in container_statuses(pod):
         ended = status.get("state", {}).get("terminated")
-        if ended and ended.get("exitCode"):
+        if ended and ended.get("exitCode") and status["name"] not in sidecars:
             yield status["name"], ended
+
+
+def is_warming_up(pod: Json) -> bool:
+    """It has a node, and is pulling images or running init containers, with no error so far."""
+    waiting = (status.get("state", {}).get("waiting", {}) for status in container_statuses(pod))
+    return (
+        phase(pod) == "Pending"
+        and bool(pod["spec"].get("nodeName"))
+        and not is_terminating(pod)
+        and all(
+            each.get("reason") in (None, "ContainerCreating", "PodInitializing") for each in waiting
+        )
+    )
 
 
 def describe_failure(pod: Json) -> str:

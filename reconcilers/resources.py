@@ -7,6 +7,7 @@ from controller import Json, Quantity
 
 Amounts: TypeAlias = dict[str, int]
 """Thousandths of each resource, by its name. Zero is left out."""
+ONE = 1000
 
 
 def amounts(quantities: Mapping[str, str | int | float] | None) -> Amounts:
@@ -41,7 +42,7 @@ def quantity(name: str, amount: int) -> str:
     if name.endswith(("memory", "storage")) or name.startswith("hugepages-"):
         spellings = (Quantity.from_nano(amount * 10**6, binary=binary) for binary in (True, False))
         return min(map(str, spellings), key=len)
-    return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    return f"{amount}m" if amount % ONE else str(amount // ONE)
 
 
 def pod_requests(spec: Json) -> Amounts:

@@ -3,3 +3,4 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
 - bases/workload.codeflare.dev_appwrappers.yaml
+- bases/workload.codeflare.dev_clusterinfo.yaml

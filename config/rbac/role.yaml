@@ -22,6 +22,7 @@ rules:
   - ''
   resources:
   - nodes
+  - resourcequotas
   verbs:
   - get
   - list
@@ -156,5 +157,14 @@ rules:
   - workload.codeflare.dev
   resources:
   - appwrappers/status
+  - clusterinfo/status
   verbs:
   - patch
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - clusterinfo
+  verbs:
+  - get
+  - list
+  - watch

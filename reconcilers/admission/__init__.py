@@ -1,8 +1,19 @@
-"""The queue: who starts, who waits, and why. It knows claims, and no kind of job."""
+"""The queue: who starts, who waits and why, and who must leave. It knows claims, not kinds of job.
 
-from reconcilers.admission.claims import Admit, Claim, Decision, Stage, Wait
-from reconcilers.admission.queue import PERMISSIONS, Queue
+claims, shapes   what owners say, and what they are told
+nodes, quotas    the cluster, as far as it matters here
+ledger, gangs    the books: a function of the cluster's state, whatever the order of events
+room, planner    whether a shape fits, and where
+promises, admit  one pass over the books, with preemption, holds and explain
+queue            the only part that is not pure: it feeds the ledger and tells the owners
+"""
+
+from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait
+from reconcilers.admission.nodes import usable_node
+from reconcilers.admission.queue import PERMISSIONS, Queue, watch_nodes
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.shapes import Shape, declared_shape, shape_of
+from reconcilers.admission.steering import steer
 
 __all__ = [
     "PERMISSIONS",
@@ -10,7 +21,14 @@ __all__ = [
     "Admit",
     "Claim",
     "Decision",
+    "Evict",
     "Queue",
+    "Shape",
     "Stage",
     "Wait",
+    "declared_shape",
+    "shape_of",
+    "steer",
+    "usable_node",
+    "watch_nodes",
 ]

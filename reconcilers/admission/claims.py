@@ -4,41 +4,77 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
-from reconcilers.resources import Amounts
+from controller import Key
+from reconcilers.admission.shapes import Shape
 
 
 class Stage(Enum):
     WAITING = auto()
     ADMITTED = auto()
+    ENDED = auto()
+    """It starts no more pods, and what it has stays for now."""
+    RELEASING = auto()
+    """Its pods are being deleted."""
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """One attempt of one job."""
+    """One attempt of one gang. Times are seconds since the epoch.
 
-    run: str
-    """Its identity, which its pods carry as a label."""
+    A job whose pods start independently, as an array's do, makes a claim for each. They share an
+    age and a UID, so they keep the job's place, and one shape, so a pass tries them once.
+    """
+
+    id: Key
+    """Its namespace, and the value of the run label on its pods."""
+    title: str
+    """How messages name it: `AppWrapper team/train`."""
+    shape: Shape
     stage: Stage
     priority: int
     created: float
     uid: str
-    declared: Amounts
+    since: float
+    """When it began to wait or, once admitted, when it was."""
     not_before: float = 0.0
-
-    @property
-    def rank(self) -> tuple[int, float, str]:
-        return -self.priority, self.created, self.uid
+    endless: bool = False
+    """It runs until someone deletes it, so there is no use in waiting for its room."""
+    ended: frozenset[int] = frozenset()
+    """The pod sets whose workload has ended."""
+    holding_since: float | None = None
+    """From an earlier `Wait`. The owner stores it, so that a restart does not prolong the hold."""
 
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    pass
+    hosts: tuple[tuple[str, ...], ...] = ()
+    """For each pod set, the hostname labels of the nodes that it was planned on."""
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
     reason: str
-    message: str
+    cause: str
+    detail: str
+    """Figures that change too often to be worth a write of their own."""
+    holding_since: float | None = None
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause}; {self.detail}"
+
+    def is_told_by(self, message: str) -> bool:
+        """Whether an earlier message gives the same cause, and so may stand."""
+        return message.startswith(f"{self.cause}; ")
 
 
-Decision: TypeAlias = Admit | Wait
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Delete the gang and queue it again. It is not to blame, so it spends no retry."""
+
+    cause: str
+    stranded: bool = False
+    """It was not preempted: the scheduler placed pods so that the rest of it has no room."""
+
+
+Decision: TypeAlias = Admit | Wait | Evict

@@ -1,57 +1,205 @@
-"""Running totals of the cluster's room, and the pass that hands it out. Nothing here does I/O."""
+"""The books: running totals of who uses what, and the waiting claims in order.
 
-from collections.abc import Iterable
+Every entry is a function of the latest state of the objects, so neither the order of events nor a
+restart can change it. One event costs the same however large the cluster is.
+"""
 
-from controller import Json, Key
-from mappers.labels import RUN, labels_of
-from reconcilers.admission.claims import Admit, Claim, Decision, Wait
-from reconcilers.pods import has_ended
-from reconcilers.resources import Amounts, add, amounts, pod_requests, show
-from reconcilers.workloads import true_conditions
+from bisect import bisect_left, insort
+from operator import attrgetter
+from typing import NamedTuple
+
+from controller import Key
+from reconcilers.admission.claims import Admit, Claim, Evict, Stage
+from reconcilers.admission.gangs import Demand, Gang, Usage
+from reconcilers.admission.nodes import Node, Placement
+from reconcilers.admission.quotas import Quota, Traits
+from reconcilers.admission.room import Room
+from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.shapes import Shape
+from reconcilers.resources import Amounts, add
+
+_RANK = attrgetter("rank")
+_PLACEMENTS_KEPT = 50_000  # far above any real variety; only a bound on memory
+
+
+class Line(NamedTuple):
+    """Waiting gangs that are alike in all but age. If one cannot start, no later one can."""
+
+    namespace: str
+    priority: int
+    shape: Shape
 
 
 class Ledger:
-    def __init__(self) -> None:
-        self._allocatable: dict[str, Amounts] = {}
-        self._pods: dict[Key, tuple[str, str, Amounts]] = {}
-        self._by_node: dict[str, Amounts] = {}
-        self._by_run: dict[str, Amounts] = {}
+    """Each setter takes None for what is gone, and returns whether anything has changed."""
 
-    def set_node(self, name: str, node: Json | None) -> bool:
-        """Like `set_pod`, returns whether anything changed."""
-        before = self._allocatable.pop(name, None)
-        if node and "Ready" in true_conditions(node) and not node["spec"].get("unschedulable"):
-            self._allocatable[name] = amounts(node["status"].get("allocatable"))
-        return before != self._allocatable.get(name)
+    def __init__(self, settings: AdmissionSettings) -> None:
+        self.settings = settings
+        self.nodes: dict[str, Node] = {}
+        self.quotas: dict[str, dict[str, Quota]] = {}
+        self.allocatable, self.used, self.lasting = Room(), Room(), Room()
+        self.charged: dict[str, dict[Traits, Amounts]] = {}
+        self.gangs: dict[Key, Gang] = {}
+        self.lines: dict[Line, list[Gang]] = {}
+        self.paused: dict[Key, Gang] = {}
+        """Waiting, but not yet in a line."""
+        self.admitted: dict[str, dict[Key, Gang]] = {}
+        self.leaving: dict[Key, Gang] = {}
+        self._pods: dict[Key, Usage] = {}
+        self._owed: dict[Key, Demand] = {}
+        self._stale: set[Key] = set()
+        self._eligible: dict[Placement, tuple[str, ...]] = {}
+        self._node_lists: dict[tuple[str, ...], tuple[str, ...]] = {}
 
-    def set_pod(self, key: Key, pod: Json | None) -> bool:
-        before = self._pods.pop(key, None)
-        if pod and pod["spec"].get("nodeName") and not has_ended(pod):
-            run = labels_of(pod).get(RUN, "")
-            self._pods[key] = pod["spec"]["nodeName"], run, pod_requests(pod["spec"])
-        after = self._pods.get(key)
-        for usage, sign in ((before, -1), (after, 1)):
-            if usage:
-                for totals, name in ((self._by_node, usage[0]), (self._by_run, usage[1])):
-                    if not add(totals.setdefault(name, {}), usage[2], sign):
-                        del totals[name]
-        return before != after
+    def set_node(self, name: str, node: Node | None) -> bool:
+        before = self.nodes.get(name)
+        if node == before:
+            return False
+        if before:
+            self.allocatable.add_at(name, self.nodes.pop(name).allocatable.items(), -1)
+        if node:
+            self.nodes[name] = node
+            self.allocatable.add_at(name, node.allocatable.items())
+        self._forget_placements()
+        return True
 
-    def decide(self, admitted: Iterable[Claim], waiting: Iterable[Claim]) -> dict[str, Decision]:
-        """In order of rank. What does not fit is skipped."""
-        free: Amounts = {}
-        for name, allocatable in self._allocatable.items():
-            add(add(free, allocatable), self._by_node.get(name, {}), -1)
-        for claim in admitted:
-            used = self._by_run.get(claim.run, {})
-            add(free, {r: max(n - used.get(r, 0), 0) for r, n in claim.declared.items()}, -1)
-        decisions: dict[str, Decision] = {}
-        for claim in sorted(waiting, key=lambda claim: claim.rank):
-            short = [show(r, n) for r, n in sorted(claim.declared.items()) if n > free.get(r, 0)]
-            if short:
-                message = f"needs {' and '.join(short)}; the cluster has less free"
-                decisions[claim.run] = Wait("InsufficientResources", message)
+    def set_quota(self, key: Key, quota: Quota | None) -> bool:
+        quotas = self.quotas.setdefault(key.namespace, {})
+        before = quotas.pop(key.name, None)
+        if quota:
+            quotas[key.name] = quota
+        elif not quotas:
+            del self.quotas[key.namespace]
+        return quota != before
+
+    def set_pod(self, key: Key, pod: Usage | None) -> bool:
+        before = self._pods.get(key)
+        if pod == before:
+            return False
+        if before:
+            del self._pods[key]
+            self._count(key, before, -1)
+        if pod:
+            self._pods[key] = pod
+            self._count(key, pod, 1)
+        return True
+
+    def set_claim(self, id: Key, claim: Claim | None) -> bool:
+        gang = self.gangs.get(id) or Gang()
+        if claim == gang.claim:
+            return False
+        self._unfile(id, gang)
+        self._count_lasting(gang, -1)
+        gang.claim, gang.admission = claim, None
+        if claim is None or claim.stage is not Stage.ADMITTED:
+            gang.eviction = None
+        if claim:
+            priority = self.settings.capped(id.namespace, claim.priority)
+            gang.rank, gang.admitted_at = (-priority, claim.created, claim.uid, id), claim.since
+        self._count_lasting(gang, 1)
+        self._file(id, gang)
+        return True
+
+    def decide(self, id: Key, decision: Admit | Evict, now: float) -> None:
+        """Hold to a decision until the owner has recorded it."""
+        gang = self.gangs[id]
+        self._unfile(id, gang)
+        if isinstance(decision, Admit):
+            gang.admission, gang.admitted_at = decision, now // 1  # as it will be stored
+        else:
+            gang.eviction = decision
+        self._file(id, gang)
+
+    def line_up(self, id: Key) -> None:
+        gang = self.paused.pop(id)
+        insort(self.lines.setdefault(line_of(gang), []), gang, key=_RANK)
+
+    def stale(self) -> list[Key]:
+        """The gangs to `recount` before `owed` is right."""
+        return list(self._stale)
+
+    def recount(self, id: Key) -> None:
+        self._stale.discard(id)
+        if any(demand := self.gangs[id].owed()):
+            self._owed[id] = demand
+
+    @property
+    def owed(self) -> dict[Key, Demand]:
+        assert not self._stale
+        return self._owed
+
+    def eligible(self, placement: Placement) -> tuple[str, ...]:
+        """The nodes that a pod may run on, by name."""
+        names = self._eligible.get(placement)
+        if names is None:
+            if len(self._eligible) >= _PLACEMENTS_KEPT:
+                self._forget_placements()
+            names = tuple(
+                sorted(n for n, node in self.nodes.items() if not placement.objection(node))
+            )
+            names = self._eligible[placement] = self._node_lists.setdefault(names, names)
+        return names
+
+    def _forget_placements(self) -> None:
+        self._eligible.clear()
+        self._node_lists.clear()
+
+    def _count(self, key: Key, pod: Usage, sign: int) -> None:
+        charged = self.charged.setdefault(key.namespace, {})
+        if not add(charged.setdefault(pod.traits, {}), dict(pod.charge), sign):
+            del charged[pod.traits]
+            if not charged:
+                del self.charged[key.namespace]
+        # The namespace is part of the identity, so a label cannot lay claim to a stranger's room.
+        id = Key(key.namespace, pod.run)
+        gang = self.gangs.get(id) or Gang()
+        if pod.node:
+            self.used.add_at(pod.node, pod.requests, sign)
+            if gang.is_lasting(pod):
+                self.lasting.add_at(pod.node, pod.requests, sign)
+        if pod.run:
+            if sign > 0:
+                gang.pods[key] = pod
             else:
-                add(free, claim.declared, -1)
-                decisions[claim.run] = Admit()
-        return decisions
+                del gang.pods[key]
+            self._touch(id, gang)
+
+    def _count_lasting(self, gang: Gang, sign: int) -> None:
+        for pod in gang.pods.values():
+            if pod.node and gang.is_lasting(pod):
+                self.lasting.add_at(pod.node, pod.requests, sign)
+
+    def _touch(self, id: Key, gang: Gang) -> None:
+        self._owed.pop(id, None)
+        if gang.stage in (None, Stage.WAITING):
+            self._stale.discard(id)
+        else:
+            self._stale.add(id)
+        if gang.claim or gang.pods:
+            self.gangs[id] = gang
+        else:
+            self.gangs.pop(id, None)
+
+    def _file(self, id: Key, gang: Gang) -> None:
+        if gang.stage is Stage.WAITING:
+            self.paused[id] = gang
+        elif gang.stage is Stage.RELEASING or gang.eviction:
+            self.leaving[id] = gang
+        elif gang.stage is Stage.ADMITTED:
+            self.admitted.setdefault(id.namespace, {})[id] = gang
+        self._touch(id, gang)
+
+    def _unfile(self, id: Key, gang: Gang) -> None:
+        self.leaving.pop(id, None)
+        if self.admitted.get(id.namespace, {}).pop(id, None) and not self.admitted[id.namespace]:
+            del self.admitted[id.namespace]
+        if gang.stage is Stage.WAITING and self.paused.pop(id, None) is None:
+            line = self.lines[line_of(gang)]
+            del line[bisect_left(line, gang.rank, key=_RANK)]
+            if not line:
+                del self.lines[line_of(gang)]
+
+
+def line_of(gang: Gang) -> Line:
+    assert gang.claim
+    return Line(gang.claim.id.namespace, gang.priority, gang.claim.shape)

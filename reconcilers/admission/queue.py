@@ -1,91 +1,160 @@
 """Feeds the ledger from the cluster, runs a pass when something has changed, and tells owners."""
 
 import asyncio
+import time
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import anyio
 
-from controller import Event, Json, Kind, Manager
+from controller import Event, Informer, Key, Kind, Manager
 from controller.manifests import READ, allow
-from reconcilers.admission.claims import Admit, Claim, Decision, Stage
-from reconcilers.admission.ledger import Ledger
+from reconcilers.admission.admit import Decisions, admit
+from reconcilers.admission.claims import Claim, Decision, Stage, Wait
+from reconcilers.admission.gangs import usage_of
+from reconcilers.admission.ledger import Ledger, line_of
+from reconcilers.admission.nodes import trim_node, usable_node
+from reconcilers.admission.promises import Steps, T
+from reconcilers.admission.quotas import quota_of
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.pods import POD, watch_pods
-from reconcilers.workloads import true_conditions
 
-NODE = Kind("v1", "Node", "nodes")
-PERMISSIONS = (allow(NODE, READ), allow(POD, READ))
+NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
+PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
+
+_SLICE_S = 0.004  # of work, between two turns of the event loop
+_LONGEST_REST_S = 0.25
+
+Notify: TypeAlias = Callable[[Decision], None]
+_Setter: TypeAlias = Callable[[Any, Any], bool]
+
+
+def watch_nodes(manager: Manager) -> Informer:
+    return manager.watch(NODE, transform=trim_node)
 
 
 class Queue:
     """Owners put their claims from informer handlers, so the first pass already sees them all.
 
-    An admission is a promise, kept in memory until the owner has recorded it in the cluster and
-    the claim comes back as admitted. One that a crash loses had no effect.
+    Changes collect in an inbox, and enter the ledger between passes. A pass can therefore yield to
+    the event loop as often as it likes, and still works on one state.
     """
 
     def __init__(self, manager: Manager, settings: AdmissionSettings) -> None:
         self.settings = settings
         self._clock = manager.clock
-        self._ledger = Ledger()
-        self._claims: dict[str, tuple[Claim, Callable[[], None]]] = {}
-        self._decisions: dict[str, Decision] = {}
+        self._ledger = ledger = Ledger(settings)
+        self._inbox: dict[tuple[_Setter, object], object] = {}
         self._changed = asyncio.Event()
-        manager.watch(NODE, transform=_trim_node).subscribe(self._on_node)
-        watch_pods(manager).subscribe(self._on_pod)
+        self._owners: dict[Key, tuple[Claim, Notify]] = {}
+        self._unseen: set[Key] = set()  # claims in the inbox
+        self._undecided: set[Key] = set()  # claims that the pass under way is new to
+        self._decisions = Decisions()
+
+        def on_node(event: Event) -> None:
+            self._post(ledger.set_node, event.key.name, usable_node(event.new))
+
+        def on_pod(event: Event) -> None:
+            self._post(ledger.set_pod, event.key, event.new and usage_of(event.new))
+
+        def on_quota(event: Event) -> None:
+            self._post(ledger.set_quota, event.key, event.new and quota_of(event.new))
+
+        watch_nodes(manager).subscribe(on_node)
+        watch_pods(manager).subscribe(on_pod)
+        manager.watch(QUOTA).subscribe(on_quota)
         manager.add(self._run)
 
-    def put(self, claim: Claim, notify: Callable[[], None]) -> None:
-        """Add or update a claim. `notify` is called whenever the decision on it changes."""
-        if claim.run not in self._claims or self._claims[claim.run][0] != claim:
-            self._claims[claim.run] = claim, notify
-            self._decisions.pop(claim.run, None)
-            self._changed.set()
+    def put(self, claim: Claim, notify: Notify) -> None:
+        """Add or update a claim. `notify` is called when there is news, and must be quick."""
+        if claim.id not in self._owners or self._owners[claim.id][0] != claim:
+            self._owners[claim.id] = claim, notify
+            self._post(self._ledger.set_claim, claim.id, claim)
+            self._unseen.add(claim.id)
 
-    def drop(self, run: str) -> None:
-        if self._claims.pop(run, None):
-            self._decisions.pop(run, None)
-            self._changed.set()
+    def drop(self, id: Key) -> None:
+        if self._owners.pop(id, None):
+            self._post(self._ledger.set_claim, id, None)
 
-    def decision(self, run: str) -> Decision | None:
-        """None until a pass has looked at the claim as it is now."""
-        return self._decisions.get(run)
+    def decision(self, id: Key) -> Decision | None:
+        """None if there is nothing to say, or no pass has yet judged the claim as it is now."""
+        gang = self._ledger.gangs.get(id)
+        if gang is None or id not in self._owners:
+            return None
+        if self._owners[id][0].stage is not Stage.WAITING:
+            return gang.eviction
+        if id in self._unseen or id in self._undecided or id in self._ledger.paused:
+            return None
+        waits, lines = self._decisions.waits, self._decisions.lines
+        return gang.admission or waits.get(id) or lines.get(line_of(gang))
 
-    def _on_node(self, event: Event) -> None:
-        if self._ledger.set_node(event.key.name, event.new):
-            self._changed.set()
-
-    def _on_pod(self, event: Event) -> None:
-        if self._ledger.set_pod(event.key, event.new):
-            self._changed.set()
+    def _post(self, setter: _Setter, key: object, value: object) -> None:
+        self._inbox[setter, key] = value
+        self._changed.set()
 
     async def _run(self) -> None:
         while True:
             self._changed.clear()
-            with anyio.move_on_after(self._pass(self._clock().timestamp())):
+            started = time.thread_time()
+            await in_slices(self._round())
+            # Under a stream of events, passes would otherwise follow each other without a break.
+            await anyio.sleep(min(time.thread_time() - started, _LONGEST_REST_S))
+            deadline = self._decisions.deadline
+            with anyio.move_on_after(deadline and deadline - self._clock().timestamp()):
                 await self._changed.wait()
 
-    def _pass(self, now: float) -> float | None:
-        """Returns the seconds until the next pause ends."""
-        admitted, waiting, pauses = [], [], []
-        for run, (claim, _) in self._claims.items():
-            if claim.stage is Stage.ADMITTED or self._decisions.get(run) == Admit():
-                admitted.append(claim)
-            elif claim.not_before > now:
-                pauses.append(claim.not_before - now)
-            else:
-                waiting.append(claim)
-        for run, decision in self._ledger.decide(admitted, waiting).items():
-            if self._decisions.get(run) != decision:
-                self._decisions[run] = decision
-                self._claims[run][1]()
-        return min(pauses, default=None)
+    def _round(self) -> Steps[None]:
+        ledger, changed, before = self._ledger, False, self._decisions
+        inbox, self._inbox = self._inbox, {}
+        self._undecided, self._unseen = self._unseen | ledger.paused.keys(), set()
+        for (setter, key), value in inbox.items():
+            changed |= setter(key, value)
+            yield
+        now = self._clock().timestamp()
+        if changed or (before.deadline is not None and before.deadline <= now):
+            decisions = yield from admit(ledger, now)
+            self._undecided.update(decisions.admitted)
+            self._decisions = decisions
+            for id, decision in decisions.binding():
+                ledger.decide(id, decision, now)
+                self._undecided.discard(id)
+                self._notify(id)
+                yield
+        news, self._undecided = self._undecided, set()
+        if self._decisions is not before:
+            yield from self._add_changed_causes(before, news)
+        for id in news:
+            self._notify(id)
+            yield
+
+    def _add_changed_causes(self, before: Decisions, news: set[Key]) -> Steps[None]:
+        after = self._decisions
+        for line, wait in after.lines.items():
+            if not _same_cause(wait, before.lines.get(line)):
+                news.update(gang.rank[-1] for gang in self._ledger.lines.get(line, ()))
+            yield
+        for id in (before.waits.keys() | after.waits.keys()) - after.admitted.keys():
+            if not _same_cause(after.waits.get(id), before.waits.get(id)):
+                news.add(id)
+
+    def _notify(self, id: Key) -> None:
+        if decision := self.decision(id):
+            self._owners[id][1](decision)
 
 
-def _trim_node(node: Json) -> Json:
-    status = node.get("status", {})
-    ready = [{"type": "Ready", "status": "True"}] if "Ready" in true_conditions(node) else []
-    return {
-        "spec": {"unschedulable": node.get("spec", {}).get("unschedulable", False)},
-        "status": {"allocatable": status.get("allocatable", {}), "conditions": ready},
-    }
+def _same_cause(first: Wait | None, second: Wait | None) -> bool:
+    return first is not None and second is not None and first.cause == second.cause
+
+
+async def in_slices(steps: Steps[T]) -> T:
+    """Run the steps, and let the event loop turn every few milliseconds."""
+    pause_at = time.perf_counter() + _SLICE_S
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        if time.perf_counter() >= pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.perf_counter() + _SLICE_S

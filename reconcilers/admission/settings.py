@@ -2,9 +2,34 @@
 
 from typing import Literal
 
-from reconcilers.settings import Section
+from pydantic import Field
+
+from reconcilers.settings import Duration, Section
 
 
 class AdmissionSettings(Section):
-    demand: Literal["declared"] = "declared"
-    """What a job needs: `declared` is the sum of its `custompodresources`."""
+    demand: Literal["templates", "declared"] = "templates"
+    """What a job needs. `declared` is MCAD's way, the sum of `custompodresources`, and turns
+    `fit: nodes` into `total`."""
+    fit: Literal["nodes", "total", "off"] = "nodes"
+    """Whether each pod needs a node, or the job only the summed free room, or no room at all."""
+    preemption: Literal["namespace", "cluster", "never"] = "namespace"
+    """Whose jobs of lower priority a waiting job may requeue. Anyone can write any priority."""
+    max_priority: dict[str, int] = Field(default_factory=dict)
+    """The highest priority that counts, by namespace. `*` stands for all others."""
+    hold_after: Duration = 600.0
+    """How long a job waits before it holds back later ones that want the same room."""
+    hold_for: Duration = 3600.0
+    """How long such a hold lasts at most. `0s` turns holds off."""
+    stranded_after: Duration = 10.0
+    """How long a new gang may have a pod with no room anywhere before it returns to the queue."""
+    tolerate_requested_resources: bool = False
+    """Set this if the API server runs ExtendedResourceToleration, which lets a pod that asks for a
+    device tolerate the taint of that name."""
+
+    @property
+    def effective_fit(self) -> Literal["nodes", "total", "off"]:
+        return "total" if self.demand == "declared" and self.fit == "nodes" else self.fit
+
+    def capped(self, namespace: str, priority: int) -> int:
+        return min(priority, self.max_priority.get(namespace, self.max_priority.get("*", priority)))

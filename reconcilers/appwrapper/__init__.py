@@ -2,14 +2,18 @@
 
 api          the stored form
 reconciler   drives the state machine, whose steps belong to two roles:
-dispatcher   ...queues and admits
-runner       ...creates, judges and deletes
+dispatcher   ...queues, admits and preempts
+runner       ...creates, judges and deletes, by way of creation, monitor and teardown
 draft        gathers transitions into as few writes as is safe
-items, claims, endings, health    pure: what to create, what it needs, and how it is doing
+feed         tells the queue what each AppWrapper claims
+
+These are pure: items (what to create), claims (what it needs), and policy, endings and health (how
+it is doing).
 """
 
 from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.appwrapper.cluster_info import ClusterInfo
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.appwrapper.wiring import permissions, setup
 
-__all__ = ["AppWrapper", "AppWrapperSettings", "permissions", "setup"]
+__all__ = ["AppWrapper", "AppWrapperSettings", "ClusterInfo", "permissions", "setup"]

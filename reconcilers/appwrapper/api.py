@@ -17,6 +17,14 @@ DISPATCHER_FINALIZER = "workload.codeflare.dev/finalizer_dispatcher"
 RUNNER_FINALIZER = "workload.codeflare.dev/finalizer_runner"
 LEGACY_FINALIZER = "workload.codeflare.dev/finalizer"
 
+# The types of conditions. All but the first are there only while they are true.
+PENDING = "Pending"
+HEALING = "Healing"
+WARMING_UP = "WarmingUp"
+KEPT = "KeptForDebugging"
+DELETION_BLOCKED = "DeletionBlocked"
+RESOURCES_DELETED = "ResourcesDeleted"
+
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 _NUMBER = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)"
 _UNSIGNED = rf"{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?{_NUMBER})?"
@@ -75,7 +83,7 @@ class PodResources(Model):
     requests: dict[str, Amount]
     """For each pod. Quantities such as 500m or 4Gi, and none negative."""
     limits: dict[str, Amount] | None = None
-    """Ignored."""
+    """For each pod. They count against quotas if admission.demand is declared."""
 
 
 class Item(Model):
@@ -86,7 +94,7 @@ class Item(Model):
     )
     """The object to create, in the AppWrapper's namespace."""
     custompodresources: list[PodResources] | None = None
-    """The room that it declares it needs."""
+    """The room that it needs, if that is more than its pod templates show."""
     completionstatus: str | None = None
     """Comma-separated keys. It is complete when the type of a true condition contains one."""
     replicas: Count | None = None
@@ -214,9 +222,15 @@ class AppWrapperStatus(Model):
     transition_count: Int32 | None = None
     """How many transitions there were in all."""
     conditions: list[Condition] = Field(default_factory=list)
-    """Pending says why it waits. DeletionBlocked says what holds up a deletion."""
+    """Pending says why it waits. The others are there only while they are true."""
     ended_items: list[EndedItem] | None = None
     """The items that have ended in this attempt."""
+    hold_timestamp: Time | None = None
+    """Since when it has been holding back later jobs."""
+    strandings: Int32 | None = None
+    """How many times the scheduler left part of it with no room."""
+    preferred_nodes: list[list[str]] | None = None
+    """After a stranding: for each pod template, the nodes that its pods are steered to."""
     canrun: bool | None = None
     """True while Running. For clients of MCAD v1, as are the four counts."""
     pending: Int32 | None = None
@@ -235,7 +249,9 @@ class AppWrapper(
     columns=[
         Column("Status", ".status.state"),
         Column("Restarts", ".status.restarts", "integer"),
+        Column("Reason", '.status.conditions[?(@.status=="True")].reason'),
         Column("Age", ".metadata.creationTimestamp", "date"),
+        Column("Message", '.status.conditions[?(@.status=="True")].message', priority=1),
     ],
 ):
     """A group of resources that is queued, admitted, watched, and requeued or failed as one."""

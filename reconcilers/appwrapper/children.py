@@ -13,6 +13,7 @@ from reconcilers.appwrapper.items import Wrapped
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.pods import POD, is_terminating, watch_pods
 
+UNWATCHED_POLL_S = 5.0  # only for an object that lost our label, and so sends us no events
 _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
 _LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
 

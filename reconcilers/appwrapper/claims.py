@@ -1,41 +1,105 @@
 """What an AppWrapper asks of the queue. Pure."""
 
-from reconcilers.admission import Claim, Stage
-from reconcilers.appwrapper.api import AppWrapper, State, Step, seconds
-from reconcilers.appwrapper.items import Unusable
+from dataclasses import dataclass
+
+from controller import Key
+from controller.meta import find_condition
+from reconcilers.admission import AdmissionSettings, Claim, Shape, Stage, declared_shape, shape_of
+from reconcilers.appwrapper.api import KEPT, AppWrapper, State, Step, seconds
+from reconcilers.appwrapper.items import Unusable, wrapped_items
 from reconcilers.resources import Amounts, add, amounts
+from reconcilers.workloads import pod_sets, workload_of
 
 
-def declared_demand(wrapper: AppWrapper) -> Amounts:
-    total: Amounts = {}
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """The part of a claim that follows from the spec alone."""
+
+    shape: Shape
+    endless: bool = False
+    items: tuple[int, ...] = ()
+    """The index of the item that each pod set comes from."""
+
+
+def needs_of(wrapper: AppWrapper, settings: AdmissionSettings) -> Needs:
+    """Raises `Unusable`."""
+    requests, limits = _declared(wrapper)
+    shape, items, endless = Shape(), [], False
+    for item in wrapped_items(wrapper):
+        try:
+            found = shape_of(pod_sets(item.template), {}, settings).sets
+        except ValueError as error:
+            raise Unusable(f"cannot read {item}: {error}") from None
+        shape = Shape(shape.sets + found)
+        items += [item.index] * len(found)
+        workload = workload_of(item.template)
+        endless |= workload is not None and workload.verdict is None
+    declared = declared_shape(requests, limits)
+    if settings.demand == "declared":
+        return Needs(declared, endless)
+    return Needs(shape._replace(declared=declared.declared), endless, tuple(items))
+
+
+def _declared(wrapper: AppWrapper) -> tuple[Amounts, Amounts]:
+    requests: Amounts = {}
+    limits: Amounts = {}
     for index, item in enumerate(wrapper.items):
         for pods in item.custompodresources or ():
             try:
                 if pods.replicas < 0:
                     raise ValueError("replicas is negative: ask for 0 or more")
-                add(total, amounts(pods.requests), pods.replicas)
+                add(requests, amounts(pods.requests), pods.replicas)
+                add(limits, amounts(pods.limits), pods.replicas)
             except (ValueError, TypeError) as error:
                 raise Unusable(f"custompodresources of item {index}: {error}") from None
-    return total
+    return requests, limits
 
 
-def claim_of(wrapper: AppWrapper) -> Claim | None:
+def stage_of(wrapper: AppWrapper) -> Stage | None:
     """Room is held from dispatch until idle."""
     state, step = wrapper.position
-    waiting = state in (State.NEW, State.PENDING)
-    if wrapper.metadata.deletion_timestamp if waiting else step == Step.IDLE:
+    deleted = wrapper.metadata.deletion_timestamp is not None
+    if state in (State.NEW, State.PENDING):
+        return None if deleted else Stage.WAITING
+    if step == Step.IDLE:
         return None
-    try:
-        declared = declared_demand(wrapper)
-    except Unusable:  # let it through: the runner fails it, with the cause, and creates nothing
-        declared = {}
-    requeued = wrapper.status.requeue_timestamp if waiting else None
+    if deleted:
+        return Stage.RELEASING
+    if step in (Step.DELETING, Step.DELETED):
+        return Stage.ENDED if find_condition(wrapper.status.conditions, KEPT) else Stage.RELEASING
+    return Stage.ADMITTED if state == State.RUNNING else Stage.ENDED
+
+
+def claim_id(wrapper: AppWrapper) -> Key:
+    waiting = wrapper.position[0] in (State.NEW, State.PENDING)
+    return Key(wrapper.metadata.namespace, wrapper.next_run if waiting else wrapper.run)
+
+
+def claim_of(wrapper: AppWrapper, stage: Stage, needs: Needs) -> Claim:
+    status, created = wrapper.status, seconds(wrapper.metadata.creation_timestamp)
+    waiting = stage is Stage.WAITING
+    pause = wrapper.requeuing.pause_time_in_seconds
     return Claim(
-        run=wrapper.next_run if waiting else wrapper.run,
-        stage=Stage.WAITING if waiting else Stage.ADMITTED,
+        id=claim_id(wrapper),
+        title=f"AppWrapper {wrapper.key}",
+        shape=needs.shape,
+        stage=stage,
         priority=wrapper.spec.priority or 0,
-        created=seconds(wrapper.metadata.creation_timestamp),
+        created=created,
         uid=wrapper.metadata.uid,
-        declared=declared,
-        not_before=seconds(requeued) + wrapper.requeuing.pause_time_in_seconds if requeued else 0,
+        since=created if waiting else seconds(status.dispatch_timestamp),
+        not_before=seconds(status.requeue_timestamp) + pause
+        if waiting and status.requeue_timestamp
+        else 0,
+        endless=needs.endless or stage is Stage.ENDED,
+        ended=frozenset() if waiting else _ended_sets(wrapper, needs),
+        holding_since=seconds(status.hold_timestamp) or None,
     )
+
+
+def _ended_sets(wrapper: AppWrapper, needs: Needs) -> frozenset[int]:
+    if not (endings := wrapper.endings):
+        return frozenset()
+    items = wrapped_items(wrapper, skip_unusable=True)
+    ended = {item.index for item in items if item.identity in endings}
+    return frozenset(number for number, index in enumerate(needs.items) if index in ended)

@@ -14,10 +14,11 @@ from controller.errors import (
 )
 from controller.meta import is_controlled_by
 from mappers.labels import RUN, labels_of
+from reconcilers.admission import AdmissionSettings
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.children import Children
-from reconcilers.appwrapper.claims import declared_demand
-from reconcilers.appwrapper.items import Unusable, Wrapped, build, wrapped_items
+from reconcilers.appwrapper.claims import needs_of
+from reconcilers.appwrapper.items import Unusable, Wrapped, build_all, wrapped_items
 from reconcilers.pods import is_terminating
 
 _REQUEST_TIMEOUT = 408
@@ -29,16 +30,16 @@ class Refused(Exception):
 
 async def create_all(wrapper: AppWrapper, children: Children, client: Client) -> None:
     """Raises `Unusable`, `Refused`, or an error that calls for another try."""
-    declared_demand(wrapper)
+    needs_of(wrapper, AdmissionSettings())  # what the queue could not read, it did not count
     items = wrapped_items(wrapper)
     for item in items:  # all of them first, so that no pod starts for a job that cannot run
         await _check_kind(item, children, client)
-    for item in items:
+    for item, obj in zip(items, build_all(wrapper, items), strict=True):
         # Look first. A quota is charged before the name is checked, so a second create of our own
         # pod could be refused for the room that the first one took.
         existing = await children.find(wrapper, item)
         if existing is None or not _is_current(existing, wrapper):
-            await _create(wrapper, item, children, client)
+            await _create(wrapper, item, obj, children, client)
 
 
 async def _check_kind(item: Wrapped, children: Children, client: Client) -> None:
@@ -55,9 +56,11 @@ async def _check_kind(item: Wrapped, children: Children, client: Client) -> None
         )
 
 
-async def _create(wrapper: AppWrapper, item: Wrapped, children: Children, client: Client) -> None:
+async def _create(
+    wrapper: AppWrapper, item: Wrapped, obj: Json, children: Children, client: Client
+) -> None:
     try:
-        await client.create(build(wrapper, item), owner=wrapper)
+        await client.create(obj, owner=wrapper)
     except (Invalid, UnknownKind, OwnershipError) as error:
         raise Unusable(f"cannot create {item}: {error}") from None
     except AlreadyExists:

@@ -1,18 +1,15 @@
 """The dispatcher's steps: wait in the queue, hand over to the runner, and take the job back."""
 
-from collections.abc import Callable
-from functools import partial
+from datetime import UTC, datetime
 
-from pydantic import ValidationError
-
-from controller import Event, Key
-from reconcilers.admission import Admit, Queue, Stage, Wait
-from reconcilers.appwrapper.api import AppWrapper, Role, State, Step
-from reconcilers.appwrapper.claims import claim_of
+from controller.meta import find_condition
+from reconcilers.admission import Admit, Evict, Queue, Wait
+from reconcilers.appwrapper.api import PENDING, Role, State, Step
+from reconcilers.appwrapper.claims import claim_id
 from reconcilers.appwrapper.draft import Draft, Steps
 
 _ME = Role.DISPATCHER
-PENDING = "Pending"
+_STRANDED = "stranded: "
 
 
 class Dispatcher:
@@ -26,19 +23,43 @@ class Dispatcher:
             (State.FAILED, Step.DELETED): self._close,
         }
 
+    def evict(self, draft: Draft) -> bool:
+        """Begin to requeue a running AppWrapper if the queue says that it must leave."""
+        state, step = draft.wrapper.position
+        if state != State.RUNNING or step in (Step.DELETING, Step.DELETED):
+            return False
+        decision = self._queue.decision(claim_id(draft.wrapper))
+        if not isinstance(decision, Evict):
+            return False
+        if decision.stranded:
+            draft.status.strandings = (draft.status.strandings or 0) + 1
+        reason = _STRANDED + decision.cause if decision.stranded else decision.cause
+        draft.status.requeue_timestamp = draft.ctx.now()
+        draft.move(_ME, State.RUNNING, Step.DELETING, reason)
+        draft.warn("Stranded" if decision.stranded else "Preempted", decision.cause)
+        return True
+
     async def _enter(self, draft: Draft) -> None:
         # The decision is a moment away and will wake us. Waiting for it saves a write.
-        if self._queue.decision(draft.wrapper.next_run) is not None:
+        if self._queue.decision(claim_id(draft.wrapper)) is not None:
             draft.move(_ME, State.PENDING)
 
     async def _wait(self, draft: Draft) -> None:
-        match self._queue.decision(draft.wrapper.next_run):
-            case Wait(reason, message):
-                draft.explain(PENDING, True, reason, message)
-            case Admit():
+        status = draft.status
+        match self._queue.decision(claim_id(draft.wrapper)):
+            case Wait() as wait:
+                told = find_condition(status.conditions, PENDING)
+                if not (told and wait.is_told_by(told.message)):
+                    draft.explain(PENDING, True, wait.reason, wait.message)
+                if wait.holding_since:
+                    status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
+            case Admit(hosts):
                 draft.explain(PENDING, False, "Dispatched", "admitted")
-                draft.status.attempt = (draft.status.attempt or 0) + 1
-                draft.status.ended_items = None
+                status.attempt = (status.attempt or 0) + 1
+                status.ended_items = status.hold_timestamp = None
+                status.preferred_nodes = (
+                    [list(each) for each in hosts] if status.strandings else None
+                )
                 draft.move(_ME, State.RUNNING, Step.DISPATCHING)
 
     async def _hand_over(self, draft: Draft) -> None:
@@ -47,35 +68,15 @@ class Dispatcher:
     async def _take_back(self, draft: Draft) -> None:
         status = draft.status
         ending = next((t for t in reversed(status.transitions) if t.step == Step.DELETING), None)
-        status.restarts += 1
-        status.requeue_timestamp = draft.ctx.now()
         cause = ending.reason if ending and ending.reason else "the last attempt failed"
-        draft.explain(PENDING, True, "Requeued", f"requeued because {cause}")
+        evicted = ending is not None and ending.controller == _ME
+        if not evicted:
+            status.restarts += 1
+        # Being stranded once is bad luck. After that, the pause keeps it from churning.
+        unlucky = evicted and cause.startswith(_STRANDED) and status.strandings == 1
+        status.requeue_timestamp = None if unlucky else draft.ctx.now()
+        draft.explain(PENDING, True, "Requeued", f"requeued: {cause}")
         draft.move(_ME, State.PENDING)
 
     async def _close(self, draft: Draft) -> None:
         draft.move(_ME, State.FAILED)
-
-
-class ClaimFeed:
-    """Keeps the queue's claims equal to what the cached AppWrappers ask for."""
-
-    def __init__(self, queue: Queue, wake: Callable[[Key], None]) -> None:
-        self._queue = queue
-        self._wake = wake
-        self._held: dict[Key, tuple[str, Stage]] = {}
-
-    def __call__(self, event: Event) -> None:
-        run, stage = self._held.get(event.key, ("", None))
-        try:
-            claim = claim_of(AppWrapper.model_validate(event.new)) if event.new else None
-        except ValidationError:  # its reconcile reports this
-            if stage is Stage.ADMITTED:
-                return  # it still runs, so it keeps its room
-            claim = None  # it could not use an admission, and would keep that room from others
-        if run and (claim is None or claim.run != run):
-            self._queue.drop(run)
-            del self._held[event.key]
-        if claim:
-            self._held[event.key] = claim.run, claim.stage
-            self._queue.put(claim, partial(self._wake, event.key))

@@ -20,6 +20,7 @@ class Draft:
 
     def __init__(self, wrapper: AppWrapper, ctx: Context) -> None:
         self.ctx = ctx
+        self._warnings: list[tuple[str, str]] = []
         self._adopt(wrapper)
 
     def _adopt(self, wrapper: AppWrapper) -> None:
@@ -48,9 +49,13 @@ class Draft:
     def explain(self, type: str, holds: bool, reason: str, message: str) -> None:
         set_condition(self.status.conditions, type, holds, reason, message, now=self.ctx.now())
 
-    def retract(self, type: str) -> None:
-        if any(condition.type == type for condition in self.status.conditions):
-            self.status.conditions = [c for c in self.status.conditions if c.type != type]
+    def retract(self, *types: str) -> None:
+        if any(condition.type in types for condition in self.status.conditions):
+            self.status.conditions = [c for c in self.status.conditions if c.type not in types]
+
+    def warn(self, reason: str, note: str) -> None:
+        """Record an Event, once the change that it tells of is saved."""
+        self._warnings.append((reason, note))
 
     def changes(self) -> Json:
         """As a merge patch of the status."""
@@ -70,6 +75,8 @@ class Draft:
                     self.wrapper, {"status": changes}, subresource="status", if_unchanged=True
                 )
             )
+        while self._warnings:
+            self.ctx.events.warning(self.wrapper, *self._warnings.pop(0))
 
     async def set_finalizers(self, finalizers: list[str]) -> None:
         if finalizers != self.wrapper.metadata.finalizers:

@@ -8,9 +8,10 @@ from reconcilers.appwrapper.api import EndedItem, Ending
 from reconcilers.appwrapper.draft import LONGEST_REASON
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.pods import is_terminating
-from reconcilers.workloads import Outcome, true_conditions, workload_of
+from reconcilers.workloads import Outcome, pod_sets, true_conditions, workload_of
 
 _SUCCESS_KEYS = frozenset({"complete", "succeeded"})
+_INT32 = 2**31 - 1
 
 
 def ending_of(item: Wrapped, obj: Json | None, before_deletion: Json | None) -> EndedItem | None:
@@ -32,9 +33,9 @@ def ending_of(item: Wrapped, obj: Json | None, before_deletion: Json | None) -> 
         if verdict and verdict.outcome is Outcome.FAILED:
             return ended(Ending.FAILED, verdict.cause)
         if verdict is None and _keys_hold(item, state):
-            return ended(Ending.SUCCEEDED, pods=_succeeded_pods(state))
+            return ended(Ending.SUCCEEDED, pods=_pods(item))
         if verdict and verdict.outcome is Outcome.SUCCEEDED and _accepts_success(item, state):
-            return ended(Ending.SUCCEEDED, pods=_succeeded_pods(state))
+            return ended(Ending.SUCCEEDED, pods=_pods(item))
     if not deleted:
         return None
     if state:
@@ -52,7 +53,12 @@ def _accepts_success(item: Wrapped, obj: Json) -> bool:
     return not keys or not _SUCCESS_KEYS.isdisjoint(keys) or _keys_hold(item, obj)
 
 
-def _succeeded_pods(obj: Json) -> int:
-    status = obj.get("status")
-    succeeded = status.get("succeeded") if isinstance(status, dict) else None
-    return succeeded if isinstance(succeeded, int) else 1
+def _pods(item: Wrapped) -> int:
+    """How many it took to succeed, by its template."""
+    try:
+        sets = pod_sets(item.template)
+    except ValueError:  # edited since the dispatch
+        return 1
+    return min(
+        sum(each.count if each.completions is None else each.completions for each in sets), _INT32
+    )

@@ -6,11 +6,19 @@ from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
 from controller import Json
+from controller.meta import find_condition
 from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of
-from reconcilers.appwrapper.api import AppWrapper, EndedItem, Ending, seconds
+from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, EndedItem, Ending, seconds
 from reconcilers.appwrapper.items import Wrapped, has_pod_template
-from reconcilers.pods import is_terminating, phase
-from reconcilers.workloads import workload_of
+from reconcilers.appwrapper.policy import Policy
+from reconcilers.pods import (
+    describe_failure,
+    failed_containers,
+    is_terminating,
+    is_warming_up,
+    phase,
+)
+from reconcilers.workloads import true_conditions, workload_of
 
 
 class Counts(NamedTuple):
@@ -37,15 +45,24 @@ class Completed:
 @dataclass(frozen=True)
 class Broken:
     reason: str
+    fatal: bool = False
 
 
 @dataclass(frozen=True)
 class Healthy:
-    until: float | None = None
-    """When to look again, even if nothing happens."""
+    pass
 
 
-Health: TypeAlias = Completed | Broken | Healthy
+@dataclass(frozen=True)
+class Short:
+    """It has too few pods, and until when that is tolerated."""
+
+    until: float
+    healing: bool = False
+    warming_up: bool = False
+
+
+Health: TypeAlias = Completed | Broken | Healthy | Short
 
 
 def pods_of_attempt(wrapper: AppWrapper, labelled: Iterable[Json]) -> list[Json]:
@@ -71,9 +88,18 @@ def count(pods: Iterable[Json]) -> Counts:
     return Counts(**totals)
 
 
-def judge(wrapper: AppWrapper, observed: Sequence[Observed], counts: Counts, now: float) -> Health:
+def judge(
+    wrapper: AppWrapper,
+    observed: Sequence[Observed],
+    pods: Sequence[Json],
+    before: Counts,
+    policy: Policy,
+    now: float,
+) -> Health:
+    """`before` are the counts at the last look."""
+    counts = count(pods)
     removed = sum(each.ended.pods or 0 for each in observed if each.ended and each.removed)
-    found = counts.running + counts.succeeded + removed
+    found, expected = counts.running + counts.succeeded + removed, max(1, wrapper.min_available)
     can_do_without = 0 < wrapper.min_available <= found + counts.pending
     losses = [
         each.ended
@@ -85,15 +111,46 @@ def judge(wrapper: AppWrapper, observed: Sequence[Observed], counts: Counts, now
         return Completed()
     if wrapper.min_available < 0:
         return Healthy()
+    failed = [pod for pod in pods if _failed_by_itself(pod)]
+    for pod in failed:
+        if any(policy.is_terminal(ended["exitCode"]) for _, ended in failed_containers(pod)):
+            return Broken(f"{describe_failure(pod)}, which is not to be retried", fatal=True)
     if losses:
-        return Broken(losses[0].reason or "")
-    expected = max(1, wrapper.min_available)
+        loss = losses[0]
+        explained = loss.kind == "Pod" or loss.outcome == Ending.DELETED or not failed
+        return Broken(
+            f"{loss.reason}" if explained else f"{loss.reason}; {describe_failure(failed[0])}"
+        )
     if found >= expected:
         return Healthy()
-    deadline = seconds(wrapper.status.dispatch_timestamp) + wrapper.requeuing.time_in_seconds
+    was_whole = before.running + before.succeeded + removed >= expected
+    patience = _patience(wrapper, pods, policy, was_whole, now)
+    return patience or Broken(f"expected pods {expected} but found pods {found}")
+
+
+def _patience(
+    wrapper: AppWrapper, pods: Sequence[Json], policy: Policy, was_whole: bool, now: float
+) -> Short | None:
+    """The conditions in status are the memory here, so a restart neither cuts it nor renews it."""
+    status = wrapper.status
+    dip = find_condition(status.conditions, HEALING)
+    healing = was_whole or dip is not None
+    if healing:
+        deadline = (seconds(dip.last_transition_time) if dip else now) + policy.failure_grace
+    else:
+        deadline = seconds(status.dispatch_timestamp) + wrapper.requeuing.time_in_seconds
     if now < deadline:
-        return Healthy(until=deadline)
-    return Broken(f"expected pods {expected} but found pods {found}")
+        return Short(deadline, healing)
+    extended = find_condition(status.conditions, WARMING_UP) or any(map(is_warming_up, pods))
+    if extended and now < deadline + policy.warmup:
+        return Short(deadline + policy.warmup, healing, warming_up=True)
+    return None
+
+
+def _failed_by_itself(pod: Json) -> bool:
+    """The exit code of a pod that was evicted or deleted says nothing about the program."""
+    stopped = is_terminating(pod) or "DisruptionTarget" in true_conditions(pod)
+    return phase(pod) == "Failed" and not stopped and not pod["status"].get("reason")
 
 
 def _is_dispensable(item: Wrapped, ended: EndedItem) -> bool:

@@ -1,15 +1,17 @@
 """From an AppWrapper's templates to the objects that one attempt creates. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
+from itertools import count
 
 import orjson
 
 from controller import Json, Kind
-from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
+from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, POD_SET, RUN
+from reconcilers.admission import steer
 from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.workloads import is_pod_template, pod_sets, walk
 
 # As the API server does it: five characters that spell no words, in a name that fits a label.
 _SUFFIX_ALPHABET, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
@@ -88,43 +90,39 @@ def _suffix(seed: str) -> str:
     return "".join(_SUFFIX_ALPHABET[byte % len(_SUFFIX_ALPHABET)] for byte in digest)
 
 
-def build(wrapper: AppWrapper, item: Wrapped) -> Json:
-    """The object to create, labelled wherever labels reach pods. The client adds its owner."""
-    obj: Json = orjson.loads(orjson.dumps(item.template))
+def build_all(wrapper: AppWrapper, items: Iterable[Wrapped]) -> Iterator[Json]:
+    """The objects to create, labelled wherever labels reach pods. The client adds their owner."""
+    numbers, hosts = count(), wrapper.status.preferred_nodes or []
+    for item in items:
+        obj: Json = orjson.loads(orjson.dumps(item.template))
+        for pod_set in pod_sets(obj):
+            number = next(numbers)
+            _section(_section(pod_set.template, "metadata"), "labels")[POD_SET] = str(number)
+            if number < len(hosts) and hosts[number]:
+                steer(pod_set.template["spec"], hosts, number)
+        _label(obj, wrapper)
+        metadata = obj["metadata"]
+        metadata.update(name=item.name, namespace=wrapper.metadata.namespace)
+        for field in _SERVER_SET:
+            metadata.pop(field, None)
+        yield obj
+
+
+def _label(obj: Json, wrapper: AppWrapper) -> None:
     ours = {
         APPWRAPPER: wrapper.metadata.name,
         APPWRAPPER_NAMESPACE: wrapper.metadata.namespace,
         RUN: wrapper.run,
     }
-    for node in _dicts(obj):
+    for node in walk(obj):
         if node is obj or is_pod_template(node):
             _section(_section(node, "metadata"), "labels").update(ours)
         if isinstance(labels := node.get("labels"), dict) and APPWRAPPER in labels:
             labels.update(ours)
-    metadata = obj["metadata"]
-    metadata.update(name=item.name, namespace=wrapper.metadata.namespace)
-    for field in _SERVER_SET:
-        metadata.pop(field, None)
-    return obj
-
-
-def is_pod_template(node: Json) -> bool:
-    return isinstance(spec := node.get("spec"), dict) and "containers" in spec
 
 
 def has_pod_template(template: Json) -> bool:
-    return any(map(is_pod_template, _dicts(template)))
-
-
-def _dicts(root: Json) -> Iterator[Json]:
-    stack: list[Any] = [root]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, dict):
-            yield node
-            stack += node.values()
-        elif isinstance(node, list):
-            stack += node
+    return any(map(is_pod_template, walk(template)))
 
 
 def _section(holder: Json, field: str) -> Json:

@@ -9,6 +9,7 @@ from reconcilers.appwrapper.api import (
     LEGACY_FINALIZER,
     RUNNER_FINALIZER,
     AppWrapper,
+    Step,
 )
 from reconcilers.appwrapper.dispatcher import Dispatcher
 from reconcilers.appwrapper.draft import Draft
@@ -19,6 +20,7 @@ _FINALIZERS = (DISPATCHER_FINALIZER, RUNNER_FINALIZER)
 
 class Reconciler:
     def __init__(self, dispatcher: Dispatcher, runner: Runner) -> None:
+        self._dispatcher = dispatcher
         self._runner = runner
         self._steps = dispatcher.steps | runner.steps
 
@@ -32,10 +34,12 @@ class Reconciler:
     async def _advance(self, draft: Draft) -> float | None:
         present = [name for name in draft.wrapper.metadata.finalizers if name != LEGACY_FINALIZER]
         await draft.set_finalizers(present + [name for name in _FINALIZERS if name not in present])
-        while step := self._steps.get(draft.wrapper.position):
-            before = draft.wrapper.position
+        while step := self._steps.get(position := draft.wrapper.position):
+            # A job that has just finished should complete, and not be preempted.
+            if position[1] != Step.CREATED and self._dispatcher.evict(draft):
+                continue
             wake = await step(draft)
-            if draft.wrapper.position == before:
+            if draft.wrapper.position == position and not self._dispatcher.evict(draft):
                 return wake
         return None
 

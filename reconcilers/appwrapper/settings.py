@@ -47,6 +47,16 @@ class AppWrapperSettings(Section):
     """The namespaced kinds that may be wrapped. The manager's role is generated from this list."""
     workers: int = Field(default=16, ge=1, le=1024)
     """How many AppWrappers are reconciled at once."""
+    failure_grace_period: Duration = 60.0
+    """How long a gang that was whole may have too few pods."""
+    warmup_grace_period: Duration = 300.0
+    """The one extension for pods that are pulling images or initializing at a deadline."""
+    max_grace_period: Duration = 24 * 3600.0
+    """The longest grace period, warm-up or time for debugging that an annotation may ask for."""
+    max_success_ttl: Duration = 30 * 24 * 3600.0
+    """The longest `successTTLDuration` that an annotation may ask for."""
+    cluster_info_interval: Duration = 10.0
+    """The shortest time between two writes of a ClusterInfo."""
     pod_count_interval: Duration = 5.0
     """How long a change of the pod counts in status waits for another write to join."""
     report_blocked_deletion_after: Duration = 40.0

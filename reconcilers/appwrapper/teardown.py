@@ -7,16 +7,14 @@ from controller import Json
 from controller.errors import Conflict, Error, UnknownKind
 from controller.meta import controller_of
 from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of, same_owner
-from reconcilers.appwrapper.api import AppWrapper
-from reconcilers.appwrapper.children import Children
+from reconcilers.appwrapper.api import DELETION_BLOCKED, AppWrapper
+from reconcilers.appwrapper.children import UNWATCHED_POLL_S, Children
 from reconcilers.appwrapper.draft import Draft
 from reconcilers.appwrapper.health import pods_of_attempt
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.pods import is_terminating
 
-BLOCKED = "DeletionBlocked"
 _BLOCKERS_NAMED = 3
-UNWATCHED_POLL_S = 5.0  # only for an object that lost our label, and so sends us no events
 
 
 @dataclass(frozen=True)
@@ -44,11 +42,11 @@ class Teardown:
             if not pods:
                 objects = await self._delete(draft, await self._objects(wrapper), force=True)
         if not objects and not pods:
-            draft.retract(BLOCKED)
+            draft.retract(DELETION_BLOCKED)
             return None
         deadlines = [since + self._report_after, *([since + patience] if patience > 0 else [])]
         if now >= min(deadlines):
-            draft.explain(BLOCKED, True, "StillPresent", _describe([*objects, *pods]))
+            draft.explain(DELETION_BLOCKED, True, "StillPresent", _describe([*objects, *pods]))
         if any(RUN not in labels_of(obj) for obj in objects):
             deadlines.append(now + UNWATCHED_POLL_S)
         return Unfinished(min((time for time in deadlines if time > now), default=None))
@@ -93,7 +91,7 @@ class Teardown:
             except Error as error:
                 failures.append(f"cannot delete {_name(obj)}: {error}")
         if failures:
-            draft.explain(BLOCKED, True, "DeleteFailed", failures[0])
+            draft.explain(DELETION_BLOCKED, True, "DeleteFailed", failures[0])
             await draft.save()
             raise Error(failures[0])
         return left

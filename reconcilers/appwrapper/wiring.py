@@ -6,7 +6,9 @@ from mappers.appwrapper import to_appwrapper
 from reconcilers.admission import Queue
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.children import Children
-from reconcilers.appwrapper.dispatcher import ClaimFeed, Dispatcher
+from reconcilers.appwrapper.cluster_info import Capacity, ClusterInfo
+from reconcilers.appwrapper.dispatcher import Dispatcher
+from reconcilers.appwrapper.feed import ClaimFeed
 from reconcilers.appwrapper.reconciler import Reconciler
 from reconcilers.appwrapper.runner import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
@@ -22,7 +24,8 @@ def setup(manager: Manager, queue: Queue, settings: AppWrapperSettings) -> None:
         workers=settings.workers,
     )
     manager.add(controller)
-    manager.watch(AppWrapper).subscribe(ClaimFeed(queue, controller.enqueue))
+    manager.watch(AppWrapper).subscribe(ClaimFeed(queue, controller))
+    Capacity(manager, settings.cluster_info_interval)
 
 
 def permissions(settings: AppWrapperSettings) -> list[Permission]:
@@ -31,6 +34,8 @@ def permissions(settings: AppWrapperSettings) -> list[Permission]:
         allow(AppWrapper, ["patch"], subresource="status"),
         # Some clusters ask this of whoever sets blockOwnerDeletion in an owner reference.
         allow(AppWrapper, ["update"], subresource="finalizers"),
+        allow(ClusterInfo, READ),
+        allow(ClusterInfo, ["patch"], subresource="status"),
         allow(POD, [*READ, "delete"]),
         *(allow(kind.served, [*READ, "create", "delete"]) for kind in settings.allowed_kinds),
         RECORD,

@@ -1,6 +1,20 @@
-"""What is known of each kind that runs pods."""
+"""What is known of each kind that runs pods: its pod sets, and how it says that it has ended.
 
-from reconcilers.workloads.kinds import workload_of
-from reconcilers.workloads.model import Outcome, Verdict, Workload, true_conditions
+To add a kind, add an entry to the table in `kinds`.
+"""
 
-__all__ = ["Outcome", "Verdict", "Workload", "true_conditions", "workload_of"]
+from reconcilers.workloads.kinds import pod_sets, workload_of
+from reconcilers.workloads.model import Outcome, PodSet, Verdict, Workload, true_conditions
+from reconcilers.workloads.templates import is_pod_template, walk
+
+__all__ = [
+    "Outcome",
+    "PodSet",
+    "Verdict",
+    "Workload",
+    "is_pod_template",
+    "pod_sets",
+    "true_conditions",
+    "walk",
+    "workload_of",
+]

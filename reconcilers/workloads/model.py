@@ -1,7 +1,7 @@
 """The shape of what is known of a kind."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from controller import Json
@@ -22,7 +22,29 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class PodSet:
+    """Identical pods of one workload."""
+
+    template: Json
+    """The part of the object that holds their `spec`, and whose `metadata.labels` reach them."""
+    count: int
+    """How many run at once."""
+    completions: int | None = None
+    """How many must succeed, if not `count`."""
+    injected: Json = field(default_factory=dict)
+    """The `containers` and `initContainers` that the operator adds."""
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self.template["spec"]
+        return spec | {
+            name: [*(spec.get(name) or ()), *more] for name, more in self.injected.items()
+        }
+
+
+@dataclass(frozen=True)
 class Workload:
+    pod_sets: Callable[[Json], Iterable[PodSet]]
     verdict: Callable[[Json], Verdict] | None
     """Judges an object by its own status. None for a kind that runs until it is deleted."""
 

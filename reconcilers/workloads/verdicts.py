@@ -1,5 +1,7 @@
 """How each kind says that it has ended."""
 
+from collections.abc import Callable
+
 from controller import Json
 from reconcilers.pods import describe_failure, phase
 from reconcilers.workloads.model import Outcome, Verdict, true_conditions
@@ -24,8 +26,30 @@ def of_pod(pod: Json) -> Verdict:
     return _SUCCEEDED
 
 
-def of_job(job: Json) -> Verdict:
-    conditions = true_conditions(job)
-    if failure := conditions.get("Failed"):
-        return _failed(job, failure.get("reason"), failure.get("message"))
-    return _SUCCEEDED if "Complete" in conditions else _UNFINISHED
+def by_conditions(success: str) -> Callable[[Json], Verdict]:
+    """Failure goes first: conditions are not always withdrawn, and their times can tie."""
+
+    def verdict(obj: Json) -> Verdict:
+        conditions = true_conditions(obj)
+        if failure := conditions.get("Failed"):
+            return _failed(obj, failure.get("reason"), failure.get("message"))
+        return _SUCCEEDED if success in conditions else _UNFINISHED
+
+    return verdict
+
+
+def of_ray_job(job: Json) -> Verdict:
+    status = job.get("status") or {}
+    deployment, result = status.get("jobDeploymentStatus"), status.get("jobStatus")
+    # Since 1.0 the operator may still retry a job that has ended. Before, it says only `jobStatus`.
+    final = deployment == "Complete" or job["apiVersion"].endswith("/v1alpha1")
+    if deployment in ("Failed", "ValidationFailed") or (final and result in ("FAILED", "STOPPED")):
+        return _failed(job, status.get("reason") or result or deployment, status.get("message"))
+    return _SUCCEEDED if final and result == "SUCCEEDED" else _UNFINISHED
+
+
+def of_dask_job(job: Json) -> Verdict:
+    result = (job.get("status") or {}).get("jobStatus")
+    if result == "Failed":
+        return _failed(job)
+    return _SUCCEEDED if result == "Successful" else _UNFINISHED

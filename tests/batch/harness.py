@@ -16,6 +16,7 @@ from moorage.settings import Settings
 ROOT = Path(__file__).parents[2]
 WRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
 POD, NODE, CONFIG_MAP = Kind("v1", "Pod"), Kind("v1", "Node"), Kind("v1", "ConfigMap")
+CLUSTER_INFO = Kind("workload.codeflare.dev/v1beta1", "ClusterInfo")
 JOB, EVENT = Kind("batch/v1", "Job"), Kind("events.k8s.io/v1", "Event")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 MANAGER = "system:serviceaccount:moorage-system:moorage"
@@ -91,7 +92,7 @@ class Harness:
         await self.established(kind)
         return created
 
-    async def established(self, kind=WRAPPER):
+    async def established(self, kind):
         async def served():
             with suppress(UnknownKind):
                 return await self.admin.list(kind) is not None

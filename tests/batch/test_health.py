@@ -6,8 +6,9 @@ import pytest
 
 from reconcilers.appwrapper import AppWrapper, health
 from reconcilers.appwrapper.endings import ending_of
-from reconcilers.appwrapper.health import Broken, Completed, Counts, Healthy, Observed
+from reconcilers.appwrapper.health import Broken, Completed, Counts, Healthy, Observed, Short
 from reconcilers.appwrapper.items import wrapped_items
+from reconcilers.appwrapper.policy import Policy
 from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
 
 DISPATCHED = datetime(2030, 1, 1, tzinfo=UTC)
@@ -34,7 +35,14 @@ def judge(owner, *statuses, after=0, **counts):
         state = each.template | {"status": status[0] if gone else status}
         ended = ending_of(each, None, state) if gone else ending_of(each, state, None)
         observed.append(Observed(each, ended, removed=gone))
-    return health.judge(owner, observed, Counts(**counts), T0 + after)
+    pods = [in_state(state) for state, number in counts.items() for _ in range(number)]
+    return health.judge(owner, observed, pods, Counts(), Policy(60, 300), T0 + after)
+
+
+def in_state(state):
+    if state == "terminating":
+        return in_state("running") | {"metadata": {"name": "p", "deletionTimestamp": "now"}}
+    return {"metadata": {"name": "p"}, "spec": {}, "status": {"phase": state.capitalize()}}
 
 
 def true(*types):
@@ -53,7 +61,7 @@ SUCCEEDED, FAILED, RUNNING = ({"phase": phase} for phase in ("Succeeded", "Faile
 def test_pods_are_expected_from_the_exact_deadline(min_available, expected):
     owner = running(custom(), min_available=min_available)
     found = {"running": expected - 1, "terminating": 1, "pending": 1}
-    assert judge(owner, {}, after=269, **found) == Healthy(until=T0 + 270)
+    assert judge(owner, {}, after=269, **found) == Short(until=T0 + 270)
     reason = f"expected pods {expected} but found pods {expected - 1}"
     assert judge(owner, {}, after=270, **found).reason == reason
     assert judge(owner, {}, after=270, running=expected) == Healthy()
@@ -142,8 +150,8 @@ def test_a_failed_pod_with_completion_keys_is_never_tolerated():
 
 
 def test_the_pods_of_a_removed_success_still_count_towards_the_minimum():
-    owner = running(job("j"), pod("p"), min_available=3)
-    removed = (true("Complete") | {"succeeded": 2}, "gone")
+    owner = running(job("j", completions=2), pod("p"), min_available=3)
+    removed = (true("Complete"), "gone")
     assert judge(owner, removed, RUNNING, after=999, running=1) == Healthy()
 
 

@@ -5,7 +5,7 @@ import pytest
 from controller import Key
 from mappers.appwrapper import to_appwrapper
 from reconcilers.appwrapper import AppWrapper
-from reconcilers.appwrapper.items import build, wrapped_items
+from reconcilers.appwrapper.items import build_all, wrapped_items
 from tests.batch.builders import config_map, item, pod_spec, wrapper
 
 NAME, NAMESPACE = "appwrapper.mcad.ibm.com", "appwrapper.mcad.ibm.com/namespace"
@@ -27,12 +27,14 @@ def test_labels_reach_every_pod_template_and_every_map_that_has_the_name_label()
     }
     owner = stored(config_map("c") | {"spec": spec})
     before = owner.to_json()
-    built = build(owner, *wrapped_items(owner))
+    (built,) = build_all(owner, wrapped_items(owner))
 
     ours = {NAME: "w", NAMESPACE: "team", "moorage.dev/run": owner.run}
     assert built["metadata"] == {"name": "c", "namespace": "team", "labels": ours}
-    assert built["spec"]["groups"][0]["deep"]["template"]["metadata"] == {"labels": ours}
-    assert built["spec"]["groups"][1]["metadata"] == {"labels": ours}
+    groups = built["spec"]["groups"]
+    labels = [each["metadata"]["labels"] for each in (groups[0]["deep"]["template"], groups[1])]
+    assert {each.pop("moorage.dev/pod-set") for each in labels} == {"0", "1"}
+    assert labels == [ours, ours]
     assert built["spec"]["service"]["labels"] == ours | {"app": "x"}
     assert built["spec"]["other"] == spec["other"]
     assert owner.to_json() == before

@@ -115,9 +115,9 @@ async def test_a_requeue_reruns_the_items_that_had_finished(h, manager):
 
 
 async def test_too_few_pods_at_the_deadline_is_a_failure_that_no_event_announces(h, manager):
-    await h.create(wrapper("w", pod("a"), pod("b", MANUAL), min_available=3, timeInSeconds=2))
+    await h.create(wrapper("w", pod("a", schedulerName="none"), min_available=3, timeInSeconds=2))
     message = await h.waits("w", "Requeued")
-    assert "expected pods 3 but found pods " in message
+    assert "expected pods 3 but found pods 0" in message
 
 
 async def test_an_appwrapper_with_no_spec_reaches_running_created(h, manager):

@@ -11,7 +11,7 @@ def gang(name, gpus, **options):
 async def test_priority_decides_and_what_does_not_fit_is_skipped(h):
     for name, gpus, priority in [("low", 4, 1), ("high", 6, 9), ("mid", 4, 5), ("small", 2, 0)]:
         await h.create(gang(name, gpus, priority=priority))
-    async with h.manager():
+    async with h.manager({"admission": {"preemption": "never"}}):
         await h.reaches("high", "Running/created")
         await h.reaches("small", "Running/created")
         await h.waits("mid")

@@ -23,9 +23,16 @@ spec:
     - name: Restarts
       type: integer
       jsonPath: .status.restarts
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.status=="True")].reason
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.status=="True")].message
+      priority: 1
     subresources:
       status: {}
     schema:
@@ -60,7 +67,8 @@ spec:
                           x-kubernetes-embedded-resource: true
                           x-kubernetes-preserve-unknown-fields: true
                         custompodresources:
-                          description: The room that it declares it needs.
+                          description: The room that it needs, if that is more than its pod templates
+                            show.
                           items:
                             description: What a number of identical pods need.
                             properties:
@@ -87,7 +95,8 @@ spec:
                                   minimum: 0
                                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
                                   x-kubernetes-int-or-string: true
-                                description: Ignored.
+                                description: For each pod. They count against quotas if admission.demand
+                                  is declared.
                                 type: object
                             required:
                             - replicas
@@ -277,7 +286,7 @@ spec:
                 format: int32
                 type: integer
               conditions:
-                description: Pending says why it waits. DeletionBlocked says what holds up a deletion.
+                description: Pending says why it waits. The others are there only while they are true.
                 items:
                   description: One aspect of the current state of an object.
                   properties:
@@ -341,6 +350,22 @@ spec:
                   - name
                   - outcome
                   type: object
+                type: array
+              holdTimestamp:
+                description: Since when it has been holding back later jobs.
+                format: date-time
+                type: string
+              strandings:
+                description: How many times the scheduler left part of it with no room.
+                format: int32
+                type: integer
+              preferredNodes:
+                description: 'After a stranding: for each pod template, the nodes that its pods are steered
+                  to.'
+                items:
+                  items:
+                    type: string
+                  type: array
                 type: array
               canrun:
                 description: True while Running. For clients of MCAD v1, as are the four counts.

@@ -1,0 +1,5 @@
+# MCAD's choices, where Moorage's defaults differ: moorage run --config settings.yaml
+admission:
+  demand: declared
+appWrapper:
+  warmupGracePeriod: 0s

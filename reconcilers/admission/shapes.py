@@ -1,0 +1,73 @@
+"""What a gang needs, in a form that is equal for gangs that need the same."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+from reconcilers.admission.nodes import Placement, placement_of
+from reconcilers.admission.quotas import Traits, charge, pod_charge
+from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.resources import ONE, Amounts, add, pod_requests
+from reconcilers.workloads import PodSet
+
+Needs: TypeAlias = tuple[tuple[str, int], ...]
+"""Amounts that can be hashed. Devices come first: they are what a cluster runs out of."""
+
+PODS = "pods"
+"""A node's room for one more pod is a resource like any other."""
+
+
+def needs(amounts: Mapping[str, int]) -> Needs:
+    return tuple(sorted(amounts.items(), key=lambda each: ("/" not in each[0], each[0])))
+
+
+class Pod(NamedTuple):
+    requests: Needs
+    placement: Placement = Placement()
+    charge: Needs = ()
+    traits: Traits = Traits()
+
+
+class Pods(NamedTuple):
+    pod: Pod
+    size: int
+    completions: int
+
+
+class Shape(NamedTuple):
+    sets: tuple[Pods, ...] = ()
+    """A pod says by a label which of these it belongs to."""
+    declared: Needs = ()
+    """The whole of what the job says it needs. What the sets do not explain has no node."""
+    declared_charge: Needs = ()
+    """Against quotas, where there are no sets to go by."""
+
+    def total(self) -> Amounts:
+        total: Amounts = {}
+        for pods in self.sets:
+            add(total, dict(pods.pod.requests), pods.size)
+        return total
+
+
+def shape_of(pod_sets: Iterable[PodSet], declared: Amounts, settings: AdmissionSettings) -> Shape:
+    """Raises ValueError if a template cannot be read."""
+    try:
+        return Shape(tuple(_pods(each, settings) for each in pod_sets), needs(declared))
+    except (AttributeError, TypeError):
+        raise ValueError(
+            "a field of its pod template has the wrong type: "
+            "kubectl apply --dry-run=server on the template alone names it"
+        ) from None
+
+
+def declared_shape(requests: Amounts, limits: Amounts) -> Shape:
+    return Shape((), needs(requests), needs(charge(requests, limits)))
+
+
+def _pods(pod_set: PodSet, settings: AdmissionSettings) -> Pods:
+    spec = pod_set.spec
+    requests = pod_requests(spec)
+    traits, charged = pod_charge(spec, requests)
+    devices = [name for name in requests if "/" in name and settings.tolerate_requested_resources]
+    pod = Pod(needs(requests | {PODS: ONE}), placement_of(spec, devices), needs(charged), traits)
+    completions = pod_set.count if pod_set.completions is None else pod_set.completions
+    return Pods(pod, pod_set.count, completions)

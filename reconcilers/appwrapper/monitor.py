@@ -1,0 +1,99 @@
+"""Looks at a running attempt, and keeps its ended items, pod counts and conditions current."""
+
+from dataclasses import dataclass
+
+from mappers.labels import RUN, labels_of
+from reconcilers.appwrapper import health
+from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapperStatus
+from reconcilers.appwrapper.children import UNWATCHED_POLL_S, Children
+from reconcilers.appwrapper.draft import Draft
+from reconcilers.appwrapper.endings import ending_of
+from reconcilers.appwrapper.items import wrapped_items
+from reconcilers.appwrapper.policy import Policy
+from reconcilers.pods import is_terminating
+
+
+@dataclass(frozen=True)
+class _Unsaved:
+    """Pod counts that wait for a write to join."""
+
+    counts: health.Counts
+    due: float
+
+
+class Monitor:
+    def __init__(self, children: Children, count_interval: float) -> None:
+        self._children = children
+        self._count_interval = count_interval
+        self._unsaved: dict[str, _Unsaved] = {}
+
+    async def look(self, draft: Draft, policy: Policy) -> tuple[health.Health, float | None]:
+        """Returns the verdict, and when to look again even if no event comes."""
+        wrapper = draft.wrapper
+        observed, watched = await self._observe(draft)
+        pods = health.pods_of_attempt(wrapper, await self._children.pods(wrapper))
+        unsaved = self._unsaved.get(wrapper.metadata.uid)
+        before = unsaved.counts if unsaved else _shown(draft.status)
+        verdict = health.judge(wrapper, observed, pods, before, policy, draft.now)
+        wake = [None if watched else draft.now + UNWATCHED_POLL_S]
+        if isinstance(verdict, health.Short):
+            wake.append(verdict.until)
+            if verdict.healing:
+                draft.explain(HEALING, True, HEALING, "too few pods are running; it may yet heal")
+            if verdict.warming_up:
+                draft.explain(
+                    WARMING_UP, True, WARMING_UP, "pods are pulling images or initializing"
+                )
+        else:
+            draft.retract(HEALING, WARMING_UP)
+        ending = isinstance(verdict, health.Completed | health.Broken)
+        wake.append(self._report(draft, health.count(pods), at_once=ending))
+        return verdict, min(filter(None, wake), default=None)
+
+    def reset(self, draft: Draft) -> None:
+        """The attempt's pods are gone."""
+        self.forget(draft)
+        _show(draft.status, health.Counts())
+
+    def forget(self, draft: Draft) -> None:
+        self._unsaved.pop(draft.wrapper.metadata.uid, None)
+
+    async def _observe(self, draft: Draft) -> tuple[list[health.Observed], bool]:
+        """Record the items that have ended. Also returns whether events will tell of the others."""
+        wrapper, children, observed, watched = draft.wrapper, self._children, [], True
+        endings = wrapper.endings
+        for item in wrapped_items(wrapper, skip_unusable=True):
+            if ended := endings.get(item.identity):
+                obj = await children.find(wrapper, item)
+            else:
+                obj = await children.find_ours(wrapper, item)
+                watched &= obj is None or RUN in labels_of(obj)
+                if ended := ending_of(item, obj, children.before_deletion(wrapper, item)):
+                    endings[item.identity] = ended
+            observed.append(health.Observed(item, ended, obj is None or is_terminating(obj)))
+        draft.status.ended_items = list(endings.values()) or None
+        return observed, watched
+
+    def _report(self, draft: Draft, counts: health.Counts, *, at_once: bool) -> float | None:
+        """New counts join the next write, or get one of their own after a while."""
+        counts = counts._replace(terminating=0)
+        earlier = self._unsaved.pop(draft.wrapper.metadata.uid, None)
+        due = earlier.due if earlier else draft.now + self._count_interval
+        if counts == _shown(draft.status):
+            return None
+        if at_once or draft.now >= due or draft.changes():
+            _show(draft.status, counts)
+            return None
+        self._unsaved[draft.wrapper.metadata.uid] = _Unsaved(counts, due)
+        return due
+
+
+def _shown(status: AppWrapperStatus) -> health.Counts:
+    shown = status.pending, status.running, status.failed, status.succeeded
+    return health.Counts(*(count or 0 for count in shown))
+
+
+def _show(status: AppWrapperStatus, counts: health.Counts) -> None:
+    # Clients of MCAD v1 test whether a count is there at all, so zero is left out.
+    status.pending, status.running = counts.pending or None, counts.running or None
+    status.failed, status.succeeded = counts.failed or None, counts.succeeded or None

@@ -1,0 +1,149 @@
+"""Where each kind keeps its pod templates, and how many pods it makes of each."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from controller import Json
+from reconcilers.workloads.model import PodSet
+
+
+def _container(cpu: str, memory: str, **more: str) -> Json:
+    return {"resources": {"limits": {"cpu": cpu, "memory": memory, **more}}}
+
+
+# What the operators add, as of KubeRay 1.7 and training-operator 1.9.
+_RAY_WAIT_FOR_GCS = _container("200m", "256Mi")
+_RAY_AUTOSCALER = _container("500m", "512Mi")
+_RAY_SUBMITTER = {
+    "resources": {
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+        "limits": {"cpu": "1", "memory": "1Gi"},
+    }
+}
+_MPI_KUBECTL_DELIVERY = _container("100m", "512Mi", **{"ephemeral-storage": "5Gi"})
+_UNLIMITED = 2**31 - 1
+
+
+def walk(root: Json) -> Iterator[Json]:
+    """Every mapping in an object, at any depth."""
+    stack: list[Any] = [root]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, dict):
+            yield node
+            stack += node.values()
+        elif isinstance(node, list):
+            stack += node
+
+
+def is_pod_template(node: object) -> bool:
+    return (
+        isinstance(node, dict)
+        and isinstance(node.get("spec"), dict)
+        and "containers" in node["spec"]
+    )
+
+
+def _at(obj: Json, *path: str) -> Json:
+    for name in path:
+        obj = obj.get(name) or {}
+    return obj
+
+
+def _count(holder: Json, name: str, default: int) -> int:
+    value = holder.get(name)
+    if value is None:
+        return default
+    if type(value) is not int or value < 0:
+        raise ValueError(f"{name} is {value!r}: write a whole number, 0 or more")
+    return value
+
+
+def _pods(
+    template: Json, count: int, completions: int | None = None, **injected: list[Json]
+) -> Iterator[PodSet]:
+    if is_pod_template(template):
+        yield PodSet(template, count, completions, injected)
+
+
+def of_pod(pod: Json) -> Iterator[PodSet]:
+    return _pods(pod, 1)
+
+
+def of_job(job: Json, copies: int = 1) -> Iterator[PodSet]:
+    spec = _at(job, "spec")
+    parallelism = _count(spec, "parallelism", 1)
+    completions = _count(spec, "completions", parallelism)
+    return _pods(
+        _at(spec, "template"), min(parallelism, completions) * copies, completions * copies
+    )
+
+
+def of_job_set(job_set: Json) -> Iterator[PodSet]:
+    for jobs in _at(job_set, "spec").get("replicatedJobs") or ():
+        yield from of_job(_at(jobs, "template"), _count(jobs, "replicas", 1))
+
+
+def of_replicas(obj: Json) -> Iterator[PodSet]:
+    return _pods(_at(obj, "spec", "template"), _count(_at(obj, "spec"), "replicas", 1))
+
+
+def of_pytorch_job(job: Json) -> Iterator[PodSet]:
+    for role in _at(job, "spec", "pytorchReplicaSpecs").values():
+        yield from _pods(_at(role, "template"), _count(role, "replicas", 1))
+
+
+def of_mpi_job(job: Json) -> Iterator[PodSet]:
+    launcher, worker = (_at(job, "spec", "mpiReplicaSpecs", r) for r in ("Launcher", "Worker"))
+    added = [_MPI_KUBECTL_DELIVERY] if job["apiVersion"].endswith("/v1") else []
+    yield from _pods(
+        _at(launcher, "template"), _count(launcher, "replicas", 1), initContainers=added
+    )
+    yield from _pods(_at(worker, "template"), _count(worker, "replicas", 0))
+
+
+def of_ray_cluster(cluster: Json, field: tuple[str, ...] = ("spec",)) -> Iterator[PodSet]:
+    """At its starting size. What the autoscaler adds may have no bound, and is not promised."""
+    spec = _at(cluster, *field)
+    resources = _at(spec, "autoscalerOptions", "resources")
+    autoscaler = {"resources": resources} if resources else _RAY_AUTOSCALER
+    added = [autoscaler] if spec.get("enableInTreeAutoscaling") else []
+    yield from _pods(_at(spec, "headGroupSpec", "template"), 1, containers=added)
+    for group in spec.get("workerGroupSpecs") or ():
+        least, most = _count(group, "minReplicas", 0), _count(group, "maxReplicas", _UNLIMITED)
+        replicas = (
+            0 if group.get("suspend") else min(max(_count(group, "replicas", 0), least), most)
+        )
+        count = replicas * _count(group, "numOfHosts", 1)
+        yield from _pods(_at(group, "template"), count, initContainers=[_RAY_WAIT_FOR_GCS])
+
+
+def of_ray_job(job: Json) -> Iterator[PodSet]:
+    yield from of_ray_cluster(job, ("spec", "rayClusterSpec"))
+    if (_at(job, "spec").get("submissionMode") or "K8sJobMode") == "K8sJobMode":
+        default = {"spec": {"containers": [_RAY_SUBMITTER]}}
+        yield from _pods(_at(job, "spec", "submitterPodTemplate") or default, 1)
+
+
+def of_dask_cluster(cluster: Json) -> Iterator[PodSet]:
+    worker = _at(cluster, "spec", "worker")
+    yield from _pods(_at(cluster, "spec", "scheduler"), 1)
+    yield from _pods(worker, _count(worker, "replicas", 1))
+
+
+def of_dask_job(job: Json) -> Iterator[PodSet]:
+    yield from _pods(_at(job, "spec", "job"), 1)
+    yield from of_dask_cluster(_at(job, "spec", "cluster"))
+
+
+def of_unknown(obj: Json) -> Iterator[PodSet]:
+    """Each pod template, times the `replicas` beside or in it, as most operators have it."""
+    yield from _pods(obj, 1)
+    for holder in walk(obj):
+        for child in holder.values():
+            for template in child if isinstance(child, list) else [child]:
+                if is_pod_template(template):
+                    replicas = template.get("replicas", holder.get("replicas"))
+                    yield PodSet(
+                        template, replicas if type(replicas) is int and replicas >= 0 else 1
+                    )
