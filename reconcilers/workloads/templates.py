@@ -102,13 +102,16 @@ def of_mpi_job(job: Json) -> Iterator[PodSet]:
     yield from _pods(_at(worker, "template"), _count(worker, "replicas", 0))
 
 
-def of_ray_cluster(cluster: Json, field: tuple[str, ...] = ("spec",)) -> Iterator[PodSet]:
+def of_ray_cluster(cluster: Json) -> Iterator[PodSet]:
+    return _of_ray(_at(cluster, "spec"))
+
+
+def _of_ray(spec: Json, *beside_head: Json) -> Iterator[PodSet]:
     """At its starting size. What the autoscaler adds may have no bound, and is not promised."""
-    spec = _at(cluster, *field)
     resources = _at(spec, "autoscalerOptions", "resources")
     autoscaler = {"resources": resources} if resources else _RAY_AUTOSCALER
     added = [autoscaler] if spec.get("enableInTreeAutoscaling") else []
-    yield from _pods(_at(spec, "headGroupSpec", "template"), 1, containers=added)
+    yield from _pods(_at(spec, "headGroupSpec", "template"), 1, containers=[*added, *beside_head])
     for group in spec.get("workerGroupSpecs") or ():
         least, most = _count(group, "minReplicas", 0), _count(group, "maxReplicas", _UNLIMITED)
         replicas = (
@@ -119,8 +122,10 @@ def of_ray_cluster(cluster: Json, field: tuple[str, ...] = ("spec",)) -> Iterato
 
 
 def of_ray_job(job: Json) -> Iterator[PodSet]:
-    yield from of_ray_cluster(job, ("spec", "rayClusterSpec"))
-    if (_at(job, "spec").get("submissionMode") or "K8sJobMode") == "K8sJobMode":
+    mode = _at(job, "spec").get("submissionMode") or "K8sJobMode"
+    sidecars = [_RAY_SUBMITTER] if mode == "SidecarMode" else []
+    yield from _of_ray(_at(job, "spec", "rayClusterSpec"), *sidecars)
+    if mode == "K8sJobMode":
         default = {"spec": {"containers": [_RAY_SUBMITTER]}}
         yield from _pods(_at(job, "spec", "submitterPodTemplate") or default, 1)
 

@@ -19,9 +19,8 @@ def of_pod(pod: Json) -> Verdict:
         return Verdict(Outcome.FAILED, describe_failure(pod))
     if phase(pod) != "Succeeded":
         return _UNFINISHED
-    if disruption := true_conditions(pod).get(
-        "DisruptionTarget"
-    ):  # it was stopped, and took it well
+    # A pod that was evicted may well exit with 0.
+    if disruption := true_conditions(pod).get("DisruptionTarget"):
         return _failed(pod, disruption.get("reason"), disruption.get("message"))
     return _SUCCEEDED
 
@@ -31,7 +30,8 @@ def by_conditions(success: str) -> Callable[[Json], Verdict]:
 
     def verdict(obj: Json) -> Verdict:
         conditions = true_conditions(obj)
-        if failure := conditions.get("Failed"):
+        # A Job is a FailureTarget at once, but Failed only when its last pod has stopped.
+        if failure := conditions.get("Failed") or conditions.get("FailureTarget"):
             return _failed(obj, failure.get("reason"), failure.get("message"))
         return _SUCCEEDED if success in conditions else _UNFINISHED
 
