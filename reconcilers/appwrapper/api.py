@@ -199,7 +199,7 @@ class EndedItem(Model):
     """Succeeded, Failed or Deleted."""
     reason: str | None = None
     pods: Int32 | None = None
-    """How many of its pods succeeded. They still count once the object is removed."""
+    """How many of its pods succeeded. They still count once they are removed."""
 
 
 class AppWrapperStatus(Model):

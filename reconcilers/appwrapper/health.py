@@ -1,13 +1,14 @@
 """How a running attempt is doing: a pure function of its objects, its pods and the time."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
 from controller import Json
 from controller.meta import find_condition
-from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of
+from mappers.labels import APPWRAPPER_NAMESPACE, POD_SET, RUN, labels_of
 from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, EndedItem, Ending, seconds
 from reconcilers.appwrapper.items import Wrapped, has_pod_template
 from reconcilers.appwrapper.policy import Policy
@@ -18,7 +19,7 @@ from reconcilers.pods import (
     is_warming_up,
     phase,
 )
-from reconcilers.workloads import true_conditions, workload_of
+from reconcilers.workloads import pod_sets, true_conditions, workload_of
 
 
 class Counts(NamedTuple):
@@ -33,8 +34,10 @@ class Counts(NamedTuple):
 class Observed:
     item: Wrapped
     ended: EndedItem | None = None
-    removed: bool = False
-    """Its object is gone or going."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ended is not None and self.ended.outcome == Ending.SUCCEEDED
 
 
 @dataclass(frozen=True)
@@ -92,14 +95,13 @@ def judge(
     wrapper: AppWrapper,
     observed: Sequence[Observed],
     pods: Sequence[Json],
-    before: Counts,
+    was_whole: bool,
     policy: Policy,
     now: float,
 ) -> Health:
-    """`before` are the counts at the last look."""
+    """`was_whole` says whether this attempt has ever had the pods that are expected."""
     counts = count(pods)
-    removed = sum(each.ended.pods or 0 for each in observed if each.ended and each.removed)
-    found, expected = counts.running + counts.succeeded + removed, max(1, wrapper.min_available)
+    found, expected = _available(observed, pods), max(1, wrapper.min_available)
     can_do_without = 0 < wrapper.min_available <= found + counts.pending
     losses = [
         each.ended
@@ -123,9 +125,34 @@ def judge(
         )
     if found >= expected:
         return Healthy()
-    was_whole = before.running + before.succeeded + removed >= expected
     patience = _patience(wrapper, pods, policy, was_whole, now)
     return patience or Broken(f"expected pods {expected} but found pods {found}")
+
+
+def shows_whole(wrapper: AppWrapper) -> bool:
+    """By the saved status, which is all that a new process knows of the attempt's past."""
+    status = wrapper.status
+    credited = sum(ended.pods or 0 for ended in status.ended_items or ())
+    # Status does not say whose pods it counts, so some may count twice. That errs towards grace.
+    found = (status.running or 0) + (status.succeeded or 0) + credited
+    return found >= max(1, wrapper.min_available)
+
+
+def _available(observed: Sequence[Observed], pods: Sequence[Json]) -> int:
+    """An item that has succeeded counts in full, once: its operator or TTL may remove its pods."""
+    credited = sum(each.ended.pods or 0 for each in observed if each.ended)
+    done = _succeeded_sets(observed) if credited else set()
+    others = count(pod for pod in pods if labels_of(pod).get(POD_SET) not in done)
+    return credited + others.running + others.succeeded
+
+
+def _succeeded_sets(observed: Sequence[Observed]) -> set[str]:
+    """The values that `build_all` gave to their pod set labels."""
+    succeeded: list[bool] = []
+    for each in observed:
+        with suppress(ValueError):  # edited since the dispatch
+            succeeded += [each.succeeded] * len(pod_sets(each.item.template))
+    return {str(number) for number, done in enumerate(succeeded) if done}
 
 
 def _patience(

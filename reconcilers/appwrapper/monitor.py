@@ -1,7 +1,5 @@
 """Looks at a running attempt, and keeps its ended items, pod counts and conditions current."""
 
-from dataclasses import dataclass
-
 from mappers.labels import RUN, labels_of
 from reconcilers.appwrapper import health
 from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapperStatus
@@ -10,31 +8,24 @@ from reconcilers.appwrapper.draft import Draft
 from reconcilers.appwrapper.endings import ending_of
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.policy import Policy
-from reconcilers.pods import is_terminating
-
-
-@dataclass(frozen=True)
-class _Unsaved:
-    """Pod counts that wait for a write to join."""
-
-    counts: health.Counts
-    due: float
 
 
 class Monitor:
     def __init__(self, children: Children, count_interval: float) -> None:
         self._children = children
         self._count_interval = count_interval
-        self._unsaved: dict[str, _Unsaved] = {}
+        self._count_due: dict[str, float] = {}
+        self._was_whole: dict[str, bool] = {}
 
     async def look(self, draft: Draft, policy: Policy) -> tuple[health.Health, float | None]:
         """Returns the verdict, and when to look again even if no event comes."""
-        wrapper = draft.wrapper
+        wrapper, uid = draft.wrapper, draft.wrapper.metadata.uid
+        was_whole = self._was_whole.setdefault(uid, health.shows_whole(wrapper))
         observed, watched = await self._observe(draft)
         pods = health.pods_of_attempt(wrapper, await self._children.pods(wrapper))
-        unsaved = self._unsaved.get(wrapper.metadata.uid)
-        before = unsaved.counts if unsaved else _shown(draft.status)
-        verdict = health.judge(wrapper, observed, pods, before, policy, draft.now)
+        verdict = health.judge(wrapper, observed, pods, was_whole, policy, draft.now)
+        if isinstance(verdict, health.Healthy) and wrapper.min_available >= 0:
+            self._was_whole[uid] = True
         wake = [None if watched else draft.now + UNWATCHED_POLL_S]
         if isinstance(verdict, health.Short):
             wake.append(verdict.until)
@@ -56,35 +47,33 @@ class Monitor:
         _show(draft.status, health.Counts())
 
     def forget(self, draft: Draft) -> None:
-        self._unsaved.pop(draft.wrapper.metadata.uid, None)
+        self._count_due.pop(draft.wrapper.metadata.uid, None)
+        self._was_whole.pop(draft.wrapper.metadata.uid, None)
 
     async def _observe(self, draft: Draft) -> tuple[list[health.Observed], bool]:
         """Record the items that have ended. Also returns whether events will tell of the others."""
         wrapper, children, observed, watched = draft.wrapper, self._children, [], True
         endings = wrapper.endings
         for item in wrapped_items(wrapper, skip_unusable=True):
-            if ended := endings.get(item.identity):
-                obj = await children.find(wrapper, item)
-            else:
+            if not (ended := endings.get(item.identity)):
                 obj = await children.find_ours(wrapper, item)
                 watched &= obj is None or RUN in labels_of(obj)
                 if ended := ending_of(item, obj, children.before_deletion(wrapper, item)):
                     endings[item.identity] = ended
-            observed.append(health.Observed(item, ended, obj is None or is_terminating(obj)))
+            observed.append(health.Observed(item, ended))
         draft.status.ended_items = list(endings.values()) or None
         return observed, watched
 
     def _report(self, draft: Draft, counts: health.Counts, *, at_once: bool) -> float | None:
         """New counts join the next write, or get one of their own after a while."""
         counts = counts._replace(terminating=0)
-        earlier = self._unsaved.pop(draft.wrapper.metadata.uid, None)
-        due = earlier.due if earlier else draft.now + self._count_interval
+        due = self._count_due.pop(draft.wrapper.metadata.uid, draft.now + self._count_interval)
         if counts == _shown(draft.status):
             return None
         if at_once or draft.now >= due or draft.changes():
             _show(draft.status, counts)
             return None
-        self._unsaved[draft.wrapper.metadata.uid] = _Unsaved(counts, due)
+        self._count_due[draft.wrapper.metadata.uid] = due
         return due
 
 

@@ -1,9 +1,11 @@
 """The judgement of a running attempt, as a pure function."""
 
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from controller.meta import set_condition
 from reconcilers.appwrapper import AppWrapper, health
 from reconcilers.appwrapper.endings import ending_of
 from reconcilers.appwrapper.health import Broken, Completed, Counts, Healthy, Observed, Short
@@ -13,6 +15,7 @@ from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
 
 DISPATCHED = datetime(2030, 1, 1, tzinfo=UTC)
 T0 = DISPATCHED.timestamp()
+POLICY = Policy(failure_grace=60, warmup=300)
 NAME, NAMESPACE, RUN = (
     "appwrapper.mcad.ibm.com",
     "appwrapper.mcad.ibm.com/namespace",
@@ -27,16 +30,16 @@ def running(*items, **options):
     return AppWrapper.model_validate(written | {"status": status})
 
 
-def judge(owner, *statuses, after=0, **counts):
+def judge(owner, *statuses, after=0, was_whole=False, policy=POLICY, pods=(), **counts):
     """One status for each item. A pair is the last status of an object that is now gone."""
     observed = []
     for each, status in zip(wrapped_items(owner), statuses, strict=True):
         gone = isinstance(status, tuple)
         state = each.template | {"status": status[0] if gone else status}
         ended = ending_of(each, None, state) if gone else ending_of(each, state, None)
-        observed.append(Observed(each, ended, removed=gone))
-    pods = [in_state(state) for state, number in counts.items() for _ in range(number)]
-    return health.judge(owner, observed, pods, Counts(), Policy(60, 300), T0 + after)
+        observed.append(Observed(each, ended))
+    pods = [*pods, *(in_state(state) for state, number in counts.items() for _ in range(number))]
+    return health.judge(owner, observed, pods, was_whole, policy, T0 + after)
 
 
 def in_state(state):
@@ -187,3 +190,137 @@ def test_only_pods_of_this_attempt_count():
 def test_a_terminating_pod_is_not_running():
     dying = {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": RUNNING}
     assert health.count([dying]) == Counts(terminating=1)
+
+
+def since(owner, type, after):
+    at = DISPATCHED + timedelta(seconds=after)
+    set_condition(owner.status.conditions, type, True, type, "", now=at)
+    return owner
+
+
+def starting(reason, group="containerStatuses", node="node"):
+    state = {"waiting": {"reason": reason}} if reason else {"running": {}}
+    status = {"phase": "Pending", group: [{"name": "main", "state": state}]}
+    return in_state("pending") | {"spec": {"nodeName": node}, "status": status}
+
+
+def exited(code, **status):
+    ended = [{"name": "main", "state": {"terminated": {"exitCode": code}}}]
+    return in_state("failed") | {"status": FAILED | {"containerStatuses": ended, **status}}
+
+
+def of_set(number, state):
+    labels = {"moorage.dev/pod-set": str(number)}
+    return in_state(state) | {"metadata": {"name": "p", "labels": labels}}
+
+
+@pytest.mark.parametrize("lingering", [0, 1, 2])
+def test_a_succeeded_item_counts_in_full_and_once_however_many_of_its_pods_remain(lingering):
+    pods = [of_set(0, "running"), *[of_set(1, "succeeded")] * lingering]
+
+    def verdict(min_available):
+        owner = running(pod("p"), job("j", completions=2), min_available=min_available)
+        return judge(owner, RUNNING, true("Complete"), after=999, pods=pods)
+
+    assert verdict(3) == Healthy()
+    assert verdict(4) == Broken("expected pods 4 but found pods 3")
+
+
+@pytest.mark.parametrize("dip", [10, 1000])
+def test_grace_runs_from_the_dip_that_status_records(dip):
+    owner = running(custom(), min_available=2)
+    grace = Short(T0 + dip + 60, healing=True)
+    assert judge(owner, {}, after=dip, was_whole=True, running=1) == grace
+    since(owner, "Healing", dip)
+    assert judge(owner, {}, after=dip + 59, running=1) == grace
+    assert judge(owner, {}, after=dip + 60, running=1) == Broken("expected pods 2 but found pods 1")
+    assert judge(owner, {}, after=dip + 60, running=2) == Healthy()
+
+
+def test_a_new_process_learns_from_the_counts_that_the_gang_was_whole():
+    owner = running(custom(), min_available=3)
+    owner.status.running, owner.status.pending = 2, 1
+    assert not health.shows_whole(owner)
+    owner.status.succeeded = 1
+    assert health.shows_whole(owner)
+
+
+def test_what_cannot_heal_gets_no_grace():
+    verdict = judge(running(job("j")), true("Failed"), was_whole=True, pods=[exited(3)])
+    assert verdict == Broken("Job j failed; pod p failed: container main exited with code 3")
+
+
+@pytest.mark.parametrize(
+    "slow", [starting("ContainerCreating"), starting(None, "initContainerStatuses")]
+)
+def test_pods_that_are_warming_up_at_the_deadline_get_one_extension(slow):
+    owner, extended = running(custom()), Short(T0 + 570, warming_up=True)
+    assert judge(owner, {}, after=269, pods=[slow]) == Short(T0 + 270)
+    assert judge(owner, {}, after=270, pods=[slow]) == extended
+    since(owner, "WarmingUp", 270)
+    assert judge(owner, {}, after=569, pending=1) == extended
+    assert judge(owner, {}, after=570, pods=[slow]) == Broken("expected pods 1 but found pods 0")
+
+
+def test_a_replacement_that_is_warming_up_extends_the_grace():
+    owner = since(running(custom()), "Healing", 1000)
+    verdict = judge(owner, {}, after=1060, pods=[starting("ContainerCreating")])
+    assert verdict == Short(T0 + 1360, healing=True, warming_up=True)
+
+
+@pytest.mark.parametrize(
+    "stuck",
+    [
+        starting("ImagePullBackOff"),
+        starting("ErrImagePull"),
+        starting("CreateContainerConfigError"),
+        starting("CrashLoopBackOff", "initContainerStatuses"),
+        starting("ContainerCreating", node=None),
+    ],
+)
+def test_a_pod_that_is_stuck_gets_no_extension(stuck):
+    assert isinstance(judge(running(custom()), {}, after=270, pods=[stuck]), Broken)
+
+
+def test_a_warm_up_of_zero_is_none():
+    options = {"pods": [starting("ContainerCreating")], "policy": replace(POLICY, warmup=0)}
+    assert isinstance(judge(running(custom()), {}, after=270, **options), Broken)
+
+
+@pytest.mark.parametrize(
+    ("codes", "fatal"),
+    [
+        ({}, False),
+        ({"terminal_codes": {3}}, True),
+        ({"terminal_codes": {4}}, False),
+        ({"retryable_codes": {3}}, False),
+        ({"retryable_codes": {4}}, True),
+        ({"terminal_codes": {3}, "retryable_codes": {3}}, True),
+    ],
+)
+def test_exit_codes_decide_between_a_requeue_and_the_end(codes, fatal):
+    failed = exited(3)
+    options = {"pods": [failed], "policy": replace(POLICY, **codes)}
+    verdict = judge(running(pod("p")), failed["status"], **options)
+    assert verdict.fatal is fatal
+    assert verdict.reason.startswith("pod p failed: container main exited with code 3")
+
+
+def test_a_terminal_code_ends_a_job_that_would_have_tried_again():
+    policy = replace(POLICY, terminal_codes={3})
+    assert judge(running(job("j")), {}, pods=[exited(3)], running=1, policy=policy).fatal
+
+
+@pytest.mark.parametrize(
+    "stopped",
+    [
+        exited(137, reason="Evicted"),
+        exited(137, **true("DisruptionTarget")),
+        exited(137) | {"metadata": {"name": "p", "deletionTimestamp": "now"}},
+        exited(137) | {"spec": {"initContainers": [{"name": "main", "restartPolicy": "Always"}]}},
+    ],
+    ids=["evicted", "disrupted", "deleted", "sidecar"],
+)
+def test_the_exit_code_of_a_container_that_was_stopped_is_never_terminal(stopped):
+    policy = replace(POLICY, retryable_codes={1})
+    assert judge(running(job("j")), {}, pods=[stopped], running=1, policy=policy) == Healthy()

@@ -341,8 +341,7 @@ spec:
                     reason:
                       type: string
                     pods:
-                      description: How many of its pods succeeded. They still count once the object is
-                        removed.
+                      description: How many of its pods succeeded. They still count once they are removed.
                       format: int32
                       type: integer
                   required:
