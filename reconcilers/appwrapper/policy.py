@@ -8,7 +8,7 @@ from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.settings import parse_duration
 
 PREFIX = "workload.codeflare.dev.appwrapper/"
-_CODES = re.compile(r"\s*-?[0-9]{1,10}\s*(,\s*-?[0-9]{1,10}\s*)*,?\s*")
+_CODE = re.compile(r"-?[0-9]{1,10}")
 _QUOTED = 64  # characters of a bad value
 
 
@@ -41,14 +41,17 @@ def policy_of(wrapper: AppWrapper, settings: AppWrapperSettings) -> Policy:
             problems.append(f"{PREFIX}{name}: {error}. The default applies")
             return None
         if seconds > most:
-            problems.append(f"{PREFIX}{name}: {text} is above the limit here, so {most:g}s applies")
+            problems.append(
+                f"{PREFIX}{name}: {text.strip()} is above the limit here, so {most:.10g}s applies"
+            )
         return min(seconds, most)
 
     def codes(name: str) -> frozenset[int] | None:
         if (text := annotations.get(PREFIX + name)) is None:
             return None
-        if _CODES.fullmatch(text):
-            return frozenset(int(code) for code in text.split(",") if code.strip())
+        listed = [code.strip() for code in text.strip().removesuffix(",").split(",")]
+        if all(map(_CODE.fullmatch, listed)):
+            return frozenset(map(int, listed))
         problems.append(
             f"{PREFIX}{name}: {text[:_QUOTED]!r} is not a list such as 1,42. It is ignored"
         )

@@ -89,7 +89,9 @@ class Runner:
         keep = self._policy(draft).keep_failed
         until = seconds(draft.status.requeue_timestamp) + keep
         if keep and draft.now < until:
-            draft.explain(KEPT, True, KEPT, f"its resources stay for {keep:g}s after the failure")
+            draft.explain(
+                KEPT, True, KEPT, f"its resources stay for {keep:.10g}s after the failure"
+            )
             return until
         draft.retract(KEPT)
         return await self._delete(draft, keep)
