@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test check format manifests lock
+.PHONY: demo test e2e bench check format manifests lock
 
 demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
 
-test: $(READY) ## Every test that needs no root
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+test: $(READY) ## All but the slow tests
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/e2e $(ARGS)
+
+e2e: $(READY) ## The slow tests
+	$(BIN)/pytest tests/e2e $(ARGS)
+
+bench: $(READY) ## The benchmarks
+	$(BIN)/python -m benchmarks.admission
+	$(BIN)/python -m benchmarks.reaction
 
 check: $(READY) ## Linter, formatter, types and import layers
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ import anyio
 import structlog
 
 from controller import logs, manifests
+from controller._collector import short_pauses
 from controller._http import Connection
 from controller._models import AnyKind, kind_of
 from controller._watches import Owns
@@ -51,7 +52,9 @@ def serve(manager: "Manager") -> None:
 
     if not structlog.is_configured():
         logs.configure()
-    anyio.run(run, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
+    uvloop = importlib.util.find_spec("uvloop") is not None
+    with short_pauses():
+        anyio.run(run, backend_options={"use_uvloop": uvloop})
 
 
 def main(manager: "Manager", args: Sequence[str] | None) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from controller import Key
 from reconcilers.admission.claims import Admit, Claim, Evict, Wait
-from reconcilers.admission.explain import RESOURCES, Prospect, explain
+from reconcilers.admission.explain import RESOURCES, Prospect, explain, explain_quota, scarce
 from reconcilers.admission.gangs import Demand, Gang, Rank, demand_of
 from reconcilers.admission.holds import Holds
 from reconcilers.admission.ledger import Ledger, Line
@@ -43,7 +43,7 @@ class _Blocked:
 
     demand: Demand
     wait: Wait
-    starving: NoNode | OverTotal | None
+    starving: tuple[NoNode | OverTotal, set[str]] | None = None
     """What it lacks, if it is worth holding that back from others."""
 
 
@@ -110,7 +110,7 @@ class _Pass:
                 return True
             yield
             blocked = self._diagnose(demand, namespace, plan)
-            if self._reserve(claim, blocked):
+            if outlook.expects_room and self._reserve(claim, blocked):
                 return True
             self._blocked[case] = blocked
         if (yield from self._preempt(claim, line, blocked.demand)) and self._reserve(
@@ -118,7 +118,7 @@ class _Pass:
         ):
             return True
         self._decisions.lines[line] = wait = blocked.wait
-        if blocked.starving and (since := self._holds.offer(claim, blocked.starving, outlook.now)):
+        if blocked.starving and (since := self._holds.offer(claim, *blocked.starving)):
             cause = f"{wait.cause}, and now holds back later jobs that want the same"
             self._decisions.waits[claim.id] = replace(wait, cause=cause, holding_since=since)
         return False
@@ -148,25 +148,22 @@ class _Pass:
         return bool(victims)
 
     def _diagnose(self, demand: Demand, namespace: str, shortfall: Shortfall) -> _Blocked:
-        planner, now = self._planner, self._outlook.now
+        planner, room, prospect = self._planner, self._outlook.now, Prospect.ROOM
         if self._holds.closed:
-            unheld = planner.plan(demand, namespace, now)
+            unheld = planner.plan(demand, namespace, room)
             if isinstance(unheld, Plan):
-                return _Blocked(demand, self._held_back(unheld), None)
+                return _Blocked(demand, self._held_back(unheld))
             shortfall = unheld
         if isinstance(shortfall, OverQuota):
-            return _Blocked(demand, explain(planner, shortfall, now, Prospect.ROOM), None)
-        at_best = planner.plan(demand, None, self._eventually)
-        if isinstance(at_best, Plan):
-            return _Blocked(demand, explain(planner, shortfall, now, Prospect.ROOM), shortfall)
-        ever = planner.plan(demand, None, self._empty)
-        if isinstance(ever, Plan):
-            wait = explain(
-                planner, at_best, self._eventually, Prospect.ONLY_IF_SOMETHING_IS_DELETED
-            )
-        else:
-            wait = explain(planner, ever, self._empty, Prospect.NOTHING)
-        return _Blocked(demand, wait, None)
+            return _Blocked(demand, explain_quota(shortfall))
+        for best, gloom in self._best_cases:
+            verdict = planner.plan(demand, None, best)
+            if isinstance(verdict, Plan | OverQuota):
+                break
+            shortfall, room, prospect = verdict, best, gloom
+        short = scarce(planner, shortfall, room)
+        wait = explain(planner, shortfall, short, prospect)
+        return _Blocked(demand, wait, (shortfall, short) if prospect is Prospect.ROOM else None)
 
     def _held_back(self, plan: Plan) -> Wait:
         if hold := self._holds.against(plan):
@@ -176,12 +173,13 @@ class _Pass:
         return Wait(RESOURCES, cause, "their pods are not scheduled yet")
 
     @cached_property
-    def _eventually(self) -> Room:
-        return self._ledger.allocatable.less(self._ledger.lasting)
-
-    @cached_property
-    def _empty(self) -> Room:
-        return self._ledger.allocatable.less(Room())
+    def _best_cases(self) -> list[tuple[Room, Prospect]]:
+        """Ever emptier clusters, and what it means not to fit into each."""
+        allocatable = self._ledger.allocatable
+        return [
+            (allocatable.less(self._ledger.lasting), Prospect.ONLY_IF_SOMETHING_IS_DELETED),
+            (allocatable.less(Room()), Prospect.NOTHING),
+        ]
 
     def _admission(self, shape: Shape, plan: Plan) -> Admit:
         nodes = self._ledger.nodes

@@ -4,7 +4,7 @@ from collections import Counter
 from enum import Enum, auto
 
 from reconcilers.admission.claims import Wait
-from reconcilers.admission.planner import NoNode, OverQuota, OverTotal, Planner, Shortfall, slots
+from reconcilers.admission.planner import NoNode, OverQuota, OverTotal, Planner
 from reconcilers.admission.room import Room
 from reconcilers.admission.shapes import PODS
 from reconcilers.resources import ONE, quantity, show
@@ -21,15 +21,16 @@ class Prospect(Enum):
     NOTHING = auto()
 
 
-def explain(planner: Planner, shortfall: Shortfall, room: Room, prospect: Prospect) -> Wait:
-    if isinstance(shortfall, OverQuota):
-        return _over_quota(shortfall)
+def explain(
+    planner: Planner, shortfall: NoNode | OverTotal, short: set[str], prospect: Prospect
+) -> Wait:
+    """`short` is what `scarce` says."""
     if isinstance(shortfall, OverTotal):
         cause = f"needs {show(shortfall.resource, shortfall.needed)} in all"
         left = quantity(shortfall.resource, shortfall.left)
         detail = f"the cluster has {left}" + ("" if prospect is Prospect.NOTHING else " free")
     else:
-        cause, detail = _no_node(planner, shortfall, room)
+        cause, detail = _no_node(planner, shortfall, short)
     if prospect is Prospect.NOTHING:
         obstacle = _obstacle(planner, shortfall) if isinstance(shortfall, NoNode) else None
         cause += f", but {obstacle or 'would not fit even in an empty cluster'}, {_NO_HOLD}"
@@ -38,32 +39,25 @@ def explain(planner: Planner, shortfall: Shortfall, room: Room, prospect: Prospe
     return Wait(RESOURCES, cause, detail)
 
 
-def scarce(planner: Planner, shortfall: NoNode, room: Room) -> list[str]:
+def scarce(planner: Planner, shortfall: NoNode | OverTotal, room: Room) -> set[str]:
     """The resources that are short, each by itself or, failing that, together."""
-    nodes, requests = planner.ledger.eligible(shortfall.pod.placement), shortfall.pod.requests
-
-    def places(resource: str, amount: int) -> int:
-        free = room.columns.get(resource, {}).get
-        return sum([left // amount for node in nodes if (left := free(node, 0)) >= amount])
-
-    alone = [
-        resource for resource, amount in requests if places(resource, amount) < shortfall.needed
-    ]
-    return alone or [resource for resource, _ in requests if resource != PODS] or [PODS]
+    if isinstance(shortfall, OverTotal):
+        return {shortfall.resource}
+    pod, needed = shortfall.pod, shortfall.needed
+    nodes, requests = planner.ledger.eligible(pod.placement), pod.requests
+    alone = {need[0] for need in requests if room.places(nodes, [need], needed) < needed}
+    return alone or {resource for resource, _ in requests if resource != PODS} or {PODS}
 
 
-def _no_node(planner: Planner, shortfall: NoNode, room: Room) -> tuple[str, str]:
+def _no_node(planner: Planner, shortfall: NoNode, short: set[str]) -> tuple[str, str]:
     pod, needed, placed = shortfall.pod, shortfall.needed, shortfall.placed
-    short = scarce(planner, shortfall, room)
     named = tuple(each for each in pod.requests if each[0] in short and each[0] != PODS)
     wanted = " and ".join(show(*each) for each in named)
     found = f"{placed or 'none'} {'fit' if placed > 1 else 'fits'}"
     if not named:
         return f"needs a place on a node for {_some(needed, 'pod')}", found
-    if needed > 1 and planner.candidates(
-        pod._replace(requests=tuple((name, 2 * amount) for name, amount in named)),
-        planner.ledger.allocatable,
-    ):
+    two = pod._replace(requests=tuple((name, 2 * amount) for name, amount in named))
+    if needed > 1 and planner.places(two, planner.ledger.allocatable, 1):
         return f"needs room for {needed} pods with {wanted} each", found
     found = f"{placed or 'none'} {'have' if placed > 1 else 'has'}"
     return f"needs {_some(needed, 'node')} with {wanted} free", found
@@ -78,7 +72,7 @@ def _obstacle(planner: Planner, shortfall: NoNode) -> str | None:
     objections = Counter(
         pod.placement.objection(ledger.nodes[name])
         for name in sorted(barred)
-        if slots(ledger.allocatable, name, pod.requests)
+        if ledger.allocatable.places([name], pod.requests, 1)
     )
     return (
         f"{objections.most_common(1)[0][0]} rules out nodes that could run it"
@@ -87,7 +81,7 @@ def _obstacle(planner: Planner, shortfall: NoNode) -> str | None:
     )
 
 
-def _over_quota(shortfall: OverQuota) -> Wait:
+def explain_quota(shortfall: OverQuota) -> Wait:
     name, hard = shortfall.resource, shortfall.quota.hard[shortfall.resource]
     amount = _some(shortfall.needed // ONE, "pod") if name == PODS else show(name, shortfall.needed)
     cause = f"needs {amount} from the ResourceQuota {shortfall.quota.name}"

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from reconcilers.admission.claims import Claim
-from reconcilers.admission.explain import scarce
 from reconcilers.admission.planner import NoNode, OverTotal, Plan, Planner
-from reconcilers.admission.room import CLUSTER, Room
+from reconcilers.admission.room import CLUSTER
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,9 @@ class Holds:
         self.closed: dict[str, set[str]] = {}
         self.deadlines: list[float] = []
 
-    def offer(self, claim: Claim, shortfall: NoNode | OverTotal, room: Room) -> float | None:
+    def offer(
+        self, claim: Claim, shortfall: NoNode | OverTotal, resources: set[str]
+    ) -> float | None:
         """Close the room that the gang lacks to later ones, if it is time. Returns since when."""
         due = max(claim.since, claim.not_before) + self._settings.hold_after
         since = claim.holding_since or self._now // 1
@@ -39,16 +40,19 @@ class Holds:
         if self._now < due:
             self.deadlines.append(due)
             return None
+        ledger = self._planner.ledger
         if isinstance(shortfall, NoNode):
-            resources = scarce(self._planner, shortfall, room)
-            nodes = frozenset(
-                self._planner.candidates(shortfall.pod, self._planner.ledger.allocatable)
-            )
+            eligible = ledger.eligible(shortfall.pod.placement)
         else:
-            resources, nodes = [shortfall.resource], frozenset(self._planner.ledger.nodes)
-        if any(not nodes.isdisjoint(self.closed.get(resource, ())) for resource in resources):
+            eligible = tuple(ledger.nodes)
+        if any(
+            not self.closed[name].isdisjoint(eligible) for name in resources & self.closed.keys()
+        ):
             return None  # it is not the first to want this
-        for resource in resources:
+        if isinstance(shortfall, NoNode):
+            eligible = tuple(self._planner.candidates(shortfall.pod, ledger.allocatable))
+        nodes = frozenset(eligible)
+        for resource in sorted(resources):
             self._holds.append(Hold(claim, resource, nodes))
             self.closed.setdefault(resource, set()).update(nodes)
         self.deadlines.append(lapse)

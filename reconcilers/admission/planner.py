@@ -57,14 +57,16 @@ class Planner:
     def plan(
         self, demand: Demand, namespace: str | None, room: Room, closed: Closed = OPEN
     ) -> Plan | Shortfall:
-        """All of it or nothing. With no namespace, quotas are left out."""
+        """All of it or nothing. With no namespace, the question is only whether it could fit:
+        quotas are left out, and the plan may name no nodes."""
+        where = namespace is not None
         charges = Room()
         for quota, place, charge in self._charges(demand, namespace or ""):
             for resource, needed in sorted(charge.items()):
                 if needed > room.at(resource, place):
                     return OverQuota(quota, resource, needed, max(room.at(resource, place), 0))
             charges.add_at(place, charge.items())
-        plan = self._pack(demand.unbound, room, closed) if self.fit == "nodes" else Plan()
+        plan = self._pack(demand.unbound, room, closed, where) if self.fit == "nodes" else Plan()
         if not isinstance(plan, Plan):
             return plan
         loose = self.loose(demand)
@@ -104,15 +106,18 @@ class Planner:
         quotas = self.ledger.quotas.get(namespace)
         return [quotas[name] for name in sorted(quotas)] if quotas else []
 
+    def places(self, pod: Pod, room: Room, enough: int) -> int:
+        return room.places(self.ledger.eligible(pod.placement), pod.requests, enough)
+
     def candidates(self, pod: Pod, room: Room, closed: Closed = OPEN) -> Sequence[str]:
-        """The nodes that have room for one such pod."""
+        """The nodes that have room for one such pod. None if a closed one has: the scheduler
+        knows nothing of our plan, and prefers the emptiest."""
         nodes: Sequence[str] = self.ledger.eligible(pod.placement)
         for resource, amount in pod.requests:
             free = room.columns.get(resource, {}).get
             nodes = [node for node in nodes if free(node, 0) >= amount]
-            if shut := closed.get(resource):
-                nodes = [node for node in nodes if node not in shut]
-        return nodes
+        shut = (closed[resource] for resource, _ in pod.requests if resource in closed)
+        return nodes if all(each.isdisjoint(nodes) for each in shut) else []
 
     def place(self, pod: Pod, count: int, room: Room, plan: Plan, closed: Closed = OPEN) -> int:
         """Take room for up to `count` pods, and return for how many. The fullest nodes go first,
@@ -121,7 +126,7 @@ class Planner:
         scarcest = room.columns.get(pod.requests[0][0], {})
         cost, spread = Room(), plan.nodes.setdefault(pod, {})
         for node in sorted(nodes, key=scarcest.__getitem__):
-            here = min(left, slots(room, node, pod.requests))
+            here = room.places([node], pod.requests, left)
             cost.add_at(node, pod.requests, here)
             spread[node] = spread.get(node, 0) + here
             if not (left := left - here):
@@ -151,7 +156,16 @@ class Planner:
         if largest != choosiest:
             yield largest
 
-    def _pack(self, pods: Mapping[Pod, int], room: Room, closed: Closed) -> Plan | NoNode:
+    def _pack(
+        self, pods: Mapping[Pod, int], room: Room, closed: Closed, where: bool
+    ) -> Plan | NoNode:
+        for pod, count in pods.items():  # most failures show here, at a tenth of the cost
+            if (places := self.places(pod, room, count)) < count:
+                return NoNode(pod, count, places)
+        if len(pods) == 1 and not where:
+            ((pod, count),) = pods.items()
+            (plan := Plan()).cost.add_at(CLUSTER, pod.requests, count)
+            return plan
         failures: list[NoNode] = []
         for order in self.hardest_first(pods):
             plan, failure = Plan(), None
@@ -171,10 +185,6 @@ class Planner:
             for pod, count in demand.uncreated.items():
                 add(charge, dict(_covered(quota, pod.traits, pod.charge)), count)
             yield quota, quota_place(namespace, quota.name), charge
-
-
-def slots(room: Room, node: str, requests: Needs) -> int:
-    return max(min(room.at(resource, node) // amount for resource, amount in requests), 0)
 
 
 def _covered(quota: Quota, traits: Traits, charge: Needs) -> list[tuple[str, int]]:

@@ -58,7 +58,7 @@ class Preemption:
                 else:
                     room.add(self._holdings[gang])
                 yield
-        self._outlook.soon = room
+        self._outlook.soon, self._outlook.expects_room = room, True
         self._running[scope] = [gang for gang in running if gang not in chosen]
         self._without.pop(scope, None)
         return chosen

@@ -27,6 +27,8 @@ class Outlook:
         """What a gang could take this instant."""
         self.soon = Room()
         """That, and what is being freed."""
+        self.expects_room = False
+        """If not, `soon` is the same as `now`."""
         self.promised: dict[Key, Plan] = {}
         self.homeless: set[Key] = set()
         """Admitted gangs with a pod for which there is no room, now or soon."""
@@ -54,6 +56,7 @@ class Outlook:
         yield from self._find_contested(debts)
         self.soon = self.now.copy()
         self.soon.add(lag)
+        self.expects_room = bool(lag.columns or ledger.leaving)
         for gang in ledger.leaving.values():
             self.soon.add(self.holding(gang))
             yield

@@ -3,7 +3,7 @@
 With all three in one table, to admit, to reserve and to preempt are the same arithmetic.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 CLUSTER = "*"
@@ -23,14 +23,31 @@ class Room:
         column = self.columns.get(resource)
         return column.get(place, 0) if column else 0
 
+    def places(self, nodes: Iterable[str], requests: Sequence[tuple[str, int]], enough: int) -> int:
+        """For how many pods with these requests the nodes have room. Stops counting at `enough`."""
+        columns = [(self.columns.get(resource, {}).get, amount) for resource, amount in requests]
+        (scarcest, least), found = columns[0], 0
+        for node in nodes:
+            if scarcest(node, 0) >= least:
+                found += max(min([free(node, 0) // amount for free, amount in columns]), 0)
+                if found >= enough:
+                    return enough
+        return found
+
     def add_at(self, place: str, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
         for resource, amount in amounts:
             self._put(resource, place, self.at(resource, place) + amount * times)
 
     def add(self, other: "Room", times: int = 1) -> None:
         for resource, column in other.columns.items():
+            ours = self.columns.setdefault(resource, {})
             for place, amount in column.items():
-                self._put(resource, place, self.at(resource, place) + amount * times)
+                if total := ours.get(place, 0) + amount * times:
+                    ours[place] = total
+                else:
+                    ours.pop(place, None)
+            if not ours:
+                del self.columns[resource]
 
     def cap(self, ceiling: "Room", cells: "Room") -> None:
         """In the given cells, go no higher than the ceiling."""

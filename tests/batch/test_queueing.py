@@ -1,7 +1,8 @@
 """Who starts and who waits, on the real control plane."""
 
-from tests.batch.builders import MANUAL, item, pod, wrapper
-from tests.batch.harness import NODE, POD, position
+from controller import Kind
+from tests.batch.builders import FOREVER, MANUAL, SIM, item, job, pod, runs, wrapper
+from tests.batch.harness import EVENT, NODE, POD, condition, position, reasons, story
 
 
 def gang(name, gpus, **options):
@@ -51,3 +52,112 @@ async def test_room_that_was_promised_stays_promised_across_a_restart(h):
         await h.delete("first")
         await h.reaches("second", "Running/created")
     assert await h.names(POD) == ["second"]
+
+
+def holder(name, gpus, node):
+    return pod(name, MANUAL, gpus=gpus, nodeName=node)
+
+
+async def test_a_gang_waits_for_a_node_says_why_and_starts_when_one_has_room(h, manager):
+    await h.add_node("other", gpus=8)
+    for node in ("node", "other"):
+        await h.create(holder(f"on-{node}", 5, node))
+    await h.settle(manager)
+    await h.create(wrapper("w", pod("p", gpus=6)))
+    assert await h.waits("w") == "needs 1 node with 6 nvidia.com/gpu free; none has"
+    assert await h.names(POD) == ["on-node", "on-other"]
+
+    await h.play("on-other", "Succeeded")
+    await h.until("p", lambda p: p["spec"].get("nodeName") == "other", POD)
+
+
+async def test_an_explanation_is_rewritten_only_when_its_cause_changes(h, manager):
+    await h.add_node("other", gpus=8)
+    await h.create(holder("first", 5, "node"))
+    await h.settle(manager)
+    await h.create(wrapper("w", job("j", gpus=8, parallelism=2)))
+    assert await h.waits("w") == "needs 2 nodes with 8 nvidia.com/gpu free; 1 has"
+    await h.create(holder("second", 5, "other"))
+    await h.settle(manager)
+    assert len(h.writes()) == 2
+
+    taint = {"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}}
+    await h.admin.patch(await h.get("other", NODE), taint)
+    await h.until("w", lambda w: "taint repair:NoSchedule" in condition(w, "Pending")["message"])
+
+
+async def test_a_quota_is_waited_for_and_never_run_into(h, manager):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}}
+    await h.create(quota | {"spec": {"hard": {"requests.nvidia.com/gpu": 2}}})
+    await h.until("team", lambda q: q["status"].get("used"), Kind("v1", "ResourceQuota"))
+    await h.create(wrapper("first", pod("first", MANUAL, gpus=2)))
+    await h.reaches("first", "Running/created")
+    for name in ("second", "third"):
+        await h.create(wrapper(name, pod(name, runs(0), gpus=2)))
+    assert "ResourceQuota team" in await h.waits("second", "InsufficientQuota")
+
+    await h.play("first", "Succeeded")
+    for name in ("second", "third"):
+        await h.reaches(name, "Completed", restarts=0)
+
+
+async def test_a_preempted_gang_spends_no_restart_and_a_new_manager_preempts_no_other(h):
+    stuck = FOREVER | {SIM + "stuck": "true"}
+    async with h.manager():
+        await h.create(wrapper("spared", pod("spared", gpus=4), priority=1))
+        await h.create(wrapper("low", pod("low", stuck, gpus=4), pauseTimeInSeconds=0))
+        for name in ("spared", "low"):
+            await h.until(name, lambda p: p["status"]["phase"] == "Running", POD)
+        await h.create(gang("urgent", 4, priority=5))
+        leaving = await h.reaches("low", "Running/deleting")
+    assert story(leaving)[-1] == "Dispatcher Running/deleting"
+    assert reasons(leaving) == [f"preempted by AppWrapper {h.namespace}/urgent, of priority 5"]
+    assert [event["reason"] for event in await h.list(EVENT) if "preempted" in event["note"]] == [
+        "Preempted"
+    ]
+
+    async with h.manager() as manager:
+        await h.settle(manager)
+        await h.delete("low", POD, grace_period=0)
+        await h.reaches("urgent", "Running/created")
+        await h.waits("low")
+    assert (await h.get("low"))["status"]["restarts"] == 0
+    assert reasons(await h.get("spared")) == []
+
+
+async def test_a_starving_gang_holds_back_a_later_one_and_remembers_since_when(h):
+    await h.create(holder("small", 1, "node"))
+    async with h.manager({"admission": {"holdAfter": "0s"}}):
+        await h.create(gang("big", 8))
+        await h.until("big", lambda w: w.get("status", {}).get("holdTimestamp"))
+        await h.create(gang("later", 1, priority=-1))
+        assert f"held back for AppWrapper {h.namespace}/big" in await h.waits("later")
+        await h.play("small", "Succeeded")
+        assert "holdTimestamp" not in (await h.reaches("big", "Running/created"))["status"]
+
+
+async def test_a_gang_that_the_scheduler_strands_is_sent_back_and_then_steered(h):
+    """It spreads the two small pods over both nodes, and the large one then has none."""
+    await h.add_node("other", gpus=8)
+    pods = [pod(name, MANUAL, gpus=gpus) for name, gpus in [("a", 4), ("b", 4), ("large", 8)]]
+    for each in pods:
+        each["spec"]["containers"][0]["resources"]["limits"] |= {"cpu": 3, "memory": "12Gi"}
+    async with h.manager({"admission": {"strandedAfter": "0s"}}):
+        await h.create(wrapper("w", *pods))
+        await h.until("large", lambda p: p["spec"].get("nodeName"), POD)
+    found = await h.reaches("w", "Running/created", restarts=0)
+    assert [reason.partition(":")[0] for reason in reasons(found)] == ["stranded"]
+    assert all(each["spec"].get("nodeName") for each in await h.list(POD))
+
+
+async def test_with_mcads_settings_only_the_declared_sum_counts(h):
+    await h.add_node("other", gpus=8)
+    for node in ("node", "other"):
+        await h.create(holder(f"on-{node}", 5, node))
+    async with h.manager({"admission": {"demand": "declared"}}):
+        await h.create(gang("six", 6))
+        await h.reaches("six", "Running/created")
+        await h.create(wrapper("undeclared", pod("p", gpus=8)))
+        await h.create(gang("one", 1))
+        await h.reaches("undeclared", "Running/created")
+        assert await h.waits("one") == "needs 1 nvidia.com/gpu in all; the cluster has 0 free"

@@ -1,0 +1,146 @@
+"""Preemption, and holds against starvation."""
+
+import pytest
+
+from reconcilers.admission import Stage
+from tests.admission.world import GPU, pods, spec, two_nodes
+
+MINUTE = 60
+
+
+def test_the_lowest_and_newest_go_first_and_the_needless_are_spared():
+    world = two_nodes()
+    world.running("old", "n1", gpus=4, priority=1)
+    world.running("new", "n1", gpus=4, priority=1)
+    world.running("peer", "n2", gpus=7, priority=5)
+    world.running("lowest", "n2", gpus=1, priority=0)
+    world.submit("urgent", pods(1, 4), priority=5)
+    assert (world.decide(), world.evicted) == ([], ["new"])
+    assert next(iter(world.decisions.evicted.values())).cause.startswith("preempted by urgent")
+
+
+def test_no_one_is_preempted_for_a_gang_that_still_would_not_fit():
+    world = two_nodes()
+    world.running("low", "n1", gpus=8)
+    world.pod("stranger", "n2", spec(1))
+    world.submit("urgent", pods(2, 8), priority=5)
+    assert (world.decide(), world.evicted) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "namespace", "evicted"),
+    [
+        ({}, "a", ["low"]),
+        ({}, "b", []),
+        ({"preemption": "cluster"}, "b", ["low"]),
+        ({"preemption": "never"}, "a", []),
+        ({"preemption": "cluster", "maxPriority": {"b": 1}}, "b", []),
+        ({"preemption": "cluster", "maxPriority": {"*": 1, "b": 2}}, "b", ["low"]),
+    ],
+)
+def test_who_may_preempt_whom(settings, namespace, evicted):
+    world = two_nodes(**settings)
+    world.running("low", "n1", "n2", gpus=8, priority=1)
+    world.submit("urgent", pods(1, 1), priority=99, namespace=namespace)
+    world.decide()
+    assert world.evicted == evicted
+
+
+def test_quota_is_freed_by_preemption_too():
+    world = two_nodes()
+    world.quota({f"requests.{GPU}": 4})
+    world.running("low", "n1", gpus=4)
+    world.submit("urgent", pods(1, 4), priority=1)
+    world.decide()
+    assert world.evicted == ["low"]
+
+
+def test_room_being_freed_is_neither_freed_twice_nor_given_away_after_a_restart():
+    world = two_nodes()
+    world.running("other", "n2", gpus=7)
+    world.running("victim", "n1", gpus=4)
+    world.submit("urgent", pods(1, 8), priority=5)
+    world.submit("filler", pods(1, 4))
+    world.submit("harmless", pods(1, 1))
+    assert (world.decide(), world.evicted) == (["harmless"], ["victim"])
+    world.restart()
+    assert (world.decide(), world.evicted) == ([], [])
+    world.end("victim")
+    assert world.decide() == ["urgent"]
+
+
+def starving(**settings):
+    """`big` needs both nodes whole, and there is always someone small on one."""
+    world = two_nodes(**settings)
+    world.node("pool", labels={"pool": "other"}, taints=[{"key": "pool", "effect": "NoSchedule"}])
+    world.running("small", "n1", gpus=1)
+    world.submit("big", pods(2, 8))
+    return world
+
+
+def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_room():
+    world = starving()
+    world.submit("early", pods(1, 1))
+    assert (world.decide(), world.decisions.deadline) == (["early"], world.now + 10 * MINUTE)
+    world.now += 10 * MINUTE
+    world.submit("rival", pods(1, 1), namespace="b")
+    world.submit("cpu only", pods(1, cpus=1))
+    anywhere = {"tolerations": [{"operator": "Exists"}]}
+    world.submit("either pool", pods(1, 1, **anywhere))
+    world.submit("other pool", pods(1, 1, nodeSelector={"pool": "other"}, **anywhere))
+    world.submit("higher", pods(1, 1), priority=1)
+    assert world.decide() == ["higher", "cpu only", "other pool"]
+    assert world.why("rival").startswith("held back for big, which has waited long for " + GPU)
+    assert "now holds back later jobs" in world.why("big")
+    for name in ("small", "early", "higher"):
+        world.end(name)
+    assert world.decide() == ["big", "either pool"]
+
+
+def test_a_hold_applies_to_summed_room_too():
+    world = starving(fit="total")
+    world.send("node", "pool", None)
+    world.now += 10 * MINUTE
+    world.submit("rival", pods(1, 1))
+    world.submit("cpu only", pods(1, cpus=1))
+    assert world.decide() == ["cpu only"]
+    assert world.why("rival").startswith("held back for big")
+
+
+def test_a_hold_lapses_across_a_restart_and_its_tenant_gets_no_other():
+    world = starving()
+    world.submit("also big", pods(2, 8, 1))
+    world.now += 24 * 60 * MINUTE  # an hour of holding is counted from the hold, not the wait
+    world.submit("rival", pods(1, 1), namespace="b")
+    assert (world.decide(), world.decisions.deadline) == ([], world.now + 60 * MINUTE)
+    world.now += 59 * MINUTE
+    world.restart()
+    assert world.decide() == []
+    world.now += MINUTE
+    assert world.decide() == ["rival"]
+
+
+@pytest.mark.parametrize("obstacle", ["size", "quota", "deployment", "endless gang"])
+def test_a_gang_with_no_prospect_holds_back_nothing_and_says_so(obstacle):
+    world = starving()
+    if obstacle == "size":
+        world.send("node", "n2", None)
+    elif obstacle == "quota":
+        world.quota({f"requests.{GPU}": 16})
+    elif obstacle == "deployment":
+        world.pod("server", "n2", spec(1, restartPolicy="Always"))
+    else:
+        world.update("small", endless=True)
+    world.now += 10 * MINUTE
+    world.submit("rival", pods(1, 1))
+    assert world.decide() == ["rival"]
+    assert "holds back no other job" in world.why("big")
+
+
+def test_workers_that_restart_for_ever_inside_a_job_that_ends_are_worth_waiting_for():
+    world = starving()
+    world.submit("dask", pods(1, 1), stage=Stage.ADMITTED)
+    world.pod("worker", "n2", spec(1, restartPolicy="Always"), of="dask")
+    world.now += 10 * MINUTE
+    world.submit("rival", pods(1, 1))
+    assert world.decide() == []

@@ -1,0 +1,281 @@
+"""Order, demand, fit by node, promises and their explanations."""
+
+import pytest
+
+from reconcilers.admission import Stage
+from reconcilers.admission.admit import admit
+from tests.admission.world import GPU, World, pods, spec, two_nodes
+
+TAINT = {"key": "gpu", "value": "a100", "effect": "NoSchedule"}
+
+
+def fragmented(**settings):
+    world = two_nodes(**settings)
+    world.pod("x", "n1", spec(5))
+    world.pod("y", "n2", spec(5))
+    return world
+
+
+def test_a_gang_waits_for_a_node_though_the_sum_would_do():
+    world = fragmented()
+    world.submit("gang", pods(1, 6))
+    assert world.decide() == []
+    assert world.why("gang") == "needs 1 node with 6 nvidia.com/gpu free; none has"
+    world.pod("x", "n1", spec(5), phase="Succeeded")
+    assert world.decide() == ["gang"]
+
+
+@pytest.mark.parametrize(("fit", "admitted"), [("total", ["six"]), ("off", ["six", "huge"])])
+def test_the_other_ways_to_fit(fit, admitted):
+    world = fragmented(fit=fit)
+    world.submit("six", pods(1, 6))
+    world.submit("huge", pods(100, 8))
+    assert world.decide() == admitted
+    assert world.decide() == []
+
+
+def test_priority_then_age_and_what_does_not_fit_is_skipped():
+    world = two_nodes(preemption="never")
+    for name, gpus, priority in [
+        ("old", 4, 0),
+        ("new", 4, 0),
+        ("big", 8, 5),
+        ("top", 6, 9),
+        ("tiny", 2, -1),
+    ]:
+        world.submit(name, pods(1, gpus), priority=priority)
+    assert world.decide() == ["top", "big", "tiny"]
+    world.end("top")
+    assert world.decide() == ["old"]
+
+
+def test_a_pause_is_a_deadline():
+    world = two_nodes()
+    world.submit("paused", pods(1, 1), not_before=world.now + 90)
+    assert (world.decide(), world.decisions.deadline) == ([], world.now + 90)
+    world.now += 90
+    assert world.decide() == ["paused"]
+
+
+def affinity(*terms):
+    required = {"nodeSelectorTerms": list(terms)}
+    return {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    }
+
+
+def expression(key, operator, *values, part="matchExpressions"):
+    return {part: [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "fits"),
+    [
+        ({"nodeSelector": {"zone": "a"}}, True),
+        ({"nodeSelector": {"zone": "b"}}, False),
+        ({"nodeName": "other"}, False),
+        (affinity(expression("zone", "In", "b"), expression("zone", "In", "a")), True),
+        (affinity(expression("zone", "NotIn", "a")), False),
+        (affinity(expression("absent", "NotIn", "a")), True),
+        (affinity(expression("zone", "Exists")), True),
+        (affinity(expression("zone", "DoesNotExist")), False),
+        (affinity(expression("cores", "Gt", "9")), True),
+        (affinity(expression("cores", "Lt", "9")), False),
+        (affinity(expression("zone", "Gt", "9")), False),
+        (affinity(expression("metadata.name", "In", "n", part="matchFields")), True),
+        (affinity({}), False),
+    ],
+)
+def test_selectors_and_required_affinity(fields, fits):
+    world = World()
+    world.node("n", labels={"zone": "a", "cores": "16"})
+    world.submit("gang", pods(1, 1, **fields))
+    assert bool(world.decide()) is fits
+
+
+@pytest.mark.parametrize(
+    ("toleration", "fits"),
+    [
+        ({"key": "gpu", "value": "a100"}, True),
+        ({"key": "gpu", "value": "t4"}, False),
+        ({"key": "gpu", "operator": "Exists"}, True),
+        ({"key": "gpu", "operator": "Exists", "effect": "NoExecute"}, False),
+        ({"operator": "Exists"}, True),
+    ],
+)
+def test_taints(toleration, fits):
+    world = World()
+    world.node("n", taints=[TAINT, {"key": "soft", "effect": "PreferNoSchedule"}])
+    world.submit("gang", pods(1, 1, tolerations=[toleration]))
+    assert bool(world.decide()) is fits
+
+
+def test_a_device_may_stand_for_its_toleration():
+    world = World(tolerateRequestedResources=True)
+    world.node("n", taints=[{"key": GPU, "value": "present", "effect": "NoSchedule"}])
+    world.submit("gpu", pods(1, 1))
+    world.submit("cpu", pods(1, cpus=1))
+    assert world.decide() == ["gpu"]
+
+
+def test_a_node_needs_room_for_one_more_pod():
+    world = World()
+    world.node("n", pods=2)
+    world.pod("x", "n", spec())
+    world.submit("gang", pods(2))
+    assert world.decide() == []
+    assert world.why("gang") == "needs a place on a node for 2 pods; 1 fits"
+
+
+def test_unlike_pods_are_packed_hardest_first():
+    world = two_nodes()
+    world.submit("sizes", pods(2, 3), pods(2, 5))
+    assert world.decide() == ["sizes"]
+    world = two_nodes()
+    world.submit("choosy", pods(1, 8), pods(1, 1, nodeName="n1"))
+    assert world.decide() == ["choosy"]
+
+
+@pytest.mark.parametrize(
+    ("gang", "words"),
+    [
+        (pods(2, 8), "needs 2 nodes with 8 nvidia.com/gpu free; 1 has"),
+        (pods(7, 2), "needs room for 7 pods with 2 nvidia.com/gpu each; 5 fit"),
+        (pods(1, 9), "the untolerated taint gpu=a100:NoSchedule rules out nodes that could run it"),
+        (pods(1, 1, nodeSelector={"zone": "b"}), "the nodeSelector zone=b rules out"),
+        (pods(1, 17), "would not fit even in an empty cluster, so it holds back no other job"),
+        (pods(2_000_000_000, 1), "needs room for 2000000000 pods"),
+    ],
+)
+def test_the_explanation_is_in_the_users_terms(gang, words):
+    world = two_nodes()
+    world.node("large", gpus=16, taints=[TAINT])
+    world.pod("x", "n1", spec(5))
+    world.submit("gang", gang)
+    assert world.decide() == []
+    assert words in world.why("gang")
+
+
+def test_a_message_stands_while_only_its_figures_change():
+    world = two_nodes()
+    world.pod("x", "n1", spec(5))
+    world.submit("gang", pods(2, 8))
+    world.decide()
+    first = world.why("gang")
+    world.pod("y", "n2", spec(5))
+    world.decide()
+    assert world.why("gang") != first
+    assert world.wait("gang").is_told_by(first)
+
+
+def test_declared_demand_above_the_templates_needs_the_sum_and_is_held_until_idle():
+    world = two_nodes()
+    world.submit("greedy", pods(1, 2), declared={GPU: 15})
+    world.submit("next", pods(1, 2))
+    assert world.decide() == ["greedy"]
+    world.update("greedy", stage=Stage.ENDED)
+    world.submit("large", pods(1, 4))
+    assert world.decide() == ["next"]
+    assert world.why("large").startswith("needs 4 nvidia.com/gpu in all")
+
+
+def test_declared_demand_alone_is_mcads_way():
+    world = fragmented(demand="declared")
+    world.submit("six", declared={GPU: 6})
+    world.submit("one", declared={GPU: 1})
+    assert world.decide() == ["six"]
+    world.pod("six-0", "n1", spec(3), of="six")
+    assert world.decide() == []
+
+
+def test_the_place_of_a_failed_or_deleted_pod_is_kept_until_the_workload_has_ended():
+    world = two_nodes()
+    world.running("gang", "n1", "n2", gpus=8)
+    world.submit("next", pods(1, 8))
+    world.pod("gang-0", "n1", spec(8), of="gang", phase="Failed")
+    world.remove_pod("gang-1")
+    assert world.decide() == []
+    world.update("gang", ended=frozenset({0}))
+    assert world.decide() == ["next"]
+
+
+def test_a_success_frees_its_place_only_when_no_more_pods_are_due():
+    world = two_nodes()
+    world.submit("gang", pods(2, 8, completions=3), stage=Stage.ADMITTED)
+    world.submit("next", pods(1, 8))
+    world.pod("first", "n1", spec(8), of="gang", phase="Succeeded")
+    assert world.decide() == []
+    world.pod("second", "n2", spec(8), of="gang", phase="Succeeded")
+    assert world.decide() == ["next"]
+
+
+def test_a_label_from_another_namespace_cannot_cancel_a_promise():
+    world = two_nodes()
+    world.submit("gang", pods(2, 8), stage=Stage.ADMITTED)
+    world.pod("forged", "n1", spec(), of="gang", namespace="b")
+    world.submit("next", pods(1, 1))
+    assert world.decide() == []
+
+
+def test_members_of_an_array_start_as_far_as_they_fit_and_keep_their_place():
+    world = two_nodes()
+    for index in range(5):
+        world.submit(f"member-{index}", pods(1, 8), created=0.0, uid="array")
+    world.submit("later", pods(1, 8))
+    assert world.decide() == ["member-0", "member-1"]
+    world.end("member-0")
+    world.submit("member-0-again", pods(1, 8), created=0.0, uid="array")
+    assert world.decide() == ["member-0-again"]
+
+
+def test_a_pass_takes_no_more_steps_for_a_longer_queue_of_the_same_shapes():
+    def steps(length):
+        world = fragmented()
+        for index in range(length):
+            world.submit(f"gang-{index}", pods(1, 4 + index % 3))
+        world.decide()
+        return sum(1 for _ in admit(world.ledger, world.now))
+
+    assert steps(300) == steps(3)
+
+
+def test_an_event_that_changes_nothing_calls_for_no_pass():
+    world = fragmented()
+    assert [world.send(*event) for event in list(world.history)] == [False] * 4
+
+
+def half_scheduled():
+    """Each would fit if the other left."""
+    world = two_nodes()
+    for name, node in (("first", "n1"), ("second", "n2")):
+        world.submit(name, pods(1, 5), pods(1, 3), stage=Stage.ADMITTED)
+        world.pod(f"{name}-small", node, spec(3), of=name, number=1)
+    world.pod("stranger", "n1", spec(1))
+    world.pod("stranger-2", "n2", spec(1))
+    for name in ("first", "second"):
+        world.pod(f"{name}-large", "", spec(5), of=name)
+    return world
+
+
+def test_of_two_gangs_that_block_each_other_only_the_later_is_sent_back():
+    world = half_scheduled()
+    world.decide()
+    assert (world.evicted, world.decisions.deadline) == ([], world.now + 10)
+    world.now += 10
+    world.decide()
+    assert world.evicted == ["second"]
+    assert all(eviction.stranded for eviction in world.decisions.evicted.values())
+    world.restart()
+    world.decide()
+    assert world.evicted == []
+
+
+def test_a_gang_that_has_done_real_work_is_not_sent_back():
+    world = two_nodes()
+    world.running("gang", "n1", "n2", gpus=8)
+    world.now += 3600
+    world.send("node", "n2", None)
+    world.pod("gang-1", "", spec(8), of="gang")
+    world.now += 3600
+    world.decide()
+    assert world.evicted == []

@@ -1,0 +1,235 @@
+"""Seeded random histories, judged by an exhaustive search that shares no code with the core."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+
+import pytest
+
+from controller import Key
+from reconcilers.admission import Stage
+from reconcilers.admission.admit import admit
+from tests.admission.world import GPU, World, finish, pods, spec
+
+SEEDS = range(80)
+QUOTA = 14  # GPUs, in the namespace b
+
+
+@dataclass
+class Member:
+    gang: str
+    number: int
+    gpus: int
+    cpus: int
+    zone: str | None
+    node: str | None = None
+
+
+class Story:
+    """A world, and its own account of where every pod is."""
+
+    def __init__(self, seed, **settings):
+        self.random = random.Random(seed)
+        self.world = World(**{"preemption": "cluster", **settings})
+        self.nodes, self.members = {}, {}
+        for index in range(3):
+            gpus, cpus, zone = self.pick(4, 8, 8), self.pick(8, 16), self.pick("x", "y")
+            self.nodes[f"n{index}"] = gpus, cpus, zone
+            self.world.node(f"n{index}", gpus, cpus, labels={"zone": zone})
+        self.world.quota({f"requests.{GPU}": QUOTA}, "b")
+
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def submit(self, kinds=None, **options):
+        name, sets = f"g{len(self.world.sets)}", []
+        for number in range(kinds or self.pick(1, 1, 2)):
+            count, gpus, cpus = self.pick(1, 1, 2, 3), self.pick(1, 2, 3, 4, 5), self.pick(0, 1, 4)
+            zone = self.pick(None, None, "x")
+            sets.append(pods(count, gpus, cpus, nodeSelector={"zone": zone} if zone else {}))
+            for index in range(count):
+                self.members[f"{name}-{number}-{index}"] = Member(name, number, gpus, cpus, zone)
+        options = {"priority": self.pick(0, 0, 1, 2), "namespace": self.pick("a", "b"), **options}
+        self.world.submit(name, *sets, **options)
+        return name
+
+    def gangs(self, *stages):
+        return [name for name, claim in self.world.claims.items() if claim.stage in stages]
+
+    def unbound(self, gangs):
+        return {n: m for n, m in self.members.items() if m.gang in gangs and not m.node}
+
+    def free(self, without=()):
+        room = {name: [gpus, cpus] for name, (gpus, cpus, _) in self.nodes.items()}
+        for member in self.members.values():
+            if member.node and member.gang not in without:
+                room[member.node][0] -= member.gpus
+                room[member.node][1] -= member.cpus
+        return room
+
+    def options(self, member, room):
+        return [
+            node
+            for node, (gpus, cpus) in room.items()
+            if gpus >= member.gpus
+            and cpus >= member.cpus
+            and member.zone in (None, self.nodes[node][2])
+        ]
+
+    def placeable(self, members, room):
+        if not members:
+            return True
+        first, *rest = sorted(members, key=lambda member: -member.gpus)
+        return any(
+            self.placeable(rest, room | {n: [room[n][0] - first.gpus, room[n][1] - first.cpus]})
+            for n in self.options(first, room)
+        )
+
+    def charged(self, gangs):
+        in_b = [g for g in gangs if self.world.claims[g].id.namespace == "b"]
+        return sum(member.gpus for member in self.members.values() if member.gang in in_b)
+
+    def bind(self, name):
+        """Anywhere that it fits: the scheduler owes nothing to our plan."""
+        member = self.members[name]
+        if options := self.options(member, self.free()):
+            member.node = self.pick(*options)
+            namespace = self.world.claims[member.gang].id.namespace
+            pod_spec = spec(member.gpus, member.cpus)
+            self.world.pod(
+                name,
+                member.node,
+                pod_spec,
+                of=member.gang,
+                number=member.number,
+                namespace=namespace,
+            )
+
+    def end(self, gang):
+        self.world.end(gang)
+        self.members = {name: m for name, m in self.members.items() if m.gang != gang}
+
+    def step(self):
+        self.world.now += self.pick(0, 0, 1, 200)
+        action = self.pick("submit", "submit", "bind", "bind", "bind", "end", "lose")
+        unbound, started = (
+            self.unbound(self.gangs(Stage.ADMITTED)),
+            self.gangs(Stage.ADMITTED, Stage.RELEASING),
+        )
+        bound = [name for name, member in self.members.items() if member.node]
+        if action == "bind" and unbound:
+            self.bind(self.pick(*unbound))
+        elif action == "end" and started:
+            self.end(self.pick(*started))
+        elif action == "lose" and bound:
+            member = self.members[name := self.pick(*bound)]
+            member.node = None
+            self.world.remove_pod(name, self.world.claims[member.gang].id.namespace)
+        else:
+            self.submit()
+
+    def play(self, steps=40):
+        for _ in range(steps):
+            self.step()
+            self.world.decide()
+        self.step()
+        return self.world
+
+
+def test_no_node_and_no_quota_is_ever_over_promised():
+    admissions = 0
+    for seed in SEEDS:
+        story = Story(seed)
+        for _ in range(60):
+            story.step()
+            earlier = story.gangs(Stage.ADMITTED)
+            if not (newcomers := story.world.decide()):
+                continue
+            admissions += 1
+            # The scheduler may already have broken earlier promises. We must never be the ones to.
+            owed, new = (list(story.unbound(gangs).values()) for gangs in (earlier, newcomers))
+            kept = owed if story.placeable(owed, story.free()) else []
+            assert story.placeable(kept + new, story.free()), seed
+            assert story.charged(earlier + newcomers) <= QUOTA, seed
+    assert admissions > 5 * len(SEEDS)
+
+
+def books(ledger, now):
+    decisions = finish(admit(ledger, now))
+    lines = {line: [gang.claim.id for gang in gangs] for line, gangs in ledger.lines.items()}
+    gangs = {id: (gang.claim, gang.pods, gang.stage) for id, gang in ledger.gangs.items()}
+    totals = ledger.allocatable, ledger.used, ledger.lasting, ledger.charged, ledger.owed
+    return decisions, list(decisions.admitted), lines, gangs, totals
+
+
+def test_the_result_does_not_depend_on_the_order_of_events():
+    for seed in SEEDS:
+        story = Story(seed)
+        world = story.play()
+        # Each object's own events stay in order, as a watch promises. Nothing else does.
+        streams = defaultdict(list)
+        for event in world.history:
+            streams[event[:2]].append(event)
+        turns = [event[:2] for event in world.history]
+        story.random.shuffle(turns)
+        shuffled = world.replayed(streams[turn].pop(0) for turn in turns)
+        assert books(shuffled, world.now) == books(world.ledger, world.now), seed
+
+
+def test_rebuilding_after_a_restart_gives_the_same_ledger():
+    for seed in SEEDS:
+        world = Story(seed).play()
+        assert books(world.rebuilt(), world.now) == books(world.ledger, world.now), seed
+
+
+def test_the_books_are_empty_once_everything_is_gone():
+    for seed in SEEDS[:30]:
+        world = Story(seed).play()
+        for kind, key in {event[:2] for event in world.history}:
+            world.send(kind, key, None)
+        fresh = vars(World().ledger) | {"settings": world.settings}
+        assert vars(world.ledger) == fresh, seed
+
+
+@pytest.mark.parametrize("scope", ["cluster", "namespace"])
+def test_every_victim_is_needed_and_together_they_are_enough(scope):
+    preemptions = 0
+    for seed in range(400):
+        story = Story(seed, preemption=scope)
+        world = story.world
+        for _ in range(8):
+            gang = story.submit(priority=story.pick(0, 1, 3))
+            if world.decide() == [gang] and not world.evicted:
+                for name in story.unbound([gang]):
+                    story.bind(name)
+            for other in world.evicted + [gang] * bool(story.unbound([gang])):
+                story.end(other)
+        running = story.gangs(Stage.ADMITTED)
+        urgent = story.submit(kinds=1, priority=2)
+        namespace = world.claims[urgent].id.namespace
+        eligible = [
+            gang
+            for gang in running
+            if world.claims[gang].priority < 2
+            and (scope == "cluster" or world.claims[gang].id == Key(namespace, gang))
+        ]
+
+        def fits(without, story=story, running=running, urgent=urgent):
+            staying = [gang for gang in running if gang not in without]
+            members = list(story.unbound([urgent]).values())
+            return (
+                story.placeable(members, story.free(without))
+                and story.charged([*staying, urgent]) <= QUOTA
+            )
+
+        assert (world.decide() == [urgent]) == fits([]), seed
+        victims = set(world.evicted)
+        assert bool(victims) == (not fits([]) and fits(eligible)), seed
+        if victims:
+            preemptions += 1
+            assert victims <= set(eligible), seed
+            assert fits(victims), seed
+            assert not any(fits(victims - {spared}) for spared in victims), seed
+            world.restart()
+            assert (world.decide(), world.evicted) == ([], []), seed
+    assert preemptions > 40

@@ -1,0 +1,3 @@
+from tests.batch.conftest import account, cluster
+
+__all__ = ["account", "cluster"]

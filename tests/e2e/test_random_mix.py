@@ -1,0 +1,143 @@
+"""300 seeded gangs on the real scheduler, which is free to place their pods against our plan."""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from controller import Controller, Key, Manager, Watch
+from controller.errors import NotFound
+from controller.testing import eventually
+from tests.batch.builders import job, pod, runs, wrapper
+from tests.batch.harness import POD, WRAPPER, condition, position, reasons
+
+GANGS, SEED = 300, int(os.environ.get("SEED", "1"))
+RUN_FOR = "sandbox.moorage.dev/run-for"
+TAINT = {"key": "reserved", "effect": "NoSchedule"}
+ZONES = {"a": 4, "b": 2, "reserved": 2}  # nodes of 8 GPUs
+QUOTA = 12  # GPUs, for the second namespace
+
+
+def random_gang(rng, name, limited):
+    """An AppWrapper, and how it must end. Each is small enough for its zone, or plainly is not."""
+    zone = rng.choice([None, None, "a", "b", "reserved"])
+    spec = {"nodeSelector": {"zone": zone}} if zone else {}
+    if zone == "reserved" or rng.random() < 0.1:
+        spec["tolerations"] = [{"key": "reserved", "operator": "Exists"}]
+    sizes = rng.choice(
+        [
+            [1],
+            [2],
+            [8],
+            [1] * 4,
+            [3] * 2,
+            [4] * 3,
+            [8] * 2,
+            [5] * 2,
+            [4, 4, 8],
+            [2, 2, 6],
+            [3, 3, 5, 5],
+        ]
+    )
+    fate, failing = rng.random(), False
+    if fate < 0.02:
+        sizes, end = [9], "Pending"
+    elif fate < 0.04:
+        spec, end = {"nodeSelector": {"zone": "reserved"}}, "Pending"
+    elif limited and sum(sizes) > QUOTA:
+        end = "Pending"
+    else:
+        failing = fate < 0.14
+        end = "Failed" if failing else "Completed"
+    seconds = round(rng.uniform(0.5, 2.5), 1)
+    if len(set(sizes)) == 1 and rng.random() < 0.6:
+        count = {"parallelism": len(sizes), "completions": len(sizes)}
+        items = [job(name, runs(seconds, int(failing)), gpus=sizes[0], pod=spec, **count)]
+    else:
+        items = [
+            pod(f"{name}-{index}", runs(seconds, int(failing and index == 0)), gpus=gpus, **spec)
+            for index, gpus in enumerate(sizes)
+        ]
+    options = {"priority": rng.choice([0, 0, 0, 1, 5]), "min_available": len(sizes)}
+    return wrapper(name, *items, **options, maxNumRequeuings=1, pauseTimeInSeconds=0), end
+
+
+def as_a_gang(obj):
+    """Its pods run until all have a node, as the ranks of a real job wait for each other. So a gang
+    that stayed half scheduled would never end."""
+    seconds = None
+    for item in obj["spec"]["resources"]["GenericItems"]:
+        template = item["generictemplate"]
+        annotations = template["spec"].get("template", template)["metadata"]["annotations"]
+        seconds, annotations[RUN_FOR] = annotations[RUN_FOR], "forever"
+    return seconds
+
+
+@pytest.mark.timeout(1200)
+async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluster):
+    rng, limited = random.Random(SEED), f"{cluster.namespace}-limited"
+    cluster.sandbox.create_namespace(limited)
+    for zone, count in ZONES.items():
+        for index in range(count):
+            taints = [TAINT] if zone == "reserved" else []
+            await cluster.add_node(f"{zone}-{index}", gpus=8, labels={"zone": zone}, taints=taints)
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "q", "namespace": limited},
+    }
+    await cluster.create(quota | {"spec": {"hard": {"requests.nvidia.com/gpu": QUOTA}}})
+    namespaces, expected, plans = [cluster.namespace, limited], {}, {}
+
+    async def rendezvous(obj, ctx):
+        labels = obj["metadata"].get("labels", {})
+        if (run := labels.get("moorage.dev/run")) and obj["metadata"]["annotations"][
+            RUN_FOR
+        ] == "forever":
+            size, seconds = plans[labels["appwrapper.mcad.ibm.com"]]
+            peers = await ctx.client.list(POD, index=("run", run))
+            if sum(bool(peer["spec"].get("nodeName")) for peer in peers) >= size:
+                with suppress(NotFound):
+                    await ctx.client.patch(obj, {"metadata": {"annotations": {RUN_FOR: seconds}}})
+
+    def run_of(obj):
+        return [obj["metadata"].get("labels", {}).get("moorage.dev/run", "")]
+
+    def peers_of(obj):
+        return map(Key.of, pods.peek(index=("run", run_of(obj)[0])))
+
+    ranks = Manager("ranks", connection=cluster.sandbox.connection, namespaces=namespaces)
+    pods, wrappers = ranks.watch(POD), ranks.watch(WRAPPER)
+    pods.add_index("run", run_of)
+    ranks.add(Controller(POD, rendezvous, watches=[Watch(POD, peers_of)], workers=8))
+
+    def all_have_ended():
+        found = {w["metadata"]["name"]: position(w) for w in wrappers.peek()}
+        assert {name: at for name, at in found.items() if at != expected[name]} == {}
+        return len(found) == GANGS
+
+    settings = {"admission": {"strandedAfter": "2s", "holdAfter": "30s"}}
+    async with cluster.manager(settings, namespaces), ranks.running():
+        for number in range(GANGS):
+            name, namespace = (
+                f"gang-{number}",
+                limited if rng.random() < 0.25 else cluster.namespace,
+            )
+            obj, expected[name] = random_gang(rng, name, namespace == limited)
+            obj["metadata"]["namespace"] = namespace
+            plans[name] = obj["spec"]["schedulingSpec"]["minAvailable"], as_a_gang(obj)
+            await cluster.create(obj)
+        await eventually(all_have_ended, timeout=900)
+
+    found = wrappers.peek()
+    for each in found:
+        name, status = each["metadata"]["name"], each["status"]
+        assert status["restarts"] == (expected[name] == "Failed"), (name, reasons(each))
+        if expected[name] == "Pending":
+            assert "attempt" not in status, name
+            assert "holds back no other job" in condition(each, "Pending")["message"]
+    assert {p["status"]["phase"] for p in pods.peek()} == {"Succeeded"}
+    causes = Counter(reason.split()[0].rstrip(":") for each in found for reason in reasons(each))
+    print(dict(Counter(expected.values())), {c: causes[c] for c in ("preempted", "stranded")})
