@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from controller import Informer, Json, Kind, Manager
 from mappers.labels import APPWRAPPER, RUN, labels_of
+from reconcilers.resources import tame
 
 POD = Kind("v1", "Pod", "pods")
 
@@ -41,6 +42,9 @@ def trim(pod: Json) -> Json:
     for group in ("initContainers", "containers"):
         if group in spec:
             kept["spec"][group] = [_only(container, _CONTAINER) for container in spec[group]]
+    for holder in (spec, *spec.get("initContainers", ()), *spec.get("containers", ())):
+        if resources := holder.get("resources"):
+            tame(resources.get("requests"), resources.get("limits"))
     for group in ("initContainerStatuses", "containerStatuses") if ours else ():
         if group in status:
             kept["status"][group] = [_only(each, _CONTAINER_STATUS) for each in status[group]]

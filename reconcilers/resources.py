@@ -19,6 +19,16 @@ def amounts(quantities: Mapping[str, str | int | float] | None) -> Amounts:
     return {name: amount for name, amount in parsed.items() if amount}
 
 
+def tame(*groups: dict[str, str] | None) -> None:
+    """The server accepts `1e400` and we do not. Replace such quantities by the largest."""
+    for quantities in filter(None, groups):
+        for name, value in quantities.items():
+            try:
+                Quantity(value)
+            except ValueError:
+                quantities[name] = "8Ei"
+
+
 def add(total: Amounts, part: Mapping[str, int], times: int = 1) -> Amounts:
     """Add `part` to `total`, in place."""
     for name, amount in part.items():

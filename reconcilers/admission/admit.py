@@ -17,9 +17,10 @@ from reconcilers.admission.ledger import Ledger, Line
 from reconcilers.admission.nodes import HOSTNAME
 from reconcilers.admission.planner import NoNode, OverQuota, OverTotal, Plan, Planner, Shortfall
 from reconcilers.admission.preemption import Preemption
-from reconcilers.admission.promises import Outlook, Steps
+from reconcilers.admission.promises import Outlook
 from reconcilers.admission.room import Room
 from reconcilers.admission.shapes import PODS, Shape
+from reconcilers.admission.steps import Steps
 
 
 @dataclass
@@ -49,6 +50,7 @@ class _Blocked:
 
 def admit(ledger: Ledger, now: float) -> Steps[Decisions]:
     """The ledger must not change until this has returned."""
+    ledger.tidy()
     deadlines = []
     for id, gang in list(ledger.paused.items()):
         if _claim(gang).not_before <= now:
@@ -75,6 +77,7 @@ class _Pass:
         self._outlook = Outlook(self._planner)
         self._holds = Holds(self._planner, now)
         self._preemption = Preemption(self._planner, self._outlook)
+        self._reserved_for: Claim | None = None
         self._blocked: dict[tuple[Shape, str], _Blocked] = {}
 
     def run(self) -> Steps[list[float]]:
@@ -83,18 +86,17 @@ class _Pass:
         for line, gangs in self._ledger.lines.items():
             heapq.heappush(heads, (gangs[0].rank, 0, line, gangs))
             yield
-        yield from self._outlook.survey({line.namespace for line in self._ledger.lines})
+        yield from self._outlook.survey({line.namespace for line in self._ledger.lines}, self._now)
         if self._outlook.contested:
             self._holds.closed[PODS] = set(self._outlook.contested)
         deadlines = self._send_back_a_stranded_gang()
         while heads:
             _, position, line, gangs = heapq.heappop(heads)
-            if (yield from self._consider(_claim(gangs[position]), line)) and position + 1 < len(
-                gangs
-            ):
+            served = yield from self._consider(_claim(gangs[position]), line)
+            if served and position + 1 < len(gangs):
                 heapq.heappush(heads, (gangs[position + 1].rank, position + 1, line, gangs))
             yield
-        return deadlines + self._holds.deadlines
+        return deadlines + self._holds.deadlines + self._outlook.deadlines
 
     def _consider(self, claim: Claim, line: Line) -> Steps[bool]:
         """Returns whether the gang got room, now or soon, so that the next in its line may try."""
@@ -103,6 +105,7 @@ class _Pass:
         blocked = self._blocked.get(case)
         if blocked is None:
             demand = demand_of(line.shape)
+            yield from self._planner.prepare(demand)
             plan = self._planner.plan(demand, namespace, outlook.now, closed)
             if isinstance(plan, Plan):
                 outlook.take(plan.cost)
@@ -113,9 +116,8 @@ class _Pass:
             if outlook.expects_room and self._reserve(claim, blocked):
                 return True
             self._blocked[case] = blocked
-        if (yield from self._preempt(claim, line, blocked.demand)) and self._reserve(
-            claim, blocked
-        ):
+        preempted = yield from self._preempt(claim, line, blocked.demand)
+        if preempted and self._reserve(claim, blocked):
             return True
         self._decisions.lines[line] = wait = blocked.wait
         if blocked.starving and (since := self._holds.offer(claim, *blocked.starving)):
@@ -131,12 +133,13 @@ class _Pass:
         )
         if isinstance(plan, Plan):
             outlook.reserve(plan.cost)
+            self._reserved_for = self._reserved_for or claim
             self._decisions.waits[claim.id] = blocked.wait
         return isinstance(plan, Plan)
 
     def _preempt(self, claim: Claim, line: Line, demand: Demand) -> Steps[bool]:
-        # Either is over in moments, and may leave room that makes any victim needless.
-        if self._outlook.contested or any(e.stranded for e in self._decisions.evicted.values()):
+        # A stranded gang's leaving may make any victim needless, and the next pass will know.
+        if not line.may_preempt or any(e.stranded for e in self._decisions.evicted.values()):
             return False
         victims = yield from self._preemption.victims(
             demand, line.namespace, line.priority, self._holds.closed
@@ -156,6 +159,10 @@ class _Pass:
             shortfall = unheld
         if isinstance(shortfall, OverQuota):
             return _Blocked(demand, explain_quota(shortfall))
+        ahead, unreserved = self._reserved_for, self._outlook.unreserved
+        if ahead and unreserved and isinstance(planner.plan(demand, namespace, unreserved), Plan):
+            cause = "the free room is kept for an earlier job, which waits for pods to stop"
+            return _Blocked(demand, Wait(RESOURCES, cause, f"that is {ahead.title}"))
         for best, gloom in self._best_cases:
             verdict = planner.plan(demand, None, best)
             if isinstance(verdict, Plan | OverQuota):
@@ -176,8 +183,12 @@ class _Pass:
     def _best_cases(self) -> list[tuple[Room, Prospect]]:
         """Ever emptier clusters, and what it means not to fit into each."""
         allocatable = self._ledger.allocatable
+        eventually = allocatable.less(self._ledger.lasting)
+        for id, plan in self._outlook.promised.items():
+            if _claim(self._ledger.gangs[id]).endless:
+                eventually.add(plan.cost, -1)
         return [
-            (allocatable.less(self._ledger.lasting), Prospect.ONLY_IF_SOMETHING_IS_DELETED),
+            (eventually, Prospect.ONLY_IF_SOMETHING_IS_DELETED),
             (allocatable.less(Room()), Prospect.NOTHING),
         ]
 

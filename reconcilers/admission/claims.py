@@ -35,8 +35,11 @@ class Claim:
     created: float
     uid: str
     since: float
-    """When it began to wait or, once admitted, when it was."""
+    """When it entered this stage."""
     not_before: float = 0.0
+    may_preempt: bool = True
+    started: bool = False
+    """All of its pods have had a node, so it can no longer be stranded."""
     endless: bool = False
     """It runs until someone deletes it, so there is no use in waiting for its room."""
     ended: frozenset[int] = frozenset()

@@ -1,6 +1,5 @@
 """Why a gang waits, in a user's terms."""
 
-from collections import Counter
 from enum import Enum, auto
 
 from reconcilers.admission.claims import Wait
@@ -10,6 +9,7 @@ from reconcilers.admission.shapes import PODS
 from reconcilers.resources import ONE, quantity, show
 
 RESOURCES, QUOTA = "InsufficientResources", "InsufficientQuota"
+_TOO_LARGE = "would not fit even if all ready, schedulable nodes were empty"
 _NO_HOLD = "so it holds back no other job"
 
 
@@ -33,7 +33,7 @@ def explain(
         cause, detail = _no_node(planner, shortfall, short)
     if prospect is Prospect.NOTHING:
         obstacle = _obstacle(planner, shortfall) if isinstance(shortfall, NoNode) else None
-        cause += f", but {obstacle or 'would not fit even in an empty cluster'}, {_NO_HOLD}"
+        cause += f", but {obstacle or _TOO_LARGE}, {_NO_HOLD}"
     elif prospect is Prospect.ONLY_IF_SOMETHING_IS_DELETED:
         cause += f", but that room is taken by workloads that never end, {_NO_HOLD}"
     return Wait(RESOURCES, cause, detail)
@@ -64,21 +64,16 @@ def _no_node(planner: Planner, shortfall: NoNode, short: set[str]) -> tuple[str,
 
 
 def _obstacle(planner: Planner, shortfall: NoNode) -> str | None:
-    """The commonest thing that keeps the pod off the nodes that are large enough for it."""
+    """What most keeps the pod off the nodes that are large enough for it."""
     ledger, pod = planner.ledger, shortfall.pod
     if not ledger.nodes:
         return "no node is ready and schedulable"
-    barred = ledger.nodes.keys() - ledger.eligible(pod.placement)
-    objections = Counter(
-        pod.placement.objection(ledger.nodes[name])
-        for name in sorted(barred)
-        if ledger.allocatable.places([name], pod.requests, 1)
-    )
-    return (
-        f"{objections.most_common(1)[0][0]} rules out nodes that could run it"
-        if objections
-        else None
-    )
+    lost = {
+        why: ledger.allocatable.places(nodes, pod.requests, shortfall.needed)
+        for why, nodes in ledger.barred(pod.placement).items()
+    }
+    worst = max(lost, key=lost.__getitem__, default=None)
+    return f"{worst} rules out nodes that could run it" if worst and lost[worst] else None
 
 
 def explain_quota(shortfall: OverQuota) -> Wait:

@@ -142,7 +142,11 @@ class Gang:
     def stuck_since(self) -> float | None:
         """Since when the scheduler has been refusing a pod of a gang that is only just starting."""
         assert self.claim
-        if self.claim.ended or any(pod.succeeded for pod in self.pods.values()):
+        if (
+            self.claim.started
+            or self.claim.ended
+            or any(pod.succeeded for pod in self.pods.values())
+        ):
             return None
         refusals = (pod.unschedulable_since for pod in self.pods.values())
         since = min(filter(None, refusals), default=None)

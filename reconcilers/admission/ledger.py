@@ -16,9 +16,11 @@ from reconcilers.admission.quotas import Quota, Traits
 from reconcilers.admission.room import Room
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import Shape
+from reconcilers.admission.steps import Steps
 from reconcilers.resources import Amounts, add
 
 _RANK = attrgetter("rank")
+_NODES_PER_STEP = 8
 _PLACEMENTS_KEPT = 50_000  # far above any real variety; only a bound on memory
 
 
@@ -28,6 +30,7 @@ class Line(NamedTuple):
     namespace: str
     priority: int
     shape: Shape
+    may_preempt: bool
 
 
 class Ledger:
@@ -48,7 +51,7 @@ class Ledger:
         self._pods: dict[Key, Usage] = {}
         self._owed: dict[Key, Demand] = {}
         self._stale: set[Key] = set()
-        self._eligible: dict[Placement, tuple[str, ...]] = {}
+        self._verdicts: dict[Placement, dict[str | None, tuple[str, ...]]] = {}
         self._node_lists: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     def set_node(self, name: str, node: Node | None) -> bool:
@@ -128,20 +131,34 @@ class Ledger:
         assert not self._stale
         return self._owed
 
+    def sort_nodes(self, placement: Placement) -> Steps[None]:
+        """Find the nodes that a pod may run on. A user decides how costly that is for each."""
+        if placement in self._verdicts:
+            return
+        groups: dict[str | None, list[str]] = {None: []}
+        for count, name in enumerate(sorted(self.nodes)):
+            groups.setdefault(placement.objection(self.nodes[name]), []).append(name)
+            if count % _NODES_PER_STEP == 0:
+                yield
+        shared = self._node_lists.setdefault
+        self._verdicts[placement] = {
+            why: shared(names := tuple(each), names) for why, each in groups.items()
+        }
+
     def eligible(self, placement: Placement) -> tuple[str, ...]:
-        """The nodes that a pod may run on, by name."""
-        names = self._eligible.get(placement)
-        if names is None:
-            if len(self._eligible) >= _PLACEMENTS_KEPT:
-                self._forget_placements()
-            names = tuple(
-                sorted(n for n, node in self.nodes.items() if not placement.objection(node))
-            )
-            names = self._eligible[placement] = self._node_lists.setdefault(names, names)
-        return names
+        """After `sort_nodes`."""
+        return self._verdicts[placement][None]
+
+    def barred(self, placement: Placement) -> dict[str, tuple[str, ...]]:
+        """The other nodes, by what keeps the pod off them."""
+        return {why: names for why, names in self._verdicts[placement].items() if why}
+
+    def tidy(self) -> None:
+        if len(self._verdicts) >= _PLACEMENTS_KEPT:
+            self._forget_placements()
 
     def _forget_placements(self) -> None:
-        self._eligible.clear()
+        self._verdicts.clear()
         self._node_lists.clear()
 
     def _count(self, key: Key, pod: Usage, sign: int) -> None:
@@ -202,4 +219,4 @@ class Ledger:
 
 def line_of(gang: Gang) -> Line:
     assert gang.claim
-    return Line(gang.claim.id.namespace, gang.priority, gang.claim.shape)
+    return Line(gang.claim.id.namespace, gang.priority, gang.claim.shape, gang.claim.may_preempt)

@@ -70,11 +70,11 @@ class Requirement(NamedTuple):
     key: str | None
     """None for the node's name."""
     operator: str
-    values: tuple[str, ...]
+    values: frozenset[str]
 
     def holds(self, node: Node) -> bool:
         value = node.name if self.key is None else node.labels.get(self.key)
-        match self.operator, self.values:
+        match self.operator, list(self.values) if len(self.values) == 1 else None:
             case "In", _:
                 return value in self.values
             case "NotIn", _:
@@ -95,6 +95,12 @@ class Placement(NamedTuple):
     selector: tuple[tuple[str, str], ...] = ()
     terms: tuple[tuple[Requirement, ...], ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """How many tests it may take to judge one node."""
+        terms = sum(len(term) or 1 for term in self.terms or ())
+        return len(self.selector) + terms + len(self.tolerations)
 
     def objection(self, node: Node) -> str | None:
         """Why the pod cannot run there, or None if it can."""
@@ -137,7 +143,7 @@ def _term(term: Json) -> tuple[Requirement, ...]:
         Requirement(
             text(each.get("key")) if part == "matchExpressions" else None,
             text(each.get("operator")),
-            tuple(map(text, each.get("values") or ())),
+            frozenset(map(text, each.get("values") or ())),
         )
         for part in ("matchExpressions", "matchFields")
         for each in term.get(part) or ()

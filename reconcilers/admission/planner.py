@@ -9,6 +9,7 @@ from reconcilers.admission.ledger import Ledger
 from reconcilers.admission.quotas import Quota, Traits
 from reconcilers.admission.room import CLUSTER, Room, quota_place
 from reconcilers.admission.shapes import Needs, Pod
+from reconcilers.admission.steps import Steps
 from reconcilers.resources import Amounts, add
 
 Closed: TypeAlias = Mapping[str, Set[str]]
@@ -53,6 +54,11 @@ class Planner:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.fit = ledger.settings.effective_fit
+
+    def prepare(self, demand: Demand) -> Steps[None]:
+        """Before anything else is asked about this demand."""
+        for pod in demand.unbound if self.fit == "nodes" else ():
+            yield from self.ledger.sort_nodes(pod.placement)
 
     def plan(
         self, demand: Demand, namespace: str | None, room: Room, closed: Closed = OPEN

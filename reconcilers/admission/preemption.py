@@ -5,8 +5,9 @@ from operator import attrgetter
 
 from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.planner import Closed, Plan, Planner
-from reconcilers.admission.promises import Outlook, Steps
+from reconcilers.admission.promises import Outlook
 from reconcilers.admission.room import Room
+from reconcilers.admission.steps import Steps
 
 
 class Preemption:

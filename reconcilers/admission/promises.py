@@ -4,18 +4,15 @@ Promises are placed anew for each pass and never stored. So when the scheduler p
 other than we planned, there is no plan to repair: the next pass starts from where it really is.
 """
 
-from collections.abc import Generator, Iterable
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterable
 
 from controller import Key
+from reconcilers.admission.claims import Stage
 from reconcilers.admission.gangs import Gang, Rank
 from reconcilers.admission.planner import Plan, Planner
 from reconcilers.admission.room import Room, quota_place
 from reconcilers.admission.shapes import Pod
-
-T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
-"""Work that yields wherever its caller may pause it."""
+from reconcilers.admission.steps import Steps
 
 
 class Outlook:
@@ -29,13 +26,16 @@ class Outlook:
         """That, and what is being freed."""
         self.expects_room = False
         """If not, `soon` is the same as `now`."""
+        self.unreserved: Room | None = None
+        """What `now` would be with nothing reserved, once something is."""
+        self.deadlines: list[float] = []
         self.promised: dict[Key, Plan] = {}
         self.homeless: set[Key] = set()
         """Admitted gangs with a pod for which there is no room, now or soon."""
         self.contested: set[str] = set()
         """Nodes that promises may need in another arrangement than the one that we found."""
 
-    def survey(self, namespaces: Iterable[str]) -> Steps[None]:
+    def survey(self, namespaces: Iterable[str], now: float) -> Steps[None]:
         """Quotas are counted only in these namespaces."""
         ledger, lag = self._ledger, Room()
         for namespace in namespaces:
@@ -44,6 +44,7 @@ class Outlook:
         debts = []
         for id in sorted(ledger.owed, key=lambda id: _seniority(ledger.gangs[id])):
             demand = ledger.owed[id]
+            yield from self._planner.prepare(demand)
             plan = self.promised[id] = Plan(self._planner.off_nodes(demand, id.namespace))
             self.now.add(plan.cost, -1)
             if self._planner.fit == "nodes":
@@ -56,9 +57,15 @@ class Outlook:
         yield from self._find_contested(debts)
         self.soon = self.now.copy()
         self.soon.add(lag)
-        self.expects_room = bool(lag.columns or ledger.leaving)
+        self.expects_room = bool(lag.columns)
         for gang in ledger.leaving.values():
-            self.soon.add(self.holding(gang))
+            # Or one pod that never stops would keep all the room that is reserved around it idle.
+            overdue = gang.admitted_at + ledger.settings.release_timeout
+            if gang.stage is not Stage.RELEASING or now < overdue:
+                self.soon.add(held := self.holding(gang))
+                self.expects_room |= bool(held.columns)
+                if gang.stage is Stage.RELEASING and held.columns:
+                    self.deadlines.append(overdue)
             yield
         for id, pod, count in debts:
             if id not in ledger.leaving:
@@ -77,11 +84,12 @@ class Outlook:
         return held
 
     def take(self, cost: Room) -> None:
-        self.now.add(cost, -1)
-        self.soon.add(cost, -1)
+        for room in filter(None, (self.now, self.soon, self.unreserved)):
+            room.add(cost, -1)
 
     def reserve(self, cost: Room) -> None:
         """Out of what is being freed first, so that later gangs may still use the rest."""
+        self.unreserved = self.unreserved or self.now.copy()
         self.soon.add(cost, -1)
         self.now.cap(self.soon, cost)
 

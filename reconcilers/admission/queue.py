@@ -14,15 +14,14 @@ from reconcilers.admission.claims import Claim, Decision, Stage, Wait
 from reconcilers.admission.gangs import usage_of
 from reconcilers.admission.ledger import Ledger, line_of
 from reconcilers.admission.nodes import trim_node, usable_node
-from reconcilers.admission.promises import Steps, T
-from reconcilers.admission.quotas import quota_of
+from reconcilers.admission.quotas import quota_of, trim_quota
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.steps import Steps, in_slices
 from reconcilers.pods import POD, watch_pods
 
 NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
 PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
 
-_SLICE_S = 0.004  # of work, between two turns of the event loop
 _LONGEST_REST_S = 0.25
 
 Notify: TypeAlias = Callable[[Decision], None]
@@ -62,7 +61,7 @@ class Queue:
 
         watch_nodes(manager).subscribe(on_node)
         watch_pods(manager).subscribe(on_pod)
-        manager.watch(QUOTA).subscribe(on_quota)
+        manager.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
         manager.add(self._run)
 
     def put(self, claim: Claim, notify: Notify) -> None:
@@ -144,17 +143,3 @@ class Queue:
 
 def _same_cause(first: Wait | None, second: Wait | None) -> bool:
     return first is not None and second is not None and first.cause == second.cause
-
-
-async def in_slices(steps: Steps[T]) -> T:
-    """Run the steps, and let the event loop turn every few milliseconds."""
-    pause_at = time.perf_counter() + _SLICE_S
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        if time.perf_counter() >= pause_at:
-            await asyncio.sleep(0)
-            pause_at = time.perf_counter() + _SLICE_S

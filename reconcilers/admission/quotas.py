@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from controller import Json
 from reconcilers.admission.nodes import text
-from reconcilers.resources import ONE, Amounts, amounts, pod_limits
+from reconcilers.resources import ONE, Amounts, amounts, pod_limits, tame
 
 OBJECT_COUNT = "count/pods"
 """Unlike `pods`, it also counts those that have ended."""
@@ -84,6 +84,12 @@ class Quota(NamedTuple):
 
     def covers(self, pod: Traits) -> bool:
         return all(scope.covers(pod) for scope in self.scopes)
+
+
+def trim_quota(quota: Json) -> Json:
+    for part in (quota.get("spec", {}), quota.get("status", {})):
+        tame(part.get("hard"), part.get("used"))
+    return {"spec": quota.get("spec", {}), "status": quota.get("status", {})}
 
 
 def quota_of(quota: Json) -> Quota:

@@ -23,6 +23,8 @@ class AdmissionSettings(Section):
     """How long such a hold lasts at most. `0s` turns holds off."""
     stranded_after: Duration = 10.0
     """How long a new gang may have a pod with no room anywhere before it returns to the queue."""
+    release_timeout: Duration = 900.0
+    """For how long the room of a job that is being deleted counts as about to be free."""
     tolerate_requested_resources: bool = False
     """Set this if the API server runs ExtendedResourceToleration, which lets a pod that asks for a
     device tolerate the taint of that name."""

@@ -12,6 +12,8 @@ from reconcilers.workloads import PodSet
 Needs: TypeAlias = tuple[tuple[str, int], ...]
 """Amounts that can be hashed. Devices come first: they are what a cluster runs out of."""
 
+_MOST_KINDS, _MOST_CONSTRAINTS = 64, 256
+
 PODS = "pods"
 """A node's room for one more pod is a resource like any other."""
 
@@ -51,12 +53,30 @@ class Shape(NamedTuple):
 def shape_of(pod_sets: Iterable[PodSet], declared: Amounts, settings: AdmissionSettings) -> Shape:
     """Raises ValueError if a template cannot be read."""
     try:
-        return Shape(tuple(_pods(each, settings) for each in pod_sets), needs(declared))
+        return _within_limits(
+            Shape(tuple(_pods(each, settings) for each in pod_sets), needs(declared))
+        )
     except (AttributeError, TypeError):
         raise ValueError(
             "a field of its pod template has the wrong type: "
             "kubectl apply --dry-run=server on the template alone names it"
         ) from None
+
+
+def _within_limits(shape: Shape) -> Shape:
+    """One gang is planned in one step, so these bound how long it can keep the event loop."""
+    kinds = {pods.pod for pods in shape.sets}
+    if len(kinds) > _MOST_KINDS:
+        raise ValueError(
+            f"its pods come in {len(kinds)} different sizes and placements, and the limit is "
+            f"{_MOST_KINDS}: make more of them alike"
+        )
+    if (size := max((pod.placement.size for pod in kinds), default=0)) > _MOST_CONSTRAINTS:
+        raise ValueError(
+            f"a pod has {size} selectors, affinity expressions and tolerations, and the limit is "
+            f"{_MOST_CONSTRAINTS}: list several values in one expression"
+        )
+    return shape
 
 
 def declared_shape(requests: Amounts, limits: Amounts) -> Shape:

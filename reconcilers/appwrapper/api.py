@@ -19,6 +19,7 @@ LEGACY_FINALIZER = "workload.codeflare.dev/finalizer"
 
 # The types of conditions. All but the first are there only while they are true.
 PENDING = "Pending"
+FAILED = "Failed"
 HEALING = "Healing"
 WARMING_UP = "WarmingUp"
 KEPT = "KeptForDebugging"
@@ -225,6 +226,10 @@ class AppWrapperStatus(Model):
     """Pending says why it waits. The others are there only while they are true."""
     ended_items: list[EndedItem] | None = None
     """The items that have ended in this attempt."""
+    resources_digest: str | None = None
+    """Of the resources as they were admitted. An edit changes nothing for a running attempt."""
+    started: bool | None = None
+    """Whether all pods of this attempt have started."""
     hold_timestamp: Time | None = None
     """Since when it has been holding back later jobs."""
     strandings: Int32 | None = None

@@ -43,6 +43,11 @@ class Children:
     def allows(self, kind: Kind) -> bool:
         return (kind.group, kind.name) in self._informers
 
+    def may_create(self, kind: Kind) -> bool:
+        """As far as is known without asking the server."""
+        informer = self._informers.get((kind.group, kind.name))
+        return informer is not None and not isinstance(informer.problem, UnknownKind)
+
     async def pods(self, wrapper: AppWrapper) -> list[Json]:
         """Those that carry its name, of whatever attempt."""
         namespace, index = wrapper.metadata.namespace, (_BY_LABELS, str(wrapper.key))

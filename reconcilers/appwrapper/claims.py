@@ -1,14 +1,19 @@
 """What an AppWrapper asks of the queue. Pure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hashlib import sha256
 
-from controller import Key
+import orjson
+
+from controller import Key, Kind
 from controller.meta import find_condition
 from reconcilers.admission import AdmissionSettings, Claim, Shape, Stage, declared_shape, shape_of
-from reconcilers.appwrapper.api import KEPT, AppWrapper, State, Step, seconds
+from reconcilers.appwrapper.api import HEALING, KEPT, AppWrapper, State, Step, seconds
 from reconcilers.appwrapper.items import Unusable, wrapped_items
 from reconcilers.resources import Amounts, add, amounts
-from reconcilers.workloads import pod_sets, workload_of
+from reconcilers.workloads import PodSet, pod_sets, workload_of
+
+_DIGEST_DIGITS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,25 +24,36 @@ class Needs:
     endless: bool = False
     items: tuple[int, ...] = ()
     """The index of the item that each pod set comes from."""
+    kinds: frozenset[Kind] = frozenset()
 
 
 def needs_of(wrapper: AppWrapper, settings: AdmissionSettings) -> Needs:
     """Raises `Unusable`."""
-    requests, limits = _declared(wrapper)
-    shape, items, endless = Shape(), [], False
-    for item in wrapped_items(wrapper):
+    declared, wrapped = declared_shape(*_declared(wrapper)), wrapped_items(wrapper)
+    sets: list[PodSet] = []
+    items: list[int] = []
+    for item in wrapped:
         try:
-            found = shape_of(pod_sets(item.template), {}, settings).sets
+            found = pod_sets(item.template)
         except ValueError as error:
             raise Unusable(f"cannot read {item}: {error}") from None
-        shape = Shape(shape.sets + found)
+        sets += found
         items += [item.index] * len(found)
-        workload = workload_of(item.template)
-        endless |= workload is not None and workload.verdict is None
-    declared = declared_shape(requests, limits)
+    try:
+        shape = shape_of(sets, dict(declared.declared), settings)
+    except ValueError as error:
+        raise Unusable(f"cannot read the pod templates: {error}") from None
+    workloads = (workload_of(item.template) for item in wrapped)
+    endless = any(workload and workload.verdict is None for workload in workloads)
+    kinds = frozenset(item.kind for item in wrapped)
     if settings.demand == "declared":
-        return Needs(declared, endless)
-    return Needs(shape._replace(declared=declared.declared), endless, tuple(items))
+        return Needs(declared, endless, kinds=kinds)
+    return Needs(shape, endless, tuple(items), kinds)
+
+
+def digest(wrapper: AppWrapper) -> str:
+    text = orjson.dumps(wrapper.spec.resources.to_json(), option=orjson.OPT_SORT_KEYS)
+    return sha256(text).hexdigest()[:_DIGEST_DIGITS]
 
 
 def _declared(wrapper: AppWrapper) -> tuple[Amounts, Amounts]:
@@ -87,7 +103,8 @@ def claim_of(wrapper: AppWrapper, stage: Stage, needs: Needs) -> Claim:
         priority=wrapper.spec.priority or 0,
         created=created,
         uid=wrapper.metadata.uid,
-        since=created if waiting else seconds(status.dispatch_timestamp),
+        since=created if waiting else _entered(wrapper, stage),
+        started=bool(status.started or find_condition(status.conditions, HEALING)) and not waiting,
         not_before=seconds(status.requeue_timestamp) + pause
         if waiting and status.requeue_timestamp
         else 0,
@@ -95,6 +112,22 @@ def claim_of(wrapper: AppWrapper, stage: Stage, needs: Needs) -> Claim:
         ended=frozenset() if waiting else _ended_sets(wrapper, needs),
         holding_since=seconds(status.hold_timestamp) or None,
     )
+
+
+def leftovers_of(wrapper: AppWrapper, waiting: Claim) -> Claim | None:
+    """With forcing off, a requeue does not wait for the pods. Their room is still being freed."""
+    if not wrapper.status.attempt or wrapper.requeuing.force_deletion_time_in_seconds > 0:
+        return None
+    id, since = Key(wrapper.metadata.namespace, wrapper.run), _entered(wrapper, Stage.RELEASING)
+    return replace(waiting, id=id, shape=Shape(), stage=Stage.RELEASING, since=since)
+
+
+def _entered(wrapper: AppWrapper, stage: Stage) -> float:
+    status = wrapper.status
+    if stage is not Stage.RELEASING:
+        return seconds(status.dispatch_timestamp)
+    last = status.transitions[-1].time if status.transitions else None
+    return max(seconds(last), seconds(wrapper.metadata.deletion_timestamp))
 
 
 def _ended_sets(wrapper: AppWrapper, needs: Needs) -> frozenset[int]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from controller.meta import find_condition
 from reconcilers.admission import Admit, Evict, Queue, Wait
 from reconcilers.appwrapper.api import PENDING, Role, State, Step
-from reconcilers.appwrapper.claims import claim_id
+from reconcilers.appwrapper.claims import claim_id, digest
 from reconcilers.appwrapper.draft import Draft, Steps
 
 _ME = Role.DISPATCHER
@@ -56,7 +56,8 @@ class Dispatcher:
             case Admit(hosts):
                 draft.explain(PENDING, False, "Dispatched", "admitted")
                 status.attempt = (status.attempt or 0) + 1
-                status.ended_items = status.hold_timestamp = None
+                status.ended_items = status.hold_timestamp = status.started = None
+                status.resources_digest = digest(draft.wrapper)
                 status.preferred_nodes = (
                     [list(each) for each in hosts] if status.strandings else None
                 )

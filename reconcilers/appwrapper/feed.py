@@ -1,5 +1,6 @@
 """Keeps the queue's claims equal to what the cached AppWrappers ask for."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from pydantic import ValidationError
 from controller import Controller, Event, Key
 from reconcilers.admission import Decision, Queue, Shape, Stage, Wait
 from reconcilers.appwrapper.api import AppWrapper
-from reconcilers.appwrapper.claims import Needs, claim_of, needs_of, stage_of
+from reconcilers.appwrapper.children import Children
+from reconcilers.appwrapper.claims import Needs, claim_of, digest, leftovers_of, needs_of, stage_of
 from reconcilers.appwrapper.items import Unusable
 
 # A new explanation can concern thousands of jobs, and must not delay the one that may start.
@@ -16,17 +18,18 @@ _EXPLANATION_PRIORITY = -10
 
 
 class _Fed(NamedTuple):
-    id: Key
+    ids: set[Key]
     stage: Stage
-    spec: tuple[str, int]
-    """The UID and the generation that `needs` were read from."""
+    spec: tuple[str, int, bool]
+    """The UID and the generation that `needs` were read from, and whether it was waiting."""
     needs: Needs
 
 
 class ClaimFeed:
-    def __init__(self, queue: Queue, controller: Controller) -> None:
+    def __init__(self, queue: Queue, controller: Controller, children: Children) -> None:
         self._queue = queue
         self._controller = controller
+        self._children = children
         self._fed: dict[Key, _Fed] = {}
 
     def __call__(self, event: Event) -> None:
@@ -38,16 +41,36 @@ class ClaimFeed:
                 return  # it still runs, so it keeps its room
             wrapper = None  # it could not use an admission, and would keep that room from others
         self._fed.pop(event.key, None)
+        ids: set[Key] = set()
         if wrapper and (stage := stage_of(wrapper)):
-            spec = wrapper.metadata.uid, wrapper.metadata.generation
-            needs = before.needs if before and before.spec == spec else self._needs(wrapper)
-            claim = claim_of(wrapper, stage, needs)
-            self._fed[event.key] = _Fed(claim.id, stage, spec, needs)
-            self._queue.put(claim, partial(self._wake, event.key))
-        if before and (event.key not in self._fed or self._fed[event.key].id != before.id):
-            self._queue.drop(before.id)
+            spec = wrapper.metadata.uid, wrapper.metadata.generation, stage is Stage.WAITING
+            needs = (
+                before.needs
+                if before and before.spec == spec
+                else self._needs(wrapper, stage, before)
+            )
+            claims = [claim_of(wrapper, stage, needs)]
+            if stage is Stage.WAITING:
+                # No one should lose their work for a job that would fail as soon as it started.
+                viable = all(map(self._children.may_create, needs.kinds))
+                claims = [
+                    replace(claims[0], may_preempt=viable),
+                    *filter(None, [leftovers_of(wrapper, claims[0])]),
+                ]
+            for claim in claims:
+                ids.add(claim.id)
+                self._queue.put(claim, partial(self._wake, event.key))
+            self._fed[event.key] = _Fed(ids, stage, spec, needs)
+        for id in before.ids - ids if before else ():
+            self._queue.drop(id)
 
-    def _needs(self, wrapper: AppWrapper) -> Needs:
+    def _needs(self, wrapper: AppWrapper, stage: Stage, before: _Fed | None) -> Needs:
+        if stage is not Stage.WAITING and wrapper.status.resources_digest not in (
+            None,
+            digest(wrapper),
+        ):
+            # An edit takes no room that was not admitted. After a restart only its pods count.
+            return before.needs if before and before.stage is not Stage.WAITING else Needs(Shape())
         try:
             return needs_of(wrapper, self._queue.settings)
         except Unusable:  # let it through: the runner fails it, with the cause, and creates nothing

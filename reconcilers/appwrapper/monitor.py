@@ -2,12 +2,13 @@
 
 from mappers.labels import RUN, labels_of
 from reconcilers.appwrapper import health
-from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapperStatus
+from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, AppWrapperStatus
 from reconcilers.appwrapper.children import UNWATCHED_POLL_S, Children
 from reconcilers.appwrapper.draft import Draft
 from reconcilers.appwrapper.endings import ending_of
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.policy import Policy
+from reconcilers.workloads import pod_sets
 
 
 class Monitor:
@@ -72,9 +73,20 @@ class Monitor:
             return None
         if at_once or draft.now >= due or draft.changes():
             _show(draft.status, counts)
+            if not (at_once or draft.status.started) and _all_started(draft.wrapper, counts):
+                draft.status.started = True
             return None
         self._count_due[draft.wrapper.metadata.uid] = due
         return due
+
+
+def _all_started(wrapper: AppWrapper, counts: health.Counts) -> bool:
+    items = wrapped_items(wrapper, skip_unusable=True)
+    try:
+        wanted = sum(each.count for item in items for each in pod_sets(item.template))
+    except ValueError:  # edited since the dispatch
+        return False
+    return counts.running + counts.succeeded >= wanted
 
 
 def _shown(status: AppWrapperStatus) -> health.Counts:

@@ -4,6 +4,7 @@ from controller.errors import Error
 from controller.meta import find_condition
 from reconcilers.appwrapper import health
 from reconcilers.appwrapper.api import (
+    FAILED,
     HEALING,
     KEPT,
     RESOURCES_DELETED,
@@ -15,7 +16,7 @@ from reconcilers.appwrapper.api import (
 )
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.creation import Refused, create_all
-from reconcilers.appwrapper.draft import Draft, Steps
+from reconcilers.appwrapper.draft import LONGEST_REASON, Draft, Steps
 from reconcilers.appwrapper.items import Unusable
 from reconcilers.appwrapper.monitor import Monitor
 from reconcilers.appwrapper.policy import Policy, policy_of
@@ -83,7 +84,9 @@ class Runner:
             fatal |= 0 < wrapper.requeuing.max_num_requeuings <= draft.status.restarts
             draft.status.requeue_timestamp = draft.ctx.now()
             draft.move(_ME, State.FAILED if fatal else State.RUNNING, Step.DELETING, reason)
-        draft.warn("Failed" if wrapper.position[0] == State.FAILED else "Requeued", reason)
+        if failed := wrapper.position[0] == State.FAILED:
+            draft.explain(FAILED, True, "Failed", reason[:LONGEST_REASON])
+        draft.warn("Failed" if failed else "Requeued", reason)
 
     async def _keep_then_delete(self, draft: Draft) -> float | None:
         keep = self._policy(draft).keep_failed

@@ -24,7 +24,7 @@ def setup(manager: Manager, queue: Queue, settings: AppWrapperSettings) -> None:
         workers=settings.workers,
     )
     manager.add(controller)
-    manager.watch(AppWrapper).subscribe(ClaimFeed(queue, controller))
+    manager.watch(AppWrapper).subscribe(ClaimFeed(queue, controller, children))
     Capacity(manager, settings.cluster_info_interval)
 
 

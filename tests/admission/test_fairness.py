@@ -144,3 +144,34 @@ def test_workers_that_restart_for_ever_inside_a_job_that_ends_are_worth_waiting_
     world.now += 10 * MINUTE
     world.submit("rival", pods(1, 1))
     assert world.decide() == []
+
+
+def test_room_that_an_endless_gang_only_declares_is_not_worth_holding_for():
+    world = two_nodes()
+    world.running("server", "n1", gpus=1, declared={GPU: 9}, endless=True)
+    world.submit("big", pods(1, 8))
+    world.now += 10 * MINUTE
+    world.submit("rival", pods(1, 1))
+    assert world.decide() == ["rival"]
+
+
+def test_room_is_not_kept_for_ever_around_a_pod_that_never_stops():
+    world = two_nodes(holdFor="0s")
+    world.running("stuck", "n1", gpus=1)
+    world.update("stuck", stage=Stage.RELEASING)
+    world.submit("big", pods(2, 8))
+    world.submit("small", pods(1, 1))
+    assert (world.decide(), world.decisions.deadline) == ([], world.now + 15 * MINUTE)
+    assert world.why("small").endswith("waits for pods to stop; that is big")
+    world.now += 15 * MINUTE
+    assert world.decide() == ["small"]
+
+
+def test_promises_that_contend_for_one_node_do_not_stop_preemption_on_another():
+    world = two_nodes()
+    for name in ("first", "second"):
+        world.submit(name, pods(1, 8, nodeName="n1"), stage=Stage.ADMITTED, namespace="b")
+    world.running("low", "n2", gpus=8)
+    world.submit("urgent", pods(1, 8, nodeName="n2"), priority=9)
+    world.decide()
+    assert world.evicted == ["low"]

@@ -4,6 +4,9 @@ import pytest
 
 from reconcilers.admission import Stage
 from reconcilers.admission.admit import admit
+from reconcilers.admission.gangs import usage_of
+from reconcilers.admission.quotas import quota_of, trim_quota
+from reconcilers.pods import trim
 from tests.admission.world import GPU, World, pods, spec, two_nodes
 
 TAINT = {"key": "gpu", "value": "a100", "effect": "NoSchedule"}
@@ -143,7 +146,7 @@ def test_unlike_pods_are_packed_hardest_first():
         (pods(7, 2), "needs room for 7 pods with 2 nvidia.com/gpu each; 5 fit"),
         (pods(1, 9), "the untolerated taint gpu=a100:NoSchedule rules out nodes that could run it"),
         (pods(1, 1, nodeSelector={"zone": "b"}), "the nodeSelector zone=b rules out"),
-        (pods(1, 17), "would not fit even in an empty cluster, so it holds back no other job"),
+        (pods(1, 17), "would not fit even if all ready, schedulable nodes were empty"),
         (pods(2_000_000_000, 1), "needs room for 2000000000 pods"),
     ],
 )
@@ -279,3 +282,27 @@ def test_a_gang_that_has_done_real_work_is_not_sent_back():
     world.now += 3600
     world.decide()
     assert world.evicted == []
+
+
+def test_a_gang_that_has_been_whole_is_left_to_its_grace_period():
+    world = half_scheduled()
+    for name in ("first", "second"):
+        world.update(name, started=True)
+    world.now += 10
+    world.decide()
+    assert world.evicted == []
+
+
+def test_gangs_too_intricate_to_plan_in_one_step_are_refused():
+    with pytest.raises(ValueError, match="65 different sizes and placements"):
+        World().submit("sizes", *(pods(1, cpus=n) for n in range(65)))
+    with pytest.raises(ValueError, match="257 selectors, affinity expressions and tolerations"):
+        World().submit("terms", pods(1, **affinity(*[expression("a", "Exists")] * 257)))
+
+
+def test_a_quantity_that_only_the_server_accepts_counts_as_very_large():
+    metadata = {"name": "p"}
+    pod = trim({"metadata": metadata, "spec": spec(cpus="1e400"), "status": {}})
+    assert dict(usage_of(pod).requests)["cpu"] > 10**18
+    quota = trim_quota({"spec": {"hard": {"cpu": "1e400"}}}) | {"metadata": metadata}
+    assert quota_of(quota).hard["requests.cpu"] > 10**18

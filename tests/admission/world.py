@@ -110,7 +110,7 @@ class World:
         for id in decisions.admitted:
             self.update(id.name, stage=Stage.ADMITTED, since=self.now)
         for name in self.evicted:
-            self.update(name, stage=Stage.RELEASING)
+            self.update(name, stage=Stage.RELEASING, since=self.now)
         for id, wait in decisions.waits.items():
             if wait.holding_since:
                 self.update(id.name, holding_since=wait.holding_since)

@@ -81,6 +81,7 @@ async def test_a_failing_job_is_requeued_and_then_fails(h, manager):
 
     requeue = ["Runner Running/deleting", "Runner Running/deleted"]
     end = ["Runner Failed/deleting", "Runner Failed/deleted", "Dispatcher Failed"]
+    assert condition(failed, "Failed")["message"] == reasons(failed)[-1]
     assert story(failed) == [*START, *requeue, *START, *end]
     assert reasons(failed) == ["pod p failed: container main exited with code 3"] * 2
     assert await h.names(POD) == []

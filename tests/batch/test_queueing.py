@@ -1,8 +1,9 @@
 """Who starts and who waits, on the real control plane."""
 
 from controller import Kind
+from controller.testing import eventually
 from tests.batch.builders import FOREVER, MANUAL, SIM, item, job, pod, runs, wrapper
-from tests.batch.harness import EVENT, NODE, POD, condition, position, reasons, story
+from tests.batch.harness import EVENT, NODE, POD, WRAPPER, condition, position, reasons, story
 
 
 def gang(name, gpus, **options):
@@ -144,10 +145,12 @@ async def test_a_gang_that_the_scheduler_strands_is_sent_back_and_then_steered(h
         each["spec"]["containers"][0]["resources"]["limits"] |= {"cpu": 3, "memory": "12Gi"}
     async with h.manager({"admission": {"strandedAfter": "0s"}}):
         await h.create(wrapper("w", *pods))
-        await h.until("large", lambda p: p["spec"].get("nodeName"), POD)
-    found = await h.reaches("w", "Running/created", restarts=0)
+        await h.until("w", lambda w: w.get("status", {}).get("attempt") == 2)
+        found = await h.reaches("w", "Running/created", restarts=0)
+        for name in ("a", "b", "large"):
+            await h.until(name, lambda p: p["spec"].get("nodeName"), POD)
+    assert (await h.get("w"))["status"]["attempt"] == 2
     assert [reason.partition(":")[0] for reason in reasons(found)] == ["stranded"]
-    assert all(each["spec"].get("nodeName") for each in await h.list(POD))
 
 
 async def test_with_mcads_settings_only_the_declared_sum_counts(h):
@@ -161,3 +164,43 @@ async def test_with_mcads_settings_only_the_declared_sum_counts(h):
         await h.create(gang("one", 1))
         await h.reaches("undeclared", "Running/created")
         assert await h.waits("one") == "needs 1 nvidia.com/gpu in all; the cluster has 0 free"
+
+
+async def test_an_edit_of_a_running_job_takes_no_more_room_also_after_a_restart(h):
+    async with h.manager():
+        await h.create(wrapper("w", job("j", gpus=1)))
+        larger = wrapper("w", job("j", gpus=1, parallelism=8))["spec"]
+        await h.admin.patch(await h.reaches("w", "Running/created"), {"spec": larger})
+        await h.create(gang("second", 1))
+        await h.reaches("second", "Running/created")
+    async with h.manager():
+        await h.create(gang("third", 1))
+        await h.reaches("third", "Running/created")
+
+
+async def test_one_victim_is_enough_though_its_requeue_does_not_wait_for_its_pods(h, manager):
+    stuck = FOREVER | {SIM + "stuck": "true"}
+    for name in ("one", "two"):
+        await h.create(wrapper(name, job(name, stuck, gpus=4), forceDeletionTimeInSeconds=0))
+
+    async def both_run():
+        return [each["status"]["phase"] for each in await h.list(POD)] == ["Running"] * 2
+
+    async def requeued():
+        return [w for w in await h.list(WRAPPER) if position(w) == "Pending" and reasons(w)]
+
+    await eventually(both_run)
+    await h.create(gang("urgent", 4, priority=5))
+    await eventually(requeued)
+    await h.settle(manager)
+    assert sum(bool(reasons(each)) for each in await h.list(WRAPPER)) == 1
+
+
+async def test_a_job_that_could_not_be_created_preempts_no_one(h, manager):
+    await h.create(gang("low", 8))
+    await h.reaches("low", "Running/created")
+    unserved = job("j", gpus=8) | {"apiVersion": "example.com/v1", "kind": "Trainer"}
+    await h.create(wrapper("urgent", unserved, priority=5))
+    await h.waits("urgent")
+    await h.settle(manager)
+    assert reasons(await h.get("low")) == []

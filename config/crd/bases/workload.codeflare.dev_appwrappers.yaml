@@ -350,6 +350,13 @@ spec:
                   - outcome
                   type: object
                 type: array
+              resourcesDigest:
+                description: Of the resources as they were admitted. An edit changes nothing for a running
+                  attempt.
+                type: string
+              started:
+                description: Whether all pods of this attempt have started.
+                type: boolean
               holdTimestamp:
                 description: Since when it has been holding back later jobs.
                 format: date-time
