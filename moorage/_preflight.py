@@ -37,8 +37,7 @@ async def preflight(settings: Settings, connection: Connection) -> None:
                     "version that Moorage needs. Run `moorage install` first."
                 ) from None
         denied = await _denied(client, _needed(settings))
-        wrapped = [allowed.served for allowed in settings.app_wrapper.allowed_kinds]
-        if denied := await _only_served(client, denied, wrapped):
+        if denied := await _only_served(client, denied, wiring.optional_kinds(settings)):
             raise StartupError(_explain(await _user(client), denied))
 
 

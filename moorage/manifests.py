@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from controller import Json
-from controller.manifests import cluster_role, crd, to_yaml
+from controller.manifests import cluster_role, to_yaml
 from moorage import wiring
 from moorage.settings import Settings
 
@@ -27,7 +27,7 @@ _RBAC_FILES = {  # kubebuilder's names
 
 
 def crds() -> list[Json]:
-    return [crd(resource) for resource in wiring.RESOURCES]
+    return wiring.crds()
 
 
 def rbac(settings: Settings) -> list[Json]:

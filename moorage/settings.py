@@ -18,6 +18,7 @@ from controller.errors import ConfigError
 from moorage._config import Layer, explain, from_file, from_flags, from_variables
 from reconcilers.admission import AdmissionSettings
 from reconcilers.appwrapper import AppWrapperSettings
+from reconcilers.task.settings import TaskSettings
 
 __all__ = ["Settings", "load"]
 
@@ -53,6 +54,7 @@ class Settings(BaseSettings):
 
     admission: AdmissionSettings = Field(default_factory=AdmissionSettings)
     app_wrapper: AppWrapperSettings = Field(default_factory=AppWrapperSettings)
+    task: TaskSettings = Field(default_factory=TaskSettings)
 
     @classmethod
     def settings_customise_sources(

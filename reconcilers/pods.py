@@ -12,6 +12,7 @@ _METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSecon
 _METADATA_OF_OURS = (*_METADATA, "labels", "ownerReferences", "finalizers")
 _SPEC = (
     "nodeName",
+    "hostname",
     "overhead",
     "resources",
     "restartPolicy",
@@ -20,7 +21,7 @@ _SPEC = (
 )
 _CONTAINER = ("name", "resources", "restartPolicy")
 _STATUS_OF_OURS = ("phase", "reason", "message", "conditions")
-_CONTAINER_STATUS = ("name", "state", "lastState", "restartCount")
+_CONTAINER_STATUS = ("name", "containerID", "state", "lastState", "restartCount")
 
 
 def watch_pods(manager: Manager) -> Informer:

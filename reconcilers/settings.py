@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
+DURATION_PATTERN = rf"^(0|({_TERM})+)$"
 _LONGEST_S = (2**63 - 1) / 1e9  # Go's limit, about 292 years
 _MOST_CHARACTERS = 64
 

@@ -8,12 +8,12 @@ promises, admit  one pass over the books, with preemption, holds and explain
 queue            the only part that is not pure: it feeds the ledger and tells the owners
 """
 
-from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait
+from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait, urgency
 from reconcilers.admission.nodes import usable_node
 from reconcilers.admission.queue import PERMISSIONS, Queue, watch_nodes
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import Shape, declared_shape, shape_of
-from reconcilers.admission.steering import steer
+from reconcilers.admission.steering import mark_pod_sets
 
 __all__ = [
     "PERMISSIONS",
@@ -27,8 +27,9 @@ __all__ = [
     "Stage",
     "Wait",
     "declared_shape",
+    "mark_pod_sets",
     "shape_of",
-    "steer",
+    "urgency",
     "usable_node",
     "watch_nodes",
 ]

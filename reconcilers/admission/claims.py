@@ -79,5 +79,14 @@ class Evict:
     stranded: bool = False
     """It was not preempted: the scheduler placed pods so that the rest of it has no room."""
 
+    @property
+    def reason(self) -> str:
+        return "Stranded" if self.stranded else "Preempted"
+
 
 Decision: TypeAlias = Admit | Wait | Evict
+
+
+def urgency(decision: Decision) -> int:
+    """For a work queue. A new explanation can concern thousands, and must not delay a start."""
+    return -10 if isinstance(decision, Wait) else 0

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 import anyio
@@ -33,7 +33,7 @@ def watch_nodes(manager: Manager) -> Informer:
 
 
 class Queue:
-    """Owners put their claims from informer handlers, so the first pass already sees them all.
+    """The first pass must see every claim: put them from informer handlers, or `before_first_pass`.
 
     Changes collect in an inbox, and enter the ledger between passes. A pass can therefore yield to
     the event loop as often as it likes, and still works on one state.
@@ -49,6 +49,7 @@ class Queue:
         self._unseen: set[Key] = set()  # claims in the inbox
         self._undecided: set[Key] = set()  # claims that the pass under way is new to
         self._decisions = Decisions()
+        self._preparations: list[Callable[[], Awaitable[None]]] = []
 
         def on_node(event: Event) -> None:
             self._post(ledger.set_node, event.key.name, usable_node(event.new))
@@ -63,6 +64,10 @@ class Queue:
         watch_pods(manager).subscribe(on_pod)
         manager.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
         manager.add(self._run)
+
+    def before_first_pass(self, put_claims: Callable[[], Awaitable[None]]) -> None:
+        """For an owner that cannot make its claims without reading other objects."""
+        self._preparations.append(put_claims)
 
     def put(self, claim: Claim, notify: Notify) -> None:
         """Add or update a claim. `notify` is called when there is news, and must be quick."""
@@ -92,6 +97,8 @@ class Queue:
         self._changed.set()
 
     async def _run(self) -> None:
+        for prepare in self._preparations:
+            await prepare()
         while True:
             self._changed.clear()
             started = time.thread_time()

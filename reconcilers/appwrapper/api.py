@@ -305,8 +305,3 @@ class AppWrapper(
     @property
     def next_run(self) -> str:
         return run_id(self.metadata.uid, (self.status.attempt or 0) + 1)
-
-
-def seconds(time: Time | None) -> float:
-    """Deadlines are sums of these. A user's int64 of seconds would overflow a `datetime`."""
-    return time.timestamp() if time else 0.0

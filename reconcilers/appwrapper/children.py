@@ -1,39 +1,30 @@
 """Finds an AppWrapper's objects and pods in the cache."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
 
-from controller import Client, Event, Informer, Json, Kind, Manager
+from controller import Client, Informer, Json, Kind, Manager
 from controller.errors import UnknownKind
 from controller.meta import is_controlled_by
 from mappers.appwrapper import by_labels
-from mappers.labels import RUN, labels_of
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.pods import POD, is_terminating, watch_pods
+from reconcilers.owned import LastStates, owner_uids, watch_owned
+from reconcilers.pods import POD, watch_pods
 
-UNWATCHED_POLL_S = 5.0  # only for an object that lost our label, and so sends us no events
 _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
-_LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
 
 
 class Children:
     def __init__(self, manager: Manager, settings: AppWrapperSettings) -> None:
         self._client: Client = manager.client
         self._informers: dict[tuple[str, str], Informer] = {}
-        self._last_states: OrderedDict[tuple[str, str, str], Json] = OrderedDict()
-        pods = watch_pods(manager)
-        pods.add_index(_BY_LABELS, _label_keys)
+        self._last_states = LastStates("AppWrapper")
+        watch_pods(manager).add_index(_BY_LABELS, _label_keys)
         for allowed in settings.allowed_kinds:
-            kind = allowed.served
-            informer = (
-                pods
-                if kind == POD
-                else manager.watch(kind, labels=RUN, transform=_without_spec, optional=True)
-            )
+            informer = watch_owned(manager, allowed.served)
             informer.add_index(_BY_OWNER, _owner_uids)
-            informer.subscribe(self._remember)
+            informer.subscribe(self._last_states)
             self._informers[allowed.group, allowed.kind] = informer
 
     @property
@@ -79,17 +70,7 @@ class Children:
 
     def before_deletion(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
         """A Job with a TTL of 0 is gone before a reconcile can see it end."""
-        return self._last_states.get((wrapper.run, *item.identity))
-
-    def _remember(self, event: Event) -> None:
-        if event.new is not None and not is_terminating(event.new):
-            return
-        if (obj := event.old) and _owner_uids(obj):
-            key = labels_of(obj).get(RUN, ""), obj["kind"], event.key.name
-            if not is_terminating(obj) or key not in self._last_states:
-                self._last_states[key] = obj
-            if len(self._last_states) > _LAST_STATES_KEPT:
-                self._last_states.popitem(last=False)
+        return self._last_states.get(wrapper.run, *item.identity)
 
 
 def _label_keys(pod: Json) -> list[str]:
@@ -97,12 +78,4 @@ def _label_keys(pod: Json) -> list[str]:
 
 
 def _owner_uids(obj: Json) -> list[str]:
-    references = obj["metadata"].get("ownerReferences") or ()
-    return [
-        ref["uid"] for ref in references if ref.get("controller") and ref["kind"] == "AppWrapper"
-    ]
-
-
-def _without_spec(obj: Json) -> Json:
-    obj["metadata"].pop("annotations", None)
-    return {"metadata": obj["metadata"], "status": obj.get("status") or {}}
+    return owner_uids(obj, "AppWrapper")

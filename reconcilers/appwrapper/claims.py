@@ -8,8 +8,9 @@ import orjson
 from controller import Key, Kind
 from controller.meta import find_condition
 from reconcilers.admission import AdmissionSettings, Claim, Shape, Stage, declared_shape, shape_of
-from reconcilers.appwrapper.api import HEALING, KEPT, AppWrapper, State, Step, seconds
+from reconcilers.appwrapper.api import HEALING, KEPT, AppWrapper, State, Step
 from reconcilers.appwrapper.items import Unusable, wrapped_items
+from reconcilers.draft import seconds
 from reconcilers.resources import Amounts, add, amounts
 from reconcilers.workloads import PodSet, pod_sets, workload_of
 

@@ -19,7 +19,7 @@ from controller import (
 )
 from mappers.labels import APPWRAPPER, labels_of
 from reconcilers.admission import usable_node, watch_nodes
-from reconcilers.appwrapper.api import seconds
+from reconcilers.draft import seconds
 from reconcilers.pods import has_ended, watch_pods
 from reconcilers.resources import Amounts, add, amounts, pod_requests, quantity
 

@@ -4,12 +4,8 @@ from controller import Client, Json
 from controller.errors import (
     AlreadyExists,
     ApiError,
-    Conflict,
     Invalid,
     OwnershipError,
-    ServerError,
-    TooManyRequests,
-    Unauthorized,
     UnknownKind,
 )
 from controller.meta import is_controlled_by
@@ -19,9 +15,8 @@ from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.claims import needs_of
 from reconcilers.appwrapper.items import Unusable, Wrapped, build_all, wrapped_items
+from reconcilers.owned import is_transient
 from reconcilers.pods import is_terminating
-
-_REQUEST_TIMEOUT = 408
 
 
 class Refused(Exception):
@@ -76,19 +71,9 @@ async def _create(
             "rename the item, or delete that object"
         ) from None
     except ApiError as error:
-        if _is_transient(error):
+        if is_transient(error):
             raise
         raise Refused(f"cannot create {item}: {error}") from None
-
-
-def _is_transient(error: ApiError) -> bool:
-    """No fault of the job's, so it is retried in place and spends no restart."""
-    return (
-        isinstance(error, TooManyRequests | ServerError | Conflict | Unauthorized)
-        or error.code == _REQUEST_TIMEOUT
-        # A server that checks owner references, as OpenShift's does, takes 30 s to know a new CRD.
-        or "cannot find RESTMapping" in str(error)
-    )
 
 
 def _is_current(obj: Json, wrapper: AppWrapper) -> bool:

@@ -36,7 +36,7 @@ class Dispatcher:
         reason = _STRANDED + decision.cause if decision.stranded else decision.cause
         draft.status.requeue_timestamp = draft.ctx.now()
         draft.move(_ME, State.RUNNING, Step.DELETING, reason)
-        draft.warn("Stranded" if decision.stranded else "Preempted", decision.cause)
+        draft.warn(decision.reason, decision.cause)
         return True
 
     async def _enter(self, draft: Draft) -> None:

@@ -7,6 +7,7 @@ from controller import Json
 from reconcilers.appwrapper.api import EndedItem, Ending
 from reconcilers.appwrapper.draft import LONGEST_REASON
 from reconcilers.appwrapper.items import Wrapped
+from reconcilers.owned import state_before_deletion
 from reconcilers.pods import is_terminating
 from reconcilers.workloads import Outcome, pod_sets, true_conditions, workload_of
 
@@ -15,8 +16,7 @@ _INT32 = 2**31 - 1
 
 
 def ending_of(item: Wrapped, obj: Json | None, before_deletion: Json | None) -> EndedItem | None:
-    """`obj` is None if it is gone. What it did once its deletion had begun counts for nothing: a
-    pod that is drained from its node may well exit with 0."""
+    """`obj` is None if it is gone."""
 
     def ended(outcome: Ending, reason: str | None = None, pods: int | None = None) -> EndedItem:
         reason = reason and reason[:LONGEST_REASON]
@@ -25,9 +25,7 @@ def ending_of(item: Wrapped, obj: Json | None, before_deletion: Json | None) -> 
         )
 
     deleted = obj is None or is_terminating(obj)
-    state = before_deletion or obj if deleted else obj
-    # A pod that had already ended is given no grace period.
-    if state and not state["metadata"].get("deletionGracePeriodSeconds"):
+    if state := state_before_deletion(obj, before_deletion):
         workload = workload_of(item.template)
         verdict = workload.verdict(state) if workload and workload.verdict else None
         if verdict and verdict.outcome is Outcome.FAILED:
@@ -38,7 +36,7 @@ def ending_of(item: Wrapped, obj: Json | None, before_deletion: Json | None) -> 
             return ended(Ending.SUCCEEDED, pods=_pods(item))
     if not deleted:
         return None
-    if state:
+    if obj or before_deletion:
         return ended(Ending.DELETED, f"{item} was deleted by someone else")
     unseen = "while the manager was down, or was added to the spec after the dispatch"
     return ended(Ending.DELETED, f"{item} was deleted {unseen}")

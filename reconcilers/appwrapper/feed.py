@@ -7,14 +7,11 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from controller import Controller, Event, Key
-from reconcilers.admission import Decision, Queue, Shape, Stage, Wait
+from reconcilers.admission import Decision, Queue, Shape, Stage, urgency
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.claims import Needs, claim_of, digest, leftovers_of, needs_of, stage_of
 from reconcilers.appwrapper.items import Unusable
-
-# A new explanation can concern thousands of jobs, and must not delay the one that may start.
-_EXPLANATION_PRIORITY = -10
 
 
 class _Fed(NamedTuple):
@@ -77,5 +74,4 @@ class ClaimFeed:
             return Needs(Shape())
 
     def _wake(self, key: Key, decision: Decision) -> None:
-        priority = _EXPLANATION_PRIORITY if isinstance(decision, Wait) else 0
-        self._controller.enqueue(key, priority=priority)
+        self._controller.enqueue(key, priority=urgency(decision))

@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeAlias
 from controller import Json
 from controller.meta import find_condition
 from mappers.labels import APPWRAPPER_NAMESPACE, POD_SET, RUN, labels_of
-from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, EndedItem, Ending, seconds
+from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, EndedItem, Ending
 from reconcilers.appwrapper.items import Wrapped, has_pod_template
 from reconcilers.appwrapper.policy import Policy
+from reconcilers.draft import seconds
 from reconcilers.pods import (
     describe_failure,
     failed_containers,

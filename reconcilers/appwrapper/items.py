@@ -1,15 +1,14 @@
 """From an AppWrapper's templates to the objects that one attempt creates. Pure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import count
 
 import orjson
 
 from controller import Json, Kind
-from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, POD_SET, RUN
-from reconcilers.admission import steer
+from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
+from reconcilers.admission import mark_pod_sets
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.workloads import is_pod_template, pod_sets, walk
 
@@ -90,16 +89,13 @@ def _suffix(seed: str) -> str:
     return "".join(_SUFFIX_ALPHABET[byte % len(_SUFFIX_ALPHABET)] for byte in digest)
 
 
-def build_all(wrapper: AppWrapper, items: Iterable[Wrapped]) -> Iterator[Json]:
+def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> Iterator[Json]:
     """The objects to create, labelled wherever labels reach pods. The client adds their owner."""
-    numbers, hosts = count(), wrapper.status.preferred_nodes or []
-    for item in items:
-        obj: Json = orjson.loads(orjson.dumps(item.template))
-        for pod_set in pod_sets(obj):
-            number = next(numbers)
-            _section(_section(pod_set.template, "metadata"), "labels")[POD_SET] = str(number)
-            if number < len(hosts) and hosts[number]:
-                steer(pod_set.template["spec"], hosts, number)
+    objects: list[Json] = [orjson.loads(orjson.dumps(item.template)) for item in items]
+    mark_pod_sets(
+        [each for obj in objects for each in pod_sets(obj)], wrapper.status.preferred_nodes or ()
+    )
+    for item, obj in zip(items, objects, strict=True):
         _label(obj, wrapper)
         metadata = obj["metadata"]
         metadata.update(name=item.name, namespace=wrapper.metadata.namespace)

@@ -1,13 +1,13 @@
 """Looks at a running attempt, and keeps its ended items, pod counts and conditions current."""
 
-from mappers.labels import RUN, labels_of
 from reconcilers.appwrapper import health
 from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, AppWrapperStatus
-from reconcilers.appwrapper.children import UNWATCHED_POLL_S, Children
+from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.draft import Draft
 from reconcilers.appwrapper.endings import ending_of
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.policy import Policy
+from reconcilers.owned import UNWATCHED_POLL_S, is_watched
 from reconcilers.workloads import pod_sets
 
 
@@ -58,7 +58,7 @@ class Monitor:
         for item in wrapped_items(wrapper, skip_unusable=True):
             if not (ended := endings.get(item.identity)):
                 obj = await children.find_ours(wrapper, item)
-                watched &= obj is None or RUN in labels_of(obj)
+                watched &= obj is None or is_watched(obj)
                 if ended := ending_of(item, obj, children.before_deletion(wrapper, item)):
                     endings[item.identity] = ended
             observed.append(health.Observed(item, ended))

@@ -12,7 +12,6 @@ from reconcilers.appwrapper.api import (
     Role,
     State,
     Step,
-    seconds,
 )
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.creation import Refused, create_all
@@ -21,7 +20,9 @@ from reconcilers.appwrapper.items import Unusable
 from reconcilers.appwrapper.monitor import Monitor
 from reconcilers.appwrapper.policy import Policy, policy_of
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.appwrapper.teardown import Teardown, Unfinished
+from reconcilers.appwrapper.teardown import Teardown
+from reconcilers.draft import seconds
+from reconcilers.owned import Unfinished
 
 _ME = Role.RUNNER
 

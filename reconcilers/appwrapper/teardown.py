@@ -1,27 +1,20 @@
 """Deletes an attempt's objects and waits for them and their pods, with force in the end."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from controller import Json
 from controller.errors import Conflict, Error, UnknownKind
 from controller.meta import controller_of
 from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of, same_owner
 from reconcilers.appwrapper.api import DELETION_BLOCKED, AppWrapper
-from reconcilers.appwrapper.children import UNWATCHED_POLL_S, Children
+from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.draft import Draft
 from reconcilers.appwrapper.health import pods_of_attempt
 from reconcilers.appwrapper.items import wrapped_items
+from reconcilers.owned import UNWATCHED_POLL_S, Unfinished, is_watched
 from reconcilers.pods import is_terminating
 
 _BLOCKERS_NAMED = 3
-
-
-@dataclass(frozen=True)
-class Unfinished:
-    """Events will tell of progress. `wake` is for the next deadline."""
-
-    wake: float | None
 
 
 class Teardown:
@@ -47,7 +40,7 @@ class Teardown:
         deadlines = [since + self._report_after, *([since + patience] if patience > 0 else [])]
         if now >= min(deadlines):
             draft.explain(DELETION_BLOCKED, True, "StillPresent", _describe([*objects, *pods]))
-        if any(RUN not in labels_of(obj) for obj in objects):
+        if not all(map(is_watched, objects)):
             deadlines.append(now + UNWATCHED_POLL_S)
         return Unfinished(min((time for time in deadlines if time > now), default=None))
 

@@ -2,7 +2,7 @@ import pytest
 
 from controller import Client
 from controller.testing import Sandbox
-from tests.batch.harness import CLUSTER_INFO, NODE, ROOT, WRAPPER, Harness
+from tests.batch.harness import CLUSTER_INFO, NODE, ROOT, TASK, WRAPPER, Harness
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ async def cluster(sandbox, account, namespace):
     """With no nodes."""
     async with Client(sandbox.connection) as admin:
         harness = Harness(sandbox, account, admin, namespace)
-        for kind in (WRAPPER, CLUSTER_INFO):
+        for kind in (WRAPPER, CLUSTER_INFO, TASK):
             await harness.established(kind)
         for node in await admin.list(NODE):
             await admin.delete(node, missing_ok=True)

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 WRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
 POD, NODE, CONFIG_MAP = Kind("v1", "Pod"), Kind("v1", "Node"), Kind("v1", "ConfigMap")
 CLUSTER_INFO = Kind("workload.codeflare.dev/v1beta1", "ClusterInfo")
+TASK = Kind("moorage.dev/v1alpha1", "Task")
 JOB, EVENT = Kind("batch/v1", "Job"), Kind("events.k8s.io/v1", "Event")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 MANAGER = "system:serviceaccount:moorage-system:moorage"
@@ -157,7 +158,7 @@ class Harness:
             return [s.value for s in samples if s.name == "controller_runtime_reconcile_total"]
 
         async def still():
-            for kind in (WRAPPER, POD):
+            for kind in (WRAPPER, TASK, POD):
                 for obj in await self.list(kind):
                     name, version = obj["metadata"]["name"], obj["metadata"]["resourceVersion"]
                     cached = await manager.client.get(kind, name, namespace=self.namespace)
@@ -174,7 +175,7 @@ class Harness:
 
     async def clear(self):
         """No manager is left to finalize anything, and the next test wants an empty cluster."""
-        for kind in (WRAPPER, JOB, POD, CONFIG_MAP):
+        for kind in (WRAPPER, TASK, JOB, POD, CONFIG_MAP):
             for obj in await self.list(kind):
                 with suppress(Error):
                     if obj["metadata"].get("finalizers"):

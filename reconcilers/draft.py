@@ -1,0 +1,67 @@
+"""An object with changes to its status that are not saved yet."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from controller import Condition, Context, Json, Resource
+from controller.meta import set_condition
+
+R = TypeVar("R", bound=Resource)
+
+
+class Draft(Generic[R]):
+    """Steps change the status freely, and `save` before any side effect that relies on the change.
+
+    So transitions with nothing between them share one write, and a crash still never leaves the
+    cluster ahead of the record. The object must have a `status`, with `conditions`.
+    """
+
+    def __init__(self, obj: R, ctx: Context) -> None:
+        self.ctx = ctx
+        self._warnings: list[tuple[str, str]] = []
+        self._adopt(obj)
+
+    def _adopt(self, obj: Any) -> None:
+        self.obj: R = obj
+        self._status = obj.status
+        self._saved: Json = self._status.to_json(nulls=False)
+
+    @property
+    def now(self) -> float:
+        return self.ctx.now().timestamp()
+
+    def explain(self, type: str, holds: bool, reason: str, message: str) -> None:
+        set_condition(self._status.conditions, type, holds, reason, message, now=self.ctx.now())
+
+    def retract(self, *types: str) -> None:
+        conditions: list[Condition] = self._status.conditions
+        if any(condition.type in types for condition in conditions):
+            self._status.conditions = [c for c in conditions if c.type not in types]
+
+    def warn(self, reason: str, note: str) -> None:
+        """Record an Event, once the change that it tells of is saved."""
+        self._warnings.append((reason, note))
+
+    def changes(self) -> Json:
+        """As a merge patch of the status."""
+        current = self._status.to_json(nulls=False)
+        return {
+            field: current.get(field)
+            for field in {**self._saved, **current}
+            if current.get(field) != self._saved.get(field)
+        }
+
+    async def save(self) -> None:
+        """Raises `Conflict` if the object has changed since we decided all this."""
+        if changes := self.changes():
+            client, patch = self.ctx.client, {"status": changes}
+            self._adopt(
+                await client.patch(self.obj, patch, subresource="status", if_unchanged=True)
+            )
+        while self._warnings:
+            self.ctx.events.warning(self.obj, *self._warnings.pop(0))
+
+
+def seconds(time: datetime | None) -> float:
+    """Deadlines are sums of these. A user's int64 of seconds would overflow a `datetime`."""
+    return time.timestamp() if time else 0.0

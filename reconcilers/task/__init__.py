@@ -1,0 +1,35 @@
+"""Tasks: one container, and a few lines that make it a pod, or a Dask, Ray or MPI job.
+
+The names here are what a plugin is written against. The rest is:
+
+api, crd      the stored form
+attempts      pure: which attempt comes next, and what it creates
+base_pod      pure: the pod that every plugin starts from
+reading       pure: what a pod's status means
+loop          the one reconciler that all plugins share, with launch, record and cleanup
+plugins       ours, found by entry point like anyone's
+"""
+
+from reconcilers.task.api import Resources, Task
+from reconcilers.task.base_pod import BasePod, base_pod
+from reconcilers.task.phases import ErrorKind, Exit, Failure, LogSource, Phase, State
+from reconcilers.task.plugin import Attempt, BadSpec, Observation, Plugin
+from reconcilers.task.reading import read_pod
+
+__all__ = [
+    "Attempt",
+    "BadSpec",
+    "BasePod",
+    "ErrorKind",
+    "Exit",
+    "Failure",
+    "LogSource",
+    "Observation",
+    "Phase",
+    "Plugin",
+    "Resources",
+    "State",
+    "Task",
+    "base_pod",
+    "read_pod",
+]

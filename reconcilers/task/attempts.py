@@ -1,0 +1,89 @@
+"""The current attempt of a Task, and the object that it creates. Pure."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from controller import Json, Kind
+from mappers import labels
+from reconcilers.admission import AdmissionSettings, Shape, mark_pod_sets, shape_of
+from reconcilers.settings import parse_duration
+from reconcilers.task.api import Task
+from reconcilers.task.base_pod import run_metadata
+from reconcilers.task.plugin import Attempt, BadSpec, Plugin
+from reconcilers.task.settings import TaskSettings
+from reconcilers.workloads import is_pod_template, walk
+
+_HASH_LENGTH = 5  # enough to tell a Task from an earlier one of its name
+
+
+def attempt_of(
+    task: Task,
+    plugin: Plugin[Any],
+    kind: Kind,
+    settings: TaskSettings,
+    base_template: Json | None = None,
+) -> Attempt:
+    threshold = settings.interruptible_failure_threshold
+    if threshold <= 0:
+        threshold += settings.system_retries + 1
+    interruptible = bool(task.spec.interruptible) and (task.status.system_failures or 0) < threshold
+    name = object_name(task, plugin)
+    return Attempt(task, task.status.attempt, name, kind, interruptible, settings, base_template)
+
+
+def object_name(task: Task, plugin: Plugin[Any]) -> str:
+    """A DNS-1035 label, as Ray, MPI and any Service need: a letter first, and no dots."""
+    suffix = f"-{task.run[:_HASH_LENGTH]}-{task.status.attempt}"
+    stem = re.sub(r"^(?![a-z])", "t", task.metadata.name.replace(".", "-"))
+    return stem[: plugin.longest_name - len(suffix)].rstrip("-") + suffix
+
+
+def duration(text: str | None, field: str) -> float | None:
+    """The schema checks the form of these, but cannot see that one is too long."""
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise BadSpec(f"spec.{field}: {error}") from None
+
+
+def build(plugin: Plugin[Any], attempt: Attempt, hosts: Sequence[Sequence[str]] = ()) -> Json:
+    """The object to create, less its owner. Raises `BadSpec`."""
+    task = attempt.task
+    duration(task.spec.timeout, "timeout")
+    try:
+        config = plugin.config.model_validate((task.spec.model_extra or {}).get(plugin.name) or {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = ".".join(map(str, ("spec", plugin.name, *problem["loc"])))
+        raise BadSpec(f"{path}: {problem['msg']}") from None
+    # A copy, since a plugin may use one mapping in several places.
+    obj: Json = orjson.loads(orjson.dumps(plugin.build(config, attempt)))
+    obj = {"apiVersion": attempt.kind.api_version, "kind": attempt.kind.name, "metadata": {}} | obj
+    obj["metadata"] = run_metadata(attempt) | obj["metadata"]
+    obj["metadata"].update(name=attempt.name, namespace=task.metadata.namespace)
+    ours = {
+        labels.TASK: task.metadata.name,
+        labels.TASK_UID: task.metadata.uid,
+        labels.ATTEMPT: str(attempt.number),
+        labels.PLUGIN: plugin.name,
+        labels.RUN: task.run,
+    }
+    for node in walk(obj):
+        if node is obj or is_pod_template(node):
+            node.setdefault("metadata", {}).setdefault("labels", {}).update(ours)
+    try:
+        mark_pod_sets(plugin.pod_sets(obj), hosts)
+    except ValueError as error:
+        raise BadSpec(str(error)) from None
+    return obj
+
+
+def shape(plugin: Plugin[Any], obj: Json, settings: AdmissionSettings) -> Shape:
+    try:
+        return shape_of(plugin.pod_sets(obj), {}, settings)
+    except ValueError as error:
+        raise BadSpec(str(error)) from None

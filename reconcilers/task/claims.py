@@ -1,0 +1,118 @@
+"""Keeps the queue's claims equal to what one plugin's Tasks ask for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from controller import Event, Json, Key
+from reconcilers.admission import Claim, Decision, Queue, Shape, Stage
+from reconcilers.draft import seconds
+from reconcilers.task import attempts
+from reconcilers.task.api import Step, Task
+from reconcilers.task.plugin import Attempt, BadSpec
+from reconcilers.task.site import Site
+
+_STRANDED_PAUSE_S = 90.0  # from the second stranding on, so that it cannot churn. An AppWrapper's
+
+
+class _Held(NamedTuple):
+    claim: Claim
+    base_template: Json | None
+    """The one input of the shape that can change within an attempt."""
+
+
+class Claims:
+    def __init__(self, queue: Queue, site: Site, wake: Callable[[Key, Decision], None]) -> None:
+        self._queue = queue
+        self._site = site
+        self._wake = wake
+        self._held: dict[Key, _Held] = {}
+        self._uids: dict[Key, str] = {}
+
+    def on_event(self, event: Event) -> None:
+        """Of a Task. A reconcile that is under way when it goes must not revive its claim."""
+        if event.new is None:
+            self._uids.pop(event.key, None)
+            self.drop(event.key)
+        else:
+            self._uids[event.key] = event.new["metadata"]["uid"]
+
+    def decision(self, task: Task) -> Decision | None:
+        return self._queue.decision(_id(task))
+
+    def wait(self, attempt: Attempt) -> None:
+        """Raises `BadSpec`."""
+        task, held = attempt.task, self._held.get(attempt.task.key)
+        if held and (held.claim.id, held.base_template) == (_id(task), attempt.base_template):
+            shape = held.claim.shape
+        else:
+            shape = self._shape(attempt)
+        created = seconds(task.metadata.creation_timestamp)
+        last = task.status.attempts[-1] if task.status.attempts else None
+        claim = replace(
+            _claim(task, shape, Stage.WAITING), since=seconds(last.end_time) if last else created
+        )
+        if (
+            last
+            and last.error
+            and last.error.code == "Stranded"
+            and (task.status.strandings or 0) > 1
+        ):
+            claim = replace(claim, not_before=claim.since + _STRANDED_PAUSE_S)
+        self._put(task, _Held(claim, attempt.base_template))
+
+    async def update(self, task: Task) -> None:
+        """For a Task that holds room, or has just stopped waiting for it."""
+        held = self._held.get(task.key)
+        if not task.status.step:
+            if task.finished or (held and held.claim.id != _id(task)):
+                self.drop(task.key)
+            return
+        shape = (
+            held.claim.shape if held and held.claim.id == _id(task) else await self._recover(task)
+        )
+        stage = Stage.RELEASING if task.status.step == Step.STOPPING else Stage.ADMITTED
+        self._put(task, _Held(_claim(task, shape, stage), None))
+
+    def drop(self, key: Key) -> None:
+        if held := self._held.pop(key, None):
+            self._queue.drop(held.claim.id)
+
+    async def _recover(self, task: Task) -> Shape:
+        """After a restart. If it can no longer be built, its pods still count by themselves."""
+        try:
+            kind = await self._site.served(task)
+            return self._shape(await self._site.attempt(task, kind)) if kind else Shape()
+        except BadSpec:
+            return Shape()
+
+    def _shape(self, attempt: Attempt) -> Shape:
+        plugin = self._site.plugin
+        return attempts.shape(plugin, attempts.build(plugin, attempt), self._queue.settings)
+
+    def _put(self, task: Task, held: _Held) -> None:
+        if self._uids.get(task.key) != task.metadata.uid:
+            return
+        if task.key in self._held and self._held[task.key].claim.id != held.claim.id:
+            self.drop(task.key)
+        self._held[task.key] = held
+        self._queue.put(held.claim, partial(self._wake, task.key))
+
+
+def _id(task: Task) -> Key:
+    return Key(task.metadata.namespace, task.run)
+
+
+def _claim(task: Task, shape: Shape, stage: Stage) -> Claim:
+    return Claim(
+        id=_id(task),
+        title=f"Task {task.key}",
+        shape=shape,
+        stage=stage,
+        priority=task.spec.priority or 0,
+        created=seconds(task.metadata.creation_timestamp),
+        uid=task.metadata.uid,
+        since=seconds(task.status.start_time),
+        holding_since=seconds(task.status.hold_timestamp) or None,
+    )

@@ -1,0 +1,86 @@
+"""The Task's CRD: the common fields, a block for each installed plugin, and the rules between."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, create_model
+
+from controller import Column, Json
+from controller.manifests import Rule, crd
+from reconcilers.task.api import Task, TaskSpec
+from reconcilers.task.registry import POD, Plugins
+
+_MUTABLE = ("priority", "abort", "ttlAfterFinished")
+_COLUMNS = (
+    Column("Phase", ".status.phase"),
+    Column("Attempt", ".status.attempt", "integer"),
+    Column("Error", ".status.error.code"),
+    Column("Age", ".metadata.creationTimestamp", "date"),
+    Column("Message", ".status.message", priority=1),
+)
+_NAME_RULE = Rule(
+    "size(self.metadata.name) <= 63", "the name becomes a label value: shorten it to 63 characters"
+)
+
+
+def spec_model(plugins: Plugins) -> type[TaskSpec]:
+    blocks: dict[str, Any] = {
+        name: (plugin.config | None, Field(default=None, alias=name))
+        for name, plugin in plugins.items()
+        if name != POD
+    }
+    return create_model("TaskSpec", __base__=TaskSpec, __doc__=TaskSpec.__doc__, **blocks)
+
+
+def task_crd(plugins: Plugins) -> Json:
+    spec = spec_model(plugins)
+    fields = [field.alias or name for name, field in spec.model_fields.items()]
+    ruled: Any = Annotated[spec, *_rules(fields, [name for name in plugins if name != POD])]
+    model = create_model(
+        "Task",
+        __base__=Task,
+        __doc__=Task.__doc__,
+        __cls_kwargs__={
+            "api_version": Task.__definition__.kind.api_version,
+            # Other projects have a Task too, so `kubectl get moorage` is the sure way.
+            "short_names": ["moorage"],
+            "categories": ["moorage"],
+            "columns": _COLUMNS,
+        },
+        spec=(ruled, ...),
+    )
+    definition = crd(model)
+    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    schema["x-kubernetes-validations"] = [
+        {"rule": _NAME_RULE.expression, "message": _NAME_RULE.message}
+    ]
+    return definition
+
+
+def _rules(fields: list[str], blocks: list[str]) -> list[Rule]:
+    chosen = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in blocks) or "0"
+    return [
+        Rule(
+            "has(self.container) != has(self.podTemplate)", "give either container or podTemplate"
+        ),
+        Rule(
+            "has(self.podTemplate) == has(self.primaryContainer)",
+            "is needed with podTemplate, and only there",
+            field_path=".primaryContainer",
+        ),
+        Rule(f"{chosen} <= 1", f"give at most one of {', '.join(blocks)}"),
+        Rule(
+            "!(has(oldSelf.abort) && oldSelf.abort) || (has(self.abort) && self.abort)",
+            "cannot be taken back: submit a new Task",
+            field_path=".abort",
+        ),
+        *(
+            Rule(
+                f"has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name}"
+                f" : !has(oldSelf.{name})",
+                "cannot be changed: submit a new Task",
+                field_path=f".{name}",
+            )
+            for name in fields
+            if name not in _MUTABLE
+        ),
+    ]

@@ -1,0 +1,67 @@
+"""Creates an attempt's object, and says what a refusal means for the attempt."""
+
+from controller import Client, Json
+from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid
+from reconcilers.owned import is_transient
+from reconcilers.pods import POD
+from reconcilers.task.api import Task
+from reconcilers.task.phases import ErrorKind, Phase, State
+from reconcilers.task.site import Site
+
+_TOO_LARGE = 413
+
+
+async def launch(task: Task, obj: Json, site: Site, client: Client) -> Phase | None:
+    """None once the object exists. Raises an error that calls for another try."""
+    try:
+        await client.create(obj, owner=task, strict=True)
+    except ApiError as error:
+        # A quota is charged before the name is checked, so any refusal may be of our own object.
+        if await site.find(task):
+            return None
+        if isinstance(error, AlreadyExists):
+            message = f"{_name(obj)} already exists and does not belong to this Task"
+            return Phase.retryable("ResourceConflict", message, ErrorKind.SYSTEM)
+        if isinstance(error, Forbidden) and not is_transient(error):
+            if "exceeded quota" in str(error):
+                return Phase(State.WAITING_FOR_RESOURCES, str(error))
+            return Phase.retryable("RuntimeFailure", str(error))
+        if verdict := _malformed(error):
+            return verdict
+        raise
+    return None
+
+
+async def rehearse(obj: Json, site: Site, client: Client) -> Phase | None:
+    """Ask the server whether the object and its pods are well formed, and create nothing.
+
+    Otherwise a typo would show only after the wait in the queue, or only in an operator's log.
+    """
+    pods = [
+        {
+            "apiVersion": POD.api_version,
+            "kind": POD.name,
+            "metadata": each.template.get("metadata", {})
+            | {field: obj["metadata"][field] for field in ("name", "namespace")},
+            "spec": each.template["spec"],
+        }
+        for each in site.plugin.pod_sets(obj)
+        if each.template is not obj
+    ]
+    for each in (obj, *pods):
+        try:
+            await client.create(each, dry_run=True, strict=True)
+        except ApiError as error:
+            if verdict := _malformed(error):
+                return verdict
+    return None
+
+
+def _malformed(error: ApiError) -> Phase | None:
+    if isinstance(error, BadRequest | Invalid):
+        return Phase.permanent("BadTaskFormat", str(error))
+    return Phase.permanent("EntityTooLarge", str(error)) if error.code == _TOO_LARGE else None
+
+
+def _name(obj: Json) -> str:
+    return f"{obj['kind']} {obj['metadata']['name']}"

@@ -1,0 +1,70 @@
+"""A plugin: a config model and two pure functions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from controller import Json, Kind, Model
+from reconcilers.task.api import Task
+from reconcilers.task.phases import Phase
+from reconcilers.task.settings import TaskSettings
+from reconcilers.workloads import PodSet, pod_sets
+
+Config = TypeVar("Config", bound=Model)
+
+
+class BadSpec(Exception):
+    """The Task can never run as it is written. Name the field, the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """All that goes into one attempt's object."""
+
+    task: Task
+    number: int
+    name: str
+    """For the object. It is a DNS-1035 label within the plugin's `longest_name`."""
+    kind: Kind
+    """The plugin's kind, in the version that the cluster prefers."""
+    interruptible: bool
+    settings: TaskSettings
+    base_template: Json | None = None
+    """The `template` of the core/v1 PodTemplate that lies under the pod."""
+
+    @property
+    def primary_container(self) -> str:
+        spec = self.task.spec
+        return (spec.container.name if spec.container else spec.primary_container) or self.name
+
+
+@dataclass(frozen=True)
+class Observation:
+    """An attempt as it is now. Its object has only metadata and status."""
+
+    attempt: Attempt
+    obj: Json
+    pods: Sequence[Json]
+    """Those of this attempt, by name."""
+    now: float
+    """Seconds since the epoch."""
+
+
+@dataclass(frozen=True)
+class Plugin(Generic[Config]):
+    """Name one under the entry point group `moorage.plugins`."""
+
+    name: str
+    """Its key in a Task's spec: a word in camelCase."""
+    config: type[Config]
+    """What stands under that key. It becomes part of the CRD."""
+    kind: Kind
+    """What it creates, with the plural. `group/*` leaves the version to discovery."""
+    build: Callable[[Config, Attempt], Json]
+    """Gives the object, or raises `BadSpec`. We fill in its name, labels and owner."""
+    phase: Callable[[Observation], Phase]
+    longest_name: int = 63
+    pod_sets: Callable[[Json], Iterable[PodSet]] = pod_sets
+    """For the queue. By default, each pod template counts as the `replicas` beside it."""
+    default_version: str = "v1"
+    """For `moorage render`, which has no cluster to ask."""

@@ -1,0 +1,110 @@
+"""The `task` section of the settings."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from controller import Json, Quantity
+from reconcilers.settings import Duration, Section
+
+
+class PodSettings(Section):
+    """What goes into the base pod. Lists and mappings are in the form that a pod spec has."""
+
+    default_env_vars: dict[str, str] = Field(default_factory=dict)
+    default_env_vars_from_env: dict[str, str] = Field(default_factory=dict)
+    """For each variable of the pod, the variable of the manager to copy."""
+    gpu_resource_name: str = "nvidia.com/gpu"
+    default_cpus: Quantity = Quantity("1")
+    default_memory: Quantity = Quantity("1Gi")
+    max_resources: dict[str, Quantity] = Field(default_factory=dict)
+    """For one container."""
+    resource_tolerations: dict[str, list[Json]] = Field(default_factory=dict)
+    interruptible_tolerations: list[Json] = Field(default_factory=list)
+    default_tolerations: list[Json] = Field(default_factory=list)
+    default_node_selector: dict[str, str] = Field(default_factory=dict)
+    interruptible_node_selector: dict[str, str] = Field(default_factory=dict)
+    interruptible_node_selector_requirement: Json | None = None
+    non_interruptible_node_selector_requirement: Json | None = None
+    gpu_device_node_label: str = "k8s.amazonaws.com/accelerator"
+    gpu_partition_size_node_label: str = "k8s.amazonaws.com/gpu-partition-size"
+    default_service_account: str | None = None
+    scheduler_name: str | None = None
+    default_affinity: Json | None = None
+    default_pod_security_context: Json | None = None
+    default_pod_dns_config: Json | None = None
+    default_security_context: Json | None = None
+    enable_host_networking_pod: bool | None = None
+    default_pod_template_name: str | None = None
+    """Used where the Task's namespace has a PodTemplate of this name."""
+    default_labels: dict[str, str] = Field(default_factory=dict)
+    default_annotations: dict[str, str] = Field(
+        default_factory=lambda: {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    )
+    image_pull_backoff_grace_period: Duration = 180.0
+    create_container_error_grace_period: Duration = 180.0
+    create_container_config_error_grace_period: Duration = 0.0
+    pending_timeout: Duration = 0.0
+    """For a pod that cannot be scheduled. `0s` means none."""
+
+
+class LogTemplate(Section):
+    display_name: str
+    template_uris: tuple[str, ...] = Field(min_length=1)
+    message_format: Literal["unknown", "csv", "json"] | None = None
+
+
+class LogSettings(Section):
+    kubernetes_enabled: bool = True
+    kubernetes_url: str = "http://localhost:8001/api/v1/namespaces/kubernetes-dashboard/services/https:kubernetes-dashboard:/proxy"
+    """The dashboard's. The default is where `kubectl proxy` shows it."""
+    cloudwatch_region: str | None = None
+    cloudwatch_log_group: str | None = None
+    """With the region, turns on links to CloudWatch."""
+    stackdriver_project: str | None = None
+    """Turns on links to Google Cloud Logging."""
+    stackdriver_resource: str = "k8s_container"
+    templates: tuple[LogTemplate, ...] = ()
+
+
+ServiceType = Literal["ClusterIP", "NodePort", "LoadBalancer"]
+
+
+class DaskSettings(Section):
+    service_type: ServiceType = "ClusterIP"
+
+
+class RaySettings(Section):
+    shutdown_after_job_finishes: bool = True
+    ttl_seconds_after_finished: int = Field(default=0, ge=0)
+    service_type: ServiceType = "ClusterIP"
+    include_dashboard: bool = True
+    dashboard_host: str = "0.0.0.0"
+    enable_usage_stats: bool = False
+    ip_address: str = "$MY_POD_IP"
+    head_start_params: dict[str, str] = Field(default_factory=dict)
+    worker_start_params: dict[str, str] = Field(default_factory=dict)
+
+
+class MpiSettings(Section):
+    start_timeout: Duration = 60.0
+    """How long the operator may ignore a job, which is how it treats one that it finds invalid."""
+
+
+class TaskSettings(Section):
+    workers: int = Field(default=8, ge=1, le=1024)
+    """How many Tasks of one plugin are reconciled at once."""
+    system_retries: int = Field(default=3, ge=0)
+    interruptible_failure_threshold: int = -1
+    """After this many failures of the system, a Task is no longer interruptible. 0 or less counts
+    back from the end of the budget, so -1 means only the last attempt."""
+    ttl_after_finished: Duration | None = None
+    force_deletion_after: Duration = 600.0
+    """When the pods of an ended attempt are deleted with no grace period."""
+    pod: PodSettings = Field(default_factory=PodSettings)
+    logs: LogSettings = Field(default_factory=LogSettings)
+    dask: DaskSettings = Field(default_factory=DaskSettings)
+    ray: RaySettings = Field(default_factory=RaySettings)
+    mpi: MpiSettings = Field(default_factory=MpiSettings)
+    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """For other plugins, by name."""

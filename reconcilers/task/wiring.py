@@ -1,0 +1,109 @@
+"""Gives each plugin a controller of its own, and declares the rights that they need."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import anyio.lowlevel
+import structlog
+
+from controller import Context, Controller, Key, Manager, Result, Watch
+from controller.manifests import READ, RECORD, Permission, allow
+from controller.predicates import has_labels
+from mappers.labels import PLUGIN
+from mappers.task import to_task
+from reconcilers.admission import Decision, Queue, urgency
+from reconcilers.pods import POD
+from reconcilers.task import registry
+from reconcilers.task.api import Task, TaskPhase
+from reconcilers.task.claims import Claims
+from reconcilers.task.loop import Loop
+from reconcilers.task.plugin import BadSpec, Plugin
+from reconcilers.task.record import Record
+from reconcilers.task.registry import Plugins, plugin_name
+from reconcilers.task.settings import TaskSettings
+from reconcilers.task.site import POD_TEMPLATE, Site
+
+_BY_PLUGIN = "plugin"
+
+
+def setup(manager: Manager, queue: Queue, settings: TaskSettings, plugins: Plugins) -> None:
+    manager.watch(Task).add_index(_BY_PLUGIN, lambda task: [plugin_name(task["spec"])])
+    for plugin in plugins.values():
+        _PluginController(manager, queue, settings, plugin, plugins)
+
+
+def permissions(plugins: Plugins) -> list[Permission]:
+    return [
+        allow(Task, [*READ, "delete"]),
+        allow(Task, ["patch"], subresource="status"),
+        # Some clusters ask this of whoever sets blockOwnerDeletion in an owner reference.
+        allow(Task, ["update"], subresource="finalizers"),
+        allow(POD_TEMPLATE, READ),
+        allow(POD, [*READ, "create", "patch", "delete"]),
+        *(allow(plugin.kind, [*READ, "create", "delete"]) for plugin in plugins.values()),
+        RECORD,
+    ]
+
+
+class _PluginController:
+    def __init__(
+        self,
+        manager: Manager,
+        queue: Queue,
+        settings: TaskSettings,
+        plugin: Plugin[Any],
+        plugins: Plugins,
+    ) -> None:
+        self._client, self._name, self._plugins = manager.client, plugin.name, plugins
+        ours = [has_labels({PLUGIN: plugin.name})]
+        self._controller = Controller(
+            Task,
+            self._reconcile,
+            name=f"task-{plugin.name}",
+            when=[lambda event: any(self._serves(task["spec"]) for task in event.states)],
+            watches=[Watch(kind, to_task, when=ours, optional=True) for kind in {POD, plugin.kind}],
+            workers=settings.workers,
+        )
+        self._site = Site(manager, plugin, settings, self._controller.enqueue)
+        self._claims = Claims(queue, self._site, self._wake)
+        self._loop = Loop(self._site, self._claims)
+        self._primed = asyncio.Event()
+        manager.add(self._controller)
+        manager.watch(Task).subscribe(self._claims.on_event)
+        queue.before_first_pass(self._prime)
+
+    def _serves(self, spec: dict[str, Any]) -> bool:
+        """The pod plugin also answers for blocks whose plugin this manager lacks."""
+        name = plugin_name(spec)
+        return self._name == (name if name in self._plugins else registry.POD)
+
+    async def _reconcile(self, task: Task, ctx: Context) -> Result | None:
+        await self._primed.wait()
+        blocks = task.spec.model_extra or {}
+        if (name := plugin_name(blocks)) == self._name:
+            return await self._loop(task, ctx)
+        if self._serves(blocks) and not task.finished:
+            record = Record(task, ctx)
+            record.show(TaskPhase.WAITING_FOR_RESOURCES, f"the plugin {name} is not installed")
+            await record.save()
+        return None
+
+    async def _prime(self) -> None:
+        """Put every claim before the first pass, or a restart would reorder the queue."""
+        for task in await self._client.list(Task, index=(_BY_PLUGIN, self._name)):
+            try:
+                await self._claims.update(task)
+                waits = not (task.finished or task.status.step or task.spec.abort)
+                if waits and (kind := await self._site.served(task)):
+                    with suppress(BadSpec):
+                        self._claims.wait(await self._site.attempt(task, kind))
+            except Exception as error:  # its reconcile will try again, and report it in full
+                structlog.get_logger().warning(
+                    "no claim yet", task=str(task.key), error=repr(error)
+                )
+            await anyio.lowlevel.checkpoint()
+        self._primed.set()
+
+    def _wake(self, key: Key, decision: Decision) -> None:
+        self._controller.enqueue(key, priority=urgency(decision))
