@@ -4,3 +4,4 @@ kind: Kustomization
 resources:
 - bases/workload.codeflare.dev_appwrappers.yaml
 - bases/workload.codeflare.dev_clusterinfo.yaml
+- bases/moorage.dev_tasks.yaml

@@ -10,7 +10,6 @@ rules:
   resources:
   - configmaps
   - persistentvolumeclaims
-  - pods
   - services
   verbs:
   - create
@@ -22,10 +21,22 @@ rules:
   - ''
   resources:
   - nodes
+  - podtemplates
   - resourcequotas
   verbs:
   - get
   - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
   - watch
 - apiGroups:
   - apps
@@ -87,6 +98,27 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - moorage.dev
+  resources:
+  - tasks
+  verbs:
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - moorage.dev
+  resources:
+  - tasks/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - moorage.dev
+  resources:
+  - tasks/status
+  verbs:
+  - patch
 - apiGroups:
   - networking.k8s.io
   resources:
