@@ -60,8 +60,13 @@ def build(plugin: Plugin[Any], attempt: Attempt, hosts: Sequence[Sequence[str]] 
         problem = error.errors()[0]
         path = ".".join(map(str, ("spec", plugin.name, *problem["loc"])))
         raise BadSpec(f"{path}: {problem['msg']}") from None
-    # A copy, since a plugin may use one mapping in several places.
-    obj: Json = orjson.loads(orjson.dumps(plugin.build(config, attempt)))
+    try:
+        # A copy, since a plugin may use one mapping in several places.
+        obj: Json = orjson.loads(orjson.dumps(plugin.build(config, attempt)))
+    except BadSpec:
+        raise
+    except Exception as error:  # it is pure, so another try would end the same way
+        raise BadSpec(f"the plugin {plugin.name} cannot build this Task: {error!r}") from error
     obj = {"apiVersion": attempt.kind.api_version, "kind": attempt.kind.name, "metadata": {}} | obj
     obj["metadata"] = run_metadata(attempt) | obj["metadata"]
     obj["metadata"].update(name=attempt.name, namespace=task.metadata.namespace)

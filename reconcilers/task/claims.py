@@ -105,6 +105,7 @@ def _id(task: Task) -> Key:
 
 
 def _claim(task: Task, shape: Shape, stage: Stage) -> Claim:
+    status = task.status
     return Claim(
         id=_id(task),
         title=f"Task {task.key}",
@@ -113,6 +114,8 @@ def _claim(task: Task, shape: Shape, stage: Stage) -> Claim:
         priority=task.spec.priority or 0,
         created=seconds(task.metadata.creation_timestamp),
         uid=task.metadata.uid,
-        since=seconds(task.status.start_time),
-        holding_since=seconds(task.status.hold_timestamp) or None,
+        since=seconds(
+            status.attempts[-1].end_time if stage is Stage.RELEASING else status.start_time
+        ),
+        holding_since=seconds(status.hold_timestamp) or None,
     )

@@ -173,7 +173,12 @@ class Loop:
         if state:
             # The pods of a deleted object are being stopped, and their exits mean nothing.
             pods = [] if deleted else await self._site.pods(task)
-            phase = plugin.phase(Observation(attempt, state, pods, record.now))
+            try:
+                phase = plugin.phase(Observation(attempt, state, pods, record.now))
+            except Exception as error:  # abort, the timeout and preemption must still work
+                reason = f"the plugin {plugin.name} cannot read the status: {error!r}"
+                record.ctx.log.error(reason, exc_info=error)
+                phase = Phase(State.UNCHANGED, reason)
         if phase and (phase.ended or not deleted):
             return phase, attempt
         code = "ResourceDeletedExternally" if obj is None else "UnexpectedObjectDeletion"

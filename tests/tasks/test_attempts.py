@@ -1,9 +1,11 @@
 """Names, labels and interruptibility of an attempt."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
+from reconcilers.task import BadSpec
 from reconcilers.task.attempts import build, object_name
 from reconcilers.task.registry import installed
 from tests.tasks.paper import attempt
@@ -37,3 +39,9 @@ def test_system_failures_end_interruptibility(threshold, interruptible):
         for count in range(4)
     ]
     assert [each.interruptible for each in attempts] == [n < interruptible for n in range(4)]
+
+
+def test_a_plugin_that_crashes_while_building_is_named():
+    plugin = replace(PLUGINS["pod"], build=lambda config, attempt: {}["spec"])
+    with pytest.raises(BadSpec, match="the plugin pod cannot build this Task: KeyError"):
+        build(plugin, attempt({}, plugin))

@@ -235,3 +235,16 @@ async def test_deleting_a_waiting_task_frees_its_place(h):
         assert "held back for Task" in await h.waits("w")
         await h.delete("big", TASK)
         await h.reaches("w", "Running/created")
+
+
+async def test_one_victim_is_enough_however_long_it_had_been_running(h, manager):
+    for name in ("one", "two"):
+        created = await h.create(task(name, STUCK, container=with_gpus(4)))
+        await in_phase(h, name, "Running")
+        long_ago = {"status": {"startTime": "2020-01-01T00:00:00Z"}}
+        await h.admin.patch(created, long_ago, subresource="status")
+    await h.create(task("urgent", container=with_gpus(4), priority=5))
+    await in_phase(h, "urgent", "Queued")
+    await h.settle(manager)
+    steps = [(await h.get(name, TASK))["status"]["step"] for name in ("one", "two")]
+    assert sorted(steps) == ["created", "stopping"]
