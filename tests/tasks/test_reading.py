@@ -1,0 +1,190 @@
+import pytest
+
+from reconcilers.pods import trim
+from reconcilers.task.phases import ErrorKind, Exit, State
+from reconcilers.task.plugin import Observation
+from reconcilers.task.plugins.pod import plugin
+from reconcilers.task.reading import read_pod
+from tests.tasks.paper import attempt
+
+START, START_S = "2026-01-01T00:00:00Z", 1767225600
+USER, SYSTEM = ErrorKind.USER, ErrorKind.SYSTEM
+RETRYABLE, PERMANENT = State.RETRYABLE_FAILURE, State.PERMANENT_FAILURE
+RUNNING = {"running": {}}
+UNREADY = {"type": "Ready", "reason": "Unready", "message": "not yet", "lastTransitionTime": START}
+DISRUPTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "Drained"}]}
+
+
+def waiting(reason):
+    return {"waiting": {"reason": reason, "message": "why"}}
+
+
+def exited(code, reason=None, **more):
+    reason = reason or ("Error" if code else "Completed")
+    return {"terminated": {"exitCode": code, "reason": reason, **more}}
+
+
+def pod(phase, main=None, helper=None, init=None, **status):
+    """As the cache keeps it. The primary is not the first container."""
+
+    def statuses(**states):
+        return [{"name": name, "state": state} for name, state in states.items() if state]
+
+    status |= {
+        "phase": phase,
+        "containerStatuses": statuses(helper=helper, main=main),
+        "initContainerStatuses": statuses(init=init),
+    }
+    kept = trim(
+        {
+            "metadata": {"labels": {"moorage.dev/run": "r"}, "creationTimestamp": START},
+            "spec": {"nodeName": "node", "containers": [{"name": "helper"}, {"name": "main"}]},
+            "status": status,
+        }
+    )
+    kept["metadata"]["name"] = "p"
+    return kept
+
+
+def read(pod, after=0, primary="main", **settings):
+    seen = Observation(attempt({}, plugin, settings={"pod": settings}), pod, [pod], START_S + after)
+    return read_pod(pod, seen, primary=primary)
+
+
+def verdict(phase):
+    return phase.state, phase.failure.kind, phase.failure.code
+
+
+def test_a_pod_with_no_status_yet_is_queued_and_has_no_logs():
+    phase = read({"metadata": {"name": "p"}}, primary=None)
+    assert (phase.state, phase.reason, phase.logs) == (State.QUEUED, "Scheduling", ())
+
+
+def test_an_unschedulable_pod_is_queued_until_the_optional_timeout():
+    no_room = {"type": "PodScheduled", "status": "False", "reason": "Full", "message": "no gpu"}
+    stuck = pod("Pending", conditions=[no_room])
+    phase = read(stuck, 10**6)
+    assert (phase.state, phase.reason, phase.recheck_at) == (State.QUEUED, "Full:no gpu", None)
+    assert read(stuck, 59, pendingTimeout="1m").recheck_at == START_S + 60
+    assert verdict(read(stuck, 60, pendingTimeout="1m")) == (RETRYABLE, USER, "PodPendingTimeout")
+
+
+@pytest.mark.parametrize("reason", ["ContainerCreating", "PodInitializing", "ErrImagePull"])
+def test_a_container_on_its_way_is_initializing_however_long_it_takes(reason):
+    phase = read(pod("Pending", waiting(reason), conditions=[UNREADY]), 10**6)
+    assert (phase.state, phase.recheck_at, phase.logs) == (State.INITIALIZING, None, ())
+
+
+@pytest.mark.parametrize("conditions", [[UNREADY], []])
+@pytest.mark.parametrize(
+    ("reason", "state"), [("ImagePullBackOff", RETRYABLE), ("CreateContainerError", PERMANENT)]
+)
+def test_trouble_that_may_pass_gets_three_minutes(reason, state, conditions):
+    stuck = pod("Pending", waiting(reason), conditions=conditions)
+    patient = read(stuck, 179)
+    assert (patient.state, patient.recheck_at) == (State.INITIALIZING, START_S + 180)
+    assert verdict(read(stuck, 180)) == (state, USER, f"Unready|{reason}" if conditions else reason)
+
+
+@pytest.mark.parametrize(
+    ("reason", "state", "kind"),
+    [
+        ("CreateContainerConfigError", PERMANENT, USER),
+        ("InvalidImageName", PERMANENT, USER),
+        ("RunContainerError", RETRYABLE, SYSTEM),
+    ],
+)
+def test_other_trouble_fails_at_once_even_if_the_nodes_clock_is_ahead(reason, state, kind):
+    phase = read(pod("Pending", waiting(reason), conditions=[UNREADY]), -5)
+    assert verdict(phase) == (state, kind, f"Unready|{reason}")
+    assert (phase.failure.message, phase.exit) == ("not yet|why", Exit("p", "node"))
+
+
+def test_p1_a_bad_init_image_fails_the_attempt():
+    stuck = pod("Pending", waiting("PodInitializing"), init=waiting("ImagePullBackOff"))
+    assert read(stuck).recheck_at == START_S + 180
+    assert verdict(read(stuck, 180)) == (RETRYABLE, USER, "ImagePullBackOff")
+
+
+@pytest.mark.parametrize("milder", ["ContainerCreating", "ImagePullBackOff", "RunContainerError"])
+def test_p1_the_worst_waiting_container_decides(milder):
+    states = waiting(milder), waiting("InvalidImageName")
+    for order in (states, states[::-1]):
+        assert verdict(read(pod("Pending", *order), 999)) == (PERMANENT, USER, "InvalidImageName")
+
+
+@pytest.mark.parametrize(
+    ("stage", "helper"), [("Running", RUNNING), ("Pending", waiting("ErrImagePull"))]
+)
+def test_p2_the_primary_ends_the_attempt_while_a_helper_lives_on(stage, helper):
+    done = read(pod(stage, exited(0, message="bye"), helper))
+    assert (done.state, done.exit) == (State.SUCCESS, Exit("p", "node", 0))
+    assert verdict(read(pod(stage, exited(3), helper))) == (RETRYABLE, USER, "Error")
+
+
+@pytest.mark.parametrize("main", [RUNNING, waiting("CrashLoopBackOff")])
+def test_p2_a_helpers_exit_does_not_end_the_attempt(main):
+    phase = read(pod("Running", main, exited(1)))
+    assert (phase.state, phase.exit) == (State.RUNNING, None)
+
+
+def test_p5_the_logs_are_the_primarys():
+    running = pod("Running", RUNNING, RUNNING)
+    assert [source.container for source in read(running).logs] == ["main"]
+    assert [source.container for source in read(running, primary=None).logs] == ["helper"]
+
+
+def test_a_primary_is_missing_only_once_the_node_has_reported_containers():
+    assert read(pod("Running")).state is State.RUNNING
+    missing = read(pod("Running", helper=RUNNING))
+    assert verdict(missing) == (PERMANENT, USER, "PrimaryContainerMissing")
+
+
+def test_an_unknown_pod_changes_nothing():
+    assert read(pod("Unknown", exited(1))).state is State.UNCHANGED
+
+
+def test_a_succeeded_pod_is_a_success():
+    assert read(pod("Succeeded", exited(0), exited(0))).state is State.SUCCESS
+    assert read(pod("Succeeded")).exit == Exit("p", "node")
+
+
+@pytest.mark.parametrize(
+    ("ended", "kind", "code"),
+    [
+        (pod("Succeeded", exited(0), exited(0, "OOMKilled")), USER, "OOMKilled"),
+        (pod("Succeeded", exited(0), **DISRUPTED), SYSTEM, "Interrupted"),
+        (pod("Running", exited(0), RUNNING, **DISRUPTED), SYSTEM, "Interrupted"),
+        *[
+            (pod("Failed", exited(137, "OOMKilled"), reason=reason), SYSTEM, "Interrupted")
+            for reason in ("Shutdown", "Terminated", "NodeShutdown", "NodeAffinity")
+        ],
+        (pod("Failed", exited(137, "OOMKilled"), reason="Evicted"), USER, "OOMKilled"),
+        (pod("Failed", exited(1), reason="Evicted"), SYSTEM, "Interrupted"),
+        (pod("Failed", exited(1), reason="Preempting"), SYSTEM, "Interrupted"),
+        (pod("Failed", exited(1), **DISRUPTED), SYSTEM, "Interrupted"),
+        (pod("Failed", exited(137)), SYSTEM, "Interrupted"),
+        (pod("Failed", exited(247)), SYSTEM, "Interrupted"),
+        (pod("Failed", exited(1), exited(137)), USER, "Error"),
+        (pod("Failed", exited(0), exited(1)), USER, "Error"),
+        (pod("Failed", exited(128, "StartError")), USER, "StartError"),
+        (pod("Failed", exited(143), reason="DeadlineExceeded"), USER, "DeadlineExceeded"),
+        (pod("Failed", reason="DeadlineExceeded"), USER, "DeadlineExceeded"),
+        (pod("Failed", reason="OutOfcpu"), SYSTEM, "OutOfcpu"),
+        (pod("Failed"), SYSTEM, "UnknownError"),
+    ],
+)
+def test_a_failure_is_charged_to_whoever_caused_it(ended, kind, code):
+    phase = read(ended)
+    assert verdict(phase) == (RETRYABLE, kind, code)
+    assert phase.failure.message
+    assert (phase.exit.pod, phase.exit.node) == ("p", "node")
+
+
+def test_a_failure_quotes_the_last_line_and_hands_on_the_whole_log():
+    log = "noise\n" * 500 + "ValueError: bad\n"
+    phase = read(
+        pod("Failed", waiting("PodInitializing"), init=exited(2, message=log), message="m")
+    )
+    assert phase.failure.message == "m; container init exited with code 2 (Error): ValueError: bad"
+    assert phase.exit == Exit("p", "node", 2, log)
