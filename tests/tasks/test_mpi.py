@@ -1,0 +1,274 @@
+from itertools import combinations
+
+import pytest
+
+from controller import Kind
+from controller.errors import Invalid
+from controller.testing import eventually
+from reconcilers.task import BadSpec, ErrorKind, State
+from reconcilers.task.attempts import build, object_name
+from reconcilers.task.plugins.mpi import plugin
+from tests.batch.builders import stand_in_crd
+from tests.tasks import operators
+from tests.tasks.operators import CREATED, T0, WITH_HELPER, exited, linked, pod, waiting
+from tests.tasks.paper import attempt, in_phase, task
+
+VERSIONS = ("v1", "v2beta1")
+OUT_OF_RANGE = [
+    ({"workers": {"replicas": 0}}, "workers.replicas"),
+    ({"workers": {"replicas": -1}}, "workers.replicas"),
+    ({"launcher": {"replicas": 0}}, "launcher.replicas"),
+    ({"launcher": {"replicas": 2}}, "launcher.replicas"),
+    ({"launcher": {"restartPolicy": "Always"}}, "launcher.restartPolicy"),
+    ({"slots": 0}, "slots"),
+]
+BY_PRECEDENCE = {
+    "Failed": State.RETRYABLE_FAILURE,
+    "Succeeded": State.SUCCESS,
+    "Suspended": State.QUEUED,
+    "Restarting": State.RUNNING,
+    "Running": State.RUNNING,
+    "Created": State.QUEUED,
+}
+RETRIES = {"runPolicy": {"backoffLimit": 2}}
+
+
+def kind(version):
+    return Kind(f"kubeflow.org/{version}", "MPIJob")
+
+
+def built(version="v2beta1", **spec):
+    return build(plugin, attempt({"mpi": {}, **spec}, plugin, kind=kind(version)))["spec"]
+
+
+def containers(spec, role):
+    return spec["mpiReplicaSpecs"][role]["template"]["spec"]["containers"]
+
+
+def says(*types, reason="Why"):
+    each = {"status": "True", "reason": reason, "message": "so it says"}
+    return {"startTime": CREATED, "conditions": [{"type": type, **each} for type in types]}
+
+
+def judge(status, *pods, **options):
+    return operators.judge(plugin, status, *pods, **options)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_m1_workers_and_slots_are_honoured(version):
+    workers = {"replicas": 3, "image": "example/worker", "resources": {"limits": {"gpu": 2}}}
+    spec = built(version, mpi={"workers": workers, "slots": 2})
+    assert (spec["slotsPerWorker"], spec["mpiReplicaSpecs"]["Worker"]["replicas"]) == (2, 3)
+    (launcher,), (worker,) = containers(spec, "Launcher"), containers(spec, "Worker")
+    assert (launcher["image"], worker["image"]) == ("example/job", "example/worker")
+    assert worker["resources"]["limits"]["nvidia.com/gpu"] == "2"
+    assert "nvidia.com/gpu" not in launcher["resources"]["limits"]
+
+
+@pytest.mark.parametrize(("block", "field"), OUT_OF_RANGE)
+def test_m2_a_value_out_of_range_is_a_bad_spec(block, field):
+    with pytest.raises(BadSpec, match=f"spec.mpi.{field}"):
+        built(mpi=block)
+
+
+async def test_m2_the_server_refuses_it_first(cluster):
+    for block, field in OUT_OF_RANGE:
+        with pytest.raises(Invalid, match=f"spec.mpi.{field}"):
+            await cluster.create(task("bad", mpi=block))
+
+
+def test_m2_the_default_is_one_of_each_and_no_restarts():
+    spec = built()
+    assert spec["slotsPerWorker"] == 1
+    roles = spec["mpiReplicaSpecs"].values()
+    assert [(role["replicas"], role["restartPolicy"]) for role in roles] == [(1, "Never")] * 2
+
+
+def test_m3_only_the_workers_primary_loses_its_command_and_it_comes_first():
+    spec = built(**WITH_HELPER)
+    (launcher, _), (worker, helper) = containers(spec, "Launcher"), containers(spec, "Worker")
+    assert (launcher["command"], launcher["args"]) == (["work"], ["hard"])
+    assert (worker["name"], worker["image"]) == ("mpi", "example/job")
+    assert not worker.keys() & {"command", "args", "readinessProbe"}
+    assert (helper["command"], helper["args"]) == (["proxy"], ["-v"])
+
+
+def test_a_workers_own_command_is_kept_from_the_kubelets_expansion():
+    spec = built(mpi={"workers": {"command": ["sh", "-c", "echo $(HOME); sshd"]}})
+    assert containers(spec, "Worker")[0]["command"] == ["sh", "-c", "echo $$(HOME); sshd"]
+
+
+def test_m4_both_templates_carry_labels_and_annotations():
+    for role in built(**WITH_HELPER)["mpiReplicaSpecs"].values():
+        metadata = role["template"]["metadata"]
+        assert metadata["labels"].items() >= {("team", "a"), ("moorage.dev/task", "train")}
+        assert metadata["annotations"]["note"] == "b"
+
+
+@pytest.mark.parametrize(("type", "state"), BY_PRECEDENCE.items())
+def test_each_condition_has_its_phase(type, state):
+    assert judge(says(type)).state is state
+
+
+def test_m5_precedence_decides_between_conditions_whatever_their_order():
+    for higher, lower in combinations(BY_PRECEDENCE, 2):
+        assert judge(says(higher, lower)) == judge(says(lower, higher)) == judge(says(higher))
+
+
+@pytest.mark.parametrize("status", [None, {"conditions": [{"type": "Failed", "status": "False"}]}])
+def test_m5_no_true_condition_is_queued(status):
+    assert judge(status).state is State.QUEUED
+
+
+@pytest.mark.parametrize(("reason", "whose"), [("Broke", "User"), ("MPIJobEvicted", "System")])
+def test_a_failure_quotes_the_operator_and_an_eviction_is_the_systems(reason, whose):
+    failure = judge(says("Failed", reason=reason)).failure
+    assert (failure.code, failure.kind) == ("DownstreamSystemError", whose)
+    assert f"{reason}: so it says" in failure.message
+
+
+def test_m6_a_job_that_the_operator_ignores_ends_after_a_minute():
+    assert judge(None, after=59).recheck_at == T0 + 60
+    failure = judge(None, after=60).failure
+    assert (failure.code, failure.kind) == ("OperatorTimeout", ErrorKind.SYSTEM)
+
+
+def test_m6_a_suspended_or_started_job_may_wait_and_so_may_any_with_no_timeout():
+    suspended = {"conditions": says("Suspended")["conditions"]}
+    assert judge(suspended, after=999).state is State.QUEUED
+    assert judge(says("Created"), after=999).state is State.QUEUED
+    assert judge(None, after=999, settings={"mpi": {"startTimeout": "0s"}}).state is State.QUEUED
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_m7_idle_workers_are_cleaned_up_unless_the_task_says_otherwise(version):
+    assert built(version)["runPolicy"]["cleanPodPolicy"] == "Running"
+    policy = {"cleanPodPolicy": "None", "backoffLimit": 3, "activeDeadlineSeconds": 9}
+    assert built(version, mpi={"runPolicy": policy})["runPolicy"] == policy
+
+
+@pytest.mark.parametrize("launcher", ["launcher", "launcher-x7k2p"])
+def test_m8_the_launcher_is_linked_first_and_then_a_few_workers_in_order(launcher):
+    names = sorted([*(f"worker-{rank}" for rank in range(12)), launcher], reverse=True)
+    phase = judge(says("Running"), *(pod(name, "Running") for name in names))
+    assert linked(phase) == [launcher, *(f"worker-{rank}" for rank in range(8))]
+
+
+def test_v2beta1_waits_for_its_workers_and_does_not_retry_unasked():
+    spec = built("v2beta1")
+    assert spec["launcherCreationPolicy"] == "WaitForWorkersReady"
+    assert spec["runPolicy"]["backoffLimit"] == 0
+
+
+def test_only_v1_restarts_workers_always():
+    block = {"workers": {"restartPolicy": "Always"}}
+    assert built("v1", mpi=block)["mpiReplicaSpecs"]["Worker"]["restartPolicy"] == "Always"
+    with pytest.raises(BadSpec, match=r"spec\.mpi\.workers\.restartPolicy.*use OnFailure"):
+        built("v2beta1", mpi=block)
+
+
+def test_the_longest_name_leaves_room_for_the_pods_names():
+    longest = attempt({"mpi": {}}, plugin).task
+    longest.metadata.name = "x" * 63
+    assert len(f"{object_name(longest, plugin)}-launcher-x7k2p") == 63
+
+
+@pytest.mark.parametrize("type", ["Running", "Failed"])
+def test_the_launcher_gives_its_exit_code_and_the_end_of_its_log(type):
+    phase = judge(says(type), pod("launcher", "Failed", exited(3, log="rank 1 diverged")))
+    assert (phase.failed, phase.exit.code, phase.exit.log) == (True, 3, "rank 1 diverged")
+
+
+def test_a_dead_worker_is_a_better_cause_than_the_launcher_that_it_brought_down():
+    worker = pod("worker-0", "Failed", exited(137, "OOMKilled"))
+    phase = judge(says("Failed"), pod("launcher", "Failed", exited(1)), worker)
+    assert (phase.failure.code, phase.exit.pod) == ("OOMKilled", "job-worker-0")
+
+
+def test_pods_that_the_operator_stopped_are_not_the_cause():
+    tidied = pod("worker-0", "Failed", exited(137), metadata={"deletionTimestamp": CREATED})
+    assert judge(says("Failed"), pod("launcher", "Failed", exited(3)), tidied).exit.code == 3
+    late = judge(says("Failed", reason="DeadlineExceeded"), pod("launcher", "Failed", exited(137)))
+    assert (late.failure.code, late.failure.kind) == ("DownstreamSystemError", ErrorKind.USER)
+
+
+def test_a_helper_does_not_keep_the_task_running():
+    launcher = pod("launcher", "Running", exited(0, "Completed"), helper=True)
+    assert judge(says("Running"), launcher).state is State.SUCCESS
+
+
+@pytest.mark.parametrize(
+    ("block", "failing"),
+    [
+        (RETRIES, pod("launcher-x7k2p", "Failed", exited(1))),
+        ({"launcher": {"restartPolicy": "OnFailure"}}, pod("launcher", "Running", exited(1))),
+        ({"workers": {"restartPolicy": "OnFailure"}}, pod("worker-0", "Running", exited(1))),
+    ],
+)
+def test_a_retry_that_was_asked_of_the_operator_is_left_to_it(block, failing):
+    assert judge(says("Running"), failing).failed
+    assert judge(says("Running"), failing, block=block).state is State.RUNNING
+    assert judge(says("Failed"), failing, block=block).exit.code == 1
+
+
+@pytest.mark.parametrize(
+    "stuck",
+    [
+        pod("launcher", "Pending", waiting("ImagePullBackOff")),
+        pod("worker-0", "Pending", waiting("ImagePullBackOff")),
+        pod("worker-0", "Failed", exited(128, "StartError", "no sshd")),
+    ],
+)
+def test_what_the_operator_would_wait_on_for_ever_fails_in_spite_of_retries(stuck):
+    assert judge(says("Created"), stuck, block=RETRIES, after=180).failed
+
+
+def test_an_image_gets_its_grace_and_the_wait_is_explained():
+    phase = judge(says("Created"), pod("worker-0", "Pending", waiting("ImagePullBackOff")))
+    assert (phase.state, phase.recheck_at) == (State.QUEUED, T0 + 180)
+    assert "job-worker-0" in phase.reason
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_every_form_passes_strict_validation_by_the_real_crd(cluster, version):
+    await cluster.install(operators.real_crd(f"kubeflow.org_mpijobs.{version}"))
+    role = {"image": "example/x", "resources": {"limits": {"gpu": 1}}, "restartPolicy": "OnFailure"}
+    full = {
+        "launcher": role,
+        "workers": role | {"replicas": 4, "command": ["sshd"]},
+        "slots": 8,
+        "runPolicy": {"backoffLimit": 1, "activeDeadlineSeconds": 9, "ttlSecondsAfterFinished": 9},
+        "implementation": "Intel",
+        "sshAuthMountPath": "/home/mpi/.ssh",
+    }
+    for spec in ({"mpi": {}}, {"mpi": full}, {"mpi": {}, **WITH_HELPER}):
+        await operators.dry_run(cluster, plugin, spec, kind=kind(version))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_task_follows_whichever_operator_is_installed_through_every_condition(h, version):
+    async def play(number, *types, **why):
+        labels = {"moorage.dev/attempt": str(number)}
+        (job,) = await eventually(
+            lambda: h.admin.list(kind(version), namespace=h.namespace, labels=labels)
+        )
+        assert ("launcherCreationPolicy" in job["spec"]) == (version == "v2beta1")
+        await h.admin.patch(job, {"status": says(*types, **why)})
+
+    await h.install(stand_in_crd("kubeflow.org", "MPIJob", "mpijobs", version))
+    async with h.manager():
+        await h.create(task("ring", mpi={"workers": {"replicas": 2}}, retries=1))
+        await in_phase(h, "ring", "Queued", message="waits for the MPI operator")
+        for types, phase, message in [
+            (["Created"], "Queued", "job created"),
+            (["Created", "Running"], "Running", None),
+            (["Running", "Restarting"], "Running", "the MPI operator is restarting it"),
+            (["Running", "Suspended"], "Queued", "the MPIJob is suspended"),
+        ]:
+            await play(0, *types)
+            await in_phase(h, "ring", phase, message=message)
+        await play(0, "Running", "Failed", reason="MPIJobEvicted")
+        await play(1, "Running", "Failed", reason="BackoffLimitExceeded")
+        await play(2, "Running", "Succeeded")
+        status = await in_phase(h, "ring", "Succeeded", systemFailures=1, userFailures=1)
+    assert [a.get("error", {}).get("kind") for a in status["attempts"]] == ["System", "User", None]
