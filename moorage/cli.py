@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 from typer.core import TyperCommand
 
 __all__ = ["main"]
@@ -30,6 +30,7 @@ def main() -> None:
     app.command("run", cls=_GoFlags)(_run)
     app.command("install")(_install)
     app.command("manifests")(_manifests)
+    app.command("render")(_render)
     app.command("sandbox")(_sandbox)
     app.command("demo")(_demo)
     try:
@@ -131,6 +132,30 @@ def _manifests(config: _Config = None) -> None:
     from moorage.settings import load
 
     sys.stdout.write(to_yaml([*crds(), *rbac(load(config))]))
+
+
+def _render(
+    file: Annotated[str, Argument(metavar="FILE", help="YAML or JSON; - is standard input.")],
+    config: _Config = None,
+    api_version: Annotated[
+        list[str] | None,
+        Option(
+            metavar="GROUP/VERSION",
+            help="The version that an operator serves, such as kubeflow.org/v1; repeatable.",
+        ),
+    ] = None,
+) -> None:
+    """Print what the Tasks and AppWrappers in a file would create. Needs no cluster."""
+    from controller.logs import printable
+    from controller.manifests import to_yaml
+    from moorage._render import read, render
+    from moorage.settings import load
+
+    settings = load(config)
+    objects, notes = render(read(file), settings, api_version or ())
+    for note in notes:
+        print(f"moorage: {printable(note)}", file=sys.stderr)
+    sys.stdout.write(to_yaml(objects))
 
 
 def _sandbox(

@@ -1,7 +1,9 @@
-"""Settings from a YAML or JSON file, however an editor saved it."""
+"""Values from a YAML or JSON file, however an editor saved it."""
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from moorage._config.layer import KeyPath, Layer, dotted
 from moorage._config.mistakes import unknown_key
 from moorage._config.schema import as_section, fields
 
-_TAG = "tag:yaml.org,2002:"
+TAG = "tag:yaml.org,2002:"
 _PLAIN = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -27,20 +29,51 @@ class Loader(yaml.SafeLoader):
     """Without YAML 1.1's guesses, by which `fit: off` is false and `1:30` is 90."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML declares it
-        None: [(_TAG + tag, re.compile(f"(?:{pattern})$")) for tag, pattern in _PLAIN.items()]
+        None: [(TAG + tag, re.compile(f"(?:{pattern})$")) for tag, pattern in _PLAIN.items()]
     }
 
 
 def from_file(model: type[BaseModel], file: Path) -> Layer:
-    text = _read(file)
-    if text.lstrip().startswith("{"):  # JSON may be indented with tabs
-        text = text.replace("\t", " ")
-    try:
-        documents = [n for n in yaml.compose_all(text, Loader) if n.tag != _TAG + "null"]
-        if len(documents) > 1:
-            where = _where(file, documents[1])
+    text = decode(str(file), read_bytes(file, "Check --config"))
+    with _explained(str(file), text):
+        nodes = _compose(text, Loader)
+        if len(nodes) > 1:
+            where = _where(str(file), nodes[1])
             raise ConfigError(f"{where}: a second document begins here. Remove the --- before it")
-        return _Reader(file, model).read(documents[0]) if documents else Layer()
+        return _Reader(str(file), model, Loader).read(nodes[0]) if nodes else Layer()
+
+
+def documents(file: str, text: str, loader: type[yaml.SafeLoader]) -> list[Layer]:
+    """Those that are not empty, with any keys. The origin of `()` is where each begins."""
+    with _explained(file, text):
+        return [_Reader(file, None, loader).read(node) for node in _compose(text, loader)]
+
+
+def read_bytes(file: Path, fix: str) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {file} ({error.strerror}). {fix}") from None
+
+
+def decode(file: str, data: bytes) -> str:
+    try:
+        text = data.decode(json.detect_encoding(data))  # by the BOM, or by where the zeros are
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}:{line}: this is not UTF-8. Save the file as UTF-8") from None
+    is_json = text.lstrip().startswith("{")
+    return text.replace("\t", " ") if is_json else text  # JSON may be indented with tabs
+
+
+def _compose(text: str, loader: type[yaml.SafeLoader]) -> list[yaml.Node]:
+    return [node for node in yaml.compose_all(text, loader) if node.tag != TAG + "null"]
+
+
+@contextmanager
+def _explained(file: str, text: str) -> Iterator[None]:
+    try:
+        yield
     except yaml.MarkedYAMLError as error:
         raise ConfigError(_syntax(file, text, error)) from None
     except yaml.reader.ReaderError as error:
@@ -50,49 +83,44 @@ def from_file(model: type[BaseModel], file: Path) -> Layer:
         raise ConfigError(f"{file}: a value contains itself. Remove the alias (*)") from None
 
 
-def _read(file: Path) -> str:
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"cannot read {file} ({error.strerror}). Check --config") from None
-    try:
-        return data.decode(json.detect_encoding(data))  # by the BOM, or by where the zeros are
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{file}:{line}: this is not UTF-8. Save the file as UTF-8") from None
-
-
-def _syntax(file: Path, text: str, error: yaml.MarkedYAMLError) -> str:
+def _syntax(file: str, text: str, error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark or error.context_mark
     if mark is None:
         return f"{file}: {error.problem}"
     if text[mark.index : mark.index + 1] == "\t":
         return f"{file}:{mark.line + 1}: YAML does not allow a tab here. Use spaces"
+    if text.startswith("```", mark.index):
+        return f"{file}:{mark.line + 1}: this is a Markdown fence. Remove the lines of ```"
+    # A key with a no-break space runs on into the next line, which is where the parser stops.
+    if pasted := re.search(r"(?m)(^ *-?|:)\xa0", text[: mark.index + 1]):
+        line = text.count("\n", 0, pasted.start()) + 1
+        return f"{file}:{line}: there is a no-break space, as from a web page. Use a plain one"
     problem = f"{file}:{mark.line + 1}: this is not valid YAML ({error.problem})"
     if error.context_mark and error.context_mark.line != mark.line:
         problem += f", in what begins on line {error.context_mark.line + 1}"
     return f"{problem}. Check the indentation, colons, quotes and brackets"
 
 
-def _where(file: Path, node: yaml.Node) -> str:
+def _where(file: str, node: yaml.Node) -> str:
     return f"{file}:{node.start_mark.line + 1}"
 
 
 class _Reader:
     """Builds values from nodes, since `yaml.load` forgets lines and lets a duplicate key win."""
 
-    def __init__(self, file: Path, model: type[BaseModel]) -> None:
+    def __init__(
+        self, file: str, model: type[BaseModel] | None, loader: type[yaml.SafeLoader]
+    ) -> None:
         self._file = file
         self._model = model
         self._layer = Layer()
-        self._loader = Loader("")
+        self._loader = loader("")
 
     def read(self, root: yaml.Node) -> Layer:
+        where = self._layer.origins[()] = _where(self._file, root)
         if not isinstance(root, yaml.MappingNode):
-            raise ConfigError(
-                f"{_where(self._file, root)}: expected lines of `key: value`, "
-                f"with keys among {', '.join(fields(self._model))}"
-            )
+            keys = f", with keys among {', '.join(fields(self._model))}" if self._model else ""
+            raise ConfigError(f"{where}: expected lines of `key: value`{keys}")
         self._layer.values = self._mapping(root, (), self._model)
         return self._layer
 
@@ -118,7 +146,7 @@ class _Reader:
         for key_node, value_node in node.value:
             key, inner = str(key_node.value), None
             where = self._layer.origins[*path, key] = _where(self._file, key_node)
-            if section:
+            if section and self._model:
                 if key not in fields(section):
                     raise ConfigError(f"{where}: {unknown_key(self._model, (*path, key))}")
                 inner = as_section(fields(section)[key].annotation)

@@ -1,7 +1,7 @@
 """Says what is wrong with a setting in the user's terms, not pydantic's."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -41,10 +41,15 @@ def unknown_key(model: type[BaseModel], path: KeyPath) -> str:
     for keys, _ in leaves(model):
         if key in keys:
             return f"{problem}. Did you mean {dotted(keys[: keys.index(key) + 1])}?"
-    folded = {name.lower(): name for name in siblings}
-    if nearest := difflib.get_close_matches(str(key).lower(), folded, n=1):
-        return f"{problem}. Did you mean {dotted((*parents, folded[nearest[0]]))}?"
-    return f"{problem}. The keys here are {', '.join(siblings)}"
+    return f"{problem}. {suggestion(path, siblings)}"
+
+
+def suggestion(path: KeyPath, keys: Collection[str]) -> str:
+    """What to write instead of the last part of `path`, which is none of `keys`."""
+    folded = {name.lower(): name for name in keys}
+    if nearest := difflib.get_close_matches(str(path[-1]).lower(), folded, n=1):
+        return f"Did you mean {dotted((*path[:-1], folded[nearest[0]]))}?"
+    return f"The keys here are {', '.join(keys)}"
 
 
 def _section_at(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:

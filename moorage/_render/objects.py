@@ -1,0 +1,152 @@
+"""From documents to what their first attempts create, by the functions that the manager uses."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from controller import Json, Key, Kind
+from controller.errors import ConfigError
+from controller.manifests import crd
+from moorage._render import checks
+from moorage._render.documents import Document
+from moorage.settings import Settings
+from reconcilers.appwrapper import AppWrapper
+from reconcilers.appwrapper.claims import needs_of
+from reconcilers.appwrapper.items import Unusable, build_all, wrapped_items
+from reconcilers.task import BadSpec, Task, attempts, registry
+from reconcilers.task.crd import task_crd
+from reconcilers.task.site import POD_TEMPLATE
+
+_TASK, _APPWRAPPER = Task.__definition__.kind, AppWrapper.__definition__.kind
+
+
+def render(
+    documents: Sequence[Document], settings: Settings, api_versions: Sequence[str] = ()
+) -> tuple[list[Json], list[str]]:
+    """The objects, and notes on what was passed over. Raises `ConfigError`."""
+    kinds = [_kind(document) for document in documents]
+    if not {_TASK, _APPWRAPPER} & set(kinds):
+        raise ConfigError(
+            f"{documents[0].where()}: this is a {kinds[0]}, and there is no Task or AppWrapper. "
+            f"A Task has `apiVersion: {_TASK.api_version}` and `kind: Task`"
+        )
+    templates = [
+        checks.accepted(document, checks.POD_TEMPLATE)
+        for document, kind in zip(documents, kinds, strict=True)
+        if kind == POD_TEMPLATE
+    ]
+    renderer = _Renderer(settings, api_versions, {Key.of(each): each for each in templates})
+    objects, notes = [], []
+    for document, kind in zip(documents, kinds, strict=True):
+        try:
+            if kind == _TASK:
+                objects.append(renderer.task(document))
+            elif kind == _APPWRAPPER:
+                objects += renderer.appwrapper(document)
+            elif kind != POD_TEMPLATE:
+                notes.append(f"{document.where()}: skipped a {kind}")
+        except (BadSpec, Unusable) as error:
+            where = document.where(_field_named_by(error))
+            raise ConfigError(f"{where}: this {kind.name} would fail: {error}") from None
+    return objects, notes
+
+
+def _kind(document: Document) -> Kind:
+    for key, example in (("apiVersion", _TASK.api_version), ("kind", _TASK.name)):
+        if not isinstance(document.obj.get(key), str):
+            raise ConfigError(document.mistake((key,), f"is missing. Add one, such as {example}"))
+    kind = Kind(document.obj["apiVersion"], document.obj["kind"])
+    for ours in (_TASK, _APPWRAPPER):
+        if (kind.group, kind.name) == (ours.group, ours.name) and kind != ours:
+            problem = f"is {kind.api_version}, but should be {ours.api_version}"
+            raise ConfigError(document.mistake(("apiVersion",), problem))
+    if kind.group == _TASK.group and kind != _TASK:
+        raise ConfigError(document.mistake(("kind",), f"is {kind.name!r}, but should be Task"))
+    return kind
+
+
+def _field_named_by(error: Exception) -> tuple[str | int, ...]:
+    field = re.match(r"spec[\w.\[\]]*", str(error))
+    keys = re.findall(r"\w+", field[0]) if field else ()
+    return tuple(int(key) if key.isdecimal() else key for key in keys)
+
+
+def _schema(definition: Json) -> Json:
+    return dict(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
+
+
+class _Renderer:
+    def __init__(
+        self, settings: Settings, api_versions: Sequence[str], templates: dict[Key, Json]
+    ) -> None:
+        self._settings = settings
+        self._templates = templates
+        self._plugins = registry.installed()
+        self._versions = self._choose(api_versions)
+
+    def _choose(self, api_versions: Sequence[str]) -> dict[str, str]:
+        """By group, for the plugins that would ask the cluster."""
+        usual = {
+            plugin.kind.group: plugin.default_version
+            for plugin in self._plugins.values()
+            if plugin.kind.version == "*"
+        }
+        chosen = {}
+        for text in api_versions:
+            group, _, version = text.rpartition("/")
+            if group not in usual or not re.fullmatch(r"v[0-9]+((alpha|beta)[0-9]+)?", version):
+                examples = " or ".join(map("/".join, usual.items()))
+                raise ConfigError(
+                    f"--api-version is {text!r}, but should be a plugin's group and a version, "
+                    f"such as {examples}"
+                )
+            chosen[group] = version
+        return chosen
+
+    @cached_property
+    def _task_schema(self) -> Json:
+        return _schema(task_crd(self._plugins))
+
+    @cached_property
+    def _appwrapper_schema(self) -> Json:
+        return _schema(crd(AppWrapper))
+
+    def task(self, document: Document) -> Json:
+        obj = checks.accepted(document, self._task_schema)
+        checks.refuse(document, checks.task_rules(obj, self._plugins))
+        task, plugin = Task.model_validate(obj), self._plugins[registry.plugin_name(obj["spec"])]
+        kind = plugin.kind
+        if kind.version == "*":
+            version = self._versions.get(kind.group, plugin.default_version)
+            kind = Kind(f"{kind.group}/{version}", kind.name, kind.plural)
+        attempt = attempts.attempt_of(task, plugin, kind, self._settings.task, self._base(task))
+        built = attempts.build(plugin, attempt)
+        attempts.shape(plugin, built, self._settings.admission)  # the queue must be able to read it
+        return built
+
+    def _base(self, task: Task) -> Json | None:
+        named, namespace = task.spec.pod_template_name, task.metadata.namespace
+        name = named or self._settings.task.pod.default_pod_template_name or ""
+        found = self._templates.get(Key(namespace, name))
+        if named and found is None:
+            raise BadSpec(
+                f"spec.podTemplateName: the file has no PodTemplate {named} in {namespace}. "
+                "Add it, after a line of ---"
+            )
+        return found and found.get("template")
+
+    def appwrapper(self, document: Document) -> list[Json]:
+        obj = checks.accepted(document, self._appwrapper_schema)
+        checks.refuse(document, checks.appwrapper_rules(obj))
+        wrapper = AppWrapper.model_validate(obj)
+        wrapper.status.attempt = 1  # as its first admission leaves it
+        needs_of(wrapper, self._settings.admission)
+        items = wrapped_items(wrapper)
+        allowed = {(each.group, each.kind) for each in self._settings.app_wrapper.allowed_kinds}
+        for item in items:
+            if (item.kind.group, item.kind.name) not in allowed:
+                raise Unusable(
+                    f"{item.kind} may not be wrapped. If the cluster's appWrapper.allowedKinds "
+                    "has it, pass those settings with --config"
+                )
+        return list(build_all(wrapper, items))
