@@ -11,7 +11,7 @@ spec:
     GenericItems:
     - custompodresources:
       - replicas: 3
-        requests: {cpu: 1, memory: 64Mi}
+        requests: {cpu: 750m, memory: 64Mi}
       generictemplate:
         apiVersion: batch/v1
         kind: Job
@@ -28,4 +28,4 @@ spec:
                 image: busybox:1.37
                 command: [sh, -c, 'echo "$HOSTNAME is working"; sleep 9; echo done']
                 resources:
-                  requests: {cpu: 1, memory: 64Mi}
+                  requests: {cpu: 750m, memory: 64Mi}

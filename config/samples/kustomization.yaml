@@ -4,3 +4,4 @@ resources:
 - gang.yaml
 - waiting.yaml
 - failing.yaml
+- flaky.yaml

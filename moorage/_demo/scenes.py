@@ -1,10 +1,15 @@
 """What the demo shows. To add to it, add a sample and a `Scene`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import ClassVar
 
-from controller import Json
+from controller import Json, Kind
+from mappers import labels
 
-NODES, CPUS = 2, 2  # `gang` takes 3 of the 4 CPUs, which leaves too few for `waiting`
+# `gang` takes 2.25 of the 4 CPUs. That leaves too few for `waiting`, and it fits wherever the
+# scheduler has put `failing` and `flaky`, which take 0.25 each.
+NODES, CPUS = 2, 2
 
 _ATTEMPT = (
     "Pending",
@@ -15,6 +20,7 @@ _ATTEMPT = (
 )
 _REQUEUE = ("Running/deleting", "Running/deleted")
 _FAILURE = ("Failed/deleting", "Failed/deleted", "Failed")
+_UNEVENTFUL = ("dispatching", "accepting", "creating", "deleted")  # steps that pass in an instant
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,11 @@ class Scene:
     """Of the file in `config/samples`, and of the object in it."""
     story: str
     transitions: tuple[str, ...]
+    """Of a Task: how each attempt ended."""
     restarts: int = 0
     waits_for: str = ""
     """A reason of the `Pending` condition that must be seen on the way."""
+    is_task: bool = False
 
 
 SCENES = (
@@ -42,6 +50,13 @@ SCENES = (
         (*_ATTEMPT, *_REQUEUE, *_ATTEMPT, *_FAILURE),
         restarts=1,
     ),
+    Scene(
+        "flaky",
+        "is a Task: it fails, is retried, and succeeds",
+        ("Failed", "Succeeded"),
+        restarts=1,
+        is_task=True,
+    ),
 )
 """They are submitted in this order, and play at the same time."""
 
@@ -53,7 +68,11 @@ def stage(status: Json) -> str:
 
 @dataclass
 class Take:
-    """What has been seen of one scene."""
+    """What has been seen of one scene, whose job is an AppWrapper."""
+
+    kind: ClassVar = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
+    label: ClassVar = labels.APPWRAPPER
+    """Names the job on its pods."""
 
     scene: Scene
     status: Json = field(default_factory=dict)
@@ -61,11 +80,15 @@ class Take:
     """The phase of each."""
     waited_for: set[str] = field(default_factory=set)
 
-    def observe(self, appwrapper: Json, pods: list[Json]) -> None:
-        self.status = appwrapper.get("status") or {}
+    def observe(self, job: Json, pods: list[Json]) -> None:
+        self.status = job.get("status") or {}
         self.pods = [pod.get("status", {}).get("phase", "Pending") for pod in pods]
         if wait := self.wait:
             self.waited_for.add(wait["reason"])
+
+    @property
+    def stage(self) -> str:
+        return stage(self.status)
 
     @property
     def transitions(self) -> list[Json]:
@@ -80,18 +103,37 @@ class Take:
         """The condition that says why it is waiting now."""
         conditions: list[Json] = self.status.get("conditions", [])
         waits = (c for c in conditions if (c["type"], c["status"]) == ("Pending", "True"))
-        return next(waits, None) if stage(self.status) == "Pending" else None
+        return next(waits, None) if self.stage == "Pending" else None
 
     @property
     def ended(self) -> bool:
-        return stage(self.status) in ("Completed", "Failed")
+        return self.stage in ("Completed", "Succeeded", "Failed")
+
+    @property
+    def why(self) -> str:
+        """It waits, or has failed."""
+        if self.wait:
+            return str(self.wait["message"])
+        if self.stage.startswith("Failed"):
+            reasons = (each.get("reason") for each in reversed(self.transitions))
+            return next(filter(None, reasons), "")
+        return ""
+
+    def history(self) -> Iterator[tuple[object, str, str]]:
+        """What is worth a line: what identifies it, the stage, and why."""
+        for index, transition in enumerate(self.transitions):
+            # Pending is told below instead, with its cause, and only if it lasts.
+            if stage(transition) != "Pending" and transition.get("step") not in _UNEVENTFUL:
+                yield index, stage(transition), transition.get("reason", "")
+        if wait := self.wait:
+            yield (self.restarts, wait["message"]), "Pending", wait["message"]
 
     def flaw(self) -> str:
         """How it has departed from its scene, or nothing."""
         scene, went = self.scene, tuple(map(stage, self.transitions))
         if not self.ended:
-            why = f" ({self.wait['message']})" if self.wait else ""
-            return f"did not end: it is {stage(self.status) or 'without a state'}{why}"
+            why = f" ({self.why})" if self.why else ""
+            return f"did not end: it is {self.stage or 'without a state'}{why}"
         if went != scene.transitions:
             return f"went through {', '.join(went)}, instead of {', '.join(scene.transitions)}"
         if self.restarts != scene.restarts:
@@ -99,3 +141,37 @@ class Take:
         if scene.waits_for and scene.waits_for not in self.waited_for:
             return f"was never seen to wait with the reason {scene.waits_for}"
         return ""
+
+
+class TaskTake(Take):
+    kind: ClassVar = Kind("moorage.dev/v1alpha1", "Task")
+    label: ClassVar = labels.TASK
+
+    @property
+    def stage(self) -> str:
+        return str(self.status.get("phase", ""))
+
+    @property
+    def transitions(self) -> list[Json]:
+        return [_ending(attempt) for attempt in self.status.get("attempts", ())]
+
+    @property
+    def restarts(self) -> int:
+        return int(self.status.get("attempt", 0))
+
+    @property
+    def why(self) -> str:
+        return str(self.status.get("message", ""))
+
+    def history(self) -> Iterator[tuple[object, str, str]]:
+        yield from super().history()
+        if self.stage == "Running":
+            yield (self.restarts, self.stage), self.stage, f"attempt {self.restarts}"
+
+
+def _ending(attempt: Json) -> Json:
+    subject = f"attempt {attempt['number']}"
+    if error := attempt.get("error"):
+        cause = (attempt.get("log") or error["message"]).strip()
+        return {"state": "Failed", "reason": f"{subject}: {cause}"}
+    return {"state": "Succeeded", "reason": subject}

@@ -1,6 +1,6 @@
 """The demo on screen: a line for each thing that happens, and in a terminal a live table below."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from rich import box
@@ -10,16 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from controller.logs import printable
-from moorage._demo.scenes import Take, stage
+from moorage._demo.scenes import Take
 
 _COLOURS = {
     "Pending": "yellow",
+    "Queued": "yellow",
     "Running": "cyan",
     "Completed": "green",
     "Succeeded": "green",
     "Failed": "red",
 }
-_UNEVENTFUL = ("dispatching", "accepting", "creating", "deleted")  # steps that pass in an instant
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -51,7 +51,7 @@ class View:
 
     def show(self, seconds: float) -> None:
         for take in self._takes:
-            for identity, label, why in _history(take):
+            for identity, label, why in take.history():
                 if (take.scene.name, identity) not in self._told:
                     self._told.add((take.scene.name, identity))
                     self._tell(seconds, take.scene.name, label, why)
@@ -80,34 +80,15 @@ class View:
         for take in self._takes:
             table.add_row(
                 take.scene.name,
-                _stage(stage(take.status)),
+                _stage(take.stage),
                 str(take.restarts),
                 Text("\n").join(
                     Text(printable(f"{take.pods.count(phase)} {phase}"), _COLOURS.get(phase, ""))
                     for phase in sorted(set(take.pods))
                 ),
-                Text(printable(_why(take))),
+                Text(printable(take.why)),
             )
         return table
-
-
-def _history(take: Take) -> Iterator[tuple[object, str, str]]:
-    """What is worth a line: what identifies it, the stage, and why."""
-    for index, transition in enumerate(take.transitions):
-        # Pending is told below instead, with its cause, and only if it lasts.
-        if stage(transition) != "Pending" and transition.get("step") not in _UNEVENTFUL:
-            yield index, stage(transition), transition.get("reason", "")
-    if wait := take.wait:
-        yield (take.restarts, wait["message"]), "Pending", wait["message"]
-
-
-def _why(take: Take) -> str:
-    if take.wait:
-        return str(take.wait["message"])
-    if take.status.get("state") == "Failed":
-        reasons = (each.get("reason") for each in reversed(take.transitions))
-        return next(filter(None, reasons), "")
-    return ""
 
 
 def _stage(label: str) -> Text:
