@@ -1,11 +1,16 @@
 """Runs `moorage` as a user does."""
 
+import io
+import os
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
+
+from moorage.cli import main
 
 PROGRAM = Path(sys.executable).with_name("moorage")
 PATIENCE_S = 240
@@ -60,6 +65,33 @@ class Command:
         finally:
             process.kill()
             process.wait()
+
+
+class InProcess(Command):
+    """Calls `main`, and saves the second or two that an interpreter spends on imports."""
+
+    def __call__(self, *args, stdin=b"", **variables):
+        out, err, status = io.StringIO(), io.StringIO(), 0
+        with (
+            patch.dict(os.environ, self.env | variables, clear=True),
+            patch.multiple(
+                sys,
+                argv=["moorage", *map(str, args)],
+                stdin=io.TextIOWrapper(io.BytesIO(stdin)),
+                stdout=out,
+                stderr=err,
+                excepthook=sys.excepthook,  # typer replaces it
+            ),
+            chdir(self.folder),
+        ):
+            try:
+                main()
+            except SystemExit as exit:
+                status = exit.code or 0
+        if isinstance(status, str):  # as the interpreter does
+            print(status, file=err)
+            status = 1
+        return subprocess.CompletedProcess(args, status, out.getvalue(), err.getvalue())
 
 
 @contextmanager

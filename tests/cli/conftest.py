@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.command import Command
+from tests.cli.command import Command, InProcess
 
 
 @pytest.fixture
-def moorage(tmp_path, tmp_path_factory):
+def moorage(tmp_path, pytestconfig):
     """The real command, blind to the developer's own cluster and settings."""
     kept = {
         name: value
@@ -20,5 +20,11 @@ def moorage(tmp_path, tmp_path_factory):
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
     }
     if kept.pop("PYTHONDONTWRITEBYTECODE", None):  # compiling anew costs seconds for each command
-        own["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.getbasetemp() / "bytecode")
+        own["PYTHONPYCACHEPREFIX"] = str(pytestconfig.rootpath / ".pytest_cache" / "bytecode")
     return Command(kept | own, tmp_path)
+
+
+@pytest.fixture
+def quick(moorage):
+    """The same, for what configures no logging, signal or server."""
+    return InProcess(moorage.env, moorage.folder)

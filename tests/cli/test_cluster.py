@@ -95,11 +95,11 @@ async def test_run_asks_for_install_which_serves_the_crd_and_is_idempotent(moora
     assert sandbox.kubectl("get", "crd", CRD, "-o=json").stdout == before
 
 
-def test_install_leaves_the_successors_crd_alone(moorage, sandbox, bare):
+def test_install_leaves_the_successors_crd_alone(quick, sandbox, bare):
     theirs = next(each for each in manifests.crds() if each["metadata"]["name"] == CRD)
     theirs["spec"]["versions"][0]["name"] = "v1beta2"
     apply(sandbox, theirs)
-    assert "successor" in moorage.refuses("install", *bare)
+    assert "successor" in quick.refuses("install", *bare)
     versions = sandbox.kubectl("get", "crd", "-o=jsonpath={.items[*].spec.versions[*].name}")
     assert versions.stdout == "v1beta2"
 

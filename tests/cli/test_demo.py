@@ -4,10 +4,10 @@ import re
 import pytest
 from rich.console import Console
 
-from moorage._demo.scenes import SCENES, Take
+from moorage._demo.scenes import SCENES, Take, TaskTake
 from moorage._demo.view import View
 
-GANG, WAITING, FAILING = SCENES
+GANG, WAITING, FAILING, FLAKY = SCENES
 
 
 def status_after(stages, **fields):
@@ -35,7 +35,15 @@ def test_the_demo_tells_each_story_in_plain_lines_and_succeeds(moorage):
     assert any(name == "waiting" and "cpu" in why for name, _, why in lines)
     assert events.count(("failing", "Running/created")) == 2
     assert {("gang", "Completed"), ("waiting", "Completed"), ("failing", "Failed")} <= set(events)
+    endings = [stage for name, stage in events if name == "flaky" and stage != "Running"]
+    assert endings == ["Failed", "Succeeded"]
     assert "\x1b" not in output
+
+
+def test_a_task_that_needed_no_second_attempt_is_a_flaw():
+    take = TaskTake(FLAKY)
+    take.observe({"status": {"phase": "Succeeded", "attempts": [{"number": 0}]}}, [])
+    assert take.flaw() == "went through Succeeded, instead of Failed, Succeeded"
 
 
 def test_a_scene_that_is_still_waiting_is_a_flaw_that_says_why():

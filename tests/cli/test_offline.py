@@ -26,8 +26,8 @@ def test_help_and_version_import_nothing_heavy(moorage, flag):
     assert not imported & {"controller", "pydantic", "aiohttp", "rich", "yaml"}
 
 
-def test_manifests_need_no_cluster(moorage):
-    printed = list(yaml.safe_load_all(moorage.succeeds("manifests")))
+def test_manifests_need_no_cluster(quick):
+    printed = list(yaml.safe_load_all(quick.succeeds("manifests")))
     assert printed == manifests.crds() + manifests.rbac(Settings())
 
 
@@ -73,10 +73,10 @@ def test_a_misspelt_setting_is_one_message(moorage, tmp_path):
     )
 
 
-def test_a_message_cannot_drive_the_terminal(moorage, tmp_path):
+def test_a_message_cannot_drive_the_terminal(quick, tmp_path):
     (tmp_path / "settings.yaml").write_text('"\\e[2J": 1\n')
-    assert "\\x1b[2J is not a setting" in moorage.refuses("run", "--config", "settings.yaml")
+    assert "\\x1b[2J is not a setting" in quick.refuses("run", "--config", "settings.yaml")
 
 
-def test_a_bad_flag_is_named_in_its_go_spelling_too(moorage):
-    assert "--zap-devel: zapDevel is 'maybe'" in moorage.refuses("run", "-zap-devel=maybe")
+def test_a_bad_flag_is_named_in_its_go_spelling_too(quick):
+    assert "--zap-devel: zapDevel is 'maybe'" in quick.refuses("run", "-zap-devel=maybe")

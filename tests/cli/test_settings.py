@@ -157,7 +157,8 @@ def test_any_file_gives_settings_or_a_message(tmp_path_factory, content):
 
 
 def test_every_setting_is_documented(pytestconfig):
-    page = (pytestconfig.rootpath / "docs" / "cli.md").read_text(encoding="utf-8")
+    docs = pytestconfig.rootpath / "docs"
+    page = "".join((docs / name).read_text(encoding="utf-8") for name in ("cli.md", "tasks.md"))
     keys = [".".join(keys) for keys, _ in leaves(Settings)]
     assert [key for key in keys if f"| `{key}` |" not in page] == []
 
