@@ -1,0 +1,194 @@
+"""The RayJob of one attempt."""
+
+import base64
+
+import orjson
+
+from controller import Json
+from reconcilers.task import Attempt, BadSpec, base_pod
+from reconcilers.task.plugins.ray._config import AutoscalerOptions, Group, Ray, WorkerGroup
+from reconcilers.task.plugins.ray._entrypoint import entrypoint
+from reconcilers.task.plugins.ray._overlay import with_overlay
+
+HEAD, WORKER, SUBMITTER = "ray-head", "ray-worker", "ray-job-submitter"  # containers
+LEGACY_VERSION = "v1alpha1"
+"""A cluster prefers it only under KubeRay 0.x."""
+
+# By name: the option of `ray start` that moves it, and Ray's default.
+_PORTS = {
+    "redis": ("port", 6379),
+    "head": ("ray-client-server-port", 10001),
+    "dashboard": ("dashboard-port", 8265),  # KubeRay looks for this name, and submits through it
+}
+_WORKER_RESOURCE_ENV = {
+    "CPU_REQUEST": "requests.cpu",
+    "CPU_LIMITS": "limits.cpu",
+    "MEMORY_REQUESTS": "requests.memory",
+    "MEMORY_LIMITS": "limits.memory",
+}
+# What the submitter needs to pull the head's image, and to be allowed where the head is.
+_SUBMITTER_POD_FIELDS = (
+    "imagePullSecrets",
+    "serviceAccountName",
+    "automountServiceAccountToken",
+    "securityContext",
+    "tolerations",
+    "nodeSelector",
+    "schedulerName",
+    "priorityClassName",
+    "dnsConfig",
+)
+_SUBMITTER_ENV = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")  # a client must agree with the head on these
+_SUBMITTER_CONTAINER_FIELDS = ("image", "imagePullPolicy", "securityContext")
+
+
+def build(config: Ray, attempt: Attempt) -> Json:
+    settings = attempt.settings.ray
+    command = entrypoint(base_pod(attempt).argv)
+    head = _head(config.head or Group(), attempt)
+    cluster: Json = {
+        "headGroupSpec": head,
+        "workerGroupSpecs": [
+            _workers(group, attempt, f"spec.ray.workerGroups[{index}]")
+            for index, group in enumerate(config.worker_groups)
+        ],
+    }
+    if config.enable_autoscaling:
+        cluster["enableInTreeAutoscaling"] = True
+        if config.autoscaler_options:
+            cluster["autoscalerOptions"] = _autoscaler(config.autoscaler_options)
+    spec: Json = {
+        "entrypoint": command,
+        "rayClusterSpec": cluster,
+        "submitterPodTemplate": _submitter(head["template"]),
+        "shutdownAfterJobFinishes": settings.shutdown_after_job_finishes,
+    }
+    if settings.shutdown_after_job_finishes:  # KubeRay refuses a TTL without it
+        spec["ttlSecondsAfterFinished"] = settings.ttl_seconds_after_finished
+    legacy = attempt.kind.version == LEGACY_VERSION
+    if legacy:
+        head["replicas"] = 1
+    if config.runtime_env:
+        # JSON is YAML, and leaves no doubt whether `on` or `1e3` is a string.
+        text = orjson.dumps(config.runtime_env, option=orjson.OPT_SORT_KEYS)
+        if legacy:
+            spec["runtimeEnv"] = base64.b64encode(text).decode()
+        else:
+            spec["runtimeEnvYAML"] = text.decode()
+    return {"spec": spec}
+
+
+def _head(group: Group, attempt: Attempt) -> Json:
+    settings = attempt.settings.ray
+    params = {
+        "include-dashboard": str(settings.include_dashboard).lower(),
+        "dashboard-host": settings.dashboard_host,
+        **_common_params(attempt),
+        **(group.start_params or settings.head_start_params),
+    }
+    return {
+        "serviceType": settings.service_type,
+        "rayStartParams": params,
+        "template": _template(group, HEAD, params, attempt, "spec.ray.head"),
+    }
+
+
+def _workers(group: WorkerGroup, attempt: Attempt, path: str) -> Json:
+    given = group.start_params or attempt.settings.ray.worker_start_params
+    params = _common_params(attempt) | given
+    template = _template(group, WORKER, params, attempt, path)
+    ray = template["spec"]["containers"][0]
+    ray["env"] += [
+        {"name": "RAY_DISABLE_DOCKER_CPU_WARNING", "value": "1"},
+        {"name": "TYPE", "value": "worker"},
+        _from_field("MY_POD_NAME", "metadata.name"),
+        *(_from_resource(name, resource) for name, resource in _WORKER_RESOURCE_ENV.items()),
+    ]
+    stop = {"preStop": {"exec": {"command": ["/bin/sh", "-c", "ray stop"]}}}
+    ray["lifecycle"] = stop | ray.get("lifecycle", {})
+    replicas, least, most = group.replicas, group.min_replicas, group.max_replicas
+    return {
+        "groupName": group.name,
+        "replicas": replicas,
+        "minReplicas": replicas if least is None else min(least, replicas),
+        "maxReplicas": max(most or 0, replicas),
+        "rayStartParams": params,
+        "template": template,
+    }
+
+
+def _common_params(attempt: Attempt) -> dict[str, str]:
+    settings = attempt.settings.ray
+    stats = {} if settings.enable_usage_stats else {"disable-usage-stats": "true"}
+    return {"node-ip-address": settings.ip_address, **stats}
+
+
+def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt, path: str) -> Json:
+    """KubeRay takes container 0 to be Ray, and would run its command in front of `ray start`."""
+    try:
+        own = with_overlay(attempt, group.pod_template, role) if group.pod_template else attempt
+        pod = base_pod(own, image=group.image, resources=group.resources).as_role(role)
+    except BadSpec as error:  # the Task's own pod has been built by now, so the group is at fault
+        raise BadSpec(f"{path}: in its pod, {error}") from None
+    ray = pod.primary
+    ray["env"] = [*ray.get("env", ()), _from_field("MY_POD_IP", "status.podIP")]
+    ray["ports"] = _ports(ray.get("ports", []), params, path)
+    return pod.template()
+
+
+def _ports(own: list[Json], params: dict[str, str], path: str) -> list[Json]:
+    """Ray's displace any of the same name or number, since the server refuses duplicates."""
+    numbers = {}
+    for name, (option, default) in _PORTS.items():
+        text = params.get(option, str(default))
+        if not (text.isdecimal() and len(text) <= 5 and 0 < int(text) < 2**16):
+            raise BadSpec(f"{path}.startParams.{option} is {text!r}: write a port's number")
+        numbers[name] = int(text)
+    kept = [
+        port
+        for port in own
+        if not any(
+            port.get("name") == n or port.get("containerPort") == p for n, p in numbers.items()
+        )
+    ]
+    return kept + [{"name": name, "containerPort": number} for name, number in numbers.items()]
+
+
+def _submitter(head: Json) -> Json:
+    """It only runs `ray job submit`, so it gets none of the head's GPUs, volumes or helpers."""
+    pod, ray = head["spec"], head["spec"]["containers"][0]
+    container = {
+        "name": SUBMITTER,
+        **{key: ray[key] for key in _SUBMITTER_CONTAINER_FIELDS if key in ray},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "resources": {  # those of KubeRay's own submitter
+            "requests": {"cpu": "500m", "memory": "200Mi"},
+            "limits": {"cpu": "1", "memory": "1Gi"},
+        },
+    }
+    if auth := [each for each in ray["env"] if each["name"] in _SUBMITTER_ENV]:
+        container["env"] = auth
+    spec = {key: pod[key] for key in _SUBMITTER_POD_FIELDS if key in pod}
+    if nodes := pod.get("affinity", {}).get("nodeAffinity"):
+        spec["affinity"] = {"nodeAffinity": nodes}
+    return {
+        "metadata": head.get("metadata", {}),
+        "spec": spec | {"containers": [container], "restartPolicy": "Never"},
+    }
+
+
+def _autoscaler(options: AutoscalerOptions) -> Json:
+    wire = options.to_json(nulls=False)
+    for amounts in map(wire.get("resources", {}).get, ("requests", "limits")):
+        if amounts:  # the schema takes no fractions, which YAML makes of `cpu: 0.5`
+            amounts.update({name: str(amount) for name, amount in amounts.items()})
+    return wire
+
+
+def _from_field(name: str, field: str) -> Json:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}
+
+
+def _from_resource(name: str, resource: str) -> Json:
+    reference = {"containerName": WORKER, "resource": resource}
+    return {"name": name, "valueFrom": {"resourceFieldRef": reference}}

@@ -1,0 +1,90 @@
+"""The `ray` block of a Task."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from controller import Json, Model
+from controller.manifests import Rule
+from reconcilers.task.api import EnvVar, PodMetadata, Resources
+
+_INT32_MAX = 2**31 - 1  # what the RayJob's own fields hold
+_MOST_GROUPS = 64  # the API server needs a bound to estimate the cost of the rules
+_DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+
+
+class PodOverlay(Model):
+    """Laid over the Task's pod, for one group."""
+
+    metadata: PodMetadata | None = None
+    spec: Json | None = None
+    """Part of a core/v1 pod spec. Ray's container is named ray-head or ray-worker.
+    Containers, variables, volumes and mounts are merged one by one, tolerations are added, and
+    other lists are replaced."""
+
+
+class Group(Model):
+    """The head, which runs the Task's command."""
+
+    image: str | None = Field(default=None, min_length=1)
+    """The default is the Task's. All groups need the same versions of Ray and Python."""
+    resources: Resources | None = None
+    """For each pod, in place of the Task's."""
+    start_params: dict[str, str] | None = None
+    """Options for `ray start`, without the dashes, in place of those in the settings.
+    KubeRay pastes them into a shell command, so quote values for a shell."""
+    pod_template: PodOverlay | None = None
+
+
+class WorkerGroup(Group):
+    """Workers that are all alike."""
+
+    name: str = Field(max_length=63, pattern=_DNS_LABEL)
+    """It becomes part of the pods' names."""
+    replicas: int = Field(default=1, ge=0, le=_INT32_MAX)
+    """How many it starts with. The queue finds room for these, and for no more."""
+    min_replicas: int | None = Field(default=None, ge=0, le=_INT32_MAX)
+    """For autoscaling. The default is replicas, and so is anything higher."""
+    max_replicas: int | None = Field(default=None, ge=0, le=_INT32_MAX)
+    """For autoscaling. The default is replicas, and so is anything lower."""
+
+
+class AutoscalerOptions(Model):
+    """For the autoscaler, a container that KubeRay adds to the head."""
+
+    upscaling_mode: Literal["Default", "Aggressive", "Conservative"] | None = None
+    """Conservative never has more workers starting than running."""
+    idle_timeout_seconds: int | None = Field(default=None, ge=0, le=_INT32_MAX)
+    """How long a worker may be idle before it is removed."""
+    image: str | None = Field(default=None, min_length=1)
+    """The default is the head's."""
+    env: list[EnvVar] | None = None
+    """Added to its environment."""
+    resources: Resources | None = None
+    """The default is 500m of CPU and 512Mi of memory."""
+
+
+_RANGE = Rule(
+    "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+    "must not be above maxReplicas",
+    field_path=".minReplicas",
+)
+_UNIQUE_NAMES = Rule(
+    "self.all(a, self.exists_one(b, a.name == b.name))", "each group needs a name of its own"
+)
+
+
+class Ray(Model):
+    """Run the command as a Ray job, on a cluster of its own. Needs the KubeRay operator."""
+
+    head: Group | None = None
+    worker_groups: Annotated[list[Annotated[WorkerGroup, _RANGE]], _UNIQUE_NAMES] = Field(
+        default_factory=list, max_length=_MOST_GROUPS
+    )
+    """With none, the head does all the work."""
+    runtime_env: Json | None = None
+    """Ray's runtime environment, such as {pip: [numpy]}. KubeRay passes it through a shell, so
+    put values that hold a $ or a backquote in the Task's env."""
+    enable_autoscaling: bool | None = None
+    """Whether Ray resizes each group between its minReplicas and maxReplicas."""
+    autoscaler_options: AutoscalerOptions | None = None
