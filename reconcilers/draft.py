@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from controller import Condition, Context, Json, Resource
+from controller.errors import Conflict, NotFound
 from controller.meta import set_condition
 
 R = TypeVar("R", bound=Resource)
@@ -55,9 +56,11 @@ class Draft(Generic[R]):
         """Raises `Conflict` if the object has changed since we decided all this."""
         if changes := self.changes():
             client, patch = self.ctx.client, {"status": changes}
-            self._adopt(
-                await client.patch(self.obj, patch, subresource="status", if_unchanged=True)
-            )
+            try:
+                saved = await client.patch(self.obj, patch, subresource="status", if_unchanged=True)
+            except NotFound as error:  # as routine as any other change
+                raise Conflict(str(error), code=409) from None
+            self._adopt(saved)
         while self._warnings:
             self.ctx.events.warning(self.obj, *self._warnings.pop(0))
 

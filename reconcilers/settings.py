@@ -23,6 +23,7 @@ def parse_duration(text: str) -> float:
         seconds = math.fsum(float(n) * _SECONDS[unit] for n, unit in re.findall(_TERM, body))
         if seconds <= _LONGEST_S:
             return seconds
+        raise ValueError(f"{body!r} is not a duration, being over 292 years: write less, as in 90s")
     raise ValueError(
         f"{text[:_MOST_CHARACTERS]!r} is not a duration: write numbers with the units h, m, s or "
         "ms, as in 90s or 1h30m"

@@ -13,7 +13,7 @@ from reconcilers.task.api import Step, Task
 from reconcilers.task.plugin import Attempt, BadSpec
 from reconcilers.task.site import Site
 
-_STRANDED_PAUSE_S = 90.0  # from the second stranding on, so that it cannot churn. An AppWrapper's
+_LONGEST_PAUSE_S = 90.0  # an AppWrapper's default
 
 
 class _Held(NamedTuple):
@@ -53,13 +53,8 @@ class Claims:
         claim = replace(
             _claim(task, shape, Stage.WAITING), since=seconds(last.end_time) if last else created
         )
-        if (
-            last
-            and last.error
-            and last.error.code == "Stranded"
-            and (task.status.strandings or 0) > 1
-        ):
-            claim = replace(claim, not_before=claim.since + _STRANDED_PAUSE_S)
+        if last and last.error and (pause := _pause(task, last.error.code)):
+            claim = replace(claim, not_before=claim.since + pause)
         self._put(task, _Held(claim, attempt.base_template))
 
     async def update(self, task: Task) -> None:
@@ -98,6 +93,13 @@ class Claims:
             self.drop(task.key)
         self._held[task.key] = held
         self._queue.put(held.claim, partial(self._wake, task.key))
+
+
+def _pause(task: Task, code: str) -> float:
+    """After an attempt that ended with this error, and would end so again at once."""
+    if code == "RuntimeFailure":  # no pod ran, so nothing else would slow the retries down
+        return min(2.0 ** min(task.status.user_failures or 0, 10), _LONGEST_PAUSE_S)
+    return _LONGEST_PAUSE_S if code == "Stranded" and (task.status.strandings or 0) > 1 else 0.0
 
 
 def _id(task: Task) -> Key:

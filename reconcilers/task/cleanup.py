@@ -33,21 +33,21 @@ async def stop(record: Record, site: Site) -> Unfinished | None:
         return None
     await record.save()  # the verdict, before the evidence goes
     ended_at, pods = seconds(last.end_time), await site.pods(task)
-    exited = last.pod if last.exit_code is not None else None
     kept = [
         pod
         for pod in pods
         if task.finished and not is_terminating(pod)
-        if has_ended(pod) or (pod["metadata"]["name"] == exited and phase(pod) == "Running")
+        if has_ended(pod) or (pod["metadata"]["name"] == last.pod and phase(pod) == "Running")
     ]
     for pod in kept:
-        # Its helpers outlive the primary. A deadline stops them, and leaves the logs.
+        # It timed out, or has helpers that linger. A deadline stops it, and leaves the logs.
         if not has_ended(pod) and pod["spec"].get("activeDeadlineSeconds") != 1:
             await _patch(record, pod, {"spec": {"activeDeadlineSeconds": 1}})
     kept_uids = {pod["metadata"]["uid"] for pod in kept}
     if obj and obj["metadata"]["uid"] in kept_uids:
         return None
     if obj and not is_terminating(obj):
+        exited = last.exit_code is not None
         if exited and kept and workload_of(obj) and record.now < ended_at + _OPERATOR_LAG_S:
             return Unfinished(ended_at + _OPERATOR_LAG_S)
         for pod in kept:

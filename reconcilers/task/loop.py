@@ -21,7 +21,7 @@ from reconcilers.task.api import Step, Task, TaskPhase
 from reconcilers.task.claims import Claims
 from reconcilers.task.launch import launch, rehearse
 from reconcilers.task.links import links
-from reconcilers.task.phases import ErrorKind, Phase, State
+from reconcilers.task.phases import ErrorKind, Exit, Phase, State
 from reconcilers.task.plugin import Attempt, BadSpec, Observation
 from reconcilers.task.record import Record
 from reconcilers.task.site import Site
@@ -149,7 +149,13 @@ class Loop:
         deadline = seconds(status.start_time) + 1 + timeout if timeout else None
         if deadline and record.now >= deadline and not phase.ended:
             late = Phase.retryable("Timeout", f"the attempt took longer than {task.spec.timeout}")
-            phase = replace(late, logs=phase.logs)
+            hung = phase.logs[0].pod if phase.logs else None
+            where = (
+                Exit(hung["metadata"]["name"], hung.get("spec", {}).get("nodeName"))
+                if hung
+                else None
+            )
+            phase = replace(late, logs=phase.logs, exit=where)
         shown = _SHOWN.get(phase.state) or status.phase or TaskPhase.QUEUED
         # Rendered as of the last change of phase, so that the clock alone causes no write.
         changing = phase.ended or shown != status.phase

@@ -134,6 +134,8 @@ def _failure(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:
         return Phase.retryable("OOMKilled", message)
     if reason in _DISPLACED or _disruption(pod):
         return interrupted
+    if reason == "DeadlineExceeded":  # the pod's own, whatever signal it took to stop it
+        return Phase.retryable(reason, message)
     if exits.get(primary, {}).get("exitCode") in _KILLED:
         return interrupted
     if (culprit := _culprit(pod, primary, exits)) is not None:

@@ -85,7 +85,10 @@ class _PluginController:
             return await self._loop(task, ctx)
         if self._serves(blocks) and not task.finished:
             record = Record(task, ctx)
-            record.show(TaskPhase.WAITING_FOR_RESOURCES, f"the plugin {name} is not installed")
+            if task.spec.abort and not task.status.step:  # only the plugin could stop what runs
+                record.abort(task.metadata.name)
+            else:
+                record.show(TaskPhase.WAITING_FOR_RESOURCES, f"the plugin {name} is not installed")
             await record.save()
         return None
 

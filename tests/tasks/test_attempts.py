@@ -45,3 +45,23 @@ def test_a_plugin_that_crashes_while_building_is_named():
     plugin = replace(PLUGINS["pod"], build=lambda config, attempt: {}["spec"])
     with pytest.raises(BadSpec, match="the plugin pod cannot build this Task: KeyError"):
         build(plugin, attempt({}, plugin))
+
+
+def with_helper(**spec):
+    containers = [{"name": name, "image": "example/job"} for name in ("helper", "main")]
+    written = {
+        "podTemplate": {"spec": {"containers": containers, **spec}},
+        "primaryContainer": "main",
+    }
+    return build(PLUGINS["pod"], attempt(written, PLUGINS["pod"]))
+
+
+@pytest.mark.parametrize("policy", ["Always", "OnFailure"])
+def test_a_pod_that_might_never_end_is_refused(policy):
+    with pytest.raises(BadSpec, match=f"restartPolicy: with {policy}"):
+        with_helper(restartPolicy=policy)
+
+
+def test_kubectl_logs_is_pointed_at_the_primary():
+    annotations = with_helper()["metadata"]["annotations"]
+    assert annotations["kubectl.kubernetes.io/default-container"] == "main"

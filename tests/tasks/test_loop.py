@@ -248,3 +248,21 @@ async def test_one_victim_is_enough_however_long_it_had_been_running(h, manager)
     await h.settle(manager)
     steps = [(await h.get(name, TASK))["status"]["step"] for name in ("one", "two")]
     assert sorted(steps) == ["created", "stopping"]
+
+
+async def test_the_last_pod_to_time_out_is_stopped_and_kept_for_its_log(h, manager):
+    created = await h.create(task("t", FOREVER, timeout="1h"))
+    await in_phase(h, "t", "Running")
+    long_ago = {"status": {"startTime": "2020-01-01T00:00:00Z"}}
+    await h.admin.patch(created, long_ago, subresource="status")
+    (record,) = (await in_phase(h, "t", "Failed", step=None))["attempts"]
+    assert (record["error"]["code"], record["node"]) == ("Timeout", "node")
+    await h.until(record["pod"], lambda p: p["status"]["phase"] == "Failed", POD)
+
+
+async def test_a_forbidden_pod_is_retried_ever_more_slowly(h, manager):
+    created = await h.create(task("t", serviceAccountName="nobody", retries=1000))
+    await h.until("t", lambda t: t.get("status", {}).get("userFailures"), TASK)
+    await h.admin.patch(created, {"status": {"userFailures": 500}}, subresource="status")
+    await h.settle(manager)
+    assert (await h.get("t", TASK))["status"]["userFailures"] <= 501

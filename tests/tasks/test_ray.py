@@ -356,3 +356,15 @@ def test_the_first_word_is_a_program_and_never_the_shells_own(program, tmp_path)
     (tmp_path / program).chmod(0o755)
     (tmp_path / "json.py").write_text("raise SystemExit(1)")
     assert shell("sh", f"PATH=.:$PATH; {entrypoint([program])}", cwd=tmp_path) == b"ran\n"
+
+
+def test_rays_variables_replace_the_users_and_only_a_groups_own_probes_stay():
+    program, own = ({"tcpSocket": {"port": port}} for port in (8080, 52365))
+    env = [{"name": name, "value": "x"} for name in ("MY_POD_IP", "TYPE")]
+    container = {"image": "job", "command": ["work"], "env": env, "livenessProbe": program}
+    overlay = {"spec": {"containers": [{"name": "ray-worker", "livenessProbe": own}]}}
+    block = {"workerGroups": [{"name": "a"}, {"name": "b", "podTemplate": overlay}]}
+    job = attempts.build(plugin, attempt({"container": container, "ray": block}, plugin))
+    rays = [pod["containers"][0] for pod in pods(job)]
+    assert [ray.get("livenessProbe") for ray in rays] == [None, None, own]
+    assert all(len(by_name(ray["env"])) == len(ray["env"]) for ray in rays)

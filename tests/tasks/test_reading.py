@@ -188,3 +188,8 @@ def test_a_failure_quotes_the_last_line_and_hands_on_the_whole_log():
     )
     assert phase.failure.message == "m; container init exited with code 2 (Error): ValueError: bad"
     assert phase.exit == Exit("p", "node", 2, log)
+
+
+def test_a_pods_own_deadline_is_the_users_failure_though_it_took_a_kill():
+    failure = read(pod("Failed", exited(137), reason="DeadlineExceeded")).failure
+    assert (failure.code, failure.kind) == ("DeadlineExceeded", USER)

@@ -10,7 +10,7 @@ from moorage import manifests
 from moorage.settings import Settings
 from reconcilers.task.registry import installed
 from tests.batch.builders import stand_in_crd
-from tests.tasks.paper import in_phase, task
+from tests.tasks.paper import TASK, in_phase, task
 
 ECHO = Kind("echo.example.com/v1", "Echo")
 
@@ -67,6 +67,8 @@ async def test_a_plugin_is_validated_queued_and_run_once_its_crd_appears(package
     package()
     async with h.manager():
         waiting = await in_phase(h, "large", "WaitingForResources")
+        await h.admin.patch(await h.get("large", TASK), {"spec": {"abort": True}})
+        await in_phase(h, "large", "Aborted")
     assert waiting["message"] == "the plugin echo is not installed"
 
 

@@ -9,7 +9,7 @@ from controller import Json, Model
 from reconcilers.task import Attempt, BasePod, Phase, Resources, base_pod
 
 MOST_WORKERS = 10_000  # twice the nodes that Kubernetes supports, so that more is surely a typo
-_PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 class Role(Model):
@@ -26,7 +26,7 @@ def serving_pod(
     pod = base_pod(
         attempt, image=role.image, resources=role.resources, interruptible=interruptible
     ).as_role(container)
-    for probe in _PROBES:
+    for probe in PROBES:
         pod.primary.pop(probe, None)
     return pod
 

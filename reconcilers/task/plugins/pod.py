@@ -4,8 +4,10 @@ from controller import Json, Model
 from reconcilers.pods import POD
 from reconcilers.task.base_pod import base_pod
 from reconcilers.task.phases import Phase
-from reconcilers.task.plugin import Attempt, Observation, Plugin
+from reconcilers.task.plugin import Attempt, BadSpec, Observation, Plugin
 from reconcilers.task.reading import read_pod
+
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class PodConfig(Model):
@@ -13,7 +15,15 @@ class PodConfig(Model):
 
 
 def build(config: PodConfig, attempt: Attempt) -> Json:
-    return base_pod(attempt).template()
+    pod = base_pod(attempt)
+    if (policy := pod.spec["restartPolicy"]) != "Never":
+        raise BadSpec(
+            f"spec.podTemplate.spec.restartPolicy: with {policy} the pod may never end: "
+            "remove it, and use spec.retries"
+        )
+    if pod.spec["containers"][0] is not pod.primary:  # so that kubectl logs shows the program's
+        pod.metadata.setdefault("annotations", {})[_DEFAULT_CONTAINER] = pod.primary["name"]
+    return pod.template()
 
 
 def phase(seen: Observation) -> Phase:

@@ -6,9 +6,11 @@ import orjson
 
 from controller import Json
 from reconcilers.task import Attempt, BadSpec, base_pod
+from reconcilers.task.plugins._roles import PROBES
 from reconcilers.task.plugins.ray._config import AutoscalerOptions, Group, Ray, WorkerGroup
 from reconcilers.task.plugins.ray._entrypoint import entrypoint
 from reconcilers.task.plugins.ray._overlay import with_overlay
+from reconcilers.task.pod_environment import without_overridden
 
 HEAD, WORKER, SUBMITTER = "ray-head", "ray-worker", "ray-job-submitter"  # containers
 LEGACY_VERSION = "v1alpha1"
@@ -98,12 +100,13 @@ def _workers(group: WorkerGroup, attempt: Attempt, path: str) -> Json:
     params = _common_params(attempt) | given
     template = _template(group, WORKER, params, attempt, path)
     ray = template["spec"]["containers"][0]
-    ray["env"] += [
+    added = [
         {"name": "RAY_DISABLE_DOCKER_CPU_WARNING", "value": "1"},
         {"name": "TYPE", "value": "worker"},
         _from_field("MY_POD_NAME", "metadata.name"),
         *(_from_resource(name, resource) for name, resource in _WORKER_RESOURCE_ENV.items()),
     ]
+    ray["env"] = without_overridden(ray["env"] + added)
     stop = {"preStop": {"exec": {"command": ["/bin/sh", "-c", "ray stop"]}}}
     ray["lifecycle"] = stop | ray.get("lifecycle", {})
     replicas, least, most = group.replicas, group.min_replicas, group.max_replicas
@@ -131,7 +134,11 @@ def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt,
     except BadSpec as error:  # the Task's own pod has been built by now, so the group is at fault
         raise BadSpec(f"{path}: in its pod, {error}") from None
     ray = pod.primary
-    ray["env"] = [*ray.get("env", ()), _from_field("MY_POD_IP", "status.podIP")]
+    ray["env"] = without_overridden([*ray.get("env", ()), _from_field("MY_POD_IP", "status.podIP")])
+    program = base_pod(attempt).primary
+    for probe in PROBES:  # the program's would wait for it in vain, but a group's own is for Ray
+        if probe in ray and ray[probe] == program.get(probe):
+            del ray[probe]
     ray["ports"] = _ports(ray.get("ports", []), params, path)
     return pod.template()
 
