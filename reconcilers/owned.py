@@ -4,7 +4,14 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from controller import Event, Informer, Json, Kind, Manager
-from controller.errors import ApiError, Conflict, ServerError, TooManyRequests, Unauthorized
+from controller.errors import (
+    ApiError,
+    Conflict,
+    Forbidden,
+    ServerError,
+    TooManyRequests,
+    Unauthorized,
+)
 from mappers.labels import RUN, labels_of
 from reconcilers.pods import POD, is_terminating, watch_pods
 
@@ -38,6 +45,10 @@ def is_transient(error: ApiError) -> bool:
         # A server that checks owner references, as OpenShift's does, takes 30 s to know a new CRD.
         or "cannot find RESTMapping" in str(error)
     )
+
+
+def exceeds_quota(error: ApiError) -> bool:
+    return isinstance(error, Forbidden) and "exceeded quota" in str(error)
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,19 @@ from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.claims import needs_of
 from reconcilers.appwrapper.items import Unusable, Wrapped, build_all, wrapped_items
-from reconcilers.owned import is_transient
+from reconcilers.draft import seconds
+from reconcilers.owned import exceeds_quota, is_transient
 from reconcilers.pods import is_terminating
+
+# The queue has found room in the quotas, but the server's own count of them can trail the pods.
+_QUOTA_LAG_S = 30.0
 
 
 class Refused(Exception):
     """This attempt cannot be created, but a later one might. The text is the reason."""
 
 
-async def create_all(wrapper: AppWrapper, children: Children, client: Client) -> None:
+async def create_all(wrapper: AppWrapper, children: Children, client: Client, now: float) -> None:
     """Raises `Unusable`, `Refused`, or an error that calls for another try."""
     needs_of(wrapper, AdmissionSettings())  # what the queue could not read, it did not count
     items = wrapped_items(wrapper)
@@ -34,7 +38,7 @@ async def create_all(wrapper: AppWrapper, children: Children, client: Client) ->
         # pod could be refused for the room that the first one took.
         existing = await children.find(wrapper, item)
         if existing is None or not _is_current(existing, wrapper):
-            await _create(wrapper, item, obj, children, client)
+            await _create(wrapper, item, obj, children, client, now)
 
 
 async def _check_kind(item: Wrapped, children: Children, client: Client) -> None:
@@ -52,7 +56,7 @@ async def _check_kind(item: Wrapped, children: Children, client: Client) -> None
 
 
 async def _create(
-    wrapper: AppWrapper, item: Wrapped, obj: Json, children: Children, client: Client
+    wrapper: AppWrapper, item: Wrapped, obj: Json, children: Children, client: Client, now: float
 ) -> None:
     try:
         await client.create(obj, owner=wrapper)
@@ -71,7 +75,8 @@ async def _create(
             "rename the item, or delete that object"
         ) from None
     except ApiError as error:
-        if is_transient(error):
+        fresh = now < seconds(wrapper.status.dispatch_timestamp) + _QUOTA_LAG_S
+        if is_transient(error) or (fresh and exceeds_quota(error)):
             raise
         raise Refused(f"cannot create {item}: {error}") from None
 

@@ -59,7 +59,7 @@ class Runner:
     async def _create(self, draft: Draft) -> None:
         await draft.save()
         try:
-            await create_all(draft.wrapper, self._children, draft.ctx.client)
+            await create_all(draft.wrapper, self._children, draft.ctx.client, draft.now)
         except (Unusable, Refused) as error:
             self._requeue_or_fail(draft, str(error), fatal=isinstance(error, Unusable))
         except Error as error:

@@ -139,8 +139,9 @@ def generated_pod():
         TooManyRequests("slow down", code=429),
         TransportError("timed out"),
         Forbidden("cannot set blockOwnerDeletion because cannot find RESTMapping", code=403),
+        Forbidden("exceeded quota: team", code=403),
     ],
-    ids=["429", "timeout", "new CRD"],
+    ids=["429", "timeout", "new CRD", "trailing quota"],
 )
 async def test_a_create_that_fails_before_or_after_it_lands_is_retried_in_place(h, manager, fault):
     create, plan = manager.client.create, ["before", "after"]
@@ -179,3 +180,16 @@ async def test_generate_name_gives_one_object_however_often_the_manager_dies(h):
     names = await h.names(POD)
     assert len(names) == 2
     assert all(name.startswith("worker-") for name in names)
+
+
+async def test_a_quota_that_stays_exceeded_requeues_in_the_servers_words(h):
+    async def over_quota(obj, **options):
+        raise Forbidden("exceeded quota: team", code=403)
+
+    created = await h.create(wrapper("w", config_map("c")))
+    status = {"state": "Running", "step": "creating", "dispatchTimestamp": "2020-01-01T00:00:00Z"}
+    await h.admin.patch(created, {"status": status}, subresource="status")
+    manager = h.build()
+    manager.client.create = over_quota
+    async with manager.running():
+        assert "exceeded quota: team" in await h.waits("w", "Requeued")

@@ -11,7 +11,7 @@ from controller import Controller, Key, Manager, Watch
 from controller.errors import NotFound
 from controller.testing import eventually
 from tests.batch.builders import job, pod, runs, wrapper
-from tests.batch.harness import POD, WRAPPER, condition, position, reasons
+from tests.batch.harness import EVENT, POD, WRAPPER, condition, position, reasons
 
 GANGS, SEED = 300, int(os.environ.get("SEED", "1"))
 RUN_FOR = "sandbox.moorage.dev/run-for"
@@ -132,9 +132,18 @@ async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluste
         await eventually(all_have_ended, timeout=900)
 
     found = wrappers.peek()
+    events = [
+        e for namespace in namespaces for e in await cluster.admin.list(EVENT, namespace=namespace)
+    ]
+    told = [
+        (e["regarding"]["name"], e["reason"], e["note"])
+        for e in events
+        if e["regarding"]["kind"] == "AppWrapper"
+    ]
+    print([each for each in told if each[1] == "CreateDelayed"])
     for each in found:
         name, status = each["metadata"]["name"], each["status"]
-        assert status["restarts"] == (expected[name] == "Failed"), (name, reasons(each))
+        assert status["restarts"] == (expected[name] == "Failed"), [t for t in told if t[0] == name]
         if expected[name] == "Pending":
             assert "attempt" not in status, name
             assert "holds back no other job" in condition(each, "Pending")["message"]
