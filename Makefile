@@ -16,6 +16,7 @@ e2e: $(READY) ## The slow tests
 bench: $(READY) ## The benchmarks
 	$(BIN)/python -m benchmarks.admission
 	$(BIN)/python -m benchmarks.reaction
+	$(BIN)/python -m benchmarks.array
 
 check: $(READY) ## Linter, formatter, types and import layers
 	$(BIN)/ruff check .

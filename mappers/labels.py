@@ -8,6 +8,7 @@ APPWRAPPER = "appwrapper.mcad.ibm.com"
 APPWRAPPER_NAMESPACE = "appwrapper.mcad.ibm.com/namespace"
 TASK, TASK_UID = "moorage.dev/task", "moorage.dev/task-uid"
 ATTEMPT, PLUGIN = "moorage.dev/attempt", "moorage.dev/plugin"
+INDEX = "moorage.dev/index"
 RUN = "moorage.dev/run"
 """Names one attempt of one owner. A name alone would also fit an earlier attempt, or an earlier
 owner of that name."""

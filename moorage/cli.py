@@ -31,6 +31,7 @@ def main() -> None:
     app.command("install")(_install)
     app.command("manifests")(_manifests)
     app.command("render")(_render)
+    app.command("retry")(_retry)
     app.command("sandbox")(_sandbox)
     app.command("demo")(_demo)
     try:
@@ -156,6 +157,24 @@ def _render(
     for note in notes:
         print(f"moorage: {printable(note)}", file=sys.stderr)
     sys.stdout.write(to_yaml(objects))
+
+
+def _retry(
+    name: Annotated[str, Argument(metavar="NAME", help="A Task that has finished.")],
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+    ] = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Submit a finished Task again. Of an array, only the indexes that did not succeed."""
+    import anyio
+
+    from controller import Connection
+    from moorage._retry import retry
+
+    created = anyio.run(retry, Connection(kubeconfig, context), name, namespace)
+    print(f"task.moorage.dev/{created} created")
 
 
 def _sandbox(

@@ -5,3 +5,4 @@ resources:
 - waiting.yaml
 - failing.yaml
 - flaky.yaml
+- sweep.yaml

@@ -1,5 +1,6 @@
 """What the demo shows. To add to it, add a sample and a `Scene`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -8,7 +9,7 @@ from controller import Json, Kind
 from mappers import labels
 
 # `gang` takes 2.25 of the 4 CPUs. That leaves too few for `waiting`, and it fits wherever the
-# scheduler has put `failing` and `flaky`, which take 0.25 each.
+# scheduler has put `failing` and `flaky`, which take 0.25 each, and `sweep`, which takes 0.1.
 NODES, CPUS = 2, 2
 
 _ATTEMPT = (
@@ -55,6 +56,12 @@ SCENES = (
         "is a Task: it fails, is retried, and succeeds",
         ("Failed", "Succeeded"),
         restarts=1,
+        is_task=True,
+    ),
+    Scene(
+        "sweep",
+        "is an array of 8, of which 3 fail once and are retried",
+        ("Succeeded",),
         is_task=True,
     ),
 )
@@ -164,6 +171,9 @@ class TaskTake(Take):
         return str(self.status.get("message", ""))
 
     def history(self) -> Iterator[tuple[object, str, str]]:
+        for link in self.status.get("logs", ()) if "array" in self.status else ():
+            if retried := re.search(r"#0-([0-9]+)-[0-9]+$", link["name"]):
+                yield link["name"], "Running", f"index {retried[1]} has failed, and is retried"
         yield from super().history()
         if self.stage == "Running":
             yield (self.restarts, self.stage), self.stage, f"attempt {self.restarts}"

@@ -92,6 +92,8 @@ def task_rules(task: Json, blocks: Iterable[str]) -> Iterator[Mistake]:
     given = [key for key in spec if key in blocks]
     for key in given[1:]:
         yield ("spec", key), f"cannot go with spec.{given[0]}. Keep one of the two"
+    if {"minSuccesses", "minSuccessRatio"} <= spec.get("array", {}).keys():
+        yield ("spec", "array", "minSuccessRatio"), "cannot go with minSuccesses. Keep one"
     yield from _ray_rules(spec.get("ray", {}).get("workerGroups", ()))
 
 

@@ -186,6 +186,31 @@ class AttemptRecord(Model):
     """The end of the log, if it failed."""
 
 
+class ArrayError(Model):
+    """One cause of failure, and the indexes that it ended."""
+
+    indexes: str
+    message: str
+
+
+class ArrayStatus(Model):
+    """How far an array has come. A list of indexes that is too long ends in three dots."""
+
+    total: Int32
+    """How many indexes it runs."""
+    active: Int32
+    succeeded: Int32
+    failed: Int32
+    aborted: Int32
+    """Those that were under way when the array was stopped."""
+    succeeded_indexes: str
+    failed_indexes: str
+    errors: list[ArrayError]
+    """The first 20 distinct ones."""
+    members: str
+    """The state of every index, packed."""
+
+
 class TaskStatus(Model):
     """Where the Task is in its life."""
 
@@ -213,6 +238,7 @@ class TaskStatus(Model):
     """Of the last attempt that failed. Success clears it."""
     attempts: list[AttemptRecord] = Field(default_factory=list)
     """The last 10 that have ended."""
+    array: ArrayStatus | None = None
     logs: list[LogLink] | None = None
     """Of the latest attempt that ran."""
     conditions: list[Condition] = Field(default_factory=list)

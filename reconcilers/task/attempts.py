@@ -11,9 +11,9 @@ from controller import Json, Kind
 from mappers import labels
 from reconcilers.admission import AdmissionSettings, Shape, mark_pod_sets, shape_of
 from reconcilers.settings import parse_duration
-from reconcilers.task.api import Task
+from reconcilers.task.api import Task, TaskSpec
 from reconcilers.task.base_pod import run_metadata
-from reconcilers.task.plugin import Attempt, BadSpec, Plugin
+from reconcilers.task.plugin import Attempt, BadSpec, Config, Plugin
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import is_pod_template, walk
 
@@ -27,12 +27,25 @@ def attempt_of(
     settings: TaskSettings,
     base_template: Json | None = None,
 ) -> Attempt:
+    interruptible = is_interruptible(task.spec, task.status.system_failures or 0, settings)
+    name = object_name(task, plugin)
+    return Attempt(task, task.status.attempt, name, kind, interruptible, settings, base_template)
+
+
+def is_interruptible(spec: TaskSpec, system_failures: int, settings: TaskSettings) -> bool:
     threshold = settings.interruptible_failure_threshold
     if threshold <= 0:
         threshold += settings.system_retries + 1
-    interruptible = bool(task.spec.interruptible) and (task.status.system_failures or 0) < threshold
-    name = object_name(task, plugin)
-    return Attempt(task, task.status.attempt, name, kind, interruptible, settings, base_template)
+    return bool(spec.interruptible) and system_failures < threshold
+
+
+def config_of(plugin: Plugin[Config], task: Task) -> Config:
+    try:
+        return plugin.config.model_validate((task.spec.model_extra or {}).get(plugin.name) or {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = ".".join(map(str, ("spec", plugin.name, *problem["loc"])))
+        raise BadSpec(f"{path}: {problem['msg']}") from None
 
 
 def object_name(task: Task, plugin: Plugin[Any]) -> str:
@@ -54,12 +67,7 @@ def build(plugin: Plugin[Any], attempt: Attempt, hosts: Sequence[Sequence[str]] 
     """The object to create, less its owner. Raises `BadSpec`."""
     task = attempt.task
     duration(task.spec.timeout, "timeout")
-    try:
-        config = plugin.config.model_validate((task.spec.model_extra or {}).get(plugin.name) or {})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        path = ".".join(map(str, ("spec", plugin.name, *problem["loc"])))
-        raise BadSpec(f"{path}: {problem['msg']}") from None
+    config = config_of(plugin, task)
     try:
         # A copy, since a plugin may use one mapping in several places.
         obj: Json = orjson.loads(orjson.dumps(plugin.build(config, attempt)))
@@ -75,8 +83,10 @@ def build(plugin: Plugin[Any], attempt: Attempt, hosts: Sequence[Sequence[str]] 
         labels.TASK_UID: task.metadata.uid,
         labels.ATTEMPT: str(attempt.number),
         labels.PLUGIN: plugin.name,
-        labels.RUN: task.run,
+        labels.RUN: attempt.run,
     }
+    if attempt.index is not None:
+        ours[labels.INDEX] = str(attempt.index)
     for node in walk(obj):
         if node is obj or is_pod_template(node):
             node.setdefault("metadata", {}).setdefault("labels", {}).update(ours)

@@ -8,7 +8,10 @@ from controller.meta import is_controlled_by, owner_reference
 from reconcilers.draft import seconds
 from reconcilers.owned import UNWATCHED_POLL_S, Unfinished, is_watched
 from reconcilers.pods import has_ended, is_terminating, phase
+from reconcilers.task import attempts
+from reconcilers.task.plugin import BadSpec
 from reconcilers.task.record import Record
+from reconcilers.task.settings import TaskSettings
 from reconcilers.task.site import Site
 from reconcilers.workloads import Outcome, workload_of
 
@@ -68,6 +71,21 @@ async def stop(record: Record, site: Site) -> Unfinished | None:
     if obj and not is_watched(obj):
         return Unfinished(record.now + UNWATCHED_POLL_S)
     return Unfinished(force_at if record.now < force_at else None)
+
+
+async def expire(record: Record, settings: TaskSettings) -> float | None:
+    """Delete a finished Task if its time to live is over, or return when it will be."""
+    try:
+        own = attempts.duration(record.task.spec.ttl_after_finished, "ttlAfterFinished")
+    except BadSpec:  # longer than 292 years
+        return None
+    if (ttl := settings.ttl_after_finished if own is None else own) is None:
+        return None
+    if record.now < (due := seconds(record.status.completion_time) + ttl):
+        return due
+    await record.save()
+    await record.ctx.client.delete(record.task, if_unchanged=True, missing_ok=True)
+    return None
 
 
 async def _patch(record: Record, pod: Json, patch: Json) -> None:

@@ -2,7 +2,7 @@
 
 from controller import Client, Json
 from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid
-from reconcilers.owned import is_transient
+from reconcilers.owned import exceeds_quota, is_transient
 from reconcilers.pods import POD
 from reconcilers.task.api import Task
 from reconcilers.task.phases import ErrorKind, Phase, State
@@ -17,19 +17,22 @@ async def launch(task: Task, obj: Json, site: Site, client: Client) -> Phase | N
         await client.create(obj, owner=task, strict=True)
     except ApiError as error:
         # A quota is charged before the name is checked, so any refusal may be of our own object.
-        if await site.find(task):
-            return None
-        if isinstance(error, AlreadyExists):
-            message = f"{_name(obj)} already exists and does not belong to this Task"
-            return Phase.retryable("ResourceConflict", message, ErrorKind.SYSTEM)
-        if isinstance(error, Forbidden) and not is_transient(error):
-            if "exceeded quota" in str(error):
-                return Phase(State.WAITING_FOR_RESOURCES, str(error))
-            return Phase.retryable("RuntimeFailure", str(error))
-        if verdict := _malformed(error):
-            return verdict
-        raise
+        return None if await site.find(task) else refusal(error, obj)
     return None
+
+
+def refusal(error: ApiError, obj: Json) -> Phase:
+    """Raises the error itself if it calls for another try."""
+    if isinstance(error, AlreadyExists):
+        message = f"{_name(obj)} already exists and does not belong to this Task"
+        return Phase.retryable("ResourceConflict", message, ErrorKind.SYSTEM)
+    if isinstance(error, Forbidden) and not is_transient(error):
+        if exceeds_quota(error):
+            return Phase(State.WAITING_FOR_RESOURCES, str(error))
+        return Phase.retryable("RuntimeFailure", str(error))
+    if verdict := _malformed(error):
+        return verdict
+    raise error
 
 
 async def rehearse(obj: Json, site: Site, client: Client) -> Phase | None:

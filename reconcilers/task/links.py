@@ -76,6 +76,15 @@ def _variables(source: LogSource, attempt: Attempt, now: float) -> dict[str, str
         "executionProject": identity.project,
         "executionDomain": identity.domain,
     }
+    if attempt.index is not None:
+        parent = attempt.task.status.attempt
+        texts |= {
+            "subtaskExecutionIndex": str(attempt.index),
+            "subtaskParentName": task.name,
+            "subtaskRetryAttempt": str(attempt.number),
+            "subtaskParentRetryAttempt": str(parent),
+            "taskRetryAttempt": str(parent),
+        }
     variables = {name.lower(): quote(text, safe="") for name, text in texts.items() if text}
     finished = status.get("state", {}).get("terminated", {}).get("finishedAt")
     times = {"finish": datetime.fromisoformat(finished) if finished else _time(now)}

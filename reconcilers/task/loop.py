@@ -7,10 +7,11 @@
 Each step is saved before the side effect that relies on it.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from controller import Context, Json, Kind, Result
+from controller import Context, Event, Json, Kind, Result
 from controller.errors import UnknownKind
 from reconcilers.admission import Admit, Evict, Wait
 from reconcilers.draft import seconds
@@ -42,6 +43,17 @@ class Loop:
         self._plugin = site.plugin
         self._settings = site.settings
 
+    async def prime(self, task: Task) -> None:
+        """Put the claim of a Task that was there before the start."""
+        await self._claims.update(task)
+        waits = not (task.finished or task.status.step or task.spec.abort)
+        if waits and (kind := await self._site.served(task)):
+            with suppress(BadSpec):
+                self._claims.wait(await self._site.attempt(task, kind))
+
+    def on_event(self, event: Event) -> None:
+        self._claims.on_event(event)
+
     async def __call__(self, task: Task, ctx: Context) -> Result | None:
         if task.metadata.deletion_timestamp:  # the garbage collector takes what it owns
             self._claims.drop(task.key)
@@ -70,7 +82,9 @@ class Loop:
             return await self._create(record)
         if step == Step.STOPPING:
             return await self._stop(record)
-        return await (self._expire(record) if task.finished else self._queue(record))
+        return await (
+            cleanup.expire(record, self._settings) if task.finished else self._queue(record)
+        )
 
     def _interrupt(self, record: Record) -> bool:
         name = attempts.object_name(record.task, self._plugin)
@@ -199,19 +213,6 @@ class Loop:
             record.status.attempt += 1
             record.status.start_time = None
             await record.save()  # the queue must not hear of an attempt that is not on record
-        return None
-
-    async def _expire(self, record: Record) -> float | None:
-        try:
-            own = attempts.duration(record.task.spec.ttl_after_finished, "ttlAfterFinished")
-        except BadSpec:  # longer than 292 years
-            return None
-        if (ttl := self._settings.ttl_after_finished if own is None else own) is None:
-            return None
-        if record.now < (due := seconds(record.status.completion_time) + ttl):
-            return due
-        await record.save()
-        await record.ctx.client.delete(record.task, if_unchanged=True, missing_ok=True)
         return None
 
     def _end(self, record: Record, phase: Phase) -> None:

@@ -32,6 +32,18 @@ class Attempt:
     base_template: Json | None = None
     """The `template` of the core/v1 PodTemplate that lies under the pod."""
 
+    index: int | None = None
+    """Of a member of an array, whose `number` counts its own retries."""
+
+    @property
+    def run(self) -> str:
+        """The label value that ties its pods to its claim on the queue."""
+        return (
+            self.task.run
+            if self.index is None
+            else f"{self.task.run}-{self.index:05}-{self.number}"
+        )
+
     @property
     def primary_container(self) -> str:
         spec = self.task.spec

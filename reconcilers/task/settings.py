@@ -91,6 +91,19 @@ class MpiSettings(Section):
     """How long the operator may ignore a job, which is how it treats one that it finds invalid."""
 
 
+class ArraySettings(Section):
+    max_array_job_size: int = Field(default=100_000, ge=0, le=100_000)
+    max_error_length: int = Field(default=1000, ge=100, le=2048)
+    token_limit: int | None = Field(default=None, ge=1)
+    """How many member pods all arrays together may have."""
+    inject_finalizer: bool = False
+    kept_succeeded: int = Field(default=5, ge=0)
+    kept_failed: int = Field(default=100, ge=0)
+    scheduler: str | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: list[Json] | None = None
+
+
 class TaskSettings(Section):
     workers: int = Field(default=8, ge=1, le=1024)
     """How many Tasks of one plugin are reconciled at once."""
@@ -103,6 +116,7 @@ class TaskSettings(Section):
     """When the pods of an ended attempt are deleted with no grace period."""
     pod: PodSettings = Field(default_factory=PodSettings)
     logs: LogSettings = Field(default_factory=LogSettings)
+    array: ArraySettings = Field(default_factory=ArraySettings)
     dask: DaskSettings = Field(default_factory=DaskSettings)
     ray: RaySettings = Field(default_factory=RaySettings)
     mpi: MpiSettings = Field(default_factory=MpiSettings)

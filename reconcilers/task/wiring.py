@@ -1,7 +1,6 @@
 """Gives each plugin a controller of its own, and declares the rights that they need."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 import anyio.lowlevel
@@ -14,11 +13,12 @@ from mappers.labels import PLUGIN
 from mappers.task import to_task
 from reconcilers.admission import Decision, Queue, urgency
 from reconcilers.pods import POD
-from reconcilers.task import registry
+from reconcilers.task import array, registry
 from reconcilers.task.api import Task, TaskPhase
+from reconcilers.task.array.loop import ArrayLoop
 from reconcilers.task.claims import Claims
 from reconcilers.task.loop import Loop
-from reconcilers.task.plugin import BadSpec, Plugin
+from reconcilers.task.plugin import Plugin
 from reconcilers.task.record import Record
 from reconcilers.task.registry import Plugins, plugin_name
 from reconcilers.task.settings import TaskSettings
@@ -65,12 +65,15 @@ class _PluginController:
             watches=[Watch(kind, to_task, when=ours, optional=True) for kind in {POD, plugin.kind}],
             workers=settings.workers,
         )
-        self._site = Site(manager, plugin, settings, self._controller.enqueue)
-        self._claims = Claims(queue, self._site, self._wake)
-        self._loop = Loop(self._site, self._claims)
+        site = Site(manager, plugin, settings, self._controller.enqueue)
+        self._loop = (
+            ArrayLoop(manager, queue, site, self._wake)
+            if plugin is array.plugin
+            else Loop(site, Claims(queue, site, self._wake))
+        )
         self._primed = asyncio.Event()
         manager.add(self._controller)
-        manager.watch(Task).subscribe(self._claims.on_event)
+        manager.watch(Task).subscribe(self._loop.on_event)
         queue.before_first_pass(self._prime)
 
     def _serves(self, spec: dict[str, Any]) -> bool:
@@ -96,11 +99,7 @@ class _PluginController:
         """Put every claim before the first pass, or a restart would reorder the queue."""
         for task in await self._client.list(Task, index=(_BY_PLUGIN, self._name)):
             try:
-                await self._claims.update(task)
-                waits = not (task.finished or task.status.step or task.spec.abort)
-                if waits and (kind := await self._site.served(task)):
-                    with suppress(BadSpec):
-                        self._claims.wait(await self._site.attempt(task, kind))
+                await self._loop.prime(task)
             except Exception as error:  # its reconcile will try again, and report it in full
                 structlog.get_logger().warning(
                     "no claim yet", task=str(task.key), error=repr(error)
@@ -108,5 +107,5 @@ class _PluginController:
             await anyio.lowlevel.checkpoint()
         self._primed.set()
 
-    def _wake(self, key: Key, decision: Decision) -> None:
-        self._controller.enqueue(key, priority=urgency(decision))
+    def _wake(self, key: Key, decision: Decision | None) -> None:
+        self._controller.enqueue(key, priority=urgency(decision) if decision else 0)

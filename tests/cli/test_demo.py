@@ -7,7 +7,7 @@ from rich.console import Console
 from moorage._demo.scenes import SCENES, Take, TaskTake
 from moorage._demo.view import View
 
-GANG, WAITING, FAILING, FLAKY = SCENES
+GANG, WAITING, FAILING, FLAKY, _ = SCENES
 
 
 def status_after(stages, **fields):
@@ -37,6 +37,8 @@ def test_the_demo_tells_each_story_in_plain_lines_and_succeeds(moorage):
     assert {("gang", "Completed"), ("waiting", "Completed"), ("failing", "Failed")} <= set(events)
     endings = [stage for name, stage in events if name == "flaky" and stage != "Running"]
     assert endings == ["Failed", "Succeeded"]
+    retried = sorted(re.findall(r"index (\d) has failed", output))
+    assert (retried, ("sweep", "Succeeded") in events) == (["1", "4", "7"], True)
     assert "\x1b" not in output
 
 

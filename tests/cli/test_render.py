@@ -33,6 +33,7 @@ GANG = sample("gang").read_text(encoding="utf-8")
 CREATES = {
     "failing": "Pod",
     "flaky": "Pod",
+    "sweep": "Pod",
     "gang": "Job",
     "task-dask": "DaskJob",
     "task-mpi": "MPIJob",
@@ -185,7 +186,8 @@ def test_no_rule_of_the_server_is_unknown_to_render():
         "Items is no longer supported: use GenericItems instead",
         "each group needs a name of its own",
         "must not be above maxReplicas",
-        "give at most one of dask, mpi, ray",
+        "give at most one of array, dask, mpi, ray",
+        "give minSuccesses or minSuccessRatio, not both",
         "give either container or podTemplate",
         "is needed with podTemplate, and only there",
         "the name becomes a label value: shorten it to 63 characters",

@@ -11,7 +11,10 @@ CONTAINER = {"image": "example/job"}
 
 async def test_a_wrong_spec_is_refused_by_its_field(cluster):
     for bad, words in [
-        (task("t", dask={}, mpi={"workers": {"replicas": 1}}), "at most one of dask, mpi, ray"),
+        (
+            task("t", dask={}, mpi={"workers": {"replicas": 1}}),
+            "at most one of array, dask, mpi, ray",
+        ),
         (task("t") | {"spec": {}}, "either container or podTemplate"),
         (task("t", podTemplate=TEMPLATE), "spec.primaryContainer"),
         (task("t", retries=-1), "spec.retries"),

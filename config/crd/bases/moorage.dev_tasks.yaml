@@ -259,6 +259,44 @@ spec:
               abort:
                 description: True stops it for good, and keeps the record.
                 type: boolean
+              array:
+                description: Runs the container once for each index, which it finds in FLYTE_K8S_ARRAY_INDEX.
+                properties:
+                  size:
+                    description: The indexes are 0 to size - 1.
+                    maximum: 100000
+                    minimum: 0
+                    type: integer
+                  parallelism:
+                    description: How many run at once. The default, 0, is as many as fit.
+                    maximum: 100000
+                    minimum: 0
+                    type: integer
+                  minSuccesses:
+                    description: How many must succeed. The default is all.
+                    maximum: 100000
+                    minimum: 0
+                    type: integer
+                  minSuccessRatio:
+                    description: The same, as a part of the indexes that run.
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  failFast:
+                    default: true
+                    description: Stop the others as soon as too many have failed.
+                    type: boolean
+                  indexes:
+                    description: Run only these, as in 7,90-95.
+                    maxLength: 700000
+                    pattern: ^[0-9]{1,6}(-[0-9]{1,6})?(, ?[0-9]{1,6}(-[0-9]{1,6})?)*$
+                    type: string
+                required:
+                - size
+                type: object
+                x-kubernetes-validations:
+                - message: give minSuccesses or minSuccessRatio, not both
+                  rule: '!has(self.minSuccesses) || !has(self.minSuccessRatio)'
               dask:
                 description: Gives the program a Dask cluster of its own, which distributed.Client() finds
                   by itself.
@@ -698,8 +736,9 @@ spec:
             - fieldPath: .primaryContainer
               message: is needed with podTemplate, and only there
               rule: has(self.podTemplate) == has(self.primaryContainer)
-            - message: give at most one of dask, mpi, ray
-              rule: '(has(self.dask) ? 1 : 0) + (has(self.mpi) ? 1 : 0) + (has(self.ray) ? 1 : 0) <= 1'
+            - message: give at most one of array, dask, mpi, ray
+              rule: '(has(self.array) ? 1 : 0) + (has(self.dask) ? 1 : 0) + (has(self.mpi) ? 1 : 0) +
+                (has(self.ray) ? 1 : 0) <= 1'
             - fieldPath: .abort
               message: 'cannot be taken back: submit a new Task'
               rule: '!(has(oldSelf.abort) && oldSelf.abort) || (has(self.abort) && self.abort)'
@@ -747,6 +786,9 @@ spec:
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.interruptible) ? has(oldSelf.interruptible) && self.interruptible == oldSelf.interruptible
                 : !has(oldSelf.interruptible)'
+            - fieldPath: .array
+              message: 'cannot be changed: submit a new Task'
+              rule: 'has(self.array) ? has(oldSelf.array) && self.array == oldSelf.array : !has(oldSelf.array)'
             - fieldPath: .dask
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.dask) ? has(oldSelf.dask) && self.dask == oldSelf.dask : !has(oldSelf.dask)'
@@ -863,6 +905,59 @@ spec:
                   - endTime
                   type: object
                 type: array
+              array:
+                description: How far an array has come. A list of indexes that is too long ends in three
+                  dots.
+                properties:
+                  total:
+                    description: How many indexes it runs.
+                    format: int32
+                    type: integer
+                  active:
+                    format: int32
+                    type: integer
+                  succeeded:
+                    format: int32
+                    type: integer
+                  failed:
+                    format: int32
+                    type: integer
+                  aborted:
+                    description: Those that were under way when the array was stopped.
+                    format: int32
+                    type: integer
+                  succeededIndexes:
+                    type: string
+                  failedIndexes:
+                    type: string
+                  errors:
+                    description: The first 20 distinct ones.
+                    items:
+                      description: One cause of failure, and the indexes that it ended.
+                      properties:
+                        indexes:
+                          type: string
+                        message:
+                          type: string
+                      required:
+                      - indexes
+                      - message
+                      type: object
+                    type: array
+                  members:
+                    description: The state of every index, packed.
+                    type: string
+                required:
+                - total
+                - active
+                - succeeded
+                - failed
+                - aborted
+                - succeededIndexes
+                - failedIndexes
+                - errors
+                - members
+                type: object
               logs:
                 description: Of the latest attempt that ran.
                 items:

@@ -1,0 +1,45 @@
+"""The optional finalizer on members, which keeps a pod until its verdict is saved."""
+
+from contextlib import suppress
+
+from controller import Client, Context, Controller, Event, Json
+from controller.errors import NotFound, NotWatched
+from controller.meta import is_controlled_by
+from mappers.labels import INDEX, TASK, labels_of
+from reconcilers.pods import POD, is_terminating
+from reconcilers.task.api import Task
+from reconcilers.task.array.config import FINALIZER
+
+
+async def remove(pod: Json, client: Client) -> None:
+    """A strategic patch takes out one entry, so it needs no fresh copy of the pod."""
+    patch = {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
+    with suppress(NotFound):
+        await client.patch(pod, patch, type="strategic")
+
+
+def controller() -> Controller:
+    """Releases the members of an array that has been deleted, for which no reconcile runs."""
+    return Controller(POD, _release, name="task-array-finalizer", when=[_is_held])
+
+
+def _is_held(event: Event) -> bool:
+    pod = event.new
+    return bool(pod and is_terminating(pod) and INDEX in labels_of(pod) and _has_ours(pod))
+
+
+def _has_ours(pod: Json) -> bool:
+    return FINALIZER in pod["metadata"].get("finalizers", ())
+
+
+async def _release(pod: Json, ctx: Context) -> None:
+    if not (_has_ours(pod) and (name := labels_of(pod).get(TASK))):
+        return
+    try:
+        await ctx.client.find(Task, name, namespace=ctx.key.namespace)
+    except NotWatched:  # another manager's
+        return
+    # Live, since the cache of pods may be ahead of the cache of Tasks.
+    task = await ctx.client.find(Task, name, namespace=ctx.key.namespace, live=True)
+    if not task or task.metadata.deletion_timestamp or not is_controlled_by(pod, task):
+        await remove(pod, ctx.client)

@@ -1,0 +1,283 @@
+"""The reconciler of arrays: does for each sweep the reading and writing that it calls for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import TypeVar
+
+from controller import Context, Event, Json, Key, Manager, Result
+from controller.errors import ApiError, Error
+from controller.meta import is_controlled_by
+from mappers.labels import INDEX, TASK, TASK_UID, labels_of
+from reconcilers.admission import Decision, Queue
+from reconcilers.draft import seconds
+from reconcilers.pods import POD, watch_pods
+from reconcilers.task import attempts, cleanup
+from reconcilers.task.api import Step, Task, TaskPhase
+from reconcilers.task.array import finalizer
+from reconcilers.task.array.config import ArrayConfig, plugin
+from reconcilers.task.array.members import Is, Member, Members
+from reconcilers.task.array.pool import Pool
+from reconcilers.task.array.sweep import Sweep
+from reconcilers.task.array.tally import End
+from reconcilers.task.launch import refusal, rehearse
+from reconcilers.task.phases import Phase, State
+from reconcilers.task.plugin import BadSpec
+from reconcilers.task.record import Record
+from reconcilers.task.site import Site
+
+T = TypeVar("T")
+_BY_ARRAY = "array-uid"
+_SAVE_INTERVAL_S = 1.0
+_QUOTA_RETRY_S = 5.0
+_REQUESTS_AT_ONCE = 32  # for one array. What is left over waits for the next reconcile
+_NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
+
+
+@dataclass
+class _Open:
+    uid: str
+    sweep: Sweep
+    stored: str | None
+    """The tally as we last read or wrote it. If status has another, someone else has written."""
+    save_at: float = 0.0
+    create_at: float = 0.0
+    over_quota: str = ""
+    fatal: Phase | None = None
+
+
+class ArrayLoop:
+    def __init__(
+        self,
+        manager: Manager,
+        queue: Queue,
+        site: Site,
+        wake: Callable[[Key, Decision | None], None],
+    ) -> None:
+        self._client, self._clock = manager.client, manager.clock
+        self._queue, self._site, self._wake = queue, site, wake
+        self._settings = site.settings
+        self._pool = Pool(site.settings.array.token_limit, lambda key: wake(key, None))
+        self._open: dict[Key, _Open] = {}
+        self._uids: dict[Key, str] = {}
+        pods = watch_pods(manager)
+        pods.add_index(_BY_ARRAY, _array_uid)
+        pods.subscribe(self._on_pod)
+        manager.add(finalizer.controller())
+
+    async def prime(self, task: Task) -> None:
+        if task.status.step or not task.finished:
+            with suppress(BadSpec):
+                (await self._opened(task)).sweep.top_up(self._clock().timestamp())
+
+    def on_event(self, event: Event) -> None:
+        if event.new is None:
+            self._uids.pop(event.key, None)
+            self._close(event.key)
+        else:
+            self._uids[event.key] = event.new["metadata"]["uid"]
+
+    async def __call__(self, task: Task, ctx: Context) -> Result | None:
+        record = Record(task, ctx)
+        try:
+            if task.metadata.deletion_timestamp:
+                wake = None
+            elif task.finished and not task.status.step:
+                wake = await cleanup.expire(record, self._settings)
+            else:
+                wake = await self._advance(record, await self._opened(task))
+        except BadSpec as error:
+            if not record.task.finished:
+                refused = Phase.permanent("BadTaskSpecification", str(error))
+                record.end(self._name(task), refused, self._settings)
+            record.status.step, wake = None, None
+            await record.save()
+        finally:
+            gone = task.metadata.deletion_timestamp or self._uids.get(task.key) != task.metadata.uid
+            if gone or (record.task.finished and not record.status.step):
+                self._close(task.key)
+        return None if wake is None else Result(requeue_after=wake - record.now)
+
+    async def _opened(self, task: Task) -> _Open:
+        stored = task.status.array.members if task.status.array else None
+        found = self._open.get(task.key)
+        if found and found.stored == stored and found.uid == task.metadata.uid:
+            return found
+        self._close(task.key)
+        try:
+            array = await self._site.attempt(task, POD)
+        except BadSpec:
+            if not task.status.step:
+                raise
+            # Its base template has been deleted. Failing now would abandon the members that run.
+            array = attempts.attempt_of(task, plugin, POD, self._settings)
+        members = Members(self._queue, self._pool, lambda decision: self._wake(task.key, decision))
+        members.priority = task.spec.priority or 0
+        members.holding_since = seconds(task.status.hold_timestamp) or None
+        config: ArrayConfig = attempts.config_of(plugin, task)
+        sweep = Sweep(array, config, members, self._pool)
+        found = self._open[task.key] = _Open(task.metadata.uid, sweep, stored)
+        try:
+            index = _BY_ARRAY, task.metadata.uid
+            pods = await self._client.list(POD, namespace=task.metadata.namespace, index=index)
+        except BaseException:
+            self._close(task.key)
+            raise
+        found.sweep.inbox.extend((pod, False) for pod in pods)  # after what came in meanwhile
+        found.sweep.catch_up(self._clock().timestamp())
+        return found
+
+    def _close(self, key: Key) -> None:
+        if found := self._open.pop(key, None):
+            found.sweep.close()
+
+    def _on_pod(self, event: Event) -> None:
+        if self._open and (pod := event.new or event.old):
+            owner = Key(event.key.namespace, labels_of(pod).get(TASK, ""))
+            if found := self._open.get(owner):
+                found.sweep.inbox.append((pod, event.new is None))
+
+    async def _advance(self, record: Record, state: _Open) -> float | None:
+        sweep, errors = state.sweep, list[Error]()
+        if not record.status.step and sweep.total and not state.fatal:
+            state.fatal = await rehearse(
+                attempts.build(plugin, sweep.array), self._site, self._client
+            )
+        sweep.members.set_priority(record.task.spec.priority or 0)
+        sweep.catch_up(record.now)
+        over = record.task.spec.abort or state.fatal or sweep.verdict is not None
+        if over and not sweep.stopped:
+            sweep.stop(record.now)
+        if record.status.step:  # it is on record that there may be pods
+            sweep.top_up(record.now)
+            if record.now >= state.create_at:
+                state.over_quota = ""
+                admitted = sweep.members.that_are[Is.ADMITTED].values()
+                errors += await _each(admitted, lambda member: self._create(member, state, record))
+        due = record.now >= state.save_at and self._open.get(record.task.key) is state
+        if due:
+            await self._save(record, state)
+            sweep.top_up(record.now)
+        errors += await self._tidy(sweep)
+        if errors:  # one member's trouble has not held up the others
+            raise errors[0]
+        wake = [sweep.deadline]
+        if sweep.has_chores or (state.fatal and not sweep.stopped):
+            wake.append(record.now)
+        if sweep.members.that_are[Is.ADMITTED]:
+            wake.append(max(state.create_at, record.now))
+        if not due or (sweep.stopped and not sweep.members.by_index):
+            wake.append(max(state.save_at, record.now))
+        return min(filter(None, wake), default=None)
+
+    async def _create(self, member: Member, state: _Open, record: Record) -> None:
+        task, sweep = record.task, state.sweep
+        obj = attempts.build(plugin, member.attempt)
+        try:
+            pod = await self._client.create(obj, owner=task, strict=True)
+        except ApiError as error:
+            name, namespace = member.attempt.name, task.metadata.namespace
+            found = await self._client.find(POD, name, namespace=namespace, live=True)
+            if found and is_controlled_by(found, task):
+                sweep.inbox.append((found, False))
+                return
+            verdict = refusal(error, obj)
+            if verdict.state is State.PERMANENT_FAILURE:  # so would every other member be
+                state.fatal = verdict
+            elif verdict.ended:
+                sweep.judge(member, verdict, record.now)
+            else:
+                state.over_quota, state.create_at = verdict.reason, record.now + _QUOTA_RETRY_S
+        else:
+            sweep.started(member, pod, record.now)
+
+    async def _save(self, record: Record, state: _Open) -> None:
+        sweep, status = state.sweep, record.status
+        members = sweep.members
+        status.array = sweep.tally.status(sweep.total, len(members.that_are[Is.STARTED]))
+        if not status.step:
+            status.step, status.start_time = Step.CREATED, record.ctx.now()
+        status.hold_timestamp = (
+            datetime.fromtimestamp(members.holding_since, UTC) if members.holding_since else None
+        )
+        if not sweep.stopped:
+            self._show(record, state)
+        elif not record.task.finished:
+            status.logs = sweep.links or None
+            self._finish(record, state)
+        elif not (members.by_index or sweep.has_chores or sweep.has_unsaved):
+            status.step = None
+        if record.changes():
+            state.save_at = record.now + _SAVE_INTERVAL_S
+        tally = status.array.members
+        await record.save()
+        state.stored = tally
+        sweep.saved(record.now)
+
+    def _show(self, record: Record, state: _Open) -> None:
+        sweep = state.sweep
+        that_are, wait = sweep.members.that_are, sweep.wait
+        if state.over_quota or (that_are[Is.IDLE] and self._pool.free <= 0):
+            phase, message = TaskPhase.WAITING_FOR_RESOURCES, state.over_quota or _NO_TOKEN
+        elif len(sweep.members.by_index) > len(that_are[Is.QUEUED]) + len(that_are[Is.IDLE]):
+            done = sweep.tally.counts
+            phase = TaskPhase.RUNNING
+            message = f"{done[End.SUCCEEDED]} of {sweep.total} succeeded, {done[End.FAILED]} failed"
+        elif wait is None or wait.is_told_by(record.status.message or ""):
+            phase = TaskPhase(record.status.phase or TaskPhase.QUEUED)
+            message = record.status.message or ""
+        else:
+            phase, message = TaskPhase.QUEUED, wait.message
+        record.show(phase, message, sweep.links)
+
+    def _finish(self, record: Record, state: _Open) -> None:
+        sweep, name = state.sweep, self._name(record.task)
+        if state.fatal:
+            record.end(name, state.fatal, self._settings)
+        elif sweep.verdict is None:
+            record.abort(name)
+        elif sweep.verdict:
+            record.end(name, Phase(State.SUCCESS), self._settings)
+        else:
+            summary = sweep.tally.summary(self._settings.array.max_error_length)
+            record.end(name, Phase.permanent("ArrayFailed", summary), self._settings)
+
+    async def _tidy(self, sweep: Sweep) -> list[Error]:
+        async def unpin(pod: Json) -> None:
+            await finalizer.remove(pod, self._client)
+            del sweep.to_unpin[pod["metadata"]["uid"]]
+
+        async def delete(pod: Json) -> None:
+            await self._client.delete(pod, missing_ok=True)
+            del sweep.to_delete[pod["metadata"]["uid"]]
+
+        async def force(pod: Json) -> None:
+            await self._client.delete(pod, grace_period=0, missing_ok=True)
+            del sweep.to_force[pod["metadata"]["uid"]]
+
+        return [
+            *await _each(sweep.to_unpin.values(), unpin),
+            *await _each(sweep.to_delete.values(), delete),
+            *await _each(sweep.to_force.values(), force),
+        ]
+
+    def _name(self, task: Task) -> str:
+        return attempts.object_name(task, plugin)
+
+
+async def _each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> list[Error]:
+    """The first few, side by side. Returns the requests' errors, and raises any other."""
+    batch = list(islice(items, _REQUESTS_AT_ONCE))
+    results = await asyncio.gather(*map(act, batch), return_exceptions=True) if batch else []
+    for result in results:
+        if result is not None and not isinstance(result, Error):
+            raise result
+    return [result for result in results if isinstance(result, Error)]
+
+
+def _array_uid(pod: Json) -> list[str]:
+    labels = labels_of(pod)
+    return [labels[TASK_UID]] if INDEX in labels and TASK_UID in labels else []

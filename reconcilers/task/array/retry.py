@@ -1,0 +1,25 @@
+"""The spec of a new Task that does what a finished one left undone. Pure."""
+
+from controller import Json
+from reconcilers.task import attempts
+from reconcilers.task.api import Task
+from reconcilers.task.array import ranges
+from reconcilers.task.array.config import ArrayConfig, plugin
+from reconcilers.task.array.tally import End, Tally
+
+
+def spec_of_retry(task: Task) -> Json:
+    """Raises ValueError if there is nothing left to do, and `BadSpec`."""
+    spec = task.spec.to_json()
+    spec.pop("abort", None)
+    if plugin.name not in spec or task.status.array is None:
+        return spec
+    config: ArrayConfig = attempts.config_of(plugin, task)
+    tally = Tally(config.size, task.status.array)
+    if not (left := tally.without_successes(config.selection())):
+        raise ValueError("every index has succeeded")
+    spec[plugin.name]["indexes"] = ranges.show(left)
+    if config.min_successes is not None:
+        owed = config.min_successes - tally.counts[End.SUCCEEDED]
+        spec[plugin.name]["minSuccesses"] = max(owed, 1)
+    return spec
