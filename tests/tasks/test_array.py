@@ -217,3 +217,25 @@ async def test_moorage_retry_runs_only_what_did_not_succeed(h, manager):
     await in_phase(h, "a", "Failed")
     assert await retry("a") == (0, "task.moorage.dev/a-retry-1 created\n")
     await has_members(h, (1, 0), name="a-retry-1")
+
+
+async def test_after_a_restart_a_retry_waits_for_the_pod_that_timed_out(h):
+    stuck = FOREVER | {"sandbox.moorage.dev/stuck": "true"}
+    async with h.manager():
+        await h.create(array("a", stuck, 1, spec={"timeout": "100ms", "retries": 1}))
+        first = (await has_members(h, (0, 0)))[0, 0]["metadata"]["name"]
+        await h.until(first, lambda p: "deletionTimestamp" in p["metadata"], POD)
+    async with h.manager() as manager:
+        await h.settle(manager)
+        assert list(await members(h)) == [(0, 0)]
+        await h.delete(first, POD, grace_period=0)
+        await has_members(h, (0, 1))
+
+
+async def test_an_array_whose_record_was_altered_fails_and_leaves_no_member_running(h, manager):
+    created = await h.create(array("a", FOREVER, 2))
+    await has_members(h, (0, 0), (1, 0))
+    await in_phase(h, "a", "Running")
+    await h.admin.patch(created, {"status": {"array": {"members": "AAAA"}}}, subresource="status")
+    assert "altered" in (await in_phase(h, "a", "Failed", step=None))["error"]["message"]
+    await has_members(h)

@@ -104,3 +104,11 @@ def test_a_retry_runs_the_selected_indexes_that_did_not_succeed():
     again = spec_of_retry(attempt(spec, plugin, array=tally.status(8, 0)).task)
     assert again["array"] == {"size": 10, "indexes": "2-4,6-8", "minSuccesses": 5}
     assert "abort" not in again
+
+
+def test_a_list_that_was_cut_still_says_so_after_a_restart():
+    tally = Tally(2000)
+    for index in range(0, 2000, 2):
+        tally.end(index, End.FAILED, "same")
+    (error,) = Tally(2000, tally.status(2000, 0)).status(2000, 0).errors
+    assert error.indexes.endswith(",...")

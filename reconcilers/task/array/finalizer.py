@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 
-from controller import Client, Context, Controller, Event, Json
+from controller import Client, Context, Controller, Event, Json, Result
 from controller.errors import NotFound, NotWatched
 from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, labels_of
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task.api import Task
 from reconcilers.task.array.config import FINALIZER
+
+_RECHECK_S = 10.0
 
 
 async def remove(pod: Json, client: Client) -> None:
@@ -32,14 +34,16 @@ def _has_ours(pod: Json) -> bool:
     return FINALIZER in pod["metadata"].get("finalizers", ())
 
 
-async def _release(pod: Json, ctx: Context) -> None:
+async def _release(pod: Json, ctx: Context) -> Result | None:
     if not (_has_ours(pod) and (name := labels_of(pod).get(TASK))):
-        return
+        return None
     try:
         await ctx.client.find(Task, name, namespace=ctx.key.namespace)
     except NotWatched:  # another manager's
-        return
+        return None
     # Live, since the cache of pods may be ahead of the cache of Tasks.
     task = await ctx.client.find(Task, name, namespace=ctx.key.namespace, live=True)
     if not task or task.metadata.deletion_timestamp or not is_controlled_by(pod, task):
         await remove(pod, ctx.client)
+        return None
+    return Result(requeue_after=_RECHECK_S)  # the Task may go before it has released the pod

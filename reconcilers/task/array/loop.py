@@ -14,11 +14,11 @@ from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, TASK_UID, labels_of
 from reconcilers.admission import Decision, Queue
 from reconcilers.draft import seconds
-from reconcilers.pods import POD, watch_pods
+from reconcilers.pods import POD, has_ended, watch_pods
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.api import Step, Task, TaskPhase
 from reconcilers.task.array import finalizer
-from reconcilers.task.array.config import ArrayConfig, plugin
+from reconcilers.task.array.config import FINALIZER, ArrayConfig, plugin
 from reconcilers.task.array.members import Is, Member, Members
 from reconcilers.task.array.pool import Pool
 from reconcilers.task.array.sweep import Sweep
@@ -33,6 +33,7 @@ T = TypeVar("T")
 _BY_ARRAY = "array-uid"
 _SAVE_INTERVAL_S = 1.0
 _QUOTA_RETRY_S = 5.0
+_ERROR_PAUSE_S = 1.0
 _REQUESTS_AT_ONCE = 32  # for one array. What is left over waits for the next reconcile
 _NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
 
@@ -45,6 +46,7 @@ class _Open:
     """The tally as we last read or wrote it. If status has another, someone else has written."""
     save_at: float = 0.0
     create_at: float = 0.0
+    tidy_at: float = 0.0
     over_quota: str = ""
     fatal: Phase | None = None
 
@@ -93,6 +95,8 @@ class ArrayLoop:
             if not record.task.finished:
                 refused = Phase.permanent("BadTaskSpecification", str(error))
                 record.end(self._name(task), refused, self._settings)
+            await record.save()
+            await self._abandon(task)
             record.status.step, wake = None, None
             await record.save()
         finally:
@@ -107,19 +111,18 @@ class ArrayLoop:
         if found and found.stored == stored and found.uid == task.metadata.uid:
             return found
         self._close(task.key)
+        fatal = None
         try:
             array = await self._site.attempt(task, POD)
-        except BadSpec:
-            if not task.status.step:
-                raise
-            # Its base template has been deleted. Failing now would abandon the members that run.
+        except BadSpec as error:  # its base template is gone, and the members that run must stop
             array = attempts.attempt_of(task, plugin, POD, self._settings)
+            fatal = Phase.permanent("BadTaskSpecification", str(error))
         members = Members(self._queue, self._pool, lambda decision: self._wake(task.key, decision))
         members.priority = task.spec.priority or 0
         members.holding_since = seconds(task.status.hold_timestamp) or None
         config: ArrayConfig = attempts.config_of(plugin, task)
         sweep = Sweep(array, config, members, self._pool)
-        found = self._open[task.key] = _Open(task.metadata.uid, sweep, stored)
+        found = self._open[task.key] = _Open(task.metadata.uid, sweep, stored, fatal=fatal)
         try:
             index = _BY_ARRAY, task.metadata.uid
             pods = await self._client.list(POD, namespace=task.metadata.namespace, index=index)
@@ -129,6 +132,16 @@ class ArrayLoop:
         found.sweep.inbox.extend((pod, False) for pod in pods)  # after what came in meanwhile
         found.sweep.catch_up(self._clock().timestamp())
         return found
+
+    async def _abandon(self, task: Task) -> None:
+        """Stop the members of an array that can no longer be read or built."""
+        index = _BY_ARRAY, task.metadata.uid
+        for pod in await self._client.list(POD, namespace=task.metadata.namespace, index=index):
+            if is_controlled_by(pod, task):
+                if FINALIZER in pod["metadata"].get("finalizers", ()):
+                    await finalizer.remove(pod, self._client)
+                if not has_ended(pod):
+                    await self._client.delete(pod, missing_ok=True)
 
     def _close(self, key: Key) -> None:
         if found := self._open.pop(key, None):
@@ -157,15 +170,20 @@ class ArrayLoop:
                 state.over_quota = ""
                 admitted = sweep.members.that_are[Is.ADMITTED].values()
                 errors += await _each(admitted, lambda member: self._create(member, state, record))
+                if errors:
+                    state.create_at = max(state.create_at, record.now + _ERROR_PAUSE_S)
         due = record.now >= state.save_at and self._open.get(record.task.key) is state
         if due:
             await self._save(record, state)
             sweep.top_up(record.now)
-        errors += await self._tidy(sweep)
-        if errors:  # one member's trouble has not held up the others
-            raise errors[0]
+        if record.now >= state.tidy_at and (failures := await self._tidy(sweep)):
+            errors, state.tidy_at = errors + failures, record.now + _ERROR_PAUSE_S
+        if errors:  # not raised, since a growing backoff would hold up every other member
+            record.ctx.log.error("a request for a member failed", error=str(errors[0]))
         wake = [sweep.deadline]
-        if sweep.has_chores or (state.fatal and not sweep.stopped):
+        if sweep.has_chores:
+            wake.append(max(state.tidy_at, record.now))
+        if state.fatal and not sweep.stopped:
             wake.append(record.now)
         if sweep.members.that_are[Is.ADMITTED]:
             wake.append(max(state.create_at, record.now))

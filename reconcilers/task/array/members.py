@@ -41,6 +41,9 @@ class Member:
     state: Is = Is.IDLE
     since: float = 0.0
     pod: Json | None = None
+    not_before: float = 0.0
+    pause: float = 0.0
+    """Before the next attempt of its index."""
 
     @property
     def id(self) -> Key:
@@ -92,6 +95,7 @@ class Members:
             created=seconds(task.metadata.creation_timestamp),
             uid=task.metadata.uid,
             since=member.since,
+            not_before=member.not_before,
             holding_since=self.holding_since if member.state is Is.QUEUED else None,
         )
         self._queue.put(claim, partial(self._heard, member.index))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 PATTERN = r"^[0-9]{1,6}(-[0-9]{1,6})?(, ?[0-9]{1,6}(-[0-9]{1,6})?)*$"
-_MORE = ",..."
+MORE = ",..."
 
 
 def parse(text: str) -> list[range]:
@@ -33,14 +33,14 @@ def merged(spans: Iterable[range]) -> list[range]:
 def show(spans: Iterable[range], limit: float = float("inf")) -> str:
     """If it would be longer than `limit`, it ends in `,...`."""
     parts: list[str] = []
-    length = len(_MORE)
+    length = len(MORE)
     for span in spans:
         part = str(span.start) if len(span) == 1 else f"{span.start}-{span[-1]}"
         if (length := length + len(part) + 1) > limit:
-            return ",".join(parts) + _MORE
+            return ",".join(parts) + MORE
         parts.append(part)
     return ",".join(parts)
 
 
 def parse_shown(text: str) -> list[range]:
-    return parse(text.removesuffix(_MORE)) if text else []
+    return parse(text.removesuffix(MORE)) if text else []

@@ -12,9 +12,10 @@ from itertools import chain
 
 from controller import Json
 from controller.meta import is_controlled_by
-from mappers.labels import INDEX, labels_of
+from mappers.labels import ATTEMPT, INDEX, labels_of
 from reconcilers.admission import Admit, Evict, Wait
-from reconcilers.pods import has_ended, is_terminating
+from reconcilers.pods import container_statuses, has_ended, is_terminating
+from reconcilers.pods import phase as phase_of
 from reconcilers.task import attempts
 from reconcilers.task.api import LogLink
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, member_of, plugin
@@ -27,6 +28,7 @@ from reconcilers.task.plugin import Attempt, BadSpec, Observation
 
 _QUEUED_AT_ONCE = 256  # members; enough for a pass to fill the room that one round of pods left
 _LINKS_KEPT = 20
+_LONGEST_PAUSE_S = 90.0  # as for any other Task
 
 
 class Sweep:
@@ -117,6 +119,8 @@ class Sweep:
     def judge(self, member: Member, phase: Phase, now: float) -> None:
         """One attempt of a member has ended."""
         index, failure = member.index, phase.failure
+        if member.pod is None:  # it was refused, and nothing else would slow the retries down
+            member.pause = min(2.0 ** (member.attempt.number + 1), _LONGEST_PAUSE_S)
         if failure is None:
             self.tally.end(index, End.SUCCEEDED)
         elif phase.state is State.RETRYABLE_FAILURE and self._has_budget(index, failure.kind):
@@ -206,6 +210,14 @@ class Sweep:
             or member.attempt.name != pod["metadata"]["name"]
         ):
             self._settle(index, pod)
+            if not has_ended(pod) and not (member and member.pod):  # wait for it to stop
+                if member:
+                    self.members.move(member, None, now)
+                retry = labels_of(pod).get(ATTEMPT, "")
+                earlier = member_of(
+                    self.array, index, int(retry) if retry.isdecimal() else 0, interruptible=False
+                )
+                self.members.move(Member(index, earlier, pod=pod), Is.JUDGED, now)
         elif _is_being_stopped(pod):  # perhaps by us, for a preemption, so no one is blamed
             member.pod = pod
             self._leave(member, now)
@@ -214,11 +226,15 @@ class Sweep:
 
     def _update(self, member: Member, pod: Json, gone: bool, now: float) -> None:
         member.pod = pod
+        finished = phase_of(pod) == "Succeeded" and not (gone or is_terminating(pod))
         if member.state is Is.STARTED and (gone or _is_being_stopped(pod)):
             code = "ResourceDeletedExternally" if gone else "UnexpectedObjectDeletion"
             message = "its pod was deleted by someone else"
             self.judge(member, Phase.retryable(code, message, ErrorKind.SYSTEM), now)
         elif member.state is Is.STARTED:
+            self._read(member, now)
+        elif member.state is Is.LEAVING and _uid(pod) not in self._settled and finished:
+            self.to_delete.pop(_uid(pod), None)  # it was just ahead of its preemption
             self._read(member, now)
         if gone:
             member.pod = None
@@ -250,6 +266,8 @@ class Sweep:
             suffix = f" #{self.array.number}-{member.index}{retry}"
             sources = [LogSource(each.pod, each.container, suffix) for each in phase.logs]
             for link in links(sources, member.attempt, member.since // 1):
+                if phase.failed:  # to the end, which is the last to be dropped
+                    self._links.pop(link.name + link.uri, None)
                 self._links[link.name + link.uri] = link
             for key in list(self._links)[:-_LINKS_KEPT]:
                 del self._links[key]
@@ -268,7 +286,8 @@ class Sweep:
                     self.members.claim(member)
             case Evict(), Is.ADMITTED:
                 self._next_attempt(member, now)
-            case Evict(), Is.STARTED if member.pod:
+            case Evict() as eviction, Is.STARTED if member.pod:
+                member.pause = _LONGEST_PAUSE_S if eviction.stranded else 0.0
                 self.to_delete[_uid(member.pod)] = member.pod
                 self._leave(member, now)
 
@@ -289,7 +308,9 @@ class Sweep:
     def _next_attempt(self, member: Member, now: float) -> None:
         self.members.move(member, None, now)
         if not self.stopped and not self.tally.has_ended(member.index):
-            self.members.move(self._member(member.index), Is.IDLE, now)
+            successor = self._member(member.index)
+            successor.not_before = now + member.pause if member.pause else 0.0
+            self.members.move(successor, Is.IDLE, now)
 
     def _wake_at(self, member: Member, time: float) -> None:
         if self._deadline_of.get(member.index) != time:
@@ -310,4 +331,11 @@ def _uid(pod: Json) -> str:
 def _is_being_stopped(pod: Json) -> bool:
     """A pod that had already ended is given no grace period, and its exit still counts."""
     graceful = pod["metadata"].get("deletionGracePeriodSeconds")
-    return is_terminating(pod) and bool(graceful or not has_ended(pod))
+    if not is_terminating(pod):
+        return False
+    # Its node takes the grace period away once it has stopped it, but the times still tell.
+    ends = (
+        s.get("state", {}).get("terminated", {}).get("finishedAt") for s in container_statuses(pod)
+    )
+    stopped = any(end and end > pod["metadata"]["deletionTimestamp"] for end in ends)
+    return bool(graceful or stopped or not has_ended(pod))

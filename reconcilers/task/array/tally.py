@@ -29,6 +29,11 @@ class Tally:
         """Raises ValueError if what is stored is not ours."""
         self._size = size
         self._bytes = _unpack(stored.members, 2 * size) if stored else bytearray(2 * size)
+        self._cut = (
+            {e.message for e in stored.errors if e.indexes.endswith(ranges.MORE)}
+            if stored
+            else set()
+        )
         self.counts = {end: self._bytes.count(end, 0, size) for end in End}
         self._errors = (
             {e.message: ranges.parse_shown(e.indexes) for e in stored.errors} if stored else {}
@@ -77,11 +82,15 @@ class Tally:
             succeeded_indexes=ranges.show(self.spans(End.SUCCEEDED), _LONGEST_INDEXES),
             failed_indexes=ranges.show(self.spans(End.FAILED), _LONGEST_INDEXES),
             errors=[
-                ArrayError(indexes=ranges.show(spans, _LONGEST_ERROR_INDEXES), message=message)
+                ArrayError(indexes=self._indexes(message, spans), message=message)
                 for message, spans in sorted(self._errors.items())
             ],
             members=base64.b64encode(zlib.compress(self._bytes)).decode(),
         )
+
+    def _indexes(self, message: str, spans: list[range]) -> str:
+        text = ranges.show(spans, _LONGEST_ERROR_INDEXES)
+        return text.removesuffix(ranges.MORE) + ranges.MORE if message in self._cut else text
 
     def summary(self, limit: int) -> str:
         """A line for each distinct error, as in `[0-2][5]: message`. Never longer than `limit`."""
