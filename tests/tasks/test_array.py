@@ -4,7 +4,9 @@ import sys
 from collections import Counter
 
 import anyio
+import pytest
 
+from controller import Manager
 from controller.errors import ServerError
 from controller.testing import eventually
 from tests.batch.builders import FOREVER, MANUAL, pod, runs, wrapper
@@ -46,11 +48,22 @@ async def end(h, index, retry=0, exit_code=0, name="a", **status):
     await h.play(pod_name, phase, containerStatuses=statuses, **status)
 
 
-def created(h):
-    writes = h.writes()
-    return Counter(
-        w.name for w in writes if (w.verb, w.resource, w.code) == ("create", "pods", 201)
-    )
+@pytest.fixture
+async def births(h):
+    """How many pods each index has had, by a watch of its own.
+
+    The audit log would miss a create that lands after its sender has been killed.
+    """
+    counts = Counter()
+
+    def count(event):
+        if event.type == "create":
+            counts[int(event.new["metadata"]["labels"][INDEX])] += 1
+
+    witness = Manager("witness", connection=h.sandbox.connection, namespaces=[h.namespace])
+    witness.watch(POD).subscribe(count)
+    async with witness.running():
+        yield counts
 
 
 async def test_a3_selected_indexes_run_within_parallelism_and_a_retry_is_waited_for(h):
@@ -166,7 +179,7 @@ async def test_a_large_sweep_starts_what_fits_and_a_preempted_member_spends_noth
     assert "attempt" not in (await h.get("later"))["status"]
 
 
-async def test_each_index_succeeds_once_wherever_the_manager_is_killed(h):
+async def test_each_index_succeeds_once_wherever_the_manager_is_killed(h, births):
     await h.create(array("a", runs(0), 12, parallelism=4))
     settings, lives = {"task": {"array": {"keptSucceeded": 0}}}, 0
     while (await h.get("a", TASK)).get("status", {}).get("phase") != "Succeeded":
@@ -193,8 +206,7 @@ async def test_each_index_succeeds_once_wherever_the_manager_is_killed(h):
     async with h.manager(settings):
         await in_phase(h, "a", "Succeeded", step=None)
     assert lives > 3
-    runs_of_members = [count for name, count in created(h).items() if name.count("-") == 3]
-    assert runs_of_members == [1] * 12
+    assert births == dict.fromkeys(range(12), 1)
     assert await h.names(POD) == []
 
 
@@ -222,7 +234,7 @@ async def test_moorage_retry_runs_only_what_did_not_succeed(h, manager):
 async def test_after_a_restart_a_retry_waits_for_the_pod_that_timed_out(h):
     stuck = FOREVER | {"sandbox.moorage.dev/stuck": "true"}
     async with h.manager():
-        await h.create(array("a", stuck, 1, spec={"timeout": "100ms", "retries": 1}))
+        await h.create(array("a", stuck, 1, spec={"timeout": "3s", "retries": 1}))
         first = (await has_members(h, (0, 0)))[0, 0]["metadata"]["name"]
         await h.until(first, lambda p: "deletionTimestamp" in p["metadata"], POD)
     async with h.manager() as manager:

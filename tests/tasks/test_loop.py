@@ -68,7 +68,7 @@ async def test_the_system_has_a_budget_of_its_own(h):
 
 
 async def test_a_timeout_ends_an_attempt_and_the_next_waits_for_its_pod_to_go(h, manager):
-    await h.create(task("t", STUCK, timeout="100ms", retries=1))
+    await h.create(task("t", STUCK, timeout="3s", retries=1))
     first = await pod_of(h, "t")
     assert codes(await in_phase(h, "t", "Queued", step="stopping")) == ["Timeout"]
     await h.settle(manager)
