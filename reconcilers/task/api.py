@@ -3,13 +3,15 @@
 from enum import StrEnum
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from controller import Condition, Json, Model, Resource, Time
 from mappers.labels import run_id
 from reconcilers.settings import DURATION_PATTERN
 
 COMPLETE, FAILED = "Complete", "Failed"  # the types of conditions, as on a Job
+LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
+_LONGEST_URI = 2048
 
 GoDuration: TypeAlias = Annotated[
     str, Field(json_schema_extra={"pattern": DURATION_PATTERN, "maxLength": 64})
@@ -31,6 +33,7 @@ class Step(StrEnum):
     IDLE = ""
     CREATING = "creating"
     CREATED = "created"
+    READING = "reading"
     STOPPING = "stopping"
 
 
@@ -120,6 +123,32 @@ class Identity(Model):
     workflow: str | None = None
 
 
+class TaskData(Model):
+    """The files of a program that follows Flyte's convention, as flytekit's tasks do."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "x-kubernetes-validations": [
+                {
+                    "rule": "!has(self.inputs) || !has(self.inputsUri)",
+                    "message": "give inputs or inputsUri, not both",
+                }
+            ]
+        }
+    )
+
+    inputs: str | None = Field(default=None, max_length=LONGEST_INLINE)
+    """What inputs.pb holds, in base64. It may be gzipped first."""
+    inputs_uri: str | None = Field(default=None, min_length=1, max_length=_LONGEST_URI)
+    """Where an inputs.pb already is."""
+    outputs: list[str] | None = Field(default=None, max_length=256)
+    """The names that outputs.pb must have."""
+    task_template: str | None = Field(default=None, max_length=LONGEST_INLINE)
+    """What task.pb holds, in the form of inputs."""
+    earlier_outputs: str | None = Field(default=None, min_length=1, max_length=_LONGEST_URI)
+    """The outputs.pb of an earlier array, for the indexes that this one does not run."""
+
+
 class TaskSpec(Model):
     """What to run. Only priority, abort and ttlAfterFinished can be changed."""
 
@@ -138,6 +167,7 @@ class TaskSpec(Model):
     """A core/v1 PodTemplate in this namespace, to lie under the pod."""
     accelerator: Accelerator | None = None
     identity: Identity | None = None
+    data: TaskData | None = None
     priority: Int32 | None = None
     """In the queue, higher goes first. The default is 0."""
     retries: int | None = Field(default=None, ge=0, le=10_000)
@@ -186,6 +216,13 @@ class AttemptRecord(Model):
     """The end of the log, if it failed."""
 
 
+class UnreadAttempt(AttemptRecord):
+    """An attempt whose pods have ended, while its files wait for the data store to answer."""
+
+    permanent: bool = False
+    """Whether its error rules out another attempt."""
+
+
 class ArrayError(Model):
     """One cause of failure, and the indexes that it ended."""
 
@@ -211,6 +248,15 @@ class ArrayStatus(Model):
     """The state of every index, packed."""
 
 
+class TaskOutputs(Model):
+    """What the program returned."""
+
+    uri: str
+    """Of outputs.pb."""
+    values: dict[str, str]
+    """Each output as JSON. One that is too long ends in three dots."""
+
+
 class TaskStatus(Model):
     """Where the Task is in its life."""
 
@@ -223,7 +269,7 @@ class TaskStatus(Model):
     phase_version: Int32 | None = None
     """Rises when the message or the links change within a phase."""
     step: str | None = None
-    """Of the current attempt: creating, created or stopping. Empty while it holds no room."""
+    """Of the current attempt: creating, created, reading or stopping. Empty while there is none."""
     attempt: Int32 = 0
     """The current one, from 0."""
     start_time: Time | None = None
@@ -238,7 +284,9 @@ class TaskStatus(Model):
     """Of the last attempt that failed. Success clears it."""
     attempts: list[AttemptRecord] = Field(default_factory=list)
     """The last 10 that have ended."""
+    unread: UnreadAttempt | None = None
     array: ArrayStatus | None = None
+    outputs: TaskOutputs | None = None
     logs: list[LogLink] | None = None
     """Of the latest attempt that ran."""
     conditions: list[Condition] = Field(default_factory=list)

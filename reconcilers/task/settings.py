@@ -104,6 +104,13 @@ class ArraySettings(Section):
     tolerations: list[Json] | None = None
 
 
+class DataSettings(Section):
+    root: str | None = None
+    """A directory, or a URL such as s3://bucket/moorage. Each namespace gets a folder in it."""
+    options: dict[str, str] = Field(default_factory=dict)
+    """For obstore, such as endpoint, region and allow_http."""
+
+
 class TaskSettings(Section):
     workers: int = Field(default=8, ge=1, le=1024)
     """How many Tasks of one plugin are reconciled at once."""
@@ -116,6 +123,7 @@ class TaskSettings(Section):
     """When the pods of an ended attempt are deleted with no grace period."""
     pod: PodSettings = Field(default_factory=PodSettings)
     logs: LogSettings = Field(default_factory=LogSettings)
+    data: DataSettings = Field(default_factory=DataSettings)
     array: ArraySettings = Field(default_factory=ArraySettings)
     dask: DaskSettings = Field(default_factory=DaskSettings)
     ray: RaySettings = Field(default_factory=RaySettings)

@@ -232,6 +232,39 @@ spec:
                   workflow:
                     type: string
                 type: object
+              data:
+                description: The files of a program that follows Flyte's convention, as flytekit's tasks
+                  do.
+                properties:
+                  inputs:
+                    description: What inputs.pb holds, in base64. It may be gzipped first.
+                    maxLength: 524288
+                    type: string
+                  inputsUri:
+                    description: Where an inputs.pb already is.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  outputs:
+                    description: The names that outputs.pb must have.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                  taskTemplate:
+                    description: What task.pb holds, in the form of inputs.
+                    maxLength: 524288
+                    type: string
+                  earlierOutputs:
+                    description: The outputs.pb of an earlier array, for the indexes that this one does
+                      not run.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give inputs or inputsUri, not both
+                  rule: '!has(self.inputs) || !has(self.inputsUri)'
               priority:
                 description: In the queue, higher goes first. The default is 0.
                 format: int32
@@ -776,6 +809,9 @@ spec:
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.identity) ? has(oldSelf.identity) && self.identity == oldSelf.identity :
                 !has(oldSelf.identity)'
+            - fieldPath: .data
+              message: 'cannot be changed: submit a new Task'
+              rule: 'has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data)'
             - fieldPath: .retries
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.retries) ? has(oldSelf.retries) && self.retries == oldSelf.retries : !has(oldSelf.retries)'
@@ -817,8 +853,8 @@ spec:
                 format: int32
                 type: integer
               step:
-                description: 'Of the current attempt: creating, created or stopping. Empty while it holds
-                  no room.'
+                description: 'Of the current attempt: creating, created, reading or stopping. Empty while
+                  there is none.'
                 type: string
               attempt:
                 default: 0
@@ -905,6 +941,57 @@ spec:
                   - endTime
                   type: object
                 type: array
+              unread:
+                description: An attempt whose pods have ended, while its files wait for the data store
+                  to answer.
+                properties:
+                  number:
+                    format: int32
+                    type: integer
+                  name:
+                    description: Of the object that it created.
+                    type: string
+                  startTime:
+                    format: date-time
+                    type: string
+                  endTime:
+                    format: date-time
+                    type: string
+                  pod:
+                    description: The one that decided the outcome.
+                    type: string
+                  node:
+                    type: string
+                  exitCode:
+                    format: int32
+                    type: integer
+                  error:
+                    description: Why an attempt failed.
+                    properties:
+                      code:
+                        type: string
+                      kind:
+                        description: User or System.
+                        type: string
+                      message:
+                        type: string
+                    required:
+                    - code
+                    - kind
+                    - message
+                    type: object
+                  log:
+                    description: The end of the log, if it failed.
+                    type: string
+                  permanent:
+                    default: false
+                    description: Whether its error rules out another attempt.
+                    type: boolean
+                required:
+                - number
+                - name
+                - endTime
+                type: object
               array:
                 description: How far an array has come. A list of indexes that is too long ends in three
                   dots.
@@ -957,6 +1044,21 @@ spec:
                 - failedIndexes
                 - errors
                 - members
+                type: object
+              outputs:
+                description: What the program returned.
+                properties:
+                  uri:
+                    description: Of outputs.pb.
+                    type: string
+                  values:
+                    additionalProperties:
+                      type: string
+                    description: Each output as JSON. One that is too long ends in three dots.
+                    type: object
+                required:
+                - uri
+                - values
                 type: object
               logs:
                 description: Of the latest attempt that ran.
