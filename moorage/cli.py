@@ -16,6 +16,22 @@ _Kubeconfig = Annotated[
     Option(metavar="FILE", help="Default: $KUBECONFIG, the pod's account, then ~/.kube/config."),
 ]
 _Context = Annotated[str | None, Option(metavar="NAME", help="Default: the current context.")]
+_TaskName = Annotated[
+    str | None,
+    Option("--task", metavar="NAME", help="Which task of a flytekit package, if it has several."),
+]
+_Input = Annotated[
+    list[str] | None,
+    Option("--input", metavar="NAME=VALUE", help="An input of a flytekit task; repeatable."),
+]
+_Inputs = Annotated[
+    str | None,
+    Option("--inputs", metavar="FILE", help="Its inputs, as YAML, JSON or an inputs.pb."),
+]
+_Code = Annotated[
+    str | None,
+    Option("--code", metavar="URI", help="Where pods find the code of a --fast package."),
+]
 
 
 def main() -> None:
@@ -136,7 +152,14 @@ def _manifests(config: _Config = None) -> None:
 
 
 def _render(
-    file: Annotated[str, Argument(metavar="FILE", help="YAML or JSON; - is standard input.")],
+    file: Annotated[
+        str,
+        Argument(metavar="FILE", help="YAML, JSON or a flytekit package; - is standard input."),
+    ],
+    task: _TaskName = None,
+    inputs: _Input = None,
+    inputs_file: _Inputs = None,
+    code: _Code = None,
     config: _Config = None,
     api_version: Annotated[
         list[str] | None,
@@ -149,11 +172,13 @@ def _render(
     """Print what the Tasks and AppWrappers in a file would create. Needs no cluster."""
     from controller.logs import printable
     from controller.manifests import to_yaml
-    from moorage._render import read, render
+    from moorage._flyte import load as load_jobs
+    from moorage._render import render
     from moorage.settings import load
 
     settings = load(config)
-    objects, notes = render(read(file), settings, api_version or ())
+    documents = load_jobs(file, task=task, inputs=inputs or (), inputs_file=inputs_file, code=code)
+    objects, notes = render(documents, settings, api_version or ())
     for note in notes:
         print(f"moorage: {printable(note)}", file=sys.stderr)
     sys.stdout.write(to_yaml(objects))

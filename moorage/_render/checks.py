@@ -94,6 +94,8 @@ def task_rules(task: Json, blocks: Iterable[str]) -> Iterator[Mistake]:
         yield ("spec", key), f"cannot go with spec.{given[0]}. Keep one of the two"
     if {"minSuccesses", "minSuccessRatio"} <= spec.get("array", {}).keys():
         yield ("spec", "array", "minSuccessRatio"), "cannot go with minSuccesses. Keep one"
+    if {"inputs", "inputsUri"} <= spec.get("data", {}).keys():
+        yield ("spec", "data", "inputsUri"), "cannot go with spec.data.inputs. Keep one of the two"
     yield from _ray_rules(spec.get("ray", {}).get("workerGroups", ()))
 
 
