@@ -1,0 +1,330 @@
+"""What pod events, decisions and deadlines mean for one array, with no cluster."""
+
+import base64
+import zlib
+from types import SimpleNamespace
+
+import pytest
+
+from controller import Key
+from reconcilers.admission import AdmissionSettings, Admit, Evict, Stage
+from reconcilers.task import attempts
+from reconcilers.task.array import finalizer
+from reconcilers.task.array.config import FINALIZER, plugin
+from reconcilers.task.array.members import Is, Members
+from reconcilers.task.array.pool import Pool
+from reconcilers.task.array.sweep import Sweep
+from reconcilers.task.array.tally import End, Tally
+from reconcilers.task.phases import ErrorKind, Phase
+from reconcilers.task.plugin import BadSpec
+from tests.batch.harness import container_status
+from tests.tasks.paper import TASK, attempt
+
+NOW = 1767225600.0
+BEFORE, DELETED, AFTER = (f"2026-01-01T00:00:0{second}Z" for second in (1, 2, 3))
+OWNER = {"apiVersion": TASK.api_version, "kind": "Task", "name": "train", "controller": True}
+PREEMPTED, STRANDED = Evict("a more urgent job"), Evict("no room", stranded=True)
+REFUSED = Phase.retryable("Refused", "a webhook is down", ErrorKind.SYSTEM)
+
+
+class PaperQueue:
+    """It decides what the test tells it to."""
+
+    settings = AdmissionSettings()
+
+    def __init__(self):
+        self.claims, self._owners, self._decisions = {}, {}, {}
+
+    def put(self, claim, notify):
+        self.claims[claim.id], self._owners[claim.id] = claim, notify
+
+    def drop(self, id):
+        self.claims.pop(id, None)
+        self._decisions.pop(id, None)
+
+    def decision(self, id):
+        return self._decisions.get(id)
+
+    def decide(self, id, decision):
+        self._decisions[id] = decision
+        self._owners[id](decision)
+
+
+class Array:
+    """Drives a sweep as the reconciler does."""
+
+    def __init__(self, size=1, *, settings=None, status=None, pods=(), **spec):
+        self._options = {"size": size, "settings": settings, **spec}
+        spec |= {"array": {"size": size, "failFast": False}}
+        array = attempt(spec, plugin, settings=settings, **status or {})
+        self.queue, pool = PaperQueue(), Pool(None, lambda key: None)
+        members = Members(self.queue, pool, lambda decision: None)
+        self.sweep = Sweep(array, attempts.config_of(plugin, array.task), members, pool)
+        self.members, self.tally = members.by_index, self.sweep.tally
+        self.sweep.inbox.extend((pod, False) for pod in pods)
+        self.advance()
+
+    def advance(self, now=NOW):
+        self.sweep.catch_up(now)
+        self.sweep.top_up(now)
+
+    def decide(self, decision, index=0):
+        self.queue.decide(self.members[index].id, decision)
+        self.advance()
+
+    def start(self, index=0):
+        self.decide(Admit(), index)
+        member = self.members[index]
+        pod = attempts.build(plugin, member.attempt)
+        pod["metadata"] |= {
+            "uid": f"uid-of-{member.attempt.name}",
+            "creationTimestamp": "2026-01-01T00:00:00Z",
+            "ownerReferences": [OWNER | {"uid": "uid"}],
+        }
+        pod = with_status(pod, "Running", {"running": {}})
+        self.sweep.started(member, pod, NOW)
+        return pod
+
+    def see(self, pod, *, gone=False):
+        self.sweep.inbox.append((pod, gone))
+        self.advance()
+
+    def save(self):
+        self.sweep.saved(NOW)
+        self.advance()
+
+    def restarted(self, *pods):
+        status = {"array": self.tally.status(self.sweep.total, 0), "logs": self.sweep.links}
+        return Array(**self._options, status=status, pods=pods)
+
+    def next_in_line(self):
+        """The number of the attempt that waits, and for how many seconds it must."""
+        (claim,) = self.queue.claims.values()
+        assert claim.stage is Stage.WAITING
+        return self.members[0].attempt.number, max(claim.not_before - NOW, 0)
+
+    def linked(self):
+        return [link.name.rpartition("#0-")[2] for link in self.sweep.links]
+
+
+def with_status(pod, phase, state):
+    statuses = [container_status(state, pod["spec"]["containers"][0]["name"])]
+    return pod | {"status": {"phase": phase, "containerStatuses": statuses}}
+
+
+def exited(pod, code=0, at=BEFORE):
+    state = {"terminated": {"exitCode": code, "finishedAt": at}}
+    return with_status(pod, "Failed" if code else "Succeeded", state)
+
+
+def deleted(pod, grace=30):
+    marks = {"deletionTimestamp": DELETED, "deletionGracePeriodSeconds": grace}
+    return pod | {"metadata": pod["metadata"] | marks}
+
+
+def test_a_member_that_succeeds_just_ahead_of_its_preemption_counts_and_keeps_its_pod():
+    array = Array()
+    pod = array.start()
+    array.decide(PREEMPTED)
+    assert list(array.sweep.to_delete.values()) == [pod]
+    array.see(exited(pod))
+    assert array.sweep.verdict is True
+    assert not array.sweep.to_delete
+    array.see(exited(pod), gone=True)
+    assert array.tally.counts[End.SUCCEEDED] == 1
+    assert not array.queue.claims
+
+
+def test_a_success_that_comes_with_the_eviction_is_heard_first():
+    array = Array()
+    pod = array.start()
+    array.sweep.inbox.append((exited(pod), False))
+    array.decide(PREEMPTED)
+    assert array.sweep.verdict is True
+    assert not array.sweep.to_delete
+
+
+@pytest.mark.parametrize("code", [0, 143])
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("grace", [30, 0], ids=["in its grace period", "after it"])
+def test_the_exit_of_a_preempted_member_is_no_verdict_and_spends_nothing(code, restart, grace):
+    array = Array()
+    stopped = deleted(exited(array.start(), code, at=AFTER), grace)
+    array.decide(PREEMPTED)
+    if restart:
+        array = array.restarted(stopped)
+    else:
+        array.see(stopped)
+    assert [claim.stage for claim in array.queue.claims.values()] == [Stage.RELEASING]
+    array.see(stopped, gone=True)
+    assert array.tally.failures(0) == (0, 0)
+    assert array.next_in_line() == (0, 0)
+
+
+def test_a_clean_exit_on_someone_elses_deletion_is_a_failure_of_the_system():
+    array = Array()
+    array.see(deleted(exited(array.start(), at=AFTER), grace=0))
+    assert array.tally.failures(0) == (0, 1)
+
+
+def test_a_success_counts_although_its_pod_was_deleted_afterwards():
+    array = Array()
+    array.see(deleted(exited(array.start(), at=BEFORE), grace=0))
+    assert array.sweep.verdict is True
+
+
+def test_a_member_that_is_preempted_before_it_has_a_pod_queues_again():
+    array = Array()
+    array.decide(Admit())
+    array.decide(PREEMPTED)
+    assert array.next_in_line() == (0, 0)
+    assert not array.sweep.has_chores
+
+
+def test_a_preempted_pod_that_will_not_go_is_forced():
+    array = Array(settings={"forceDeletionAfter": "60s"})
+    pod = array.start()
+    array.decide(PREEMPTED)
+    array.advance(NOW + 59)
+    assert not array.sweep.to_force
+    array.advance(NOW + 60)
+    assert list(array.sweep.to_force.values()) == [pod]
+
+
+def test_a_success_that_comes_after_the_timeout_changes_nothing():
+    array = Array(timeout="10s", retries=1)
+    pod = array.start()
+    array.advance(NOW + 11)
+    array.save()
+    array.see(exited(pod))
+    assert array.tally.failures(0) == (1, 0)
+    assert array.sweep.to_delete
+
+
+def test_after_a_restart_a_retry_waits_for_the_pod_that_was_judged():
+    array = Array(timeout="10s", retries=1)
+    pod = array.start()
+    array.advance(NOW + 11)
+    array = array.restarted(pod)
+    array.save()
+    assert array.members[0].state is Is.LEAVING
+    assert list(array.sweep.to_delete.values()) == [pod]
+    array.see(pod, gone=True)
+    assert array.next_in_line() == (1, 0)
+
+
+def test_each_refusal_doubles_the_pause_up_to_a_limit():
+    array, waits = Array(settings={"systemRetries": 7}), []
+    for _ in range(7):
+        array.decide(Admit())
+        array.sweep.judge(array.members[0], REFUSED, NOW)
+        array.save()
+        waits.append(array.next_in_line())
+    assert waits == list(enumerate([2, 4, 8, 16, 32, 64, 90], start=1))
+
+
+def test_a_stranded_member_pauses_once_and_spends_nothing():
+    array = Array(retries=1)
+    pod = array.start()
+    array.decide(STRANDED)
+    array.see(pod, gone=True)
+    assert array.next_in_line() == (0, 90)
+    array.see(exited(array.start(), 1))
+    array.save()
+    assert array.next_in_line() == (1, 0)
+
+
+def test_the_first_members_are_linked_and_those_that_fail_are_the_last_to_be_dropped():
+    array = Array(23)
+    pods = [array.start(index) for index in range(23)]
+    assert array.linked() == [str(index) for index in range(20)]
+    for index in (0, 21):
+        array.see(exited(pods[index], 1))
+    array.see(exited(pods[20]))
+    assert array.linked() == [*map(str, range(2, 20)), "0", "21"]
+    restarted = array.restarted(exited(pods[22], 1))
+    assert restarted.linked() == [*map(str, range(3, 20)), "0", "21", "22"]
+
+
+def test_a_retry_has_a_link_of_its_own():
+    array = Array(retries=1)
+    array.see(exited(array.start(), 1))
+    array.save()
+    array.start()
+    assert array.linked() == ["0", "0-1"]
+
+
+def packed(data):
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def restored(members):
+    return Array(3, status={"array": Tally(3).status(3, 0).model_copy(update={"members": members})})
+
+
+@pytest.mark.parametrize(
+    "members",
+    ["", "AAAA", packed(bytes(5)), packed(bytes(7)), packed(bytes(10**6))],
+    ids=["empty", "not deflated", "short", "long", "huge"],
+)
+def test_a2_counters_that_cannot_be_unpacked_are_an_error_that_names_their_field(members):
+    with pytest.raises(BadSpec, match=r"status\.array\.members .*: submit the Task again"):
+        restored(members)
+
+
+@pytest.mark.parametrize("members", ["A", "é"])
+def test_a2_counters_that_are_not_even_base64_are_an_error(members):
+    with pytest.raises(BadSpec, match="submit the Task again"):
+        restored(members)
+
+
+def test_counters_of_the_right_size_are_taken_up():
+    array = restored(packed(bytes([End.SUCCEEDED, 1, 0, 0, 2, 0])))
+    assert (sorted(array.members), array.tally.failures(1)) == ([1, 2], (1, 2))
+
+
+def pinned():
+    array = Array(settings={"array": {"injectFinalizer": True}})
+    return array, array.start()
+
+
+def test_the_finalizer_stays_until_the_verdict_is_saved():
+    array, pod = pinned()
+    array.see(exited(pod))
+    assert not array.sweep.has_chores
+    array.save()
+    assert list(array.sweep.to_unpin.values()) == [exited(pod)]
+
+
+def test_a_preempted_member_loses_the_finalizer_at_once():
+    array, pod = pinned()
+    array.decide(PREEMPTED)
+    assert list(array.sweep.to_unpin.values()) == [pod]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "released"),
+    [(None, True), ({"deletion_timestamp": DELETED}, True), ({"uid": "new"}, True), ({}, False)],
+    ids=["gone", "being deleted", "replaced", "there"],
+)
+async def test_a_deleted_member_is_released_or_looked_at_again_by_how_its_task_is(
+    metadata, released
+):
+    array, pod = pinned()
+    task, patches = array.sweep.array.task, []
+
+    async def find(kind, name, *, namespace, live=False):
+        if not live:  # the cache trails
+            return task
+        if metadata is not None:
+            return task.model_copy(update={"metadata": task.metadata.model_copy(update=metadata)})
+        return None
+
+    async def patch(obj, body, type):
+        patches.append(body)
+
+    ctx = SimpleNamespace(key=Key("team", "pod"), client=SimpleNamespace(find=find, patch=patch))
+    result = await finalizer._release(deleted(pod), ctx)
+    removal = {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
+    assert patches == ([removal] if released else [])
+    assert bool(result and result.requeue_after) is not released
