@@ -1,4 +1,4 @@
-"""Python environments for the real programs that tests run, apart from the project's own."""
+"""Environments for the real programs that tests run, apart from the project's own."""
 
 import fcntl
 import os
@@ -9,20 +9,48 @@ from hashlib import sha256
 from pathlib import Path
 
 _INSTALL_TIMEOUT_S = 900
+_FROM_CONDA_FORGE = """
+import asyncio, sys, rattler
+
+async def install(prefix, *packages):
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+    await rattler.install(records, prefix, execute_link_scripts=False, show_progress=False)
+
+asyncio.run(install(*sys.argv[1:]))
+"""
 
 
 def environment(name, *requirements) -> Path:
     """The `bin` folder of an environment with these packages, which is built once and cached."""
+
+    def build(root):
+        _uv("venv", "--python", sys.executable, root)
+        _uv("pip", "install", "--compile-bytecode", "--python", root, *requirements)
+
+    return _cached(name, (sys.version, sys.base_prefix, sorted(requirements)), build)
+
+
+def conda_environment(name, *packages) -> Path:
+    """The same, for programs from conda-forge."""
+
+    def build(root):  # in a process of its own, so that rattler's threads end with it
+        command = [sys.executable, "-c", _FROM_CONDA_FORGE, root, *packages]
+        subprocess.run(command, check=True, timeout=_INSTALL_TIMEOUT_S)
+
+    return _cached(name, sorted(packages), build)
+
+
+def _cached(name, contents, build) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    key = sha256(repr((sys.version, sys.base_prefix, sorted(requirements))).encode()).hexdigest()
+    key = sha256(repr(contents).encode()).hexdigest()
     root = cache / "moorage" / "environments" / f"{name}-{key[:12]}"
     root.parent.mkdir(parents=True, exist_ok=True)
     with (root.parent / f"{root.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another run may be building the same one
         if not (done := root / "complete").exists():
             shutil.rmtree(root, ignore_errors=True)
-            _uv("venv", "--python", sys.executable, root)
-            _uv("pip", "install", "--compile-bytecode", "--python", root, *requirements)
+            build(root)
             done.touch()
     return root / "bin"
 

@@ -1,0 +1,142 @@
+"""Values as a person wrote them, before a type says what they mean."""
+
+import json
+import re
+import textwrap
+from typing import Any
+
+import yaml
+
+from controller import Json
+from controller.errors import ConfigError
+from moorage._config.file import TAG, documents
+
+_FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|\.?inf|\.?nan)", re.I)
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_LONGEST_SHOWN = 60  # characters of a value
+
+
+class Bare(str):
+    """Text without quotes: 1.10 is a number to a float, and four characters to a string."""
+
+
+class Flag(Bare):
+    """All that follows the = of --input. It is YAML only where a list or a mapping is wanted."""
+
+
+class Mistyped(ConfigError):
+    def __init__(self, path: str, value: Any, expected: str) -> None:
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        text = text[1:-1] if isinstance(value, Bare) and value else text
+        shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+        super().__init__(f"the input {path} is {shown}, but should be {expected}")
+        self.path = path
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML declares it
+        None: [(TAG + "merge", re.compile("<<$")), (TAG + "bare", re.compile(""))]
+    }
+    yaml_constructors = {  # noqa: RUF012
+        None: yaml.SafeLoader.construct_undefined,
+        TAG + "str": yaml.SafeLoader.construct_yaml_str,
+        TAG + "bare": lambda _, node: Bare(node.value),
+    }
+
+
+def mapping(where: str, text: str) -> Json:
+    try:  # first as JSON, since PyYAML takes seconds over a list of 100,000
+        if isinstance(found := json.loads(text, object_pairs_hook=_unique), dict):
+            return found
+    except (ValueError, RecursionError):
+        pass  # YAML finds the same fault, and knows its line
+    layers = documents(where, text, _Loader)
+    if len(layers) > 1:
+        raise ConfigError(f"{layers[1].origins[()]}: a second document begins here. Remove it")
+    return layers[0].values if layers else {}
+
+
+def nested(value: Any, path: str) -> Any:
+    """For where a list or a mapping is wanted."""
+    if not isinstance(value, Flag) or not value.lstrip().startswith(("[", "{")):
+        return value
+    try:
+        return json.loads(value, object_pairs_hook=_unique)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return mapping(path, "value:\n" + textwrap.indent(value, " "))["value"]
+    except ConfigError:
+        expected = "valid YAML or JSON. Check the brackets and quotes, and that no key comes twice"
+        raise Mistyped(path, value, expected) from None
+
+
+def scalar(value: Any) -> Any:
+    """What it means where text is not asked for."""
+    if not isinstance(value, Bare):
+        return value
+    if value.lower() in _WORDS and (value or not isinstance(value, Flag)):
+        return _WORDS[value.lower()]
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    if _FLOAT.fullmatch(value):
+        return float(re.sub(r"\.(?=[a-zA-Z]{3})", "", value))  # YAML's .inf and .nan
+    return str(value)
+
+
+def text(value: Any, path: str, expected: str = "text") -> str:
+    if not isinstance(value, str):
+        is_scalar = isinstance(value, int | float)
+        raise Mistyped(path, value, f"{expected}. Put it in quotes" if is_scalar else expected)
+    try:  # which also joins the surrogate pairs in which JSON escapes an emoji
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise Mistyped(path, ascii(value)[1:-1], "valid UTF-8") from None
+
+
+def integer(value: Any, path: str) -> int:
+    number = scalar(value)
+    if type(number) is not int:
+        raise Mistyped(path, value, "a whole number")
+    if not -(2**63) <= number < 2**63:
+        raise Mistyped(path, value, "a whole number that fits in 64 bits")
+    return number
+
+
+def real(value: Any, path: str) -> float:
+    if type(number := scalar(value)) not in (int, float):
+        raise Mistyped(path, value, "a number")
+    try:
+        return float(number)
+    except OverflowError:
+        raise Mistyped(path, value, "a number that fits in 64 bits") from None
+
+
+def boolean(value: Any, path: str) -> bool:
+    if not isinstance(truth := scalar(value), bool):
+        raise Mistyped(path, value, "true or false")
+    return truth
+
+
+def null(value: Any, path: str) -> None:
+    if scalar(value) is not None:
+        raise Mistyped(path, value, "null")
+
+
+def items(value: Any, path: str) -> list[Any]:
+    if not isinstance(found := nested(value, path), list):
+        raise Mistyped(path, value, "a list, such as [1, 2]")
+    return found
+
+
+def members(value: Any, path: str) -> Json:
+    if not isinstance(found := nested(value, path), dict):
+        raise Mistyped(path, value, "a mapping, such as {a: 1}")
+    return {text(key, path): item for key, item in found.items()}
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key comes twice")
+    return found
