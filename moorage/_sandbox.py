@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import anyio
 import tenacity
@@ -17,6 +18,8 @@ from moorage._install import install
 from moorage._preflight import preflight
 from moorage._samples import sample
 from moorage.settings import Settings
+from reconcilers.task.data.store import has_extra
+from reconcilers.task.settings import DataSettings
 
 _RBAC_TIMEOUT_S, _RBAC_POLL_S = 30, 0.1  # the authorizer learns of a new role through a watch
 
@@ -33,6 +36,7 @@ def cluster(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
     with Sandbox(nodes, execute=execute, progress=progress) as sandbox:
         progress("Installing Moorage")
+        settings = _with_store(settings, sandbox.kubeconfig.with_name("data"))
         anyio.run(_deploy, settings, sandbox.connection)
         account = sandbox.service_account(manifests.NAMESPACE, manifests.ACCOUNT)
         tenacity.Retrying(
@@ -62,6 +66,13 @@ def serve(settings: Settings, nodes: Sequence[Node], *, execute: bool) -> None:
 
         manager.add(welcome)
         manager.serve()
+
+
+def _with_store(settings: Settings, directory: Path) -> Settings:
+    if settings.task.data.root or not has_extra():
+        return settings
+    task = settings.task.model_copy(update={"data": DataSettings(root=str(directory))})
+    return settings.model_copy(update={"task": task})
 
 
 async def _deploy(settings: Settings, connection: Connection) -> None:

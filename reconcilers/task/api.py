@@ -11,8 +11,10 @@ from reconcilers.settings import DURATION_PATTERN
 
 COMPLETE, FAILED = "Complete", "Failed"  # the types of conditions, as on a Job
 LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
+MOST_EARLIER_TASKS = 100
 _LONGEST_URI = 2048
 
+_Uid: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f-]+$", max_length=36)]
 GoDuration: TypeAlias = Annotated[
     str, Field(json_schema_extra={"pattern": DURATION_PATTERN, "maxLength": 64})
 ]
@@ -145,8 +147,8 @@ class TaskData(Model):
     """The names that outputs.pb must have."""
     task_template: str | None = Field(default=None, max_length=LONGEST_INLINE)
     """What task.pb holds, in the form of inputs."""
-    earlier_outputs: str | None = Field(default=None, min_length=1, max_length=_LONGEST_URI)
-    """The outputs.pb of an earlier array, for the indexes that this one does not run."""
+    earlier_tasks: list[_Uid] | None = Field(default=None, max_length=MOST_EARLIER_TASKS)
+    """The UIDs of arrays, latest first, with the outputs of indexes that this one does not run."""
 
 
 class TaskSpec(Model):

@@ -17,6 +17,7 @@ from reconcilers.task.plugin import Attempt, BadSpec, Config, Plugin
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import is_pod_template, walk
 
+LONGEST_PAUSE_S = 90.0  # an AppWrapper's default
 _HASH_LENGTH = 5  # enough to tell a Task from an earlier one of its name
 
 
@@ -37,6 +38,11 @@ def is_interruptible(spec: TaskSpec, system_failures: int, settings: TaskSetting
     if threshold <= 0:
         threshold += settings.system_retries + 1
     return bool(spec.interruptible) and system_failures < threshold
+
+
+def pause_after_refusals(count: int) -> float:
+    """Seconds. No pod ran, so nothing else would slow the retries down."""
+    return min(2.0 ** min(count, 10), LONGEST_PAUSE_S)
 
 
 def config_of(plugin: Plugin[Config], task: Task) -> Config:

@@ -13,8 +13,6 @@ from reconcilers.task.api import Step, Task
 from reconcilers.task.plugin import Attempt, BadSpec
 from reconcilers.task.site import Site
 
-_LONGEST_PAUSE_S = 90.0  # an AppWrapper's default
-
 
 class _Held(NamedTuple):
     claim: Claim
@@ -60,6 +58,9 @@ class Claims:
     async def update(self, task: Task) -> None:
         """For a Task that holds room, or has just stopped waiting for it."""
         held = self._held.get(task.key)
+        if task.status.step == Step.READING:  # its pods count for as long as they run
+            self.drop(task.key)
+            return
         if not task.status.step:
             if task.finished or (held and held.claim.id != _id(task)):
                 self.drop(task.key)
@@ -97,9 +98,10 @@ class Claims:
 
 def _pause(task: Task, code: str) -> float:
     """After an attempt that ended with this error, and would end so again at once."""
-    if code == "RuntimeFailure":  # no pod ran, so nothing else would slow the retries down
-        return min(2.0 ** min(task.status.user_failures or 0, 10), _LONGEST_PAUSE_S)
-    return _LONGEST_PAUSE_S if code == "Stranded" and (task.status.strandings or 0) > 1 else 0.0
+    if code == "RuntimeFailure":
+        return attempts.pause_after_refusals(task.status.user_failures or 0)
+    stranded = code == "Stranded" and (task.status.strandings or 0) > 1
+    return attempts.LONGEST_PAUSE_S if stranded else 0.0
 
 
 def _id(task: Task) -> Key:

@@ -8,6 +8,7 @@ from reconcilers.task.api import Task
 from reconcilers.task.phases import ErrorKind, Phase, State
 from reconcilers.task.site import Site
 
+QUOTA_RETRY_S = 5.0  # for a quota that the queue does not follow, such as one on a count of jobs
 _TOO_LARGE = 413
 
 

@@ -1,9 +1,10 @@
 """The attempt loop that every plugin shares.
 
-    idle ──admitted──▶ creating ──▶ created ──ended──▶ stopping ──▶ idle, finished
-     ▲                                                    │
-     └──────────────── the next attempt ──────────────────┘
+    idle ──admitted──▶ creating ──▶ created ──ended──▶ reading ──▶ stopping ──▶ idle, finished
+     ▲                                                                │
+     └────────────────────── the next attempt ────────────────────────┘
 
+Only a Task with files to read passes through `reading`.
 Each step is saved before the side effect that relies on it.
 """
 
@@ -20,14 +21,15 @@ from reconcilers.pods import POD, is_terminating
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.api import Step, Task, TaskPhase
 from reconcilers.task.claims import Claims
-from reconcilers.task.launch import launch, rehearse
+from reconcilers.task.data.exchange import RETRY_S, Exchange, was_stopped
+from reconcilers.task.data.store import WAITING, StoreDown
+from reconcilers.task.launch import QUOTA_RETRY_S, launch, rehearse
 from reconcilers.task.links import links
 from reconcilers.task.phases import ErrorKind, Exit, Phase, State
 from reconcilers.task.plugin import Attempt, BadSpec, Observation
 from reconcilers.task.record import Record
 from reconcilers.task.site import Site
 
-_QUOTA_RETRY_S = 5.0  # for a quota that the queue does not follow, such as one on a count of jobs
 _SHOWN = {
     State.WAITING_FOR_RESOURCES: TaskPhase.WAITING_FOR_RESOURCES,
     State.QUEUED: TaskPhase.QUEUED,
@@ -64,6 +66,9 @@ class Loop:
                 wake = await self._step(record)
             except BadSpec as error:
                 self._end(record, Phase.permanent("BadTaskSpecification", str(error)))
+            except StoreDown as error:
+                wake = await self._wait_for_store(record, error)
+                break
         await record.save()
         await self._claims.update(record.task)
         return None if wake is None else Result(requeue_after=wake - record.now)
@@ -80,6 +85,9 @@ class Loop:
             return None
         if step == Step.CREATING:
             return await self._create(record)
+        if step == Step.READING:
+            await self._read(record)
+            return None
         if step == Step.STOPPING:
             return await self._stop(record)
         return await (
@@ -102,6 +110,8 @@ class Loop:
         if (attempt := await self._attempt(record)) is None:
             self._claims.drop(task.key)
             return
+        if status.phase != TaskPhase.QUEUED:  # at first sight, and to see if the store is back
+            await Exchange(self._site.store, attempt).stage(attempt)
         self._claims.wait(attempt)
         decision = self._claims.decision(task)
         if decision is None:  # it is a moment away, and will wake us
@@ -140,6 +150,8 @@ class Loop:
         await self._claims.update(task)
         if (attempt := await self._attempt(record)) is None:
             return None
+        exchange = Exchange(self._site.store, attempt)
+        attempt = await exchange.prepare(await exchange.stage(attempt))
         obj = attempts.build(self._plugin, attempt, status.preferred_nodes or ())
         try:
             refusal = await launch(task, obj, self._site, record.ctx.client)
@@ -151,7 +163,7 @@ class Loop:
             self._end(record, refusal)
         else:
             record.show(_SHOWN[refusal.state], refusal.reason)
-            return record.now + _QUOTA_RETRY_S
+            return record.now + QUOTA_RETRY_S
         return None
 
     async def _watch(self, record: Record) -> float | None:
@@ -178,7 +190,10 @@ class Loop:
         )
         if phase.ended:
             status.logs = found or status.logs
-            self._end(record, phase)
+            if Exchange(self._site.store, attempt).has_results and not was_stopped(phase):
+                record.defer(attempt.name, phase)
+            else:
+                self._end(record, phase)
             return None
         record.show(shown, phase.reason, found)
         poll = None if obj is None or is_watched(obj) else record.now + UNWATCHED_POLL_S
@@ -204,6 +219,28 @@ class Loop:
         code = "ResourceDeletedExternally" if obj is None else "UnexpectedObjectDeletion"
         message = f"{plugin.kind.name} {attempt.name} was deleted by someone else"
         return Phase.retryable(code, message, ErrorKind.SYSTEM), attempt
+
+    async def _read(self, record: Record) -> None:
+        attempt = attempts.attempt_of(record.task, self._plugin, self._plugin.kind, self._settings)
+        if self._site.store is None:
+            raise StoreDown("task.data.root is no longer set")
+        verdict = await Exchange(self._site.store, attempt).verdict(attempt, record.deferred())
+        record.status.outputs = verdict.outputs
+        self._end(record, verdict.phase)
+
+    async def _wait_for_store(self, record: Record, error: StoreDown) -> float:
+        """With no claim, since room that is promised to it would lie idle."""
+        status = record.status
+        if status.step == Step.CREATING:
+            if await self._site.find(record.task):  # made before a restart
+                status.step = Step.CREATED
+                return record.now
+            status.step = status.start_time = None
+        self._claims.drop(record.task.key)
+        if not (status.message or "").startswith(WAITING):  # its words vary, and each is a write
+            phase = TaskPhase.RUNNING if status.step else TaskPhase.WAITING_FOR_RESOURCES
+            record.show(phase, str(error))
+        return record.now + RETRY_S
 
     async def _stop(self, record: Record) -> float | None:
         if left := await cleanup.stop(record, self._site):

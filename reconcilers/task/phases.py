@@ -71,6 +71,11 @@ class Phase:
         return cls(State.PERMANENT_FAILURE, failure=Failure(code, message, kind))
 
     @property
+    def cause(self) -> Failure:
+        """Of one that has failed, even if its plugin gave none."""
+        return self.failure or Failure("UnknownError", self.reason)
+
+    @property
     def failed(self) -> bool:
         return self.state in (State.RETRYABLE_FAILURE, State.PERMANENT_FAILURE)
 

@@ -34,6 +34,10 @@ class Attempt:
 
     index: int | None = None
     """Of a member of an array, whose `number` counts its own retries."""
+    inputs: Callable[[str], str] | None = None
+    """Gives the word for an input, once the Task's `inputsUri` has been read."""
+    checkpointed: int | None = None
+    """The number of the latest attempt that left a checkpoint."""
 
     @property
     def run(self) -> str:

@@ -14,8 +14,10 @@ from reconcilers.task.api import (
     TaskError,
     TaskPhase,
     TaskStatus,
+    UnreadAttempt,
 )
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
+from reconcilers.task.plugin import BadSpec
 from reconcilers.task.settings import TaskSettings
 
 _ATTEMPTS_KEPT = 10
@@ -42,14 +44,14 @@ class Record(Draft[Task]):
         status.message, status.logs = details
         status.attempt = status.attempt  # so that 0 is written too
 
-    def end(self, name: str, phase: Phase, settings: TaskSettings) -> None:
-        """The attempt has succeeded or failed."""
+    def end(self, name: str, phase: Phase, settings: TaskSettings, note: str = "") -> None:
+        """The attempt has succeeded or failed. The note is for a success."""
         status = self.status
         if not phase.failed:
             self._close(name, None, phase.exit)
-            self._finish(TaskPhase.SUCCEEDED, "Succeeded", "")
+            self._finish(TaskPhase.SUCCEEDED, "Succeeded", note)
             return
-        failure = phase.failure or Failure("UnknownError", phase.reason)
+        failure = phase.cause
         self._close(name, failure, phase.exit)
         if phase.state is State.PERMANENT_FAILURE:
             retry = False
@@ -67,6 +69,23 @@ class Record(Draft[Task]):
             self._finish(TaskPhase.FAILED, "Failed", summary)
             self.warn("Failed", summary)
 
+    def defer(self, name: str, phase: Phase) -> None:
+        """The attempt has ended, and its files have the last word. Its pods may go meanwhile."""
+        record = self._attempt(name, phase.cause if phase.failed else None, phase.exit)
+        permanent = phase.state is State.PERMANENT_FAILURE
+        self.status.unread = UnreadAttempt(**dict(record), permanent=permanent)
+        self.status.step = Step.READING
+
+    def deferred(self) -> Phase:
+        if (unread := self.status.unread) is None:
+            raise BadSpec("status.unread has been removed: submit the Task again")
+        exit = Exit(unread.pod, unread.node, unread.exit_code, unread.log) if unread.pod else None
+        if (error := unread.error) is None:
+            return Phase(State.SUCCESS, exit=exit)
+        state = State.PERMANENT_FAILURE if unread.permanent else State.RETRYABLE_FAILURE
+        failure = Failure(error.code, error.message, ErrorKind(error.kind))
+        return Phase(state, failure=failure, exit=exit)
+
     def evict(self, name: str, eviction: Evict) -> None:
         """It spends neither budget."""
         self._close(name, Failure(eviction.reason, eviction.cause, ErrorKind.SYSTEM), None)
@@ -76,29 +95,33 @@ class Record(Draft[Task]):
         self.warn(eviction.reason, eviction.cause)
 
     def abort(self, name: str) -> None:
-        if self.status.step in (Step.CREATING, Step.CREATED):
+        if self.status.step in (Step.CREATING, Step.CREATED, Step.READING):
             self._close(name, Failure("Aborted", "spec.abort was set"), None)
         self._finish(TaskPhase.ABORTED, "Aborted", "spec.abort was set")
 
     def _close(self, name: str, failure: Failure | None, exit: Exit | None) -> None:
-        status = self.status
-        status.error = None
-        if failure:
-            code, message = failure.code[:_LONGEST_CODE], failure.message[:_LONGEST_MESSAGE]
-            status.error = TaskError(code=code, kind=failure.kind, message=message)
-        record = AttemptRecord(
-            number=status.attempt,
-            name=name,
-            start_time=status.start_time,
-            end_time=self.ctx.now(),
-            error=status.error,
-        )
-        if exit:
-            record.pod, record.node, record.exit_code = exit.pod, exit.node, exit.code
-            record.log = exit.log[-_LONGEST_LOG:] if exit.log else None
+        status, record = self.status, self._attempt(name, failure, exit)
+        if status.unread:
+            record.end_time, status.unread = status.unread.end_time, None
+        status.error = record.error
         status.attempts = [*status.attempts, record][-_ATTEMPTS_KEPT:]
         if status.step:
             status.step = Step.STOPPING
+
+    def _attempt(self, name: str, failure: Failure | None, exit: Exit | None) -> AttemptRecord:
+        record = AttemptRecord(
+            number=self.status.attempt,
+            name=name,
+            start_time=self.status.start_time,
+            end_time=self.ctx.now(),
+        )
+        if failure:
+            code, message = failure.code[:_LONGEST_CODE], failure.message[:_LONGEST_MESSAGE]
+            record.error = TaskError(code=code, kind=failure.kind, message=message)
+        if exit:
+            record.pod, record.node, record.exit_code = exit.pod, exit.node, exit.code
+            record.log = exit.log[-_LONGEST_LOG:] if exit.log else None
+        return record
 
     def _finish(self, phase: TaskPhase, reason: str, message: str) -> None:
         self.show(phase, message)

@@ -1,8 +1,10 @@
 """The `task` section of the settings."""
 
+import posixpath
+import re
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from controller import Json, Quantity
 from reconcilers.settings import Duration, Section
@@ -109,6 +111,17 @@ class DataSettings(Section):
     """A directory, or a URL such as s3://bucket/moorage. Each namespace gets a folder in it."""
     options: dict[str, str] = Field(default_factory=dict)
     """For obstore, such as endpoint, region and allow_http."""
+
+    @field_validator("root")
+    @classmethod
+    def _normalise(cls, root: str | None) -> str | None:
+        if root is None:
+            return None
+        if (path := root.removeprefix("file://")).startswith("/"):
+            return "/" + posixpath.normpath(path).lstrip("/")
+        if not re.fullmatch(r"(?!file:)[a-z0-9]+://[^/?#][^?#]*", root):
+            raise ValueError("write an absolute path, or a URL such as s3://bucket/moorage")
+        return root.rstrip("/")
 
 
 class TaskSettings(Section):

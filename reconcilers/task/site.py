@@ -14,6 +14,7 @@ from reconcilers.owned import LastStates, watch_owned
 from reconcilers.pods import POD, watch_pods
 from reconcilers.task.api import Task
 from reconcilers.task.attempts import attempt_of, object_name
+from reconcilers.task.data.store import Store
 from reconcilers.task.plugin import Attempt, BadSpec, Plugin
 from reconcilers.task.settings import TaskSettings
 
@@ -28,10 +29,12 @@ class Site:
         manager: Manager,
         plugin: Plugin[Any],
         settings: TaskSettings,
+        store: Store | None,
         wake: Callable[[Key], None],
     ) -> None:
         self.plugin = plugin
         self.settings = settings
+        self.store = store
         self._client = manager.client
         self._wake = wake
         self._parked: set[Key] = set()

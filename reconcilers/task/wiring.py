@@ -17,6 +17,7 @@ from reconcilers.task import array, registry
 from reconcilers.task.api import Task, TaskPhase
 from reconcilers.task.array.loop import ArrayLoop
 from reconcilers.task.claims import Claims
+from reconcilers.task.data.store import Store
 from reconcilers.task.loop import Loop
 from reconcilers.task.plugin import Plugin
 from reconcilers.task.record import Record
@@ -29,8 +30,9 @@ _BY_PLUGIN = "plugin"
 
 def setup(manager: Manager, queue: Queue, settings: TaskSettings, plugins: Plugins) -> None:
     manager.watch(Task).add_index(_BY_PLUGIN, lambda task: [plugin_name(task["spec"])])
+    store = Store(settings.data) if settings.data.root else None
     for plugin in plugins.values():
-        _PluginController(manager, queue, settings, plugin, plugins)
+        _PluginController(manager, queue, settings, store, plugin, plugins)
 
 
 def permissions(plugins: Plugins) -> list[Permission]:
@@ -52,6 +54,7 @@ class _PluginController:
         manager: Manager,
         queue: Queue,
         settings: TaskSettings,
+        store: Store | None,
         plugin: Plugin[Any],
         plugins: Plugins,
     ) -> None:
@@ -65,7 +68,7 @@ class _PluginController:
             watches=[Watch(kind, to_task, when=ours, optional=True) for kind in {POD, plugin.kind}],
             workers=settings.workers,
         )
-        site = Site(manager, plugin, settings, self._controller.enqueue)
+        site = Site(manager, plugin, settings, store, self._controller.enqueue)
         self._loop = (
             ArrayLoop(manager, queue, site, self._wake)
             if plugin is array.plugin

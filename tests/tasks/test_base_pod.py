@@ -303,7 +303,7 @@ def test_changing_a_pod_changes_neither_the_attempt_nor_the_next_pod():
         (container(resources={"requests": {"cpu": -1}}), r"requests\.cpu: -1 is negative"),
         (container(resources={"limits": {"gpu": 1, GPU: 2}}), "given twice"),
         (container(args=["a", "{{.outputPrefix}}"]), r"spec\.container\.args\[1\].*data store"),
-        (container(command=["{{ .Inputs.x }}"]), "data store"),
+        (container(command=["{{ .Inputs.x }}"]), "has no inputs"),
         (with_helper() | {"primaryContainer": "mian"}, r"primaryContainer.*\(helper, main\)"),
         (with_helper() | container(), "either container or podTemplate"),
         (with_helper({"image": ""}), r"containers\[1\]\.image is missing"),

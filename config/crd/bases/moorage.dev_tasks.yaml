@@ -255,12 +255,15 @@ spec:
                     description: What task.pb holds, in the form of inputs.
                     maxLength: 524288
                     type: string
-                  earlierOutputs:
-                    description: The outputs.pb of an earlier array, for the indexes that this one does
-                      not run.
-                    maxLength: 2048
-                    minLength: 1
-                    type: string
+                  earlierTasks:
+                    description: The UIDs of arrays, latest first, with the outputs of indexes that this
+                      one does not run.
+                    items:
+                      maxLength: 36
+                      pattern: ^[0-9a-f-]+$
+                      type: string
+                    maxItems: 100
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: give inputs or inputsUri, not both

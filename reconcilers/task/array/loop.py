@@ -19,11 +19,13 @@ from reconcilers.task import attempts, cleanup
 from reconcilers.task.api import Step, Task, TaskPhase
 from reconcilers.task.array import finalizer
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, plugin
+from reconcilers.task.array.files import Files, is_settled
 from reconcilers.task.array.members import Is, Member, Members
 from reconcilers.task.array.pool import Pool
 from reconcilers.task.array.sweep import Sweep
 from reconcilers.task.array.tally import End
-from reconcilers.task.launch import refusal, rehearse
+from reconcilers.task.data.exchange import Exchange
+from reconcilers.task.launch import QUOTA_RETRY_S, refusal, rehearse
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import BadSpec
 from reconcilers.task.record import Record
@@ -32,9 +34,9 @@ from reconcilers.task.site import Site
 T = TypeVar("T")
 _BY_ARRAY = "array-uid"
 _SAVE_INTERVAL_S = 1.0
-_QUOTA_RETRY_S = 5.0
 _ERROR_PAUSE_S = 1.0
 _REQUESTS_AT_ONCE = 32  # for one array. What is left over waits for the next reconcile
+_FAILED = "ArrayFailed"
 _NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
 
 
@@ -42,6 +44,7 @@ _NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
 class _Open:
     uid: str
     sweep: Sweep
+    files: Files
     stored: str | None
     """The tally as we last read or wrote it. If status has another, someone else has written."""
     save_at: float = 0.0
@@ -121,8 +124,10 @@ class ArrayLoop:
         members.priority = task.spec.priority or 0
         members.holding_since = seconds(task.status.hold_timestamp) or None
         config: ArrayConfig = attempts.config_of(plugin, task)
-        sweep = Sweep(array, config, members, self._pool)
-        found = self._open[task.key] = _Open(task.metadata.uid, sweep, stored, fatal=fatal)
+        exchange = Exchange(self._site.store, array)
+        sweep = Sweep(array, config, members, self._pool, has_files=exchange.has_results)
+        found = _Open(task.metadata.uid, sweep, Files(exchange, sweep), stored, fatal=fatal)
+        self._open[task.key] = found
         try:
             index = _BY_ARRAY, task.metadata.uid
             pods = await self._client.list(POD, namespace=task.metadata.namespace, index=index)
@@ -154,17 +159,22 @@ class ArrayLoop:
                 found.sweep.inbox.append((pod, event.new is None))
 
     async def _advance(self, record: Record, state: _Open) -> float | None:
-        sweep, errors = state.sweep, list[Error]()
+        sweep, files, errors = state.sweep, state.files, list[Error]()
         if not record.status.step and sweep.total and not state.fatal:
             state.fatal = await rehearse(
                 attempts.build(plugin, sweep.array), self._site, self._client
             )
         sweep.members.set_priority(record.task.spec.priority or 0)
+        if not (record.task.finished or state.fatal):
+            await files.stage(record.now)
         sweep.catch_up(record.now)
+        reading = sweep.members.that_are[Is.READING]
+        urgent = reading.values() if files.ready else filter(is_settled, reading.values())
+        await _each(urgent, lambda member: files.read(member, record.now))
         over = record.task.spec.abort or state.fatal or sweep.verdict is not None
         if over and not sweep.stopped:
             sweep.stop(record.now)
-        if record.status.step:  # it is on record that there may be pods
+        if record.status.step and files.ready:  # it is on record that there may be pods
             sweep.top_up(record.now)
             if record.now >= state.create_at:
                 state.over_quota = ""
@@ -175,24 +185,35 @@ class ArrayLoop:
         due = record.now >= state.save_at and self._open.get(record.task.key) is state
         if due:
             await self._save(record, state)
+        if not files.ready:
+            sweep.members.stand_down(record.now)
+        elif due:
             sweep.top_up(record.now)
         if record.now >= state.tidy_at and (failures := await self._tidy(sweep)):
             errors, state.tidy_at = errors + failures, record.now + _ERROR_PAUSE_S
         if errors:  # not raised, since a growing backoff would hold up every other member
             record.ctx.log.error("a request for a member failed", error=str(errors[0]))
         wake = [sweep.deadline]
+        if not (files.ready or record.task.finished):
+            wake.append(max(files.retry_at, record.now))
+        elif reading:
+            wake.append(record.now)
+        elif sweep.stopped and not record.task.finished:
+            wake.append(max(state.save_at, record.now))
         if sweep.has_chores:
             wake.append(max(state.tidy_at, record.now))
         if state.fatal and not sweep.stopped:
             wake.append(record.now)
         if sweep.members.that_are[Is.ADMITTED]:
             wake.append(max(state.create_at, record.now))
-        if not due or (sweep.stopped and not sweep.members.by_index):
+        if not due or (record.task.finished and not sweep.members.by_index):
             wake.append(max(state.save_at, record.now))
         return min(filter(None, wake), default=None)
 
     async def _create(self, member: Member, state: _Open, record: Record) -> None:
         task, sweep = record.task, state.sweep
+        if not await state.files.prepare(member, record.now):
+            return
         obj = attempts.build(plugin, member.attempt)
         try:
             pod = await self._client.create(obj, owner=task, strict=True)
@@ -208,7 +229,7 @@ class ArrayLoop:
             elif verdict.ended:
                 sweep.judge(member, verdict, record.now)
             else:
-                state.over_quota, state.create_at = verdict.reason, record.now + _QUOTA_RETRY_S
+                state.over_quota, state.create_at = verdict.reason, record.now + QUOTA_RETRY_S
         else:
             sweep.started(member, pod, record.now)
 
@@ -225,7 +246,7 @@ class ArrayLoop:
             self._show(record, state)
         elif not record.task.finished:
             status.logs = sweep.links or None
-            self._finish(record, state)
+            await self._finish(record, state)
         elif not (members.by_index or sweep.has_chores or sweep.has_unsaved):
             status.step = None
         if record.changes():
@@ -238,7 +259,11 @@ class ArrayLoop:
     def _show(self, record: Record, state: _Open) -> None:
         sweep = state.sweep
         that_are, wait = sweep.members.that_are, sweep.wait
-        if state.over_quota or (that_are[Is.IDLE] and self._pool.free <= 0):
+        if state.files.outage:
+            running = that_are[Is.STARTED] or that_are[Is.READING]
+            phase = TaskPhase.RUNNING if running else TaskPhase.WAITING_FOR_RESOURCES
+            message = state.files.outage
+        elif state.over_quota or (that_are[Is.IDLE] and self._pool.free <= 0):
             phase, message = TaskPhase.WAITING_FOR_RESOURCES, state.over_quota or _NO_TOKEN
         elif len(sweep.members.by_index) > len(that_are[Is.QUEUED]) + len(that_are[Is.IDLE]):
             done = sweep.tally.counts
@@ -251,17 +276,23 @@ class ArrayLoop:
             phase, message = TaskPhase.QUEUED, wait.message
         record.show(phase, message, sweep.links)
 
-    def _finish(self, record: Record, state: _Open) -> None:
+    async def _finish(self, record: Record, state: _Open) -> None:
         sweep, name = state.sweep, self._name(record.task)
         if state.fatal:
             record.end(name, state.fatal, self._settings)
-        elif sweep.verdict is None:
-            record.abort(name)
-        elif sweep.verdict:
-            record.end(name, Phase(State.SUCCESS), self._settings)
-        else:
+            return
+        verdict = None
+        if sweep.verdict is not None:
             summary = sweep.tally.summary(self._settings.array.max_error_length)
-            record.end(name, Phase.permanent("ArrayFailed", summary), self._settings)
+            phase = Phase(State.SUCCESS) if sweep.verdict else Phase.permanent(_FAILED, summary)
+            verdict = await state.files.conclude(phase, record.now)
+        if verdict:
+            record.status.outputs = verdict.outputs
+            record.end(name, verdict.phase, self._settings, verdict.phase.reason)
+        elif record.task.spec.abort:
+            record.abort(name)
+        else:
+            record.show(TaskPhase.RUNNING, state.files.outage or "gathers its outputs")
 
     async def _tidy(self, sweep: Sweep) -> list[Error]:
         async def unpin(pod: Json) -> None:

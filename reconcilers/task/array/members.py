@@ -11,6 +11,7 @@ from reconcilers.draft import seconds
 from reconcilers.task import attempts
 from reconcilers.task.array.config import plugin
 from reconcilers.task.array.pool import Pool
+from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
 
 
@@ -20,6 +21,8 @@ class Is(Enum):
     QUEUED = auto()
     ADMITTED = auto()
     STARTED = auto()
+    READING = auto()
+    """Its pod has ended, and its files have the last word."""
     JUDGED = auto()
     """Its verdict is not saved yet, so its pod must stay."""
     LEAVING = auto()
@@ -44,6 +47,8 @@ class Member:
     not_before: float = 0.0
     pause: float = 0.0
     """Before the next attempt of its index."""
+    prepared: bool = False
+    unread: Phase | None = None
 
     @property
     def id(self) -> Key:
@@ -81,7 +86,15 @@ class Members:
             self._pool.take(member.id, anyway=True)
         if state in _STAGES:
             self.claim(member)
-        elif state is not Is.JUDGED:
+        elif state not in (Is.READING, Is.JUDGED):
+            self._queue.drop(member.id)
+
+    def stand_down(self, now: float) -> None:
+        """Give up all room but that of the pods that run."""
+        for state in (Is.QUEUED, Is.ADMITTED):
+            for member in list(self.that_are[state].values()):
+                self.move(member, Is.IDLE, now)
+        for member in self.that_are[Is.READING].values():
             self._queue.drop(member.id)
 
     def claim(self, member: Member) -> None:

@@ -2,7 +2,7 @@
 
 from controller import Json
 from reconcilers.task import attempts
-from reconcilers.task.api import Task
+from reconcilers.task.api import MOST_EARLIER_TASKS, Task
 from reconcilers.task.array import ranges
 from reconcilers.task.array.config import ArrayConfig, plugin
 from reconcilers.task.array.tally import End, Tally
@@ -19,6 +19,11 @@ def spec_of_retry(task: Task) -> Json:
     if not (left := tally.without_successes(config.selection())):
         raise ValueError("every index has succeeded")
     spec[plugin.name]["indexes"] = ranges.show(left)
+    if task.spec.data and task.spec.data.outputs:
+        earlier = [task.metadata.uid, *(task.spec.data.earlier_tasks or ())]
+        if len(earlier) > MOST_EARLIER_TASKS:
+            raise ValueError(f"it has been retried {MOST_EARLIER_TASKS} times, which is the limit")
+        spec["data"]["earlierTasks"] = earlier
     if config.min_successes is not None:
         owed = config.min_successes - tally.counts[End.SUCCEEDED]
         spec[plugin.name]["minSuccesses"] = max(owed, 1)

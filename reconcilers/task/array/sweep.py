@@ -28,11 +28,18 @@ from reconcilers.task.plugin import Attempt, BadSpec, Observation
 
 _QUEUED_AT_ONCE = 256  # members; enough for a pass to fill the room that one round of pods left
 _LINKS_KEPT = 20
-_LONGEST_PAUSE_S = 90.0  # as for any other Task
 
 
 class Sweep:
-    def __init__(self, array: Attempt, config: ArrayConfig, members: Members, pool: Pool) -> None:
+    def __init__(
+        self,
+        array: Attempt,
+        config: ArrayConfig,
+        members: Members,
+        pool: Pool,
+        *,
+        has_files: bool = False,
+    ) -> None:
         """Raises `BadSpec`."""
         task, selection = array.task, config.check(array)
         self.array, self.config, self.members, self._pool = array, config, members, pool
@@ -42,6 +49,7 @@ class Sweep:
             raise BadSpec(f"{error}: submit the Task again") from None
         self.total = sum(map(len, selection))
         self.required = config.required(self.total)
+        self._has_files = has_files
         self._timeout = attempts.duration(task.spec.timeout, "timeout")
         self._due = (index for index in chain(*selection) if not self.tally.has_ended(index))
         self._deadlines: list[tuple[float, int]] = []
@@ -119,15 +127,16 @@ class Sweep:
     def judge(self, member: Member, phase: Phase, now: float) -> None:
         """One attempt of a member has ended."""
         index, failure = member.index, phase.failure
-        if member.pod is None:  # it was refused, and nothing else would slow the retries down
-            member.pause = min(2.0 ** (member.attempt.number + 1), _LONGEST_PAUSE_S)
+        if member.state is Is.ADMITTED:
+            member.pause = attempts.pause_after_refusals(member.attempt.number + 1)
         if failure is None:
             self.tally.end(index, End.SUCCEEDED)
         elif phase.state is State.RETRYABLE_FAILURE and self._has_budget(index, failure.kind):
             self.tally.count_failure(index, system=failure.kind == ErrorKind.SYSTEM)
         else:
             # Without its own name, so that members that fail alike share a line.
-            cause = f"{failure.code}: {failure.message}".replace(member.attempt.name, "<member>")
+            gist = failure.message.partition("\n\nTraceback")[0]
+            cause = f"{failure.code}: {gist}".replace(member.attempt.name, "<member>")
             self.tally.end(index, End.FAILED, " ".join(cause.split()))
         if member.pod:
             self._settle(index, member.pod)
@@ -138,10 +147,12 @@ class Sweep:
         """Start nothing more, and record the members that were under way as aborted."""
         self.stopped = True
         for member in list(self.members.by_index.values()):
-            if member.state in (Is.STARTED, Is.JUDGED) and not self.tally.has_ended(member.index):
+            unjudged = member.state in (Is.STARTED, Is.READING)
+            if (unjudged or member.state is Is.JUDGED) and not self.tally.has_ended(member.index):
                 self.tally.end(member.index, End.ABORTED)
-            if member.state is Is.STARTED and member.pod:
-                self._settle(member.index, member.pod)
+            if unjudged:
+                if member.pod:
+                    self._settle(member.index, member.pod)
                 self.members.move(member, Is.JUDGED, now)
             elif member.state in (Is.IDLE, Is.QUEUED, Is.ADMITTED):
                 self.members.move(member, None, now)
@@ -207,6 +218,7 @@ class Sweep:
             self.stopped
             or not member
             or member.pod
+            or member.state is Is.READING
             or member.attempt.name != pod["metadata"]["name"]
         ):
             self._settle(index, pod)
@@ -230,7 +242,7 @@ class Sweep:
         if member.state is Is.STARTED and (gone or _is_being_stopped(pod)):
             code = "ResourceDeletedExternally" if gone else "UnexpectedObjectDeletion"
             message = "its pod was deleted by someone else"
-            self.judge(member, Phase.retryable(code, message, ErrorKind.SYSTEM), now)
+            self._ended(member, Phase.retryable(code, message, ErrorKind.SYSTEM), now)
         elif member.state is Is.STARTED:
             self._read(member, now)
         elif member.state is Is.LEAVING and _uid(pod) not in self._settled and finished:
@@ -255,9 +267,16 @@ class Sweep:
                 )
         self._link(member, phase, now)
         if phase.ended:
-            self.judge(member, phase, now)
+            self._ended(member, phase, now)
         elif deadline:
             self._wake_at(member, deadline)
+
+    def _ended(self, member: Member, phase: Phase, now: float) -> None:
+        if self._has_files and not self.stopped:
+            member.unread = phase
+            self.members.move(member, Is.READING, now)
+        else:
+            self.judge(member, phase, now)
 
     def _link(self, member: Member, phase: Phase, now: float) -> None:
         """The first members to run are linked, and those that fail take their places."""
@@ -287,7 +306,7 @@ class Sweep:
             case Evict(), Is.ADMITTED:
                 self._next_attempt(member, now)
             case Evict() as eviction, Is.STARTED if member.pod:
-                member.pause = _LONGEST_PAUSE_S if eviction.stranded else 0.0
+                member.pause = attempts.LONGEST_PAUSE_S if eviction.stranded else 0.0
                 self.to_delete[_uid(member.pod)] = member.pod
                 self._leave(member, now)
 

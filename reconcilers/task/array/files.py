@@ -1,0 +1,99 @@
+"""An array's dealings with the data store. While the store is down, the array holds no room."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from reconcilers.task.array.members import Is, Member
+from reconcilers.task.array.sweep import Sweep
+from reconcilers.task.data.exchange import RETRY_S, Exchange, Verdict, was_stopped
+from reconcilers.task.data.locations import ERROR, Locations
+from reconcilers.task.data.store import StoreDown
+from reconcilers.task.phases import Phase
+from reconcilers.task.plugin import Attempt
+
+if TYPE_CHECKING:
+    from reconcilers.task.data.gathering import Gathering
+
+
+def is_settled(member: Member) -> bool:
+    """Whether no file could change its verdict. Its pod may still run, so it does not wait."""
+    return member.unread is not None and was_stopped(member.unread)
+
+
+class Files:
+    """No method raises `StoreDown`. It sets `outage`, and `stage` finds out when that is over."""
+
+    def __init__(self, exchange: Exchange, sweep: Sweep) -> None:
+        self._exchange, self._sweep = exchange, sweep
+        self._selection = sweep.config.selection()
+        self._staged: Attempt | None = None
+        self._gathering: Gathering | None = None
+        self.outage = ""
+        self.retry_at = 0.0
+
+    @property
+    def ready(self) -> bool:
+        return self._staged is not None
+
+    async def stage(self, now: float) -> None:
+        if not self.ready and now >= self.retry_at:
+            try:
+                self._staged = await self._exchange.stage(self._sweep.array)
+                self.outage = ""
+            except StoreDown as error:
+                self._down(error, now)
+
+    async def prepare(self, member: Member, now: float) -> bool:
+        """Once only: after a create whose answer was lost, the files may be its pod's."""
+        if self._staged and not member.prepared:
+            try:
+                attempt = replace(member.attempt, inputs=self._staged.inputs)
+                member.attempt, member.prepared = await self._exchange.prepare(attempt), True
+            except StoreDown as error:
+                self._down(error, now)
+        return member.prepared
+
+    async def read(self, member: Member, now: float) -> None:
+        assert member.unread
+        phase = member.unread if is_settled(member) else None
+        try:
+            if self.ready:
+                phase = await self._exchange.member_verdict(member.attempt, member.unread)
+        except StoreDown as error:
+            self._down(error, now)
+        if phase and member.state is Is.READING:
+            self._sweep.judge(member, phase, now)
+
+    async def conclude(self, phase: Phase, now: float) -> Verdict | None:
+        """Write the array's own outputs.pb or error.pb. None if that is not done yet."""
+        if not self._exchange.has_results or not (phase.failed or self._exchange.declared):
+            return Verdict(phase)
+        if not self.ready:
+            return None
+        from reconcilers.task.data import literals
+        from reconcilers.task.data.gathering import Gathering
+
+        array, size = self._sweep.array, self._sweep.config.size
+        try:
+            if phase.failed:
+                path = f"{Locations(array).prefix}/{ERROR}"
+                await self._exchange.write(path, literals.error_file(phase))
+                return Verdict(phase)
+            if self._gathering is None:
+                self._gathering = Gathering(self._exchange, array, size, self._sources)
+            return await self._gathering.step()
+        except StoreDown as error:
+            self._down(error, now)
+            return None
+
+    def _sources(self, index: int) -> Sequence[str]:
+        task, spans = self._sweep.array.task, self._selection
+        if index in spans[bisect_right(spans, index, key=lambda span: span.start) - 1]:
+            return [task.metadata.uid] if self._sweep.tally.has_succeeded(index) else []
+        return (task.spec.data and task.spec.data.earlier_tasks) or []
+
+    def _down(self, error: StoreDown, now: float) -> None:
+        self.outage = self.outage or str(error)  # its words vary, and each change is a write
+        self._staged, self.retry_at = None, now + RETRY_S

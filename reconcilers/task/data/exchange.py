@@ -1,0 +1,188 @@
+"""What we put into the store before an attempt, and what its files say afterwards.
+
+Every method may raise `StoreDown`, and may be called again after that, or after a crash.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from reconcilers.task.api import TaskData, TaskOutputs
+from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
+from reconcilers.task.data.store import Store, TooLarge
+from reconcilers.task.phases import Phase
+from reconcilers.task.placeholders import names_in, words_of_inputs
+from reconcilers.task.plugin import Attempt, BadSpec
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from flyteidl.core.literals_pb2 import Literal
+
+RETRY_S = 5.0
+_ATTEMPTS_SEARCHED = 10  # for a checkpoint
+# We or someone else stopped the program, so an error that it wrote is only a symptom.
+_STOPPED = ("Timeout", "ResourceDeletedExternally", "UnexpectedObjectDeletion")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    phase: Phase
+    outputs: TaskOutputs | None = None
+
+
+def was_stopped(phase: Phase) -> bool:
+    return phase.failure is not None and phase.failure.code in _STOPPED
+
+
+class Exchange:
+    """For one Task."""
+
+    def __init__(self, store: Store | None, attempt: Attempt) -> None:
+        """Raises `BadSpec`."""
+        self._store = store
+        self._namespace = attempt.task.metadata.namespace
+        self._data = attempt.task.spec.data or TaskData()
+        self._names = names_in(attempt.task.spec)
+        self.declared = self._data.outputs or []
+        self.has_results = store is not None and "outputprefix" in self._names
+        if self.declared and "outputprefix" not in self._names:
+            raise BadSpec(
+                "spec.data.outputs: the program cannot know where to write them: "
+                "put {{.outputPrefix}} into its args"
+            )
+
+    async def stage(self, attempt: Attempt) -> Attempt:
+        """Write the files that all attempts share, and read the inputs that a command names."""
+        if self._store is None or not self._names:
+            return attempt
+        from reconcilers.task.data import literals
+
+        data, places, files = self._data, Locations(attempt), {}
+        if self._names & {"input", "inputprefix"} and not data.inputs_uri:
+            files[INPUTS] = "inputs", data.inputs or ""
+        if "tasktemplatepath" in self._names:
+            files[TEMPLATE] = "taskTemplate", data.task_template or ""
+        for name, (field, text) in files.items():
+            try:
+                contents = literals.unpack(text)
+                if name == INPUTS:
+                    literals.parse(contents)
+            except ValueError as error:
+                raise BadSpec(f"spec.data.{field} {error}") from None
+            await self.write(f"{places.task}/{name}", contents)
+        if self.has_results and not files:  # or it would run with nowhere to write
+            await self._store.has_files(self._namespace, places.prefix)
+        if data.inputs_uri and any(name.startswith("inputs.") for name in self._names):
+            return replace(attempt, inputs=words_of_inputs(await self._inputs(places)))
+        return attempt
+
+    async def prepare(self, attempt: Attempt) -> Attempt:
+        """Just before its object is created."""
+        if self._store is None:
+            return attempt
+        places = Locations(attempt)
+        if self.has_results and attempt.index is not None:  # a member's tries share one folder
+            for name in (OUTPUTS, ERROR):
+                await self._store.delete(self._namespace, f"{places.results}/{name}")
+        if "prevcheckpointprefix" in self._names:
+            # A preempted member keeps its number. flytekit fails on a folder that is not there.
+            latest = attempt.number - (attempt.index is None)
+            for number in range(latest, -1, -1)[:_ATTEMPTS_SEARCHED]:
+                if await self._store.has_files(self._namespace, places.checkpoints(number)):
+                    return replace(attempt, checkpointed=number)
+        return attempt
+
+    async def verdict(self, attempt: Attempt, phase: Phase) -> Verdict:
+        """Of an attempt that has ended. A program that raises may still exit with 0."""
+        places = Locations(attempt)
+        if error := await self._error(places):
+            return Verdict(replace(error, exit=phase.exit))
+        if phase.failed:
+            return Verdict(phase)
+        return await self._success(places, phase) or self._no_outputs(places, phase)
+
+    async def member_verdict(self, attempt: Attempt, phase: Phase) -> Phase:
+        from reconcilers.task.data import literals
+
+        places = Locations(attempt)
+        found = None if phase.failed else await self._success(places, phase)
+        if found and not found.phase.failed:
+            return phase
+        if not was_stopped(phase) and (error := await self._error(places)):
+            return error
+        if not phase.failed:
+            phase = (found or self._no_outputs(places, phase)).phase
+        if phase.failed:
+            await self.write(f"{places.results}/{ERROR}", literals.error_file(phase))
+        return phase
+
+    async def literals(self, path: str) -> "Mapping[str, Literal] | None":
+        """Raises `TooLarge` and ValueError."""
+        from reconcilers.task.data import literals
+
+        data = await self._read(path)
+        return None if data is None else literals.parse(data)
+
+    async def write(self, path: str, data: bytes) -> None:
+        assert self._store
+        await self._store.write(self._namespace, path, data)
+
+    async def _read(self, path: str) -> bytes | None:
+        from reconcilers.task.data.literals import LARGEST_FILE
+
+        assert self._store
+        return await self._store.read(self._namespace, path, LARGEST_FILE)
+
+    async def _inputs(self, places: Locations) -> "Mapping[str, Literal]":
+        uri = self._data.inputs_uri or ""
+        try:
+            if (found := await self.literals(places.path(uri))) is not None:
+                return found
+            problem = f"{uri} does not exist"
+        except BadSpec as error:
+            problem = str(error)
+        except TooLarge:
+            problem = f"{uri} is too large to be read: give the program {{{{.input}}}}"
+        except ValueError as error:
+            problem = f"{uri} {error}"
+        raise BadSpec(f"spec.data.inputsUri: {problem}")
+
+    async def _error(self, places: Locations) -> Phase | None:
+        from reconcilers.task.data import literals
+
+        path = f"{places.results}/{ERROR}"
+        try:
+            data = await self._read(path)
+            return None if data is None else literals.error_of(data)
+        except TooLarge:
+            return Phase.retryable("BadErrorFile", f"{places.uri(path)} is too large to be read")
+        except ValueError as error:
+            return Phase.retryable("BadErrorFile", f"{places.uri(path)} {error}")
+
+    async def _success(self, places: Locations, phase: Phase) -> Verdict | None:
+        """None if there is no outputs.pb."""
+        from reconcilers.task.data import literals
+
+        path = f"{places.results}/{OUTPUTS}"
+        uri = places.uri(path)
+        try:
+            if (outputs := await self.literals(path)) is None:
+                return None
+            if missing := [name for name in self.declared if name not in outputs]:
+                raise ValueError(f"lacks {', '.join(missing)}")
+        except TooLarge:
+            return Verdict(phase, TaskOutputs(uri=uri, values={}))
+        except ValueError as error:
+            failure = Phase.retryable("BadOutputs", f"its {OUTPUTS} {error}")
+            return Verdict(replace(failure, exit=phase.exit))
+        shown = literals.shown(outputs) if places.attempt.index is None else {}
+        return Verdict(phase, TaskOutputs(uri=uri, values=shown))
+
+    def _no_outputs(self, places: Locations, phase: Phase) -> Verdict:
+        if not self.declared:
+            return Verdict(phase)
+        message = (
+            f"it exited with 0 and left neither {OUTPUTS} nor {ERROR}: "
+            f"check that its pod can write to {places.uri(places.prefix)}"
+        )
+        return Verdict(replace(Phase.retryable("OutputsNotFound", message), exit=phase.exit))

@@ -1,0 +1,77 @@
+"""Joins the outputs of an array's members into one list for each name."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from flyteidl.core.literals_pb2 import Literal, LiteralMap, Scalar, Void
+
+from reconcilers.task.api import TaskOutputs
+from reconcilers.task.data import literals
+from reconcilers.task.data.exchange import Exchange, Verdict
+from reconcilers.task.data.locations import OUTPUTS, Locations, member_results
+from reconcilers.task.data.store import TooLarge
+from reconcilers.task.phases import Phase, State
+from reconcilers.task.plugin import Attempt
+
+_LARGEST = 64 * 2**20  # bytes, which are held in memory
+_READ_AT_ONCE, _ROUNDS_IN_A_STEP = 16, 32
+_NONE = Literal(scalar=Scalar(none_type=Void()))
+
+
+class Gathering:
+    """It goes in steps, so that the largest array holds no worker for long and can be aborted."""
+
+    def __init__(
+        self, exchange: Exchange, array: Attempt, size: int, sources: Callable[[int], Sequence[str]]
+    ) -> None:
+        """`sources` gives the UIDs of the Tasks that may have an index's outputs, best first."""
+        self._exchange, self._places = exchange, Locations(array)
+        self._size, self._sources = size, sources
+        self._next = self._bytes = 0
+        self._lists = LiteralMap()
+        for name in exchange.declared:
+            self._lists.literals[name].collection.SetInParent()
+
+    async def step(self) -> Verdict | None:
+        """None if there is more to read. After `StoreDown` it goes on from where it was."""
+        success, places = Phase(State.SUCCESS), self._places
+        try:
+            for _ in range(_ROUNDS_IN_A_STEP):
+                await self._round()
+        except TooLarge:
+            where = places.uri(f"{places.prefix}/<index>/{OUTPUTS}")
+            return Verdict(replace(success, reason=f"the outputs are too large to join: {where}"))
+        except ValueError as error:
+            return Verdict(Phase.permanent("BadOutputs", str(error)))
+        if self._next < self._size:
+            return None
+        path = f"{places.prefix}/{OUTPUTS}"
+        await self._exchange.write(path, self._lists.SerializeToString())
+        shown = literals.shown(dict(self._lists.literals))
+        return Verdict(success, TaskOutputs(uri=places.uri(path), values=shown))
+
+    async def _round(self) -> None:
+        indexes = range(self._next, min(self._next + _READ_AT_ONCE, self._size))
+        for outputs in await asyncio.gather(*map(self._read, indexes), return_exceptions=True):
+            if isinstance(outputs, BaseException):
+                raise outputs
+            for name in self._exchange.declared:
+                value = outputs.get(name, _NONE)
+                self._bytes += value.ByteSize()
+                self._lists.literals[name].collection.literals.append(value)
+            if self._bytes > _LARGEST:
+                raise TooLarge
+            self._next += 1
+
+    async def _read(self, index: int) -> Mapping[str, Literal]:
+        for uid in self._sources(index):
+            path = f"{member_results(uid, index)}/{OUTPUTS}"
+            try:
+                if (outputs := await self._exchange.literals(path)) is not None:
+                    return outputs
+                if uid == self._places.task:
+                    raise ValueError("has gone since its member succeeded")
+            except ValueError as error:
+                raise ValueError(f"{self._places.uri(path)} {error}") from None
+        return {}

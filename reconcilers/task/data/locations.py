@@ -1,0 +1,67 @@
+"""Where a Task's files are. Paths are relative to the folder of its namespace.
+
+<uid>/inputs.pb, task.pb
+<uid>/<attempt>/outputs.pb, error.pb, raw/
+<uid>/0/<index>/outputs.pb, error.pb        of a member
+<uid>/0/raw/<index>/<retry>/                of a member
+"""
+
+import posixpath
+import re
+from dataclasses import dataclass
+
+from reconcilers.task.plugin import Attempt, BadSpec
+
+INPUTS, OUTPUTS, ERROR, TEMPLATE = "inputs.pb", "outputs.pb", "error.pb", "task.pb"
+_CHECKPOINTS = "_flytecheckpoints"
+_PLAIN_PATH = re.compile(r"[\w .,=+@/-]+")  # nothing that a store might decode into `..`
+
+
+@dataclass(frozen=True)
+class Locations:
+    attempt: Attempt
+
+    @property
+    def task(self) -> str:
+        return self.attempt.task.metadata.uid
+
+    @property
+    def prefix(self) -> str:
+        """`{{.outputPrefix}}`. Members share the array's, as flytekit appends the index."""
+        return f"{self.task}/{self.attempt.number if self.attempt.index is None else 0}"
+
+    @property
+    def results(self) -> str:
+        """The folder of this attempt's outputs.pb and error.pb."""
+        index = self.attempt.index
+        return self.prefix if index is None else member_results(self.task, index)
+
+    def raw(self, number: int) -> str:
+        if self.attempt.index is None:
+            return f"{self.task}/{number}/raw"
+        return f"{self.prefix}/raw/{self.attempt.index}/{number}"
+
+    def checkpoints(self, number: int) -> str:
+        return f"{self.raw(number)}/{_CHECKPOINTS}"
+
+    def uri(self, path: str) -> str:
+        """As pods and people see it. Raises `BadSpec` if there is no store."""
+        if (root := self.attempt.settings.data.root) is None:
+            raise BadSpec(
+                "this needs a data store, and there is none: ask the administrator to set "
+                "task.data.root, or write the location itself"
+            )
+        return f"{root}/{self.attempt.task.metadata.namespace}/{path}"
+
+    def path(self, uri: str) -> str:
+        """The reverse of `uri`. Raises `BadSpec` for what is not this namespace's to read."""
+        folder, uri = self.uri(""), uri.removeprefix("file://")
+        path = posixpath.normpath(uri.removeprefix(folder))
+        inside = uri.startswith(folder) and path.partition("/")[0] not in ("", ".", "..")
+        if not (inside and _PLAIN_PATH.fullmatch(path)):
+            raise BadSpec(f"{uri[:200]!r} is not a plain path inside {folder}: copy the file there")
+        return path
+
+
+def member_results(task_uid: str, index: int) -> str:
+    return f"{task_uid}/0/{index}"

@@ -1,0 +1,139 @@
+"""The administrator's data store. Every path is taken inside one namespace's folder."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from controller.errors import Error, StartupError
+from reconcilers.task.plugin import BadSpec
+from reconcilers.task.settings import DataSettings
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+WAITING = "waits for the data store"
+_TIMEOUT_S = 20.0  # enough for the largest file at 4 MB/s
+_REST_S = 30.0  # after a timeout, so that a silent store does not tie up every worker
+# obstore takes these apart from a store's own options, and panics if they come mixed.
+_CLIENT_OPTIONS = frozenset(
+    (
+        *("allow_http", "allow_invalid_certificates", "root_certificate", "user_agent"),
+        *("connect_timeout", "read_timeout", "timeout", "http1_only", "http2_only"),
+        *("proxy_url", "proxy_ca_certificate", "proxy_excludes", "default_content_type"),
+        *("pool_idle_timeout", "pool_max_idle_per_host", "randomize_addresses"),
+    )
+)
+
+
+class StoreDown(Error):
+    """Nothing is known of the file. Ask again later."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{WAITING}: {cause}")
+
+
+class TooLarge(Exception):
+    """The file is there, and was not read."""
+
+
+class Store:
+    def __init__(self, settings: DataSettings) -> None:
+        """Sends no request. Raises `StartupError` for settings that cannot work."""
+        assert settings.root
+        self._directory = Path(settings.root) if settings.root.startswith("/") else None
+        self._objects = _open(settings.root, settings.options)
+        self._resting_until: dict[str, float] = {}
+
+    async def read(self, namespace: str, path: str, limit: int) -> bytes | None:
+        """None if there is no such file."""
+        async with self._request(namespace, path) as key:
+            with suppress(FileNotFoundError):
+                found = await self._objects.get_async(key)
+                if found.meta["size"] > limit:
+                    raise TooLarge
+                return bytes(await found.bytes_async())
+        return None
+
+    async def write(self, namespace: str, path: str, data: bytes) -> None:
+        async with self._request(namespace, path) as key:
+            await self._objects.put_async(key, data, use_multipart=False)
+
+    async def delete(self, namespace: str, path: str) -> None:
+        async with self._request(namespace, path) as key:
+            with suppress(FileNotFoundError):
+                await self._objects.delete_async(key)
+
+    async def has_files(self, namespace: str, folder: str) -> bool:
+        async with self._request(namespace, folder) as key:
+            async for files in self._objects.list(key, chunk_size=1):
+                return bool(files)
+        return False
+
+    @asynccontextmanager
+    async def _request(self, namespace: str, path: str) -> AsyncIterator[str]:
+        from obstore.exceptions import BaseError
+
+        silent = StoreDown(f"it gave no answer in {_TIMEOUT_S:.0f} s")
+        if namespace in self._resting_until:
+            if anyio.current_time() < self._resting_until[namespace]:
+                raise silent
+            self._rest(namespace)  # this request alone finds out whether it is back
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                if self._directory:
+                    await anyio.to_thread.run_sync(
+                        _refuse_links, self._directory / namespace, path, abandon_on_cancel=True
+                    )
+                yield f"{namespace}/{path}"
+        except TimeoutError:
+            self._rest(namespace)
+            raise silent from None
+        except (BaseError, OSError) as error:
+            raise StoreDown(_cause(error)) from None
+        self._resting_until.pop(namespace, None)
+
+    def _rest(self, namespace: str) -> None:
+        self._resting_until[namespace] = anyio.current_time() + _REST_S
+
+
+def has_extra() -> bool:
+    return all(map(find_spec, ("obstore", "flyteidl", "ormsgpack")))
+
+
+def _open(root: str, options: dict[str, str]) -> "ObjectStore":
+    if not has_extra():
+        raise StartupError("task.data.root needs an extra: pip install 'moorage[flyte]'")
+    from obstore.store import LocalStore, from_url
+
+    client: Any = {key: value for key, value in options.items() if key in _CLIENT_OPTIONS}
+    config: Any = {key: value for key, value in options.items() if key not in client}
+    retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=_TIMEOUT_S / 2)}
+    try:
+        if root.startswith("/"):
+            return LocalStore(root, mkdir=True)
+        return from_url(root, config=config, client_options=client, retry_config=retries)
+    except BaseException as error:  # a panic is no Exception
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise StartupError(
+            f"task.data: cannot open {root}: {_cause(error)}. Check root and options"
+        ) from None
+
+
+def _refuse_links(folder: Path, path: str) -> None:
+    """A pod can write links into its own folder, and we would follow them with our rights."""
+    if not folder.parent.is_dir():  # an absent file means something only while the root is there
+        raise FileNotFoundError(f"{folder.parent} is not a directory")
+    if not Path(os.path.realpath(folder / path)).is_relative_to(os.path.realpath(folder)):
+        raise BadSpec(f"{folder / path} is a link that leaves {folder}: write a file there")
+
+
+def _cause(error: BaseException) -> str:
+    return " ".join(str(error).partition("\n\nDebug source:")[0].split())[:500]
