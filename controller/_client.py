@@ -1,7 +1,7 @@
 """The client: reads, and every form of write."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Literal, Self, TypeVar, overload
 
 import orjson
@@ -30,6 +30,7 @@ _PATCH_TYPES = {
 _APPLY = "application/apply-patch+yaml"
 _SERVER_SET = ("managedFields", "creationTimestamp", "generation")
 _CONFLICT_TRIES, _CONFLICT_WAIT_S = 5, 0.01  # client-go's DefaultRetry
+_LOG_IDLE_S = 60  # of silence, from a log that is not followed
 
 
 class Client(Reader):
@@ -187,6 +188,28 @@ class Client(Reader):
         _, kind, key = _like(obj)
         result: Json = await self._write("POST", (kind, kind, key), body, subresource=subresource)
         return result
+
+    @asynccontextmanager
+    async def read_log(
+        self,
+        pod: Resource | Json,
+        *,
+        container: str | None = None,
+        follow: bool = False,
+        tail: int | None = None,
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """A container's log, in chunks that need not end where lines do.
+
+        `follow` goes on until the container ends, and `tail` starts that many lines from the end.
+        """
+        _, kind, key = _like(pod)
+        endpoint = await self._api.discovery.resolve(kind)
+        path = endpoint.path(*scoped(endpoint, key), "log")
+        options = {"container": container, "follow": "true" if follow else None, "tailLines": tail}
+        params = {name: str(value) for name, value in options.items() if value is not None}
+        idle = None if follow else _LOG_IDLE_S
+        async with self._api.transport.stream(path, params=params, deadline=None, idle=idle) as log:
+            yield log
 
     async def delete(
         self,

@@ -1,12 +1,13 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 __all__ = ["main"]
 
@@ -32,22 +33,34 @@ _Code = Annotated[
     str | None,
     Option("--code", metavar="URI", help="Where pods find the code of a --fast package."),
 ]
+_Namespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+]
+_Output = Annotated[
+    Literal["json", "yaml"] | None,
+    Option("--output", "-o", metavar="json|yaml", help="Print the objects instead."),
+]
+_NAME_HELP = "A job, or task/NAME or appwrapper/NAME."
 
 
 def main() -> None:
     app = typer.Typer(
-        add_completion=False,
+        cls=_Root,
         context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         pretty_exceptions_enable=False,  # they would print locals, credentials among them
         rich_markup_mode=None,
     )
     app.callback()(_moorage)
+    app.command("submit")(_submit)
+    app.command("status")(_status)
+    app.command("logs")(_logs)
+    app.command("abort")(_abort)
+    app.command("retry")(_retry)
     app.command("run", cls=_GoFlags)(_run)
     app.command("install")(_install)
     app.command("manifests")(_manifests)
     app.command("render")(_render)
-    app.command("retry")(_retry)
     app.command("sandbox")(_sandbox)
     app.command("demo")(_demo)
     try:
@@ -59,6 +72,19 @@ def main() -> None:
         if not isinstance(error, Error):
             raise  # our own defect, for which the traceback is the report
         sys.exit("moorage: " + "\n  ".join(map(printable, str(error).split("\n"))))
+
+
+class _Root(TyperGroup):
+    """typer imports pydantic to convert an absent switch, unless its default is already a bool.
+
+    These switches are read before any command's `--help`, whose time that would double.
+    """
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        switches = super().get_params(ctx)
+        for switch in switches:
+            switch.default = False
+        return switches
 
 
 class _GoFlags(TyperCommand):
@@ -184,22 +210,144 @@ def _render(
     sys.stdout.write(to_yaml(objects))
 
 
-def _retry(
-    name: Annotated[str, Argument(metavar="NAME", help="A Task that has finished.")],
-    namespace: Annotated[
-        str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+def _job_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    from controller.errors import Error
+    from moorage._jobs.cluster import names, run
+
+    kubeconfig, context, namespace = map(ctx.params.get, ("kubeconfig", "context", "namespace"))
+    try:
+        found = run(Path(kubeconfig) if kubeconfig else None, context, namespace, names)
+    except Error:  # a message would land in the middle of the line that is being typed
+        return []
+    return [name for name in found if name.startswith(incomplete)]
+
+
+_Job = Annotated[str, Argument(metavar="NAME", help=_NAME_HELP, autocompletion=_job_names)]
+
+
+def _submit(
+    file: Annotated[
+        str,
+        Argument(metavar="FILE", help="YAML, JSON or a flytekit package; - is standard input."),
+    ],
+    priority: Annotated[
+        int | None,
+        Option(metavar="N", help="Higher goes first. It replaces the file's."),
     ] = None,
+    wait: Annotated[
+        bool, Option("--wait", help="Show progress, and exit with 0 only if all succeed.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Have the cluster check them, and create nothing.")
+    ] = False,
+    task: _TaskName = None,
+    inputs: _Input = None,
+    inputs_file: _Inputs = None,
+    code: _Code = None,
+    output: _Output = None,
+    namespace: _Namespace = None,
     kubeconfig: _Kubeconfig = None,
     context: _Context = None,
 ) -> None:
-    """Submit a finished Task again. Of an array, only the indexes that did not succeed."""
-    import anyio
+    """Queue the jobs in a file: all of them, or none."""
+    if wait and dry_run:
+        raise typer.BadParameter("--dry-run leaves nothing to wait for.", param_hint="--wait")
+    if priority is not None and not -(2**31) <= priority < 2**31:
+        raise typer.BadParameter("it must fit in 32 bits.", param_hint="--priority")
 
-    from controller import Connection
-    from moorage._retry import retry
+    from moorage._flyte import load
+    from moorage._jobs.cluster import run
+    from moorage._jobs.submit import submit
 
-    created = anyio.run(retry, Connection(kubeconfig, context), name, namespace)
-    print(f"task.moorage.dev/{created} created")
+    jobs = load(file, task=task, inputs=inputs or (), inputs_file=inputs_file, code=code)
+    verb = partial(
+        submit, documents=jobs, priority=priority, dry_run=dry_run, wait=wait, output=output
+    )
+    run(kubeconfig, context, namespace, verb)
+
+
+def _status(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help=_NAME_HELP, autocompletion=_job_names)
+    ] = None,
+    watch: Annotated[
+        bool, Option("--watch", "-w", help="Go on until Ctrl-C, or until the named job ends.")
+    ] = False,
+    output: _Output = None,
+    everywhere: Annotated[
+        bool, Option("--all-namespaces", "-A", help="List the jobs of every namespace.")
+    ] = False,
+    namespace: _Namespace = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Show the queue, or how one job is doing and why."""
+    if name is not None and everywhere:
+        raise typer.BadParameter("a name needs one namespace. Use -n.", param_hint="-A")
+
+    from moorage._jobs.cluster import run
+    from moorage._jobs.status import show_all, show_one
+
+    if name is None:
+        verb = partial(show_all, everywhere=everywhere, output=output, watch=watch)
+    else:
+        verb = partial(show_one, name=name, output=output, watch=watch)
+    run(kubeconfig, context, namespace, verb)
+
+
+def _logs(
+    name: _Job,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Wait for more, until the job ends.")
+    ] = False,
+    attempt: Annotated[
+        int | None, Option(min=0, metavar="N", help="As status numbers them. Default: the latest.")
+    ] = None,
+    index: Annotated[
+        int | None, Option(min=0, metavar="N", help="One member of an array or an Indexed Job.")
+    ] = None,
+    role: Annotated[
+        str | None, Option(metavar="NAME", help="Such as worker or head, or a container's name.")
+    ] = None,
+    namespace: _Namespace = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Print the logs of a job's pods."""
+    from moorage._jobs.cluster import run
+    from moorage._jobs.logs import logs
+    from moorage._jobs.pods import Choice
+
+    verb = partial(logs, name=name, choice=Choice(attempt, index, role), follow=follow)
+    run(kubeconfig, context, namespace, verb)
+
+
+def _abort(
+    names: Annotated[
+        list[str], Argument(metavar="NAME...", help=_NAME_HELP, autocompletion=_job_names)
+    ],
+    namespace: _Namespace = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Stop jobs for good. A Task keeps its record, and an AppWrapper is deleted."""
+    from moorage._jobs.abort import abort
+    from moorage._jobs.cluster import run
+
+    run(kubeconfig, context, namespace, partial(abort, names=names))
+
+
+def _retry(
+    name: _Job,
+    namespace: _Namespace = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Submit a finished job again. Of an array, only the indexes that did not succeed."""
+    from moorage._jobs.cluster import run
+    from moorage._jobs.retry import retry
+
+    run(kubeconfig, context, namespace, partial(retry, name=name))
 
 
 def _sandbox(

@@ -11,15 +11,7 @@ from rich.text import Text
 
 from controller.logs import printable
 from moorage._demo.scenes import Take
-
-_COLOURS = {
-    "Pending": "yellow",
-    "Queued": "yellow",
-    "Running": "cyan",
-    "Completed": "green",
-    "Succeeded": "green",
-    "Failed": "red",
-}
+from moorage._jobs.lines import COLOURS
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -83,7 +75,7 @@ class View:
                 _stage(take.stage),
                 str(take.restarts),
                 Text("\n").join(
-                    Text(printable(f"{take.pods.count(phase)} {phase}"), _COLOURS.get(phase, ""))
+                    Text(printable(f"{take.pods.count(phase)} {phase}"), COLOURS.get(phase, ""))
                     for phase in sorted(set(take.pods))
                 ),
                 Text(printable(take.why)),
@@ -92,4 +84,4 @@ class View:
 
 
 def _stage(label: str) -> Text:
-    return Text(printable(label), _COLOURS.get(label.partition("/")[0], ""))
+    return Text(printable(label), COLOURS.get(label.partition("/")[0], ""))

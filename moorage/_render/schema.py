@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from controller import Json
+from controller import Json, Quantity
 from moorage._config.layer import KeyPath, dotted
 from moorage._config.mistakes import suggestion
 from reconcilers.settings import DURATION_PATTERN
@@ -33,7 +33,12 @@ _LONGEST_SHOWN = 60  # characters of a value
 
 
 def without_nulls(value: Any, schema: Json) -> Any:
-    """The server drops a field that has no value, before it checks the rest."""
+    """The server drops a field that has no value, before it checks the rest.
+
+    A quantity such as 0.5 is also put in quotes: a pod takes it bare, but no CRD can.
+    """
+    if isinstance(value, float) and _is_quantity(schema):
+        return repr(value)
     if isinstance(value, list):
         return [without_nulls(item, schema.get("items", {})) for item in value]
     if not isinstance(value, dict):
@@ -48,13 +53,27 @@ def without_nulls(value: Any, schema: Json) -> Any:
 def mistakes(value: Any, schema: Json, path: KeyPath = ()) -> Iterator[Mistake]:
     if value is None and schema.get("nullable"):
         return
-    if expected := _wrong_type(value, schema) or next(_limits(value, schema), ""):
+    if isinstance(value, str) and _is_quantity(schema) and not _matches(schema["pattern"], value):
+        yield path, _bad_quantity(value)
+    elif expected := _wrong_type(value, schema) or next(_limits(value, schema), ""):
         yield path, f"is {_shown(value)}, but should {expected}"
     elif isinstance(value, dict):
         yield from _members(value, schema, path)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from mistakes(item, schema.get("items", {}), (*path, index))
+
+
+def _is_quantity(schema: Json) -> bool:
+    return bool(schema.get("x-kubernetes-int-or-string")) and "KMGTPE" in schema.get("pattern", "")
+
+
+def _bad_quantity(text: str) -> str:
+    try:
+        Quantity(text)
+    except ValueError as error:
+        return f"is wrong: {error}"
+    return f"is {_shown(text)}, but should be at least 0"
 
 
 def _member(schema: Json, key: str) -> Json | None:
@@ -90,6 +109,8 @@ def _wrong_type(value: Any, schema: Json) -> str:
     types, expected = _TYPES[name]
     if type(value) in types:
         return ""
+    if str in types and isinstance(value, bool):
+        return f"be {expected}. Put it in quotes, or YAML reads on, off, yes and no as booleans"
     if str in types and isinstance(value, int | float):
         return f"be {expected}. Put it in quotes"
     if int in types and isinstance(value, str) and value.isdecimal():

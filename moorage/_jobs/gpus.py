@@ -1,0 +1,64 @@
+"""GPUs used and free, as far as the user may see. Pure."""
+
+from collections.abc import Iterable, Sequence
+
+from controller import Json
+from reconcilers.resources import ONE, amounts, pod_requests, tame
+
+
+def offered(nodes: Iterable[Json]) -> dict[str, int]:
+    """By the name of each node that has some, and takes pods."""
+    counts = {
+        node["metadata"]["name"]: _count(node["status"].get("allocatable"))
+        for node in nodes
+        if not node.get("spec", {}).get("unschedulable")
+        for condition in node.get("status", {}).get("conditions", ())
+        if (condition["type"], condition["status"]) == ("Ready", "True")
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def in_cluster(nodes: Iterable[Json], pods: Iterable[Json]) -> str:
+    """`pods` are all that hold room, in every namespace."""
+    free, used = offered(nodes), 0
+    for pod in pods:
+        used += (taken := _taken(pod))
+        if (node := pod["spec"].get("nodeName")) in free:
+            free[node] = max(free[node] - taken, 0)
+    total, most = sum(free.values()), max(free.values(), default=0)
+    spread = f" (at most {most} on one node)" if most < total else ""
+    return f"GPUs: {used} used, {total} free{spread}"
+
+
+def in_namespace(namespace: str, pods: Iterable[Json], quotas: Sequence[Json]) -> str:
+    """For a tenant. It is empty if nothing in the namespace has to do with GPUs."""
+    used = sum(map(_taken, pods))
+    left = [
+        (max(_count({key: hard}) - _count({key: status.get("used", {}).get(key, 0)}), 0), name)
+        for name, status in ((q["metadata"]["name"], q.get("status", {})) for q in quotas)
+        for key, hard in status.get("hard", {}).items()
+        if _is_gpu(key)
+    ]
+    if left:
+        return f"GPUs: {used} used in {namespace}, {min(left)[0]} free in its quota {min(left)[1]}"
+    if used:
+        return f"GPUs: {used} used in {namespace}; you may not see how many the cluster has free"
+    return ""
+
+
+def _is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")  # NVIDIA's and AMD's; the manager's setting is not ours to see
+
+
+def _count(quantities: Json | None) -> int:
+    gpus = {name: value for name, value in (quantities or {}).items() if _is_gpu(name)}
+    tame(gpus)
+    return sum(amounts(gpus).values()) // ONE
+
+
+def _taken(pod: Json) -> int:
+    try:
+        requests = pod_requests(pod["spec"])
+    except ValueError:  # such as 1e400, which the server accepts and no node has
+        return 0
+    return sum(amount for name, amount in requests.items() if _is_gpu(name)) // ONE
