@@ -7,7 +7,7 @@ from itertools import islice
 import yaml
 from flyteidl.plugins import dask_pb2, mpi_pb2, ray_pb2
 from flyteidl.plugins.kubeflow import mpi_pb2 as kubeflow_pb2
-from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.json_format import MessageToJson, ParseDict, ParseError
 from google.protobuf.message import Message
 
 from controller import Json
@@ -29,7 +29,7 @@ def custom(template: Json, message: Message) -> Json:
     """By way of its message, so that each field has its type and unknown ones are gone."""
     try:
         ParseDict(template.get("custom", {}), message, ignore_unknown_fields=True)
-        return MessageToDict(message)
+        return dict(json.loads(MessageToJson(message, sort_keys=True)))
     except (ParseError, TypeError, ValueError) as error:
         raise ConfigError(f"its task_config is damaged ({error!s:.300}). {REPACKAGE}") from None
 

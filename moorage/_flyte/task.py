@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import re
 
 from flyteidl.core.literals_pb2 import LiteralMap
@@ -90,8 +91,9 @@ def task_of(
 
 
 def _json(message: Message) -> Json:
+    """With sorted keys, since protobuf keeps a map in no fixed order."""
     try:
-        return json_format.MessageToDict(message)
+        return dict(json.loads(json_format.MessageToJson(message, sort_keys=True, indent=None)))
     except (json_format.Error, ValueError) as error:
         raise ConfigError(f"it is damaged ({error!s:.300}). {REPACKAGE}") from None
 

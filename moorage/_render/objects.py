@@ -15,15 +15,21 @@ from reconcilers.appwrapper.claims import needs_of
 from reconcilers.appwrapper.items import Unusable, build_all, wrapped_items
 from reconcilers.task import BadSpec, Task, attempts, registry
 from reconcilers.task.crd import task_crd
+from reconcilers.task.placeholders import names_in
 from reconcilers.task.site import POD_TEMPLATE
 
 _TASK, _APPWRAPPER = Task.__definition__.kind, AppWrapper.__definition__.kind
+_STAND_IN = "s3://your-bucket/moorage"
+_LOCATIONS = (  # the placeholders that show it
+    *("input", "inputprefix", "outputprefix", "rawoutputdataprefix", "checkpointoutputprefix"),
+    "tasktemplatepath",
+)
 
 
 def render(
     documents: Sequence[Document], settings: Settings, api_versions: Sequence[str] = ()
 ) -> tuple[list[Json], list[str]]:
-    """The objects, and notes on what was passed over. Raises `ConfigError`."""
+    """The objects, and notes on what was passed over or made up. Raises `ConfigError`."""
     kinds = [_kind(document) for document in documents]
     if not {_TASK, _APPWRAPPER} & set(kinds):
         raise ConfigError(
@@ -48,6 +54,8 @@ def render(
         except (BadSpec, Unusable) as error:
             where = document.where(_field_named_by(error))
             raise ConfigError(f"{where}: this {kind.name} would fail: {error}") from None
+    if renderer.used_stand_in:
+        notes.append(f"{_STAND_IN} stands in for the setting task.data.root, which is not set")
     return objects, notes
 
 
@@ -71,6 +79,10 @@ def _field_named_by(error: Exception) -> tuple[str | int, ...]:
     return tuple(int(key) if key.isdecimal() else key for key in keys)
 
 
+def _shows_store(task: Task) -> bool:
+    return any(name in _LOCATIONS for name in names_in(task.spec))
+
+
 def _schema(definition: Json) -> Json:
     return dict(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
 
@@ -83,6 +95,7 @@ class _Renderer:
         self._templates = templates
         self._plugins = registry.installed()
         self._versions = self._choose(api_versions)
+        self.used_stand_in = False
 
     def _choose(self, api_versions: Sequence[str]) -> dict[str, str]:
         """By group, for the plugins that would ask the cluster."""
@@ -119,8 +132,13 @@ class _Renderer:
         if kind.version == "*":
             version = self._versions.get(kind.group, plugin.default_version)
             kind = Kind(f"{kind.group}/{version}", kind.name, kind.plural)
-        attempt = attempts.attempt_of(task, plugin, kind, self._settings.task, self._base(task))
+        settings = self._settings.task
+        if no_store := settings.data.root is None:
+            data = settings.data.model_copy(update={"root": _STAND_IN})
+            settings = settings.model_copy(update={"data": data})
+        attempt = attempts.attempt_of(task, plugin, kind, settings, self._base(task))
         built = attempts.build(plugin, attempt)
+        self.used_stand_in |= no_store and _shows_store(task)
         attempts.shape(plugin, built, self._settings.admission)  # the queue must be able to read it
         return built
 

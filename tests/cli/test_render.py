@@ -89,6 +89,17 @@ def test_settings_and_a_pod_template_in_the_file_shape_the_pod(rendered, tmp_pat
     assert (pod["spec"]["schedulerName"], pod["spec"]["priorityClassName"]) == ("ours", "batch")
 
 
+def test_a_stand_in_takes_the_place_of_a_missing_store_and_is_noted(quick):
+    task = TASK.replace("café 🚀", "'{{.outputPrefix}}'").encode()
+    result = quick("render", "-", stdin=task)
+    assert "- s3://your-bucket/moorage/default/" in result.stdout
+    assert "stands in for the setting task.data.root" in result.stderr
+    (quick.folder / "s.yaml").write_text("task: {data: {root: 'gs://ours/jobs'}}")
+    result = quick("render", "-", "--config=s.yaml", stdin=task)
+    assert "- gs://ours/jobs/default/" in result.stdout
+    assert result.stderr == ""
+
+
 def test_an_operators_version_can_be_chosen(rendered, quick):
     mpi = sample("task-mpi").read_bytes()
     assert rendered(mpi)[0]["apiVersion"] == "kubeflow.org/v2beta1"
@@ -135,6 +146,7 @@ MISTAKES = [
     (TASK + "  ray: {workerGroups: [{name: a}, {name: a}]}", "[1].name is that of an earlier"),
     (TASK + "  ray: {workerGroups: [{name: a, minReplicas: 2, maxReplicas: 1}]}", "is above max"),
     (TASK + "  podTemplate: {spec: {}}", ":6: spec.podTemplate cannot go with spec.container"),
+    (TASK + "  data: {inputs: '', inputsUri: /a}", "inputsUri cannot go with spec.data.inputs"),
     (TASK + "  primaryContainer: a", ":6: spec.primaryContainer is only for spec.podTemplate"),
     (TASK.partition("  container")[0] + "  retries: 1", ":4: spec.container is missing"),
     (TASK.replace("image: busybox, ", ""), ":5: spec.container.image is missing"),
@@ -188,6 +200,7 @@ def test_no_rule_of_the_server_is_unknown_to_render():
         "must not be above maxReplicas",
         "give at most one of array, dask, mpi, ray",
         "give minSuccesses or minSuccessRatio, not both",
+        "give inputs or inputsUri, not both",
         "give either container or podTemplate",
         "is needed with podTemplate, and only there",
         "the name becomes a label value: shorten it to 63 characters",
