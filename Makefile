@@ -17,6 +17,7 @@ bench: $(READY) ## The benchmarks
 	$(BIN)/python -m benchmarks.admission
 	$(BIN)/python -m benchmarks.reaction
 	$(BIN)/python -m benchmarks.array
+	$(BIN)/python -m benchmarks.status
 
 check: $(READY) ## Linter, formatter, types and import layers
 	$(BIN)/ruff check .

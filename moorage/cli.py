@@ -268,7 +268,7 @@ def _submit(
 
 def _status(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help=_NAME_HELP, autocompletion=_job_names)
+        str | None, Argument(metavar="NAME", help=_NAME_HELP, autocompletion=_job_names)
     ] = None,
     watch: Annotated[
         bool, Option("--watch", "-w", help="Go on until Ctrl-C, or until the named job ends.")
@@ -324,7 +324,7 @@ def _logs(
 
 def _abort(
     names: Annotated[
-        list[str], Argument(metavar="NAME...", help=_NAME_HELP, autocompletion=_job_names)
+        list[str], Argument(metavar="NAME", help=_NAME_HELP, autocompletion=_job_names)
     ],
     namespace: _Namespace = None,
     kubeconfig: _Kubeconfig = None,

@@ -3,5 +3,6 @@
 job, pods, gpus           pure: what the stored JSON means
 lines, table, detail      pure: how it is told
 cluster, screen           reading and watching; printing, to a terminal or a pipe
-submission, submit, status, logs, abort, retry
+submission, refusals      pure: what is sent, and what the server meant by refusing it
+submit, status, logs, abort, retry
 """

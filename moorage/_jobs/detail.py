@@ -11,7 +11,7 @@ from moorage._jobs.pods import Pod
 from moorage._jobs.table import counts, reason
 
 LOG_LINES = 15
-_MOST_PODS = 20
+_MOST_PODS, _MOST_LINKS = 20, 5
 _BAR = 30  # characters
 _LONGEST_INDEXES = 200  # characters
 _INDENT = "  "
@@ -29,7 +29,7 @@ def detail(job: Job, pods: Sequence[Pod], now: float, log: str = "") -> list[Lin
         "Last error": [] if job.array else _quoted(error),
         "End of the log": _quoted(log, "dim")[-LOG_LINES:] if error or job.array else [],
         "Outputs": _outputs(outputs) if outputs else [],
-        "Links": columns([(k["name"], k["uri"]) for k in job.status.get("logs") or ()], _INDENT),
+        "Links": _links(job.status.get("logs") or []),
     }
     lines = columns([((key, "bold"), value) for key, value in _facts(job, now, error)])
     if job.array:
@@ -160,6 +160,14 @@ def _pods(pods: Sequence[Pod]) -> list[Line]:
     lines = columns(rows, _INDENT)
     if more := len(pods) - len(shown):
         lines.append([(f"{_INDENT}and {more} more", "dim")])
+    return lines
+
+
+def _links(links: Sequence[Json]) -> list[Line]:
+    """An array's last are those of its latest failures."""
+    lines = columns([(each["name"], each["uri"]) for each in links[-_MOST_LINKS:]], _INDENT)
+    if more := len(links) - len(lines):
+        lines.append([(f"{_INDENT}and {more} more, which -o yaml shows", "dim")])
     return lines
 
 

@@ -103,7 +103,7 @@ def written_metadata(metadata: Json) -> Json:
     kept = {key: value for key in _WRITTEN if (value := metadata.get(key))}
     for key in kept.keys() & {"labels", "annotations"}:
         kept[key] = {k: v for k, v in kept[key].items() if v is not None and k != _KUBECTLS}
-    return kept
+    return {key: value for key, value in kept.items() if value}
 
 
 def _fresh(obj: Json, priority: int | None) -> Json:

@@ -1,6 +1,5 @@
 """`moorage submit`: checks all of a file, creates its jobs, and may wait for them."""
 
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -19,10 +18,11 @@ from controller.errors import (
     NotFound,
     UnknownKind,
 )
-from moorage._config.layer import KeyPath, dotted
+from moorage._config.layer import KeyPath
 from moorage._jobs.cluster import POD, Cluster, Source, jobs_in, own_source
 from moorage._jobs.detail import progress
 from moorage._jobs.job import APPWRAPPER, TASK, Job
+from moorage._jobs.refusals import explain
 from moorage._jobs.screen import Format, Screen, dump, note
 from moorage._jobs.status import TICK_S, Changes, describe
 from moorage._jobs.submission import ITEMS, Submission, placed, pod_templates, prepare
@@ -96,7 +96,7 @@ async def _create(cluster: Cluster, submission: Submission, *, dry_run: bool) ->
     except (Forbidden, NotFound) as error:
         raise Error(f"{where()}: {error}\nCheck -n and --context") from None
     except ApiError as error:
-        raise Error(f"{where(_field(error))}: {error}") from None
+        raise Error(explain(submission.document, (), error)) from None
 
 
 async def _rehearse(cluster: Cluster, submission: Submission) -> None:
@@ -111,19 +111,9 @@ async def _rehearse(cluster: Cluster, submission: Submission) -> None:
             if is_task and isinstance(error, Invalid):  # the manager's settings may complete it
                 continue
             at: KeyPath = ("spec",) if is_task else (*ITEMS, index, "generictemplate")
-            where = document.where(at if is_task else (*at, *_field(error)))
-            quote = re.search(r"unmarshal (bool|number) into .* of type string", str(error))
-            fix = ". Put the value in quotes: YAML reads on, no and 1 as other than text"
-            raise Error(f"{where}: {dotted(at)}: {error}{fix if quote else ''}") from None
+            raise Error(explain(document, at, error)) from None
         except (ApiError, UnknownKind):
             continue  # a quota, a right, a name or an operator: the job can wait for those
-
-
-def _field(error: ApiError) -> KeyPath:
-    """The first that the server names."""
-    unknown = re.search(r'unknown field "([^"]+)"', str(error))
-    path = unknown[1] if unknown else (error.details.get("causes") or [{}])[0].get("field", "")
-    return tuple(int(key) if key.isdecimal() else key for key in re.findall(r"\w+", path))
 
 
 async def _create_all(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:

@@ -8,6 +8,8 @@ from moorage._jobs.job import Job
 from moorage._jobs.lines import Line, Piece, columns, heading, span, state
 
 _UNSEEN_AFTER_S = 10  # a manager that runs answers within a second
+# As wide as their usual values, so that the columns of a watch stay where they are.
+_STATE, _AGE = "STATE".ljust(len("Succeeded")), "AGE".ljust(len("119s"))
 _LONGEST_REASON = 300  # characters; the job's own view has the rest
 
 
@@ -21,7 +23,7 @@ def in_order(jobs: Sequence[Job]) -> list[Job]:
 
 def table(jobs: Sequence[Job], now: float, *, namespaces: bool, positions: bool) -> list[Line]:
     """A heading, and a line for each job. With `positions`, they must be `in_order`."""
-    rows = [heading("NAMESPACE", "NAME", "KIND", "STATE", "POSITION", "PRIORITY", "AGE", "REASON")]
+    rows = [heading("NAMESPACE", "NAME", "KIND", _STATE, "POSITION", "PRIORITY", _AGE, "REASON")]
     position = 0
     for job in jobs:
         position += (waiting := job.waiting)

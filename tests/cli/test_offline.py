@@ -17,9 +17,9 @@ def test_version_is_the_packages(moorage):
     assert moorage.succeeds("--version") == f"moorage {version('moorage')}\n"
 
 
-@pytest.mark.parametrize("flag", ["--help", "--version"])
-def test_help_and_version_import_nothing_heavy(moorage, flag):
-    result = moorage(flag, PYTHONPROFILEIMPORTTIME="1")
+@pytest.mark.parametrize("args", ["--help", "--version", "submit --help", "run -h"])
+def test_help_and_version_import_nothing_heavy(moorage, args):
+    result = moorage(*args.split(), PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "typer" in imported

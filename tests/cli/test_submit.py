@@ -1,0 +1,91 @@
+"""What `submit` would send for a file, with no cluster."""
+
+import json
+
+import pytest
+import yaml
+
+from controller.errors import ConfigError
+from moorage._jobs.submission import placed, prepare
+from moorage._render import read
+from moorage._samples import sample
+
+TASK = """\
+apiVersion: moorage.dev/v1alpha1
+kind: Task
+metadata: {name: a}
+spec:
+  container: {image: busybox}
+"""
+WRAPPER = sample("failing").read_text()
+BOTH = f"{TASK}---\n{WRAPPER}"
+
+
+@pytest.fixture
+def sent(tmp_path):
+    def sent(content, namespace=None, priority=None):
+        file = tmp_path / "job.yaml"
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        documents = placed(read(str(file)), namespace, namespace or "team")
+        return [each.job for each in prepare(documents, [], priority)]
+
+    return sent
+
+
+def as_kubectl_prints(text):
+    items = list(yaml.safe_load_all(text))
+    for item in items:
+        item["metadata"] |= {"uid": "u", "resourceVersion": "7", "finalizers": ["a.b/c"]}
+        item["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
+        item["status"] = {"attempt": 3}
+    return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"---\n# nothing\n---\n{BOTH}---\n".replace("\n", "\r\n").encode("utf-8-sig"),
+        BOTH.encode("utf-16"),
+        json.dumps(as_kubectl_prints(BOTH), indent="\t"),
+    ],
+    ids=["notepad", "powershell", "kubectl"],
+)
+def test_a_file_is_the_same_however_it_was_saved(sent, saved):
+    expected = list(yaml.safe_load_all(BOTH))
+    for job in expected:
+        job["metadata"]["namespace"] = "team"
+    assert sent(saved) == expected
+
+
+def test_a_bare_fraction_is_sent_as_the_quantity_that_the_crd_takes(sent):
+    (job,) = sent(WRAPPER.replace("250m", "0.25"))
+    (item,) = job["spec"]["resources"]["GenericItems"]
+    assert item["custompodresources"][0]["requests"]["cpu"] == "0.25"
+
+
+def test_the_priority_flag_reaches_every_job(sent):
+    assert [job["spec"]["priority"] for job in sent(BOTH, priority=-3)] == [-3, -3]
+
+
+def test_which_kinds_may_be_wrapped_is_left_to_the_manager(sent):
+    (job,) = sent(WRAPPER.replace("apiVersion: v1", "apiVersion: example.com/v1"))
+    assert job["metadata"]["name"] == "failing"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"{TASK}---\n{TASK}", r"yaml:9: metadata.name is a, as at .*yaml:1. Rename"),
+        (f"{TASK}---\napiVersion: v1\nkind: Pod", "yaml:7: this is a Pod, .* Wrap it"),
+        (TASK.replace("moorage.dev/", ""), "yaml:1: apiVersion .* should be moorage.dev/v1alpha1"),
+        (TASK.replace("name: a", "name: a, namespace: b"), "yaml:3: .* but --namespace is team"),
+        (TASK + "  env: {DEBUG: on}", "yaml:6: spec.env.DEBUG .* quotes, or YAML reads on"),
+        (TASK + "  retrys: 1", "yaml:6: .* Did you mean spec.retries"),
+        (TASK.replace("busybox", "b, resources: {limits: {memory: 4GB}}"), "yaml:5: .* 4G or 4Gi"),
+        (WRAPPER.replace("64Mi", "4GB"), "yaml:16: .*memory .* use 4G or 4Gi"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_mistake_gets_its_line_and_its_fix(sent, content, message):
+    with pytest.raises(ConfigError, match=message):
+        sent(content, "team")
