@@ -24,6 +24,7 @@ from reconcilers.task.data.literals import LARGEST_FILE
 _PLAIN = ("python-task", "container", "raw-container", "sidecar")
 _LEGACY_MAP = "container_array"
 _BLOCKS = {"dask": blocks.dask, "mpi": blocks.mpi, "ray": blocks.ray}
+_DYNAMIC_VARIABLE = "_F_SS_C"  # all that tells a dynamic workflow from a task
 _LONGEST_STEM = 40  # characters of the name, to which the server and each attempt add their own
 
 
@@ -44,7 +45,10 @@ def check_supported(message: TaskTemplate) -> None:
             "secret_requests are not supported, since Flyte's webhook fills them. "
             "Mount the Secret with a pod_template"
         )
-    words = pods.words(pods.primary(pods.source(template)))
+    primary = pods.primary(pods.source(template))
+    if _DYNAMIC_VARIABLE in json.dumps(primary.get("env")):
+        raise ConfigError("dynamic workflows are not supported. Submit their tasks one by one")
+    words = pods.words(primary)
     if maps.is_array_node(words) and message.type in _BLOCKS:
         raise ConfigError(f"a map over {message.type} tasks is not supported. Submit each alone")
     if _needs_copilot(message, words):

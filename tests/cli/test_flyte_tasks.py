@@ -181,6 +181,7 @@ REFUSED = [
     (task(type="container_array"), "map tasks of version 0"),
     (task(type="ray", args=[flyte.NODE_RESOLVER]), "a map over ray tasks"),
     (task(metadata={"isEager": True}), "eager workflows"),
+    (task(container={"image": "i", "env": [{"key": "_F_SS_C"}]}), "dynamic workflows"),
     (task(securityContext={"secrets": [{"key": "k"}]}), "secret_requests"),
     (raw("cat"), "copilot"),
     (raw("{{.inputs.n}}", inputPath="/in"), "copilot"),
