@@ -71,6 +71,7 @@ def serve(settings: Settings, nodes: Sequence[Node], *, execute: bool) -> None:
 def _with_store(settings: Settings, directory: Path) -> Settings:
     if settings.task.data.root or not has_extra():
         return settings
+    directory.mkdir()
     task = settings.task.model_copy(update={"data": DataSettings(root=str(directory))})
     return settings.model_copy(update={"task": task})
 

@@ -111,7 +111,7 @@ class Loop:
             self._claims.drop(task.key)
             return
         if status.phase != TaskPhase.QUEUED:  # at first sight, and to see if the store is back
-            await Exchange(self._site.store, attempt).stage(attempt)
+            await self._prepared(attempt)
         self._claims.wait(attempt)
         decision = self._claims.decision(task)
         if decision is None:  # it is a moment away, and will wake us
@@ -144,14 +144,17 @@ class Loop:
         )
         return None
 
+    async def _prepared(self, attempt: Attempt) -> Attempt:
+        exchange = Exchange(self._site.store, attempt)
+        return await exchange.prepare(await exchange.stage(attempt))
+
     async def _create(self, record: Record) -> float | None:
         await record.save()
         task, status = record.task, record.status
         await self._claims.update(task)
         if (attempt := await self._attempt(record)) is None:
             return None
-        exchange = Exchange(self._site.store, attempt)
-        attempt = await exchange.prepare(await exchange.stage(attempt))
+        attempt = await self._prepared(attempt)
         obj = attempts.build(self._plugin, attempt, status.preferred_nodes or ())
         try:
             refusal = await launch(task, obj, self._site, record.ctx.client)

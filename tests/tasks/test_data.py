@@ -24,6 +24,7 @@ DATA = {"inputs": inline(values(x=1)), "outputs": ["o0"]}
 def root(tmp_path, monkeypatch):
     monkeypatch.setattr("reconcilers.task.loop.RETRY_S", 0.2)
     monkeypatch.setattr(array_files, "RETRY_S", 0.2)
+    (tmp_path / "store").mkdir()
     return tmp_path / "store"
 
 
@@ -87,7 +88,9 @@ async def test_files_decide_each_attempt_and_the_last_checkpoint_is_handed_on(h,
     put(first / "raw/_flytecheckpoints/state", b"1")
     put(first / "error.pb", error("flaky", kind="RECOVERABLE", origin="SYSTEM"))
     await exits(h, pod)
-    await exits(h, (await started(h, "t", 1))[0])
+    pod, _, second, _ = await started(h, "t", 1)
+    put(second / "raw", b"a file where the folder belongs")
+    await exits(h, pod)
     pod, _, third, _ = await started(h, "t", 2)
     put(third / "outputs.pb", values(other=1))
     await exits(h, pod)
@@ -121,6 +124,11 @@ async def test_an_outage_delays_a_verdict_which_outlives_its_pod_and_the_manager
             await in_phase(h, "given-up", "Aborted", unread=None)
             await h.delete(pod, POD)
             await h.gone(pod, POD)
+    with down(root):
+        async with h.manager(settings) as manager:
+            await h.create(task("later", MANUAL, container=PROGRAM, data=DATA))
+            await waits_for_store(h, "later")
+            await h.settle(manager)
     async with h.manager(settings):
         status = await in_phase(h, "t", "Failed", attempt=0, unread=None)
         await started(h, "late")
@@ -183,3 +191,21 @@ async def test_the_retry_of_a_failed_array_gathers_the_outputs_of_both(h, root, 
     await member_ends(h, 1, name="b", outputs=values(o0="second"))
     assert (await in_phase(h, "b", "Succeeded"))["outputs"]["values"]["o0"] == '["first","second"]'
     assert (await in_phase(h, "empty", "Succeeded"))["outputs"]["values"] == {"o0": "[]"}
+
+
+async def test_members_that_ended_unseen_are_all_read_before_an_array_fails(h, root, monkeypatch):
+    monkeypatch.setattr("reconcilers.task.array.loop._REQUESTS_AT_ONCE", 2)
+    settings = {"task": {"data": {"root": str(root)}}}
+    async with h.manager(settings):
+        await h.create(array("a", MANUAL, 6, PROGRAM, {"data": DATA}))
+        folders = [await folder_of(h, index) for index in range(6)]
+    put(folders[0], b"a file where the folder belongs")
+    folders[1].mkdir()
+    (folders[1] / "outputs.pb").symlink_to(root)
+    for index, folder in enumerate(folders):
+        if index > 1:
+            put(folder / "outputs.pb", values(o0=index))
+        await end(h, index)
+    async with h.manager(settings):
+        status = (await in_phase(h, "a", "Failed"))["array"]
+    assert (status["succeededIndexes"], status["failedIndexes"]) == ("2-5", "0-1")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from reconcilers.task.array.members import Is, Member
 from reconcilers.task.array.sweep import Sweep
 from reconcilers.task.data.exchange import RETRY_S, Exchange, Verdict, was_stopped
-from reconcilers.task.data.locations import ERROR, Locations
+from reconcilers.task.data.locations import Locations
 from reconcilers.task.data.store import StoreDown
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
@@ -72,14 +72,12 @@ class Files:
             return Verdict(phase)
         if not self.ready:
             return None
-        from reconcilers.task.data import literals
         from reconcilers.task.data.gathering import Gathering
 
         array, size = self._sweep.array, self._sweep.config.size
         try:
             if phase.failed:
-                path = f"{Locations(array).prefix}/{ERROR}"
-                await self._exchange.write(path, literals.error_file(phase))
+                await self._exchange.write_error(Locations(array).prefix, phase)
                 return Verdict(phase)
             if self._gathering is None:
                 self._gathering = Gathering(self._exchange, array, size, self._sources)

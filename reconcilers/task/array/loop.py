@@ -172,9 +172,13 @@ class ArrayLoop:
         urgent = reading.values() if files.ready else filter(is_settled, reading.values())
         await _each(urgent, lambda member: files.read(member, record.now))
         over = record.task.spec.abort or state.fatal or sweep.verdict is not None
-        if over and not sweep.stopped:
+        # A member that has ended is not aborted for being unread, unless the user will not wait.
+        unread = reading and not state.fatal and (files.ready or not record.task.spec.abort)
+        if over and not unread and not sweep.stopped:
             sweep.stop(record.now)
-        if record.status.step and files.ready:  # it is on record that there may be pods
+        if (
+            record.status.step and files.ready and not over
+        ):  # it is on record that there may be pods
             sweep.top_up(record.now)
             if record.now >= state.create_at:
                 state.over_quota = ""
@@ -185,7 +189,7 @@ class ArrayLoop:
         due = record.now >= state.save_at and self._open.get(record.task.key) is state
         if due:
             await self._save(record, state)
-        if not files.ready:
+        if over or not files.ready:
             sweep.members.stand_down(record.now)
         elif due:
             sweep.top_up(record.now)

@@ -3,12 +3,13 @@
 Every method may raise `StoreDown`, and may be called again after that, or after a crash.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from reconcilers.task.api import TaskData, TaskOutputs
 from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
-from reconcilers.task.data.store import Store, TooLarge
+from reconcilers.task.data.store import BadPath, Store, TooLarge
 from reconcilers.task.phases import Phase
 from reconcilers.task.placeholders import names_in, words_of_inputs
 from reconcilers.task.plugin import Attempt, BadSpec
@@ -69,7 +70,10 @@ class Exchange:
                     literals.parse(contents)
             except ValueError as error:
                 raise BadSpec(f"spec.data.{field} {error}") from None
-            await self.write(f"{places.task}/{name}", contents)
+            try:
+                await self.write(path := f"{places.task}/{name}", contents)
+            except BadPath as error:
+                raise BadSpec(f"{places.uri(path)} {error}") from None
         if self.has_results and not files:  # or it would run with nowhere to write
             await self._store.has_files(self._namespace, places.prefix)
         if data.inputs_uri and any(name.startswith("inputs.") for name in self._names):
@@ -102,8 +106,6 @@ class Exchange:
         return await self._success(places, phase) or self._no_outputs(places, phase)
 
     async def member_verdict(self, attempt: Attempt, phase: Phase) -> Phase:
-        from reconcilers.task.data import literals
-
         places = Locations(attempt)
         found = None if phase.failed else await self._success(places, phase)
         if found and not found.phase.failed:
@@ -113,8 +115,14 @@ class Exchange:
         if not phase.failed:
             phase = (found or self._no_outputs(places, phase)).phase
         if phase.failed:
-            await self.write(f"{places.results}/{ERROR}", literals.error_file(phase))
+            await self.write_error(places.results, phase)
         return phase
+
+    async def write_error(self, folder: str, phase: Phase) -> None:
+        from reconcilers.task.data.literals import error_file
+
+        with suppress(BadPath):  # the status says it too
+            await self.write(f"{folder}/{ERROR}", error_file(phase))
 
     async def literals(self, path: str) -> "Mapping[str, Literal] | None":
         """Raises `TooLarge` and ValueError."""
@@ -155,9 +163,9 @@ class Exchange:
             data = await self._read(path)
             return None if data is None else literals.error_of(data)
         except TooLarge:
-            return Phase.retryable("BadErrorFile", f"{places.uri(path)} is too large to be read")
+            return Phase.retryable("BadErrorFile", f"its {ERROR} is too large to be read")
         except ValueError as error:
-            return Phase.retryable("BadErrorFile", f"{places.uri(path)} {error}")
+            return Phase.retryable("BadErrorFile", f"its {ERROR} {error}")
 
     async def _success(self, places: Locations, phase: Phase) -> Verdict | None:
         """None if there is no outputs.pb."""

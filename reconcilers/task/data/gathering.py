@@ -10,7 +10,7 @@ from reconcilers.task.api import TaskOutputs
 from reconcilers.task.data import literals
 from reconcilers.task.data.exchange import Exchange, Verdict
 from reconcilers.task.data.locations import OUTPUTS, Locations, member_results
-from reconcilers.task.data.store import TooLarge
+from reconcilers.task.data.store import BadPath, TooLarge
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import Attempt
 
@@ -28,7 +28,7 @@ class Gathering:
         """`sources` gives the UIDs of the Tasks that may have an index's outputs, best first."""
         self._exchange, self._places = exchange, Locations(array)
         self._size, self._sources = size, sources
-        self._next = self._bytes = 0
+        self._next = self._bytes = self._lost = 0
         self._lists = LiteralMap()
         for name in exchange.declared:
             self._lists.literals[name].collection.SetInParent()
@@ -47,7 +47,13 @@ class Gathering:
         if self._next < self._size:
             return None
         path = f"{places.prefix}/{OUTPUTS}"
-        await self._exchange.write(path, self._lists.SerializeToString())
+        try:
+            await self._exchange.write(path, self._lists.SerializeToString())
+        except BadPath as error:
+            return Verdict(Phase.permanent("BadOutputs", f"{places.uri(path)} {error}"))
+        if self._lost:
+            note = f"{self._lost} of the indexes that did not run have no earlier outputs"
+            success = replace(success, reason=note)
         shown = literals.shown(dict(self._lists.literals))
         return Verdict(success, TaskOutputs(uri=places.uri(path), values=shown))
 
@@ -56,6 +62,7 @@ class Gathering:
         for outputs in await asyncio.gather(*map(self._read, indexes), return_exceptions=True):
             if isinstance(outputs, BaseException):
                 raise outputs
+            self._lost += not outputs and bool(self._sources(self._next))
             for name in self._exchange.declared:
                 value = outputs.get(name, _NONE)
                 self._bytes += value.ByteSize()

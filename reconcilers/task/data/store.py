@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from controller.errors import Error, StartupError
-from reconcilers.task.plugin import BadSpec
 from reconcilers.task.settings import DataSettings
 
 if TYPE_CHECKING:
@@ -43,11 +42,16 @@ class TooLarge(Exception):
     """The file is there, and was not read."""
 
 
+class BadPath(ValueError):
+    """A program has put something else where a file or a folder belongs. Waiting cannot help."""
+
+
 class Store:
     def __init__(self, settings: DataSettings) -> None:
         """Sends no request. Raises `StartupError` for settings that cannot work."""
         assert settings.root
         self._directory = Path(settings.root) if settings.root.startswith("/") else None
+        self._prefix = f"{settings.root[1:]}/" if self._directory else ""
         self._objects = _open(settings.root, settings.options)
         self._resting_until: dict[str, float] = {}
 
@@ -66,18 +70,22 @@ class Store:
             await self._objects.put_async(key, data, use_multipart=False)
 
     async def delete(self, namespace: str, path: str) -> None:
-        async with self._request(namespace, path) as key:
-            with suppress(FileNotFoundError):
-                await self._objects.delete_async(key)
+        with suppress(BadPath):
+            async with self._request(namespace, path) as key:
+                with suppress(FileNotFoundError):
+                    await self._objects.delete_async(key)
 
     async def has_files(self, namespace: str, folder: str) -> bool:
-        async with self._request(namespace, folder) as key:
-            async for files in self._objects.list(key, chunk_size=1):
-                return bool(files)
+        with suppress(BadPath):
+            async with self._request(namespace, folder, is_folder=True) as key:
+                async for files in self._objects.list(key, chunk_size=1):
+                    return bool(files)
         return False
 
     @asynccontextmanager
-    async def _request(self, namespace: str, path: str) -> AsyncIterator[str]:
+    async def _request(
+        self, namespace: str, path: str, *, is_folder: bool = False
+    ) -> AsyncIterator[str]:
         from obstore.exceptions import BaseError
 
         silent = StoreDown(f"it gave no answer in {_TIMEOUT_S:.0f} s")
@@ -88,10 +96,8 @@ class Store:
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 if self._directory:
-                    await anyio.to_thread.run_sync(
-                        _refuse_links, self._directory / namespace, path, abandon_on_cancel=True
-                    )
-                yield f"{namespace}/{path}"
+                    await asyncio.to_thread(_check, self._directory / namespace, path, is_folder)
+                yield f"{self._prefix}{namespace}/{path}"
         except TimeoutError:
             self._rest(namespace)
             raise silent from None
@@ -117,7 +123,7 @@ def _open(root: str, options: dict[str, str]) -> "ObjectStore":
     retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=_TIMEOUT_S / 2)}
     try:
         if root.startswith("/"):
-            return LocalStore(root, mkdir=True)
+            return LocalStore()  # of the whole file system, since the root may be away just now
         return from_url(root, config=config, client_options=client, retry_config=retries)
     except BaseException as error:  # a panic is no Exception
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
@@ -127,12 +133,18 @@ def _open(root: str, options: dict[str, str]) -> "ObjectStore":
         ) from None
 
 
-def _refuse_links(folder: Path, path: str) -> None:
-    """A pod can write links into its own folder, and we would follow them with our rights."""
+def _check(folder: Path, path: str, is_folder: bool) -> None:
+    """A pod can write anything into its folder, such as a link for us to follow with our rights."""
     if not folder.parent.is_dir():  # an absent file means something only while the root is there
         raise FileNotFoundError(f"{folder.parent} is not a directory")
-    if not Path(os.path.realpath(folder / path)).is_relative_to(os.path.realpath(folder)):
-        raise BadSpec(f"{folder / path} is a link that leaves {folder}: write a file there")
+    real = Path(os.path.realpath(folder / path))
+    if not real.is_relative_to(os.path.realpath(folder)):
+        raise BadPath("is a link that leaves the namespace's folder")
+    nearest = next(each for each in (real, *real.parents) if os.path.lexists(each))
+    if nearest != real and not nearest.is_dir():
+        raise BadPath(f"cannot exist, as {nearest} is not a folder")
+    if nearest == real and not (real.is_dir() if is_folder else real.is_file()):
+        raise BadPath("is not a plain file")
 
 
 def _cause(error: BaseException) -> str:
