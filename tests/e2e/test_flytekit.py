@@ -76,7 +76,6 @@ async def run(executing, store, image, package):
     async def run(name, *inputs):
         task = imported(package, *inputs, task=name)
         task["metadata"]["namespace"] = "default"
-        task["spec"]["container"]["command"] = ["env"]  # as an image with no entrypoint does
         task = await client.create(task, strict=True)
 
         async def finished():

@@ -75,7 +75,7 @@ async def test_a_failure_has_its_exit_code_and_last_words(client, run):
         container("a", "echo oops >&2; exit 7", terminationMessagePolicy="FallbackToLogsOnError"),
         container("b", "echo unseen; kill -KILL $$$$"),
         container("c"),
-        container("d", command=["no-such-program"]),
+        container("d", args=["no-such-program"]),
     )
     status = await in_phase(client, created, "Failed")
     ends = [terminated(status, index) for index in range(4)]

@@ -37,12 +37,12 @@ def variables(pod: Json, container: Json) -> dict[str, str]:
 
 
 def command_line(container: Json, variables: Mapping[str, str]) -> list[str]:
-    if not container.get("command"):
+    if not (words := [*container.get("command", ()), *container.get("args", ())]):
         raise StartError(
             f"container {container['name']} has no command, and the sandbox pulls no image "
             "to find an entrypoint in. Set the container's command."
         )
-    return [expand(word, variables) for word in (*container["command"], *container.get("args", ()))]
+    return [expand(word, variables) for word in words]
 
 
 def _field(pod: Json, path: str) -> str:
