@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+SELDOM_IMPORTED := site-packages/(mypyc?|pip|setuptools|pygments/lexers)/
+
+# Many images set it, and each interpreter that a test starts would compile the project anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test e2e bench check format manifests lock
 
@@ -8,7 +12,7 @@ demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
 
 test: $(READY) ## All but the slow tests
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/e2e $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/e2e $(ARGS)
 
 e2e: $(READY) ## The slow tests
 	$(BIN)/pytest tests/e2e $(ARGS)
@@ -39,5 +43,6 @@ lock: $(READY) ## Pin the dependencies of pyproject.toml
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Moorage needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements.lock --editable .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	-@$(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM_IMPORTED)' .venv/lib
 	@touch $@

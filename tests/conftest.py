@@ -1,3 +1,7 @@
+import gc
+import os
+import secrets
+
 import looptime
 import pytest
 from hypothesis import settings
@@ -8,7 +12,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# What a deleted namespace would lose that can still act on a later test, with owners first.
+ACTIVE = (
+    ("apis/apps/v1", "deployments"),
+    ("apis/apps/v1", "statefulsets"),
+    ("apis/apps/v1", "replicasets"),
+    ("apis/batch/v1", "jobs"),
+    ("api/v1", "pods"),
+)
+
+
 def pytest_configure(config):
+    # The suite is bound by CPU, so trade memory for it, here and in the control planes.
+    gc.set_threshold(50_000, 20, 100)
+    os.environ.setdefault("GOGC", "400")
+    os.environ.setdefault("GOMAXPROCS", "1")  # idle threads spin
     config.addinivalue_line("markers", "virtual_time: sleeps and timers take no real time")
 
 
@@ -16,4 +34,16 @@ def pytest_configure(config):
 def anyio_backend(request):
     if request.node.get_closest_marker("virtual_time"):
         return "asyncio", {"loop_factory": looptime.new_event_loop}
+    if "cluster" in request.fixturenames:  # the loop that `moorage run` has, and the cheaper one
+        return "asyncio", {"use_uvloop": True}
     return "asyncio"
+
+
+@pytest.fixture
+def namespace(sandbox):
+    """The plugin's, but only stilled afterwards: a deletion costs the cluster 100 requests."""
+    name = f"test-{secrets.token_hex(4)}"
+    sandbox.create_namespace(name)
+    yield name
+    for prefix, plural in ACTIVE:
+        sandbox._request("DELETE", f"/{prefix}/namespaces/{name}/{plural}")

@@ -2,7 +2,8 @@
 
 import http.client
 import ssl
-from contextlib import closing
+import time
+from contextlib import suppress
 
 import orjson
 
@@ -11,6 +12,7 @@ from controller.errors import Error, TransportError, _from_response
 
 _TIMEOUT_SECONDS = 60.0  # the API server's own limit for one request
 _PROBE_SECONDS = 2.0  # whoever took our port may accept and never answer
+_IDLE_SECONDS = 30.0  # well under the 90 after which the API server closes a connection
 
 
 class Api:
@@ -18,6 +20,7 @@ class Api:
         self.port = port
         self._host = host
         self._tls = tls
+        self._idle: list[tuple[http.client.HTTPSConnection, float]] = []
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
         answer: Json = orjson.loads(self._send(method, path, body, _TIMEOUT_SECONDS))
@@ -33,18 +36,34 @@ class Api:
             return False
         return True
 
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
+
     def _send(self, method: str, path: str, body: Json | None, timeout: float) -> bytes:
-        link = http.client.HTTPSConnection(
-            self._host, self.port, context=self._tls, timeout=timeout
-        )
+        link = self._link(timeout)
         content = None if body is None else orjson.dumps(body)
         try:
-            with closing(link):
-                link.request(method, path, content, {"Content-Type": "application/json"})
-                response = link.getresponse()
-                answer = response.read()
+            link.request(method, path, content, {"Content-Type": "application/json"})
+            response = link.getresponse()
+            answer = response.read()
         except (OSError, http.client.HTTPException) as error:
+            link.close()
             raise TransportError(f"the sandbox did not answer {method} {path}: {error}") from error
+        self._idle.append((link, time.monotonic()))
         if response.status >= http.HTTPStatus.BAD_REQUEST:
             raise _from_response(response.status, answer)
         return answer
+
+    def _link(self, timeout: float) -> http.client.HTTPSConnection:
+        """One that no other thread has. A handshake costs more than most requests do."""
+        with suppress(IndexError):
+            while True:
+                link, since = self._idle.pop()
+                if link.sock and time.monotonic() - since < _IDLE_SECONDS:
+                    link.sock.settimeout(timeout)
+                    return link
+                link.close()
+        return http.client.HTTPSConnection(
+            self._host, self.port, context=self._tls, timeout=timeout
+        )

@@ -4,6 +4,7 @@ They run in the private directory, and relative paths here refer to it. Only the
 port.
 """
 
+import os
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,6 +32,7 @@ _UNAUDITED = (
 _ETCD = "unix://etcd:0"
 _ETCD_PEER = "unix://etcd-peer:0"
 _PORT_ATTEMPTS = 5
+_GO_TUNING = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT")  # all of our environment that they see
 _CLIENT_FLAGS = (
     "--leader-elect=false",
     "--secure-port=0",
@@ -46,6 +48,7 @@ class ControlPlane:
         """Returns once the API server is ready and the other programs are started."""
         self._supervisor = supervisor
         self._programs = programs
+        self._env = {name: os.environ[name] for name in _GO_TUNING if name in os.environ}
         self.credentials = Credentials(supervisor.directory)
         self._start_etcd()
         self.api = self._start_api_server(self._audit_flags() if audit else [])
@@ -61,9 +64,12 @@ class ControlPlane:
                     "--service-account-private-key-file=service-accounts.key",
                     "--flex-volume-plugin-dir=volume-plugins",  # or it creates one under /usr
                 ],
+                env=self._env,
             )
         if "kube-scheduler" in programs:
-            supervisor.start("kube-scheduler", self._client_command("kube-scheduler"))
+            supervisor.start(
+                "kube-scheduler", self._client_command("kube-scheduler"), env=self._env
+            )
 
     def wait_for_controllers(self) -> None:
         if self._controller_manager:
@@ -90,11 +96,14 @@ class ControlPlane:
                 f"--initial-advertise-peer-urls={_ETCD_PEER}",
                 f"--initial-cluster=default={_ETCD_PEER}",
                 "--unsafe-no-fsync",
-                # A lone member still waits out an election before it serves. In milliseconds.
-                "--heartbeat-interval=20",
-                "--election-timeout=100",
+                "--backend-batch-interval=10s",  # reads see what is not yet committed to the file
+                # A lone member still waits out an election before it serves, but each heartbeat
+                # costs CPU for as long as it lives. In milliseconds.
+                "--heartbeat-interval=100",
+                "--election-timeout=500",
             ],
-            env={"ETCD_UNSUPPORTED_ARCH": "arm64"},  # etcd 3.4 refuses to start there without it
+            # etcd 3.4 refuses to start there without it.
+            env={**self._env, "ETCD_UNSUPPORTED_ARCH": "arm64"},
         )
         # An API server that finds no socket backs off for a second.
         listening = self._supervisor.directory / _ETCD.removeprefix("unix://")
@@ -109,6 +118,7 @@ class ControlPlane:
             server = self._supervisor.start(
                 "kube-apiserver",
                 [self._programs["kube-apiserver"], *_api_server_flags(api.port), *flags],
+                env=self._env,
             )
             try:
                 # Another sandbox on this port cannot pass for ours: its authority differs.

@@ -83,9 +83,9 @@ class Sandbox:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        supervisor = self._running.supervisor
-        self._state = None
-        supervisor.close()
+        running, self._state = self._running, None
+        running.control_plane.api.close()
+        running.supervisor.close()
 
     @property
     def kubeconfig(self) -> Path:

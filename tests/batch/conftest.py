@@ -1,6 +1,7 @@
 import pytest
 
 from controller import Client
+from controller._http import transport
 from controller.testing import Sandbox
 from tests.batch.harness import CLUSTER_INFO, NODE, ROOT, TASK, WRAPPER, Harness
 
@@ -13,6 +14,12 @@ def account(sandbox: Sandbox):
             "apply", "--server-side", "--force-conflicts", "-k", f"{ROOT}/config/{folder}"
         )
     return sandbox.service_account("moorage-system", "moorage")
+
+
+@pytest.fixture(autouse=True)
+def few_connections(monkeypatch):
+    """A starting manager asks for every kind at once, and would pay a TLS handshake for each."""
+    monkeypatch.setattr(transport, "POOL_SIZE", 4)
 
 
 @pytest.fixture

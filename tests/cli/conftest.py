@@ -7,7 +7,7 @@ from tests.cli.command import Command, InProcess
 
 
 @pytest.fixture
-def moorage(tmp_path, pytestconfig):
+def moorage(tmp_path):
     """The real command, blind to the developer's own cluster and settings."""
     kept = {
         name: value
@@ -19,8 +19,7 @@ def moorage(tmp_path, pytestconfig):
         "KUBECONFIG": str(tmp_path / "kubeconfig"),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
     }
-    if kept.pop("PYTHONDONTWRITEBYTECODE", None):  # compiling anew costs seconds for each command
-        own["PYTHONPYCACHEPREFIX"] = str(pytestconfig.rootpath / ".pytest_cache" / "bytecode")
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling anew costs a second for each command
     return Command(kept | own, tmp_path)
 
 

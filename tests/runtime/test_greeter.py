@@ -90,7 +90,7 @@ async def test_the_greeter_keeps_its_child_with_only_its_own_role(
 
 
 def test_the_greeter_passes_strict_mypy(tmp_path):
-    check = ("-m", "mypy", "--strict", "--follow-imports=silent", GREETER)
+    check = ("-m", "mypy", "--strict", GREETER)  # other flags would void the cache of `make check`
     with program(tmp_path, *check) as (process, _):
         assert process.communicate()[0].startswith("Success")
 

@@ -1,3 +1,3 @@
-from tests.batch.conftest import account, cluster, h, manager
+from tests.batch.conftest import account, cluster, few_connections, h, manager
 
-__all__ = ["account", "cluster", "h", "manager"]
+__all__ = ["account", "cluster", "few_connections", "h", "manager"]
