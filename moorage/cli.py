@@ -1,6 +1,10 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -285,14 +289,26 @@ def _status(
     if name is not None and everywhere:
         raise typer.BadParameter("a name needs one namespace. Use -n.", param_hint="-A")
 
-    from moorage._jobs.cluster import run
-    from moorage._jobs.status import show_all, show_one
+    with nullcontext() if watch else _uncollected():
+        from moorage._jobs.cluster import run
+        from moorage._jobs.status import show_all, show_one
 
-    if name is None:
-        verb = partial(show_all, everywhere=everywhere, output=output, watch=watch)
-    else:
-        verb = partial(show_one, name=name, output=output, watch=watch)
-    run(kubeconfig, context, namespace, verb)
+        if name is None:
+            verb = partial(show_all, everywhere=everywhere, output=output, watch=watch)
+        else:
+            verb = partial(show_one, name=name, output=output, watch=watch)
+        run(kubeconfig, context, namespace, verb)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For a short run. The collector would walk thousands of jobs many times, and free nothing."""
+    gc.disable()
+    atexit.register(gc.freeze)  # or it would once more, on the way out
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _logs(
