@@ -16,6 +16,7 @@ _SCALARS: dict[str, Callable[[Any, str], Any]] = {
     "null": written.null,
     "string": written.text,
 }
+_GREED = {"number": 1, "string": 2}  # a type that also takes another's values is tried after it
 
 
 def shaped(value: Any, schema: Json, path: str) -> Json:
@@ -68,7 +69,7 @@ def _object(value: Any, schema: Json, root: Json, path: str) -> Json:
 
 def _first(value: Any, choices: list[Json], root: Json, path: str) -> Any:
     errors = []
-    for choice in sorted(choices, key=lambda each: each.get("type") == "string"):  # it takes all
+    for choice in sorted(choices, key=lambda each: _GREED.get(str(each.get("type")), 0)):
         try:
             return _shaped(value, choice, root, path)
         except ConfigError as error:

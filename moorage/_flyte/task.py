@@ -140,6 +140,11 @@ def _place_code(spec: Json, code: str | None) -> None:
             "it was packaged with --fast, so its image lacks its code. Copy the archive's "
             "fast*.tar.gz to where pods can read it, and give that location as --code"
         )
+    if "://" not in code and not code.startswith("/"):
+        raise ConfigError(
+            f"--code is {code!r}, but should be a URI or an absolute path in the pod: "
+            "nothing is uploaded"
+        )
     _replace(spec, "remote_package_path", code)
     _replace(spec, "dest_dir", ".")  # registration fills this too, and that is its default
 

@@ -15,6 +15,7 @@ COUNTS = {"mapValueType": INT}
 DICT = STRUCT | {
     "annotation": {"annotations": {"cache-key-metadata": {"serialization-format": "msgpack"}}}
 }
+EITHER = {"anyOf": [{"type": "number"}, {"type": "integer"}]}
 TRAINING = DICT | {
     "metadata": {
         "type": "object",
@@ -54,6 +55,7 @@ VALUES = [
     (list_of(union(TEXT, FLOAT, INT)), "[1, 1.5, '1', a]", [1, 1.5, "1", "a"]),
     (DICT, "{a: 9007199254740993, b: [x, true]}", {"a": 2**53 + 1, "b": ["x", True]}),
     (STRUCT, "{a: x}", {"a": "x"}),
+    (DICT | {"metadata": {"additionalProperties": EITHER}}, "{a: 1, b: 1.5}", {"a": 1, "b": 1.5}),
     (
         TRAINING,
         "{epochs: 2, rate: 1, note: null, tags: [1.10], stop: {on: 1}}",
@@ -140,6 +142,16 @@ def test_a_flag_wins_over_a_file_of_any_form(read, tmp_path):
     (tmp_path / "i.pb").write_bytes(read(takes, "a=[1]", "b=1.10", "c=0").SerializeToString())
     for file in tmp_path.glob("i.*"):
         assert plain(read(takes, "c=2", file=file)) == {"a": [1], "b": "1.10", "c": 2}
+
+
+def test_aliases_repeat_a_value_but_cannot_multiply_without_bound(read, tmp_path):
+    takes, file = {"x": list_of(list_of(INT))}, tmp_path / "i.yaml"
+    file.write_text("x: [&a [1], *a]")
+    assert plain(read(takes, file=file)) == {"x": [[1], [1]]}
+    doublings = "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(20))
+    file.write_text(f"x:\n- &a0 [1]\n{doublings}")
+    with pytest.raises(ConfigError, match="over 1000000 values"):
+        read(takes, file=file)
 
 
 def test_an_inputs_pb_is_checked_too(read, tmp_path):

@@ -159,6 +159,8 @@ def test_a_fast_package_needs_its_code_and_no_other_takes_any(tmp_path):
     assert imported(fast, code=r"s3://b/\1")["spec"]["container"]["args"] == [r"s3://b/\1", "."]
     with pytest.raises(ConfigError, match="give that location as --code"):
         imported(fast)
+    with pytest.raises(ConfigError, match="should be a URI or an absolute path in the pod"):
+        imported(fast, code="fast0.tar.gz")
     with pytest.raises(ConfigError, match="needs no --code"):
         imported(saved(tmp_path, task()), code="s3://b/c")
 
