@@ -264,17 +264,11 @@ def restored(members):
 
 @pytest.mark.parametrize(
     "members",
-    ["", "AAAA", packed(bytes(5)), packed(bytes(7)), packed(bytes(10**6))],
-    ids=["empty", "not deflated", "short", "long", "huge"],
+    ["", "A", "é", "AAAA", packed(bytes(5)), packed(bytes(7)), packed(bytes(10**6))],
+    ids=["empty", "not base64", "not ASCII", "not deflated", "short", "long", "huge"],
 )
 def test_a2_counters_that_cannot_be_unpacked_are_an_error_that_names_their_field(members):
     with pytest.raises(BadSpec, match=r"status\.array\.members .*: submit the Task again"):
-        restored(members)
-
-
-@pytest.mark.parametrize("members", ["A", "é"])
-def test_a2_counters_that_are_not_even_base64_are_an_error(members):
-    with pytest.raises(BadSpec, match="submit the Task again"):
         restored(members)
 
 

@@ -107,7 +107,7 @@ class Tally:
 def _unpack(text: str, length: int) -> bytearray:
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(text), length + 1)
-    except zlib.error:
+    except (zlib.error, ValueError):
         data = b"?"
     if len(data) != length:
         raise ValueError("status.array.members has been altered")
