@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from moorage._config.mistakes import unknown_key
 from moorage._config.schema import as_section, fields
 
 TAG = "tag:yaml.org,2002:"
+_MOST_VALUES = 1_000_000  # a few lines of aliases can stand for billions
 _PLAIN = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -36,7 +39,7 @@ class Loader(yaml.SafeLoader):
 def from_file(model: type[BaseModel], file: Path) -> Layer:
     text = decode(str(file), read_bytes(file, "Check --config"))
     with _explained(str(file), text):
-        nodes = _compose(text, Loader)
+        nodes = _compose(str(file), text, Loader)
         if len(nodes) > 1:
             where = _where(str(file), nodes[1])
             raise ConfigError(f"{where}: a second document begins here. Remove the --- before it")
@@ -46,7 +49,7 @@ def from_file(model: type[BaseModel], file: Path) -> Layer:
 def documents(file: str, text: str, loader: type[yaml.SafeLoader]) -> list[Layer]:
     """Those that are not empty, with any keys. The origin of `()` is where each begins."""
     with _explained(file, text):
-        return [_Reader(file, None, loader).read(node) for node in _compose(text, loader)]
+        return [_Reader(file, None, loader).read(node) for node in _compose(file, text, loader)]
 
 
 def read_bytes(file: Path, fix: str) -> bytes:
@@ -66,8 +69,21 @@ def decode(file: str, data: bytes) -> str:
     return text.replace("\t", " ") if is_json else text  # JSON may be indented with tabs
 
 
-def _compose(text: str, loader: type[yaml.SafeLoader]) -> list[yaml.Node]:
-    return [node for node in yaml.compose_all(text, loader) if node.tag != TAG + "null"]
+def _compose(file: str, text: str, loader: type[yaml.SafeLoader]) -> list[yaml.Node]:
+    @cache  # so that counting does not itself expand the aliases
+    def count(node: yaml.Node) -> int:
+        if isinstance(node, yaml.ScalarNode):
+            return 1
+        is_mapping = isinstance(node, yaml.MappingNode)
+        return 1 + sum(map(count, chain.from_iterable(node.value) if is_mapping else node.value))
+
+    nodes = [node for node in yaml.compose_all(text, loader) if node.tag != TAG + "null"]
+    if sum(map(count, nodes)) > _MOST_VALUES:
+        raise ConfigError(
+            f"{file}: it has over {_MOST_VALUES} values, counting those that an alias (*) "
+            "repeats. Split it, or pass bulk data by its location"
+        )
+    return nodes
 
 
 @contextmanager

@@ -3,8 +3,6 @@
 import json
 import re
 import textwrap
-from functools import cache
-from itertools import chain
 from typing import Any
 
 import yaml
@@ -17,7 +15,6 @@ _FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|\.?inf|\.?
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _LONGEST_SHOWN = 60  # characters of a value
-_MOST_VALUES = 1_000_000  # in YAML, where a few lines of aliases can stand for billions
 
 
 class Bare(str):
@@ -46,26 +43,6 @@ class _Loader(yaml.SafeLoader):
         TAG + "str": yaml.SafeLoader.construct_yaml_str,
         TAG + "bare": lambda _, node: Bare(node.value),
     }
-
-    def compose_document(self) -> yaml.Node | None:
-        root = super().compose_document()
-        if root and _count(root) > _MOST_VALUES:
-            raise ConfigError(
-                f"the inputs have over {_MOST_VALUES} values, counting those that an alias (*) "
-                "repeats. Pass bulk data as a file"
-            )
-        return root
-
-
-def _count(root: yaml.Node) -> int:
-    @cache  # so that counting does not itself expand the aliases
-    def within(node: yaml.Node) -> int:
-        if isinstance(node, yaml.ScalarNode):
-            return 1
-        is_mapping = isinstance(node, yaml.MappingNode)
-        return 1 + sum(map(within, chain.from_iterable(node.value) if is_mapping else node.value))
-
-    return within(root)
 
 
 def mapping(where: str, text: str) -> Json:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from controller import Json, Key, Kind
@@ -137,6 +138,8 @@ class _Renderer:
             data = settings.data.model_copy(update={"root": _STAND_IN})
             settings = settings.model_copy(update={"data": data})
         attempt = attempts.attempt_of(task, plugin, kind, settings, self._base(task))
+        if no_store and task.spec.data and task.spec.data.inputs_uri:  # only the real root can tell
+            attempt = replace(attempt, inputs=lambda name: f"{{{{.inputs.{name}}}}}")
         built = attempts.build(plugin, attempt)
         self.used_stand_in |= no_store and _shows_store(task)
         attempts.shape(plugin, built, self._settings.admission)  # the queue must be able to read it

@@ -224,3 +224,14 @@ def test_any_value_in_any_field_gives_objects_or_a_message(original, data):
     else:
         said = f"t.yaml:1: {len(objects)} objects"
     assert said.startswith("t.yaml:1: ")
+
+
+def test_inputs_by_location_are_checked_only_against_a_real_root():
+    container = {"image": "i", "args": ["{{.inputs.n}}"]}
+    spec = {"container": container, "data": {"inputsUri": "s3://real/default/in.pb"}}
+    task = {"apiVersion": "moorage.dev/v1alpha1", "kind": "Task", "metadata": {"name": "t"}}
+    documents = [Document(task | {"spec": spec}, {(): "file"})]
+    [pod], _ = render(documents, Settings())
+    assert pod["spec"]["containers"][0]["args"] == container["args"]
+    with pytest.raises(ConfigError, match="not a plain path inside s3://other/"):
+        render(documents, Settings.model_validate({"task": {"data": {"root": "s3://other"}}}))
