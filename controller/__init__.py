@@ -7,6 +7,7 @@ The everyday names are here. The rest is in `errors`, `predicates`, `meta`, `man
 from controller._cache import Event, Informer
 from controller._client import Client
 from controller._controller import Controller
+from controller._election import LeaderElection
 from controller._http import Connection
 from controller._kinds import Json, Key, Kind
 from controller._manager import Manager
@@ -29,6 +30,7 @@ __all__ = [
     "Json",
     "Key",
     "Kind",
+    "LeaderElection",
     "Manager",
     "Model",
     "ObjectMeta",

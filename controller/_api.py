@@ -1,6 +1,6 @@
 """One API server, in terms of kinds and keys: what the client and the cache both stand on."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -31,9 +31,15 @@ class Api:
 
     @asynccontextmanager
     async def connect(
-        self, connection: Connection, name: str, registry: CollectorRegistry | None = None
+        self,
+        connection: Connection,
+        name: str,
+        registry: CollectorRegistry | None = None,
+        before_write: Callable[[], None] | None = None,
     ) -> AsyncIterator[None]:
-        async with Transport(connection, user_agent=name, registry=registry) as transport:
+        async with Transport(
+            connection, user_agent=name, registry=registry, before_write=before_write
+        ) as transport:
             self.use(transport)
             try:
                 yield

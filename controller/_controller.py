@@ -34,6 +34,8 @@ class Runtime:
     events: Recorder
     metrics: Metrics
     clock: Callable[[], datetime]
+    on_standby: Callable[[], bool]
+    check_lease: Callable[[], None]
 
 
 class Controller:
@@ -162,7 +164,7 @@ class Controller:
         if self._queue is not None:
             raise RuntimeError(f"the controller {self.name} already belongs to a manager")
         self._queue = WorkQueue(self.name, runtime.metrics.queues)
-        router = Router(self._queue, self.name)
+        router = Router(self._queue, self.name, runtime.on_standby)
 
         def informer(source: Owns | Watch) -> Informer:
             return runtime.cache.informer(kind_of(source.kind), optional=source.optional)
@@ -197,8 +199,7 @@ class Workers:
                 self._mapping = pumps.cancel_scope
                 for pump in self._router.pumps:
                     pumps.start_soon(pump.run)
-                for pump in self._router.pumps:
-                    await pump.catch_up()
+                await self._router.catch_up()
                 for _ in range(self._controller._workers):
                     workers.start_soon(self._work)
                 await anyio.sleep_forever()
@@ -219,6 +220,7 @@ class Workers:
     async def _work(self) -> None:
         runtime, metrics = self._runtime, self._metrics
         while taken := await self._queue.get():
+            runtime.check_lease()  # a blocked loop delays the renewals too
             key, priority = taken
             ctx = Context(key, runtime.client, runtime.events, runtime.clock, self._controller.name)
             started = time.perf_counter()

@@ -8,6 +8,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
@@ -15,6 +16,7 @@ import structlog
 
 from controller import logs, manifests
 from controller._collector import short_pauses
+from controller._election import LeaderElection
 from controller._http import Connection
 from controller._models import AnyKind, kind_of
 from controller._watches import Owns
@@ -59,6 +61,9 @@ def serve(manager: "Manager") -> None:
 
 def main(manager: "Manager", args: Sequence[str] | None) -> None:
     flags, options = _parser(manager).parse_args(args), manager._options
+    election = options.leader_election or LeaderElection(manager.name)
+    election = replace(election, namespace=flags.leader_election_namespace or election.namespace)
+    options.leader_election = election if flags.leader_elect == "true" else None
     if flags.command == "manifests":
         try:
             sys.stdout.write(manifests.to_yaml(_manifests(manager)))
@@ -89,6 +94,9 @@ def _parser(manager: "Manager") -> argparse.ArgumentParser:
     add("--namespace", action="append", type=_namespace, help="watch only this one; repeatable")
     add("--metrics-bind-address", default=":8080" if metrics is None else metrics, help="0: off")
     add("--health-probe-bind-address", default=":8081" if probes is None else probes, help="0: off")
+    elects = "true" if manager._options.leader_election else "false"
+    add("--leader-elect", nargs="?", const="true", choices=["true", "false"], default=elects)
+    add("--leader-election-namespace", metavar="NAME", type=_namespace, help="default: the pod's")
     add("--zap-log-level", metavar="LEVEL", help="debug, info, warn or error")
     add("--zap-encoder", choices=["json", "console"])
     add("--zap-devel", nargs="?", const="true", choices=["true", "false"])
@@ -115,4 +123,6 @@ def _manifests(manager: "Manager") -> "list[Json]":
             rules.append(manifests.allow(kind, ["update", "patch"], subresource="status"))
             rules.append(manifests.allow(kind, ["update"], subresource="finalizers"))
         rules += [manifests.allow(owns.kind, manifests.WRITE) for owns in controller._owns]
+    if manager._options.leader_election:
+        rules.append(manifests.ELECT)
     return [*custom.values(), manifests.cluster_role(manager.name, [*rules, manifests.RECORD])]

@@ -17,15 +17,16 @@ from controller._cache import Cache, Informer, Scope
 from controller._cache.reflector import IDLE_TIMEOUT_S
 from controller._client import Client
 from controller._controller import Controller, Runtime, Workers
+from controller._election import Elector, LeaderElection
 from controller._events import Recorder
-from controller._http import Connection
+from controller._http import Connection, in_cluster
 from controller._kinds import Json
 from controller._metrics import Metrics
 from controller._models import AnyKind, kind_of
 from controller._selectors import Selector
 from controller._servers import Check, metrics_app, probe_app, serve
 from controller._watches import really_cancelled
-from controller.errors import Error, StartupError
+from controller.errors import ConfigError, Error, LeadershipLost, StartupError
 
 Runnable = Callable[[], Awaitable[None]]
 _FLUSH_S = 2.0  # for the last Events, on top of the grace period
@@ -39,6 +40,7 @@ class _Options:
     namespaces: Sequence[str]
     metrics_address: str | None
     probe_address: str | None
+    leader_election: LeaderElection | None
 
 
 class Manager:
@@ -49,6 +51,7 @@ class Manager:
     :param namespaces: cache only these; the default is all
     :param metrics_address: `host:port` for `/metrics`; off by default, and `:8080` under `main`
     :param probe_address: for `/healthz` and `/readyz`; off by default, and `:8081` under `main`
+    :param leader_election: for several replicas. The others keep their caches full, and wait
     :param sync_timeout: seconds for the cache to fill before the start fails
     :param grace_period: seconds for running reconciles to finish at shutdown, or None for no limit.
         The default leaves room within a pod's 30
@@ -63,6 +66,7 @@ class Manager:
         namespaces: Sequence[str] = (),
         metrics_address: str | None = None,
         probe_address: str | None = None,
+        leader_election: LeaderElection | None = None,
         sync_timeout: float = 120.0,
         grace_period: float | None = 25.0,
         watch_idle_timeout: float = IDLE_TIMEOUT_S,
@@ -78,7 +82,11 @@ class Manager:
         self.client = Client(name=name)
         self.events = Recorder(self.client, name, clock)
         self._options = _Options(
-            connection or Connection(), _names(namespaces), metrics_address, probe_address
+            connection or Connection(),
+            _names(namespaces),
+            metrics_address,
+            probe_address,
+            leader_election,
         )
         self._sync_timeout = sync_timeout
         self._grace_period = grace_period
@@ -86,35 +94,60 @@ class Manager:
         self._cache = self.client._cache = Cache(self.client._api)
         metrics = Metrics(self.registry, self._cache)
         self.client._on_decode_error = metrics.decode_failed
-        self._runtime = Runtime(self.client, self._cache, self.events, metrics, clock)
+        self._runtime = Runtime(
+            self.client,
+            self._cache,
+            self.events,
+            metrics,
+            clock,
+            self._on_standby,
+            self._check_lease,
+        )
         self._controllers: dict[Controller, Workers] = {}
-        self._runnables: list[Runnable] = []
+        self._for_all: list[Runnable] = []
+        self._for_leader: list[Controller | Runnable] = []
+        self._elector: Elector | None = None
+        self._elected = asyncio.Event()
         self._health: dict[str, Check] = {"ping": lambda: True}
         self._ready: dict[str, Check] = {"cache": lambda: self._cache.synced}
         self._spent = False
         self._connecting: anyio.CancelScope | None = None
+        self._all_work: anyio.CancelScope | None = None
         self._groups: tuple[TaskGroup, TaskGroup] | None = None
         self._started, self._stopping = asyncio.Event(), asyncio.Event()
         self._failure: Exception | None = None
 
-    def add(self, work: Controller | Runnable) -> None:
+    @property
+    def is_leader(self) -> bool:
+        """Whether this replica may act right now. With no leader election, it always may."""
+        if self._elector:
+            return self._elector.is_leader
+        return self._options.leader_election is None
+
+    def add(self, work: Controller | Runnable, *, leader_only: bool = True) -> None:
         """Add a controller, or an async function to run beside them, before or after the start.
 
-        Either begins once the cache is full. The function is cancelled at shutdown, and if it
-        raises, the manager stops and `run` raises that. What is added after `stop` never begins.
+        Either begins once the cache is full and this replica leads; a function can do without the
+        latter. It is cancelled at shutdown, and if it raises, the manager stops and `run` raises
+        that. What is added after `stop` never begins.
         """
         if isinstance(work, Controller):
+            if not leader_only:
+                raise ValueError(f"the controller {work.name} can run only on the leader")
             if any(other.name == work.name for other in self._controllers):
                 raise ValueError(f"there is already a controller named {work.name}: pass name=...")
             workers = self._controllers[work] = work._attach(self._runtime)
             if self._stopping.is_set():
                 workers.drain()
-        elif callable(work):
-            self._runnables.append(work)
-        else:
+        elif not callable(work):
             raise TypeError(f"add takes a Controller or an async function, not {work!r}")
         if self._groups:
-            self._groups[1].start_soon(self._supervise, partial(self._start_late, work))
+            late = partial(self._start_late, work, leader_only)
+            self._groups[1].start_soon(self._supervise, late)
+        elif leader_only or isinstance(work, Controller):
+            self._for_leader.append(work)
+        else:
+            self._for_all.append(work)
 
     def watch(
         self,
@@ -210,8 +243,28 @@ class Manager:
         await enter(serve(metrics, options.metrics_address or "", "--metrics-bind-address"))
         with anyio.CancelScope() as self._connecting:
             if not self._stopping.is_set():
-                await enter(api.connect(options.connection, self.name, self.registry))
+                await enter(
+                    api.connect(options.connection, self.name, self.registry, self._check_lease)
+                )
                 await api.transport.request("GET", "/version")  # one clear error, not one per kind
+                if election := options.leader_election:
+                    self._elector = self._elector_for(election)
+
+    def _elector_for(self, election: LeaderElection) -> Elector:
+        if not (election.namespace or in_cluster()):
+            raise ConfigError(
+                "outside a cluster, leader election needs the namespace of its Lease: "
+                "give --leader-election-namespace"
+            )
+        namespace = election.namespace or self.client.namespace
+        return Elector(election, namespace, self.client._api, self.registry, self.clock)
+
+    def _on_standby(self) -> bool:
+        return self._options.leader_election is not None and not self._elected.is_set()
+
+    def _check_lease(self) -> None:
+        if self._elector:
+            self._elector.check()
 
     async def _run_connected(self) -> None:
         async with anyio.create_task_group() as services:
@@ -226,13 +279,26 @@ class Manager:
 
             spawn(self.events.run)
             self._cache.start(spawn, self._options.namespaces, self._watch_idle_timeout)
-            await self._work()
-            with anyio.move_on_after(_FLUSH_S):
-                await self.events.flush()
+            async with anyio.create_task_group() as renewal:
+                if self._elector:
+                    renewal.start_soon(self._supervise, partial(self._renew, self._elector))
+                all_stopped = await self._work()
+                renewal.cancel_scope.cancel()
+            if self._elector and all_stopped:
+                await self._elector.release()
+            if not isinstance(self._failure, LeadershipLost):
+                with anyio.move_on_after(_FLUSH_S):
+                    await self.events.flush()
             services.cancel_scope.cancel()
 
-    async def _work(self) -> None:
+    async def _renew(self, elector: Elector) -> None:
+        await self._elected.wait()
+        await elector.keep()
+
+    async def _work(self) -> bool:
+        """Returns whether everything ended by itself, so that no request is still on its way."""
         async with anyio.create_task_group() as controllers, anyio.create_task_group() as others:
+            self._all_work = controllers.cancel_scope
             others.start_soon(self._supervise, partial(self._start, controllers, others))
             try:
                 await self._stopping.wait()
@@ -244,23 +310,29 @@ class Manager:
                 controllers.cancel_scope.deadline = anyio.current_time() + self._grace_period
             others.cancel_scope.cancel()
         cut_off = self._stopping.is_set() and controllers.cancel_scope.cancelled_caught
-        if cut_off and self._grace_period:
+        if cut_off and self._grace_period and not isinstance(self._failure, LeadershipLost):
             self._fail(Error(f"work was cut off {self._grace_period:g} s into the shutdown"))
+        return not cut_off
 
     async def _start(self, controllers: TaskGroup, others: TaskGroup) -> None:
         await self._fill_cache()
         if self._stopping.is_set():
             return
         self._groups = controllers, others
-        for controller in self._controllers:
-            self._begin(controller)
-        for runnable in self._runnables:
+        for runnable in self._for_all:
             self._begin(runnable)
         structlog.get_logger().info("started", manager=self.name, server=self.client.server)
         self._started.set()
+        if self._elector:
+            await self._elector.campaign()
+        self._elected.set()
+        for work in self._for_leader:
+            self._begin(work)
 
-    async def _start_late(self, work: Controller | Runnable) -> None:
+    async def _start_late(self, work: Controller | Runnable, leader_only: bool) -> None:
         await self._fill_cache()
+        if leader_only:
+            await self._elected.wait()
         self._begin(work)
 
     async def _fill_cache(self) -> None:
@@ -296,6 +368,13 @@ class Manager:
 
     def _fail(self, error: Exception) -> None:
         cause = _unwrap(error)
+        while isinstance(cause, ExceptionGroup) and cause.split(LeadershipLost)[1] is None:
+            cause = cause.exceptions[0]  # each worker has found it out
+        if isinstance(cause, LeadershipLost):
+            if self._all_work:
+                self._all_work.cancel()  # with no grace period
+            if isinstance(self._failure, LeadershipLost):
+                return
         if self._failure is None and isinstance(cause, Exception):
             self._failure = cause
         else:  # `run` can raise only the first

@@ -89,8 +89,10 @@ def _priority(event: Event) -> int:
 class Router:
     """Makes the handlers that feed one queue."""
 
-    def __init__(self, queue: WorkQueue[Key], name: str) -> None:
+    def __init__(self, queue: WorkQueue[Key], name: str, on_standby: Callable[[], bool]) -> None:
         self._queue = queue
+        self._on_standby = on_standby
+        self._missed: dict[Callable[[Event], None], Informer] = {}
         self._log = structlog.get_logger(controller=name)
         self.pumps: list[Pump] = []
 
@@ -98,7 +100,7 @@ class Router:
         def handle(event: Event) -> None:
             self._queue.add(event.key, priority=_priority(event))
 
-        _subscribe(informer, when, handle)
+        self._subscribe(informer, when, handle)
 
     def owners(self, informer: Informer, owns: Owns, owner: Informer) -> None:
         wanted = owner.kind.group, owner.kind.name
@@ -113,12 +115,30 @@ class Router:
                     if matches and (owns.every_owner or ref.get("controller")):
                         self._queue.add(Key(namespace, ref["name"]), priority=_priority(event))
 
-        _subscribe(informer, owns.when, handle)
+        self._subscribe(informer, owns.when, handle)
 
     def mapped(self, informer: Informer, watch: Watch) -> None:
         pump = Pump(self._queue, watch, self._log)
         self.pumps.append(pump)
-        _subscribe(informer, watch.when, pump.handle)
+        self._subscribe(informer, watch.when, pump.handle)
+
+    async def catch_up(self) -> None:
+        """After a time on standby, hear of what there is now."""
+        for handler, informer in self._missed.items():
+            await informer._replay(handler)
+        for pump in self.pumps:
+            await pump.catch_up()
+
+    def _subscribe(
+        self, informer: Informer, when: Sequence[Predicate], handle: Callable[[Event], None]
+    ) -> None:
+        def filtered(event: Event) -> None:
+            if self._on_standby():  # or the queue would keep the key of all that ever was
+                self._missed[filtered] = informer
+            elif not when or all(predicate(event) for predicate in when):
+                handle(event)
+
+        informer.subscribe(filtered)
 
 
 class Pump:
@@ -209,13 +229,3 @@ def _discard(results: Iterable[Keys]) -> None:
     for result in results:
         if inspect.iscoroutine(result):
             result.close()
-
-
-def _subscribe(
-    informer: Informer, when: Sequence[Predicate], handle: Callable[[Event], None]
-) -> None:
-    def filtered(event: Event) -> None:
-        if all(predicate(event) for predicate in when):
-            handle(event)
-
-    informer.subscribe(filtered if when else handle)

@@ -15,6 +15,7 @@ __all__ = [
     "Expired",
     "Forbidden",
     "Invalid",
+    "LeadershipLost",
     "NotFound",
     "NotWatched",
     "OwnershipError",
@@ -38,6 +39,10 @@ class ConfigError(Error):
 
 class StartupError(Error):
     """The manager could not start: a port is in use, or a cache did not fill."""
+
+
+class LeadershipLost(Error):
+    """Another replica may be the leader by now. The manager stops, and refuses every write."""
 
 
 class TerminalError(Error):

@@ -11,6 +11,7 @@ from controller._kinds import Json
 from controller._models import AnyKind, kind_of
 
 __all__ = [
+    "ELECT",
     "READ",
     "RECORD",
     "WRITE",
@@ -37,6 +38,8 @@ class Permission(NamedTuple):
 
 RECORD = Permission("events.k8s.io", "events", ("create", "patch"))
 """What `ctx.events` needs."""
+ELECT = Permission("coordination.k8s.io", "leases", ("get", "create", "update"))
+"""What leader election needs, in the namespace of its Lease."""
 
 
 def allow(kind: AnyKind, verbs: Iterable[str], *, subresource: str = "") -> Permission:

@@ -134,6 +134,12 @@ def _run(
         str | None,
         Option(metavar="ADDRESS", help="For /healthz and /readyz; 0 is off. Default: :8081."),
     ] = None,
+    leader_elect: Annotated[
+        str | None, Option(metavar="[=BOOL]", help="Act only while this replica holds the Lease.")
+    ] = None,
+    leader_election_namespace: Annotated[
+        str | None, Option(metavar="NAME", help="Of the Lease. Default: the pod's.")
+    ] = None,
     zap_log_level: Annotated[
         str | None, Option(metavar="LEVEL", help="debug, info, warn or error. Default: info.")
     ] = None,
@@ -154,6 +160,8 @@ def _run(
         "namespaces": ("--namespace", namespace or None),
         "metricsBindAddress": ("--metrics-bind-address", metrics_bind_address),
         "healthProbeBindAddress": ("--health-probe-bind-address", health_probe_bind_address),
+        "leaderElect": ("--leader-elect", leader_elect),
+        "leaderElectionNamespace": ("--leader-election-namespace", leader_election_namespace),
         "zapLogLevel": ("--zap-log-level", zap_log_level),
         "zapEncoder": ("--zap-encoder", zap_encoder),
         "zapDevel": ("--zap-devel", zap_devel),

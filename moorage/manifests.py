@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from controller import Json
-from controller.manifests import cluster_role, to_yaml
+from controller.manifests import ELECT, cluster_role, to_yaml
 from moorage import wiring
 from moorage.settings import Settings
 
@@ -23,6 +23,8 @@ _RBAC_FILES = {  # kubebuilder's names
     "ServiceAccount": "service_account.yaml",
     "ClusterRole": "role.yaml",
     "ClusterRoleBinding": "role_binding.yaml",
+    "Role": "leader_election_role.yaml",
+    "RoleBinding": "leader_election_role_binding.yaml",
 }
 
 
@@ -33,18 +35,28 @@ def crds() -> list[Json]:
 def rbac(settings: Settings) -> list[Json]:
     """The manager's identity and its rights, in an order in which they can be applied."""
     account = {"name": ACCOUNT, "namespace": NAMESPACE}
+    election = {
+        "name": f"{ACCOUNT}-leader-election",
+        "namespace": settings.leader_election_namespace or NAMESPACE,
+    }
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account},
         cluster_role(ACCOUNT, wiring.permissions(settings)),
-        {
-            "apiVersion": f"{_RBAC_GROUP}/v1",
-            "kind": "ClusterRoleBinding",
-            "metadata": {"name": ACCOUNT},
-            "roleRef": {"apiGroup": _RBAC_GROUP, "kind": "ClusterRole", "name": ACCOUNT},
-            "subjects": [{"kind": "ServiceAccount", **account}],
-        },
+        _binding("ClusterRole", {"name": ACCOUNT}),
+        cluster_role("", [ELECT]) | {"kind": "Role", "metadata": election},
+        _binding("Role", election),
     ]
+
+
+def _binding(kind: str, metadata: Json) -> Json:
+    return {
+        "apiVersion": f"{_RBAC_GROUP}/v1",
+        "kind": f"{kind}Binding",
+        "metadata": metadata,
+        "roleRef": {"apiGroup": _RBAC_GROUP, "kind": kind, "name": metadata["name"]},
+        "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": NAMESPACE}],
+    }
 
 
 def files() -> dict[str, str]:

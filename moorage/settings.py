@@ -45,6 +45,10 @@ class Settings(BaseSettings):
     """Where `/metrics` is served. 0 turns it off."""
     health_probe_bind_address: str = ":8081"
     """Where `/healthz` and `/readyz` are served. 0 turns them off."""
+    leader_elect: bool = False
+    """Lets several replicas run, of which one acts."""
+    leader_election_namespace: _Namespace | None = None
+    """Of the Lease. In a pod the default is its own."""
     zap_log_level: str | None = None
     """debug, info, warn, error, or zap's verbosity as a number."""
     zap_encoder: Literal["json", "console"] | None = None

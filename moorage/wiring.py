@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from controller import Connection, Json, Kind, Manager, Resource
+from controller import Connection, Json, Kind, LeaderElection, Manager, Resource
 from controller.manifests import Permission, crd
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
@@ -12,6 +12,8 @@ from reconcilers.task.crd import task_crd
 from reconcilers.task.registry import installed
 
 RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper, appwrapper.ClusterInfo, Task)
+LEASE = "f933c2fb.codeflare.dev"
+"""MCAD's, so that the two never act at once."""
 
 
 def crds() -> list[Json]:
@@ -32,6 +34,11 @@ def optional_kinds(settings: Settings) -> list[Kind]:
     return [*wrapped, *(plugin.kind for plugin in installed().values())]
 
 
+def leader_election(settings: Settings) -> LeaderElection | None:
+    election = LeaderElection(LEASE, settings.leader_election_namespace)
+    return election if settings.leader_elect else None
+
+
 def build(
     settings: Settings,
     *,
@@ -46,6 +53,7 @@ def build(
         namespaces=namespaces,
         metrics_address=metrics_address,
         probe_address=probe_address,
+        leader_election=leader_election(settings),
     )
     queue = admission.Queue(manager, settings.admission)
     appwrapper.setup(manager, queue, settings.app_wrapper)

@@ -6,3 +6,5 @@ resources:
 - service_account.yaml
 - role.yaml
 - role_binding.yaml
+- leader_election_role.yaml
+- leader_election_role_binding.yaml

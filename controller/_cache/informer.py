@@ -148,6 +148,10 @@ class Informer:
                     "handler failed", exception=_traceback(error), object=str(event.key)
                 )
 
+    async def _replay(self, handler: Handler) -> None:
+        for partition in self._partitions.values():
+            await partition.replay(handler)
+
     def _moved(self, key: Key | None) -> None:
         self._barrier.advance(key)
 

@@ -79,13 +79,21 @@ class Partition:
         self._owner._health_changed()
 
     async def resync(self) -> None:
-        # Each entry is read when its turn comes: the watch goes on, and order must hold per key.
-        current = ((key, self.store.entries.get(key)) for key in list(self.store.entries))
-        await self._announce(Event(k, e.data, e.data, replayed=True) for k, e in current if e)
+        await self._announce(Event(key, data, data, replayed=True) for key, data in self._current())
 
-    async def _announce(self, events: Iterator[Event]) -> None:
+    async def replay(self, handler: Handler) -> None:
+        creates = (Event(key, None, data, replayed=True) for key, data in self._current())
+        await self._announce(creates, handler)
+
+    def _current(self) -> Iterator[tuple[Key, bytes]]:
+        # Each entry is read when its turn comes: the watch goes on, and order must hold per key.
+        for key in list(self.store.entries):
+            if entry := self.store.entries.get(key):
+                yield key, entry.data
+
+    async def _announce(self, events: Iterator[Event], only: Handler | None = None) -> None:
         # A handler that is added meanwhile starts from the new store, and must not hear these.
-        if handlers := self._owner._handlers:
+        if handlers := (only,) if only else self._owner._handlers:
             for count, event in enumerate(events, 1):
                 self._owner._deliver(event, handlers)
                 if count % _EVENTS_PER_SLICE == 0:

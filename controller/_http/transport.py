@@ -57,8 +57,15 @@ class Transport:
     """The context's or the service account's, else "default"."""
 
     def __init__(
-        self, connection: Connection, *, user_agent: str, registry: CollectorRegistry | None = None
+        self,
+        connection: Connection,
+        *,
+        user_agent: str,
+        registry: CollectorRegistry | None = None,
+        before_write: Callable[[], None] | None = None,
     ) -> None:
+        """`before_write` may raise to keep a write from being sent."""
+        self._before_write = before_write
         self._connection = connection
         self._user_agent = user_agent
         self._registry = CollectorRegistry() if registry is None else registry
@@ -89,7 +96,7 @@ class Transport:
             headers |= proxy.headers
         # Separate pools: watches hold their connections for minutes, and a backlog of requests
         # must not delay the renewal of a Lease until leadership is lost.
-        self._requests = self._open_pool(POOL_SIZE, headers)
+        self._requests = self._open_pool(POOL_SIZE, headers, self._before_write)
         self._leases = self._open_pool(POOL_SIZE, headers)
         self._streams = self._open_pool(0, headers)
         return self
@@ -150,12 +157,22 @@ class Transport:
         async with await self._open(self._streams, "GET", url, headers, None, until, idle) as reply:
             yield _Chunks(reply.content, self._route)
 
-    def _open_pool(self, limit: int, headers: dict[str, str]) -> aiohttp.ClientSession:
+    def _open_pool(
+        self, limit: int, headers: dict[str, str], before_write: Callable[[], None] | None = None
+    ) -> aiohttp.ClientSession:
+        class Request(aiohttp.ClientRequest):
+            # The last moment: until here a request may wait for a retry, a login or a connection.
+            async def send(self, conn: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+                if before_write and self.method != "GET":
+                    before_write()
+                return await super().send(conn)
+
         pool = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
             ),
             headers=headers,
+            request_class=Request,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         # Left alone, aiohttp repeats a PUT or DELETE whose connection broke, and a write that

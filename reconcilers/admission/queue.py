@@ -49,6 +49,7 @@ class Queue:
         self._unseen: set[Key] = set()  # claims in the inbox
         self._undecided: set[Key] = set()  # claims that the pass under way is new to
         self._decisions = Decisions()
+        self._leading = False
         self._preparations: list[Callable[[], Awaitable[None]]] = []
 
         def on_node(event: Event) -> None:
@@ -63,7 +64,8 @@ class Queue:
         watch_nodes(manager).subscribe(on_node)
         watch_pods(manager).subscribe(on_pod)
         manager.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
-        manager.add(self._run)
+        manager.add(self._run, leader_only=False)
+        manager.add(self._lead)
 
     def before_first_pass(self, put_claims: Callable[[], Awaitable[None]]) -> None:
         """For an owner that cannot make its claims without reading other objects."""
@@ -96,7 +98,18 @@ class Queue:
         self._inbox[setter, key] = value
         self._changed.set()
 
+    async def _lead(self) -> None:
+        self._leading = True
+        self._changed.set()
+
     async def _run(self) -> None:
+        while not self._leading:  # a standby keeps the books, and decides nothing
+            self._changed.clear()
+            self._unseen.clear()
+            await in_slices(self._take_inbox())
+            await self._changed.wait()
+        self._unseen.update(self._owners)
+        self._decisions = Decisions(deadline=0.0)  # a pass is due
         for prepare in self._preparations:
             await prepare()
         while True:
@@ -109,13 +122,17 @@ class Queue:
             with anyio.move_on_after(deadline and deadline - self._clock().timestamp()):
                 await self._changed.wait()
 
-    def _round(self) -> Steps[None]:
-        ledger, changed, before = self._ledger, False, self._decisions
-        inbox, self._inbox = self._inbox, {}
-        self._undecided, self._unseen = self._unseen | ledger.paused.keys(), set()
+    def _take_inbox(self) -> Steps[bool]:
+        inbox, self._inbox, changed = self._inbox, {}, False
         for (setter, key), value in inbox.items():
             changed |= setter(key, value)
             yield
+        return changed
+
+    def _round(self) -> Steps[None]:
+        ledger, before = self._ledger, self._decisions
+        self._undecided, self._unseen = self._unseen | ledger.paused.keys(), set()
+        changed = yield from self._take_inbox()
         now = self._clock().timestamp()
         if changed or (before.deadline is not None and before.deadline <= now):
             decisions = yield from admit(ledger, now)

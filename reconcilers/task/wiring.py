@@ -30,7 +30,7 @@ _BY_PLUGIN = "plugin"
 
 def setup(manager: Manager, queue: Queue, settings: TaskSettings, plugins: Plugins) -> None:
     manager.watch(Task).add_index(_BY_PLUGIN, lambda task: [plugin_name(task["spec"])])
-    store = Store(settings.data) if settings.data.root else None
+    store = Store(settings.data, lambda: manager.is_leader) if settings.data.root else None
     for plugin in plugins.values():
         _PluginController(manager, queue, settings, store, plugin, plugins)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from importlib.util import find_spec
@@ -47,12 +47,15 @@ class BadPath(ValueError):
 
 
 class Store:
-    def __init__(self, settings: DataSettings) -> None:
+    def __init__(
+        self, settings: DataSettings, is_leader: Callable[[], bool] = lambda: True
+    ) -> None:
         """Sends no request. Raises `StartupError` for settings that cannot work."""
         assert settings.root
         self._directory = Path(settings.root) if settings.root.startswith("/") else None
         self._prefix = f"{settings.root[1:]}/" if self._directory else ""
         self._objects = _open(settings.root, settings.options)
+        self._is_leader = is_leader
         self._resting_until: dict[str, float] = {}
 
     async def read(self, namespace: str, path: str, limit: int) -> bytes | None:
@@ -97,6 +100,8 @@ class Store:
             async with asyncio.timeout(_TIMEOUT_S):
                 if self._directory:
                     await asyncio.to_thread(_check, self._directory / namespace, path, is_folder)
+                if not self._is_leader():  # a member's files may be its next try's by now
+                    raise StoreDown("this replica no longer leads")
                 yield f"{self._prefix}{namespace}/{path}"
         except TimeoutError:
             self._rest(namespace)

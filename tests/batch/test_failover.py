@@ -1,0 +1,35 @@
+"""A standby goes on from where the leader stopped."""
+
+from controller.testing import eventually
+from tests.batch.builders import MANUAL, pod, wrapper
+from tests.batch.harness import POD
+from tests.tasks.paper import in_phase, pod_of, task
+
+ELECTING = {"leaderElect": True, "leaderElectionNamespace": "moorage-system"}
+FOUR_GPUS = {"image": "example/job", "resources": {"limits": {"gpu": 4}}}
+
+
+async def test_a_standby_keeps_what_runs_and_the_order_of_what_waits(h):
+    async with h.manager(ELECTING) as leader:
+        await eventually(lambda: leader.is_leader)
+        async with h.manager(ELECTING) as standby:
+            await h.create(wrapper("runs", pod("runs", MANUAL, gpus=4)))
+            await h.create(task("also", MANUAL, container=FOUR_GPUS))
+            running = await h.reaches("runs", "Running/created")
+            await pod_of(h, "also")
+            await h.create(wrapper("low", pod("low", MANUAL, gpus=4), priority=-2))
+            await h.create(task("high", MANUAL, container=FOUR_GPUS, priority=-1))
+            await h.waits("low")
+            await in_phase(h, "high", "Queued")
+            before = {each["metadata"]["uid"] for each in await h.list(POD)}
+
+            leader.stop()
+            await eventually(lambda: standby.is_leader)
+            await h.settle(standby)
+            assert {each["metadata"]["uid"] for each in await h.list(POD)} == before
+            await h.play("runs", "Succeeded")
+            done = await h.reaches("runs", "Completed")
+            await pod_of(h, "high")
+            await h.settle(standby)
+            await h.waits("low")
+    assert done["status"]["transitionCount"] == running["status"]["transitionCount"] + 1
