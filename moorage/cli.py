@@ -180,13 +180,18 @@ def _install(kubeconfig: _Kubeconfig = None, context: _Context = None) -> None:
         print(f"{name} is installed")
 
 
-def _manifests(config: _Config = None) -> None:
-    """Print the CRDs and RBAC. Needs no cluster."""
+def _manifests(
+    config: _Config = None,
+    image: Annotated[
+        str | None, Option(metavar="REF", help="Also print a Deployment of this image.")
+    ] = None,
+) -> None:
+    """Print the CRDs, the admission policy and RBAC. Needs no cluster."""
     from controller.manifests import to_yaml
-    from moorage.manifests import crds, rbac
+    from moorage.manifests import everything
     from moorage.settings import load
 
-    sys.stdout.write(to_yaml([*crds(), *rbac(load(config))]))
+    sys.stdout.write(to_yaml(everything(load(config), image)))
 
 
 def _render(

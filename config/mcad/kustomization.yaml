@@ -1,10 +1,10 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-- ../crd
-- ../rbac
+- ../default
 configMapGenerator:
 - name: moorage-settings
   namespace: moorage-system
+  behavior: replace
   files:
   - settings.yaml

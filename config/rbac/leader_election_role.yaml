@@ -5,6 +5,8 @@ kind: Role
 metadata:
   name: moorage-leader-election
   namespace: moorage-system
+  labels:
+    app.kubernetes.io/name: moorage
 rules:
 - apiGroups:
   - coordination.k8s.io

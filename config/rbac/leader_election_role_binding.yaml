@@ -5,6 +5,8 @@ kind: RoleBinding
 metadata:
   name: moorage-leader-election
   namespace: moorage-system
+  labels:
+    app.kubernetes.io/name: moorage
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

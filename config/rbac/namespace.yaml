@@ -4,3 +4,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: moorage-system
+  labels:
+    app.kubernetes.io/name: moorage
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/audit: restricted
+    pod-security.kubernetes.io/warn: restricted

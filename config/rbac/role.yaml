@@ -4,6 +4,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
 rules:
 - apiGroups:
   - ''
@@ -200,3 +202,13 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  resourceNames:
+  - appwrappers.workload.codeflare.dev
+  - clusterinfo.workload.codeflare.dev
+  - tasks.moorage.dev
+  verbs:
+  - get

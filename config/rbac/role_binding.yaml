@@ -4,6 +4,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: moorage
+  labels:
+    app.kubernetes.io/name: moorage
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

@@ -5,3 +5,5 @@ kind: ServiceAccount
 metadata:
   name: moorage
   namespace: moorage-system
+  labels:
+    app.kubernetes.io/name: moorage

@@ -28,14 +28,15 @@ def test_help_and_version_import_nothing_heavy(moorage, args):
 
 def test_manifests_need_no_cluster(quick):
     printed = list(yaml.safe_load_all(quick.succeeds("manifests")))
-    assert printed == manifests.crds() + manifests.rbac(Settings())
+    assert printed == manifests.everything(Settings())
+    assert "Deployment" not in {each["kind"] for each in printed}
 
 
 def test_config_is_not_stale(pytestconfig):
     config = pytestconfig.rootpath / "config"
     committed = {
         path.relative_to(config).as_posix(): path.read_text(encoding="utf-8")
-        for folder in ("crd", "rbac")
+        for folder in ("crd", "policy", "rbac", "manager", "default")
         for path in (config / folder).rglob("*.yaml")
     }
     assert committed == manifests.files(), "run `make manifests`"

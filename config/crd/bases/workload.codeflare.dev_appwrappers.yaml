@@ -4,6 +4,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: appwrappers.workload.codeflare.dev
+  labels:
+    app.kubernetes.io/name: moorage
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: workload.codeflare.dev
   names:

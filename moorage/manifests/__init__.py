@@ -1,0 +1,39 @@
+"""What Moorage puts in a cluster. `python -m` this to write it under a folder, for kustomize.
+
+_crds        the resources
+_policy      what tenants may ask for, and _tenants their roles
+_rbac        the manager's identity and rights
+_deployment  its pods, and _settings their ConfigMap
+_tree        all of that as files
+"""
+
+from controller import Json
+from moorage.manifests._crds import crds
+from moorage.manifests._deployment import deployment
+from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE
+from moorage.manifests._policy import policy, probes
+from moorage.manifests._rbac import rbac, scopes
+from moorage.manifests._tenants import tenant_roles
+from moorage.manifests._tree import files
+from moorage.settings import Settings
+
+__all__ = [
+    "ACCOUNT",
+    "LABELS",
+    "NAMESPACE",
+    "crds",
+    "deployment",
+    "everything",
+    "files",
+    "policy",
+    "probes",
+    "rbac",
+    "scopes",
+    "tenant_roles",
+]
+
+
+def everything(settings: Settings, image: str | None = None) -> list[Json]:
+    """In an order in which it can be applied. With no image, all but the manager's pods."""
+    pods = [] if image is None else deployment(settings, image)
+    return [*crds(), *policy(settings), *tenant_roles(), *rbac(settings), *pods]

@@ -1,0 +1,142 @@
+"""The manager's pods, and what keeps them available and reachable."""
+
+import re
+
+from controller import Json
+from controller.errors import ConfigError
+from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, metadata
+from moorage.manifests._settings import FILE, SECRET, config_map
+from moorage.settings import Settings
+
+_USER = 65532  # the image's
+_SETTINGS_FOLDER = "/etc/moorage"
+_STARTUP_S, _STARTUP_POLL_S = 600, 2  # to fill the caches of a large cluster
+_EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
+_IMAGE = re.compile(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*")
+
+
+def deployment(settings: Settings, image: str) -> list[Json]:
+    """Raises `ConfigError` for settings that cannot work in a pod, or do not belong there."""
+    if not _IMAGE.fullmatch(image):
+        raise ConfigError(
+            f"--image: {image!r} is not an image: write one such as registry.example/moorage:1"
+        )
+    ports, settings_map = _ports(settings), config_map(settings)
+    pod = _pod(_container(image, ports), settings_map["metadata"]["name"])
+    spec = {
+        "replicas": 2,
+        "selector": _selector(),
+        "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "template": {"metadata": {"labels": {**LABELS}}, "spec": pod},
+    }
+    budget = {
+        "maxUnavailable": 1,
+        "selector": _selector(),
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",  # or a crashing manager would block drains
+    }
+    objects = [
+        settings_map,
+        _object("apps/v1", "Deployment", ACCOUNT, spec),
+        _object("policy/v1", "PodDisruptionBudget", ACCOUNT, budget),
+    ]
+    if "metrics" in ports:
+        port = {"name": "metrics", "port": ports["metrics"], "targetPort": "metrics"}
+        service = {"selector": {**LABELS}, "ports": [port]}
+        objects.append(_object("v1", "Service", f"{ACCOUNT}-metrics", service))
+    return objects
+
+
+def _pod(container: Json, settings_map: str) -> Json:
+    return {
+        "serviceAccountName": ACCOUNT,
+        "enableServiceLinks": False,  # our Service's variables would look like settings
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [
+            {
+                "maxSkew": 1,
+                "topologyKey": "kubernetes.io/hostname",
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": _selector(),
+                "matchLabelKeys": ["pod-template-hash"],  # pods that are on their way out aside
+            }
+        ],
+        "containers": [container],
+        "volumes": [
+            {"name": "settings", "configMap": {"name": settings_map}},
+            {"name": "tmp", "emptyDir": {}},
+        ],
+    }
+
+
+def _container(image: str, ports: dict[str, int]) -> Json:
+    return {
+        "name": "manager",
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "args": ["run", "--leader-elect", "--config", f"{_SETTINGS_FOLDER}/{FILE}"],
+        "envFrom": [{"secretRef": {"name": SECRET, "optional": True}}],
+        "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+        **(_probes() if "health" in ports else {}),
+        # No limit on CPU: a throttled leader would be late to renew its Lease.
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",  # shows why it refused to start
+        "volumeMounts": [
+            {"name": "settings", "mountPath": _SETTINGS_FOLDER, "readOnly": True},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+    }
+
+
+def _probes() -> Json:
+    def probe(path: str, period: int, failures: int) -> Json:
+        return {
+            "httpGet": {"path": path, "port": "health"},
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        }
+
+    return {
+        "startupProbe": probe("/readyz", _STARTUP_POLL_S, _STARTUP_S // _STARTUP_POLL_S),
+        "readinessProbe": probe("/readyz", 10, 3),
+        "livenessProbe": probe("/healthz", 20, 3),
+    }
+
+
+def _ports(settings: Settings) -> dict[str, int]:
+    ports: dict[str, int] = {}
+    for name, key, address in (
+        ("metrics", "metricsBindAddress", settings.metrics_bind_address),
+        ("health", "healthProbeBindAddress", settings.health_probe_bind_address),
+    ):
+        if address in ("", "0"):
+            continue
+        found = re.fullmatch(r"(.*):([0-9]{1,5})", address)
+        if not found or found[1] not in _EVERY_INTERFACE or not 0 < int(found[2]) < 2**16:
+            raise ConfigError(
+                f"{key}: nothing outside the pod could reach {address!r}: "
+                "write only a port, as in :8080, or 0 to turn it off"
+            )
+        if int(found[2]) in ports.values():
+            raise ConfigError(f"{key}: metricsBindAddress has the same port: choose another")
+        ports[name] = int(found[2])
+    return ports
+
+
+def _selector() -> Json:
+    return {"matchLabels": {**LABELS}}
+
+
+def _object(api_version: str, kind: str, name: str, spec: Json) -> Json:
+    own = metadata(name, NAMESPACE)
+    return {"apiVersion": api_version, "kind": kind, "metadata": own, "spec": spec}

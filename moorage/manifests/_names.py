@@ -1,0 +1,21 @@
+"""How the objects are named and labelled."""
+
+from hashlib import sha256
+
+import orjson
+
+from controller import Json
+
+NAMESPACE = "moorage-system"
+ACCOUNT = "moorage"
+"""The name of the service account, of its role and binding, and of the Deployment."""
+LABELS = {"app.kubernetes.io/name": "moorage"}
+
+
+def metadata(name: str, namespace: str | None = None) -> Json:
+    return {"name": name, **({"namespace": namespace} if namespace else {}), "labels": {**LABELS}}
+
+
+def digest(content: object) -> str:
+    """For a name that changes whenever the content does."""
+    return sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]

@@ -1,0 +1,28 @@
+"""Roles that give a namespace's editors and viewers their rights on jobs."""
+
+from controller import Json
+from controller.manifests import READ, WRITE, Permission, allow, cluster_role
+from moorage import wiring
+from moorage.manifests._names import metadata
+from reconcilers.appwrapper import AppWrapper
+from reconcilers.task import Task
+
+
+def tenant_roles() -> list[Json]:
+    """Safe only beside the policy.
+
+    Nobody gets to write a status, which would skip the queue, or to create a ClusterInfo, which
+    would tell them of the nodes.
+    """
+    read = [allow(each, READ) for each in wiring.RESOURCES]
+    write = [allow(each, [*WRITE, "deletecollection"]) for each in (AppWrapper, Task)]
+    return [
+        _role("moorage-edit", read + write, "edit", "admin"),
+        _role("moorage-view", read, "view"),
+    ]
+
+
+def _role(name: str, permissions: list[Permission], *into: str) -> Json:
+    own = metadata(name)
+    own["labels"] |= {f"rbac.authorization.k8s.io/aggregate-to-{each}": "true" for each in into}
+    return cluster_role(name, permissions) | {"metadata": own}
