@@ -6,6 +6,7 @@ from controller import Connection, Json, Kind, LeaderElection, Manager, Resource
 from controller.manifests import Permission, crd
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
+from reconcilers.metrics import JobMetrics
 from reconcilers.task import Task
 from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
@@ -55,7 +56,8 @@ def build(
         probe_address=probe_address,
         leader_election=leader_election(settings),
     )
+    metrics = JobMetrics(manager)
     queue = admission.Queue(manager, settings.admission)
-    appwrapper.setup(manager, queue, settings.app_wrapper)
-    tasks.setup(manager, queue, settings.task, installed())
+    appwrapper.setup(manager, queue, settings.app_wrapper, metrics)
+    tasks.setup(manager, queue, settings.task, installed(), metrics)
     return manager

@@ -1,13 +1,16 @@
 """An object with changes to its status that are not saved yet."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from controller import Condition, Context, Json, Resource
 from controller.errors import Conflict, NotFound
 from controller.meta import set_condition
 
 R = TypeVar("R", bound=Resource)
+P = ParamSpec("P")
 
 
 class Draft(Generic[R]):
@@ -20,6 +23,7 @@ class Draft(Generic[R]):
     def __init__(self, obj: R, ctx: Context) -> None:
         self.ctx = ctx
         self._warnings: list[tuple[str, str]] = []
+        self._once_saved: list[Callable[[], None]] = []
         self._adopt(obj)
 
     def _adopt(self, obj: Any) -> None:
@@ -43,6 +47,9 @@ class Draft(Generic[R]):
         """Record an Event, once the change that it tells of is saved."""
         self._warnings.append((reason, note))
 
+    def once_saved(self, count: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+        self._once_saved.append(partial(count, *args, **kwargs))
+
     def changes(self) -> Json:
         """As a merge patch of the status."""
         current = self._status.to_json(nulls=False)
@@ -63,6 +70,8 @@ class Draft(Generic[R]):
             self._adopt(saved)
         while self._warnings:
             self.ctx.events.warning(self.obj, *self._warnings.pop(0))
+        while self._once_saved:
+            self._once_saved.pop(0)()
 
 
 def seconds(time: datetime | None) -> float:

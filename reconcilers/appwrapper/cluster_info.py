@@ -57,13 +57,19 @@ class Capacity:
         watch_nodes(manager).subscribe(self._on_node)
         watch_pods(manager).subscribe(self._on_pod)
 
+    def by_node(self) -> dict[str, Amounts]:
+        nodes = {}
+        for name, allocatable in self._allocatable.items():
+            free = add(dict(allocatable), self._used.get(name, {}), -1)
+            nodes[name] = {resource: amount for resource, amount in free.items() if amount > 0}
+        return nodes
+
     async def _reconcile(self, info: ClusterInfo, ctx: Context) -> Result | None:
         if (wait := seconds(info.status.time) + self._interval - ctx.now().timestamp()) > 0:
             return Result(requeue_after=min(wait, self._interval))
         total: Amounts = {}
-        for name, allocatable in self._allocatable.items():
-            free = add(dict(allocatable), self._used.get(name, {}), -1)
-            add(total, {resource: amount for resource, amount in free.items() if amount > 0})
+        for free in self.by_node().values():
+            add(total, free)
         names = {name for allocatable in self._allocatable.values() for name in allocatable}
         capacity = {name: quantity(name, total.get(name, 0)) for name in sorted(names)}
         shown = {name: str(amount) for name, amount in info.status.capacity.items()}

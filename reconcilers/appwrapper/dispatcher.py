@@ -7,14 +7,17 @@ from reconcilers.admission import Admit, Evict, Queue, Wait
 from reconcilers.appwrapper.api import PENDING, Role, State, Step
 from reconcilers.appwrapper.claims import claim_id, digest
 from reconcilers.appwrapper.draft import Draft, Steps
+from reconcilers.draft import seconds
+from reconcilers.metrics import Job, JobMetrics, Requeue
 
 _ME = Role.DISPATCHER
 _STRANDED = "stranded: "
 
 
 class Dispatcher:
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, metrics: JobMetrics) -> None:
         self._queue = queue
+        self._metrics = metrics
         self.steps: Steps = {
             (State.NEW, Step.IDLE): self._enter,
             (State.PENDING, Step.IDLE): self._wait,
@@ -37,6 +40,7 @@ class Dispatcher:
         draft.status.requeue_timestamp = draft.ctx.now()
         draft.move(_ME, State.RUNNING, Step.DELETING, reason)
         draft.warn(decision.reason, decision.cause)
+        draft.once_saved(self._metrics.requeued, Job.APPWRAPPER, Requeue(decision.reason))
         return True
 
     async def _enter(self, draft: Draft) -> None:
@@ -54,6 +58,7 @@ class Dispatcher:
                 if wait.holding_since:
                     status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
             case Admit(hosts):
+                draft.once_saved(self._metrics.admitted, Job.APPWRAPPER, _waited(draft))
                 draft.explain(PENDING, False, "Dispatched", "admitted")
                 status.attempt = (status.attempt or 0) + 1
                 status.ended_items = status.hold_timestamp = status.started = None
@@ -73,6 +78,7 @@ class Dispatcher:
         evicted = ending is not None and ending.controller == _ME
         if not evicted:
             status.restarts += 1
+            draft.once_saved(self._metrics.requeued, Job.APPWRAPPER, Requeue.FAILURE)
         # Being stranded once is bad luck. After that, the pause keeps it from churning.
         unlucky = evicted and cause.startswith(_STRANDED) and status.strandings == 1
         status.requeue_timestamp = None if unlucky else draft.ctx.now()
@@ -81,3 +87,10 @@ class Dispatcher:
 
     async def _close(self, draft: Draft) -> None:
         draft.move(_ME, State.FAILED)
+
+
+def _waited(draft: Draft) -> float:
+    status = draft.status
+    if (status.attempt or status.restarts) and status.transitions:
+        return draft.now - seconds(status.transitions[-1].time)
+    return draft.now - seconds(draft.wrapper.metadata.creation_timestamp)

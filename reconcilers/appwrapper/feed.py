@@ -61,6 +61,11 @@ class ClaimFeed:
         for id in before.ids - ids if before else ():
             self._queue.drop(id)
 
+    def held(self, key: Key) -> Shape | None:
+        """The room of an AppWrapper that is dispatched."""
+        fed = self._fed.get(key)
+        return fed.needs.shape if fed and fed.stage is not Stage.WAITING else None
+
     def _needs(self, wrapper: AppWrapper, stage: Stage, before: _Fed | None) -> Needs:
         if stage is not Stage.WAITING and wrapper.status.resources_digest not in (
             None,

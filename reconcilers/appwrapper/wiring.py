@@ -9,23 +9,32 @@ from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.cluster_info import Capacity, ClusterInfo
 from reconcilers.appwrapper.dispatcher import Dispatcher
 from reconcilers.appwrapper.feed import ClaimFeed
+from reconcilers.appwrapper.metrics import Totals, capacity_gauges
 from reconcilers.appwrapper.reconciler import Reconciler
 from reconcilers.appwrapper.runner import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.pods import POD
+from reconcilers.metrics import JobMetrics
+from reconcilers.pods import POD, watch_pods
 
 
-def setup(manager: Manager, queue: Queue, settings: AppWrapperSettings) -> None:
+def setup(
+    manager: Manager, queue: Queue, settings: AppWrapperSettings, metrics: JobMetrics
+) -> None:
     children = Children(manager, settings)
     controller = Controller(
         AppWrapper,
-        Reconciler(Dispatcher(queue), Runner(children, settings)),
+        Reconciler(Dispatcher(queue, metrics), Runner(children, settings)),
         watches=[Watch(kind, to_appwrapper, optional=True) for kind in {POD, *children.kinds}],
         workers=settings.workers,
     )
     manager.add(controller)
-    manager.watch(AppWrapper).subscribe(ClaimFeed(queue, controller, children))
-    Capacity(manager, settings.cluster_info_interval)
+    feed = ClaimFeed(queue, controller, children)
+    totals = Totals(metrics, feed.held)
+    manager.watch(AppWrapper).subscribe(feed)
+    manager.watch(AppWrapper).subscribe(totals.on_wrapper)
+    watch_pods(manager).subscribe(totals.on_pod)
+    capacity = Capacity(manager, settings.cluster_info_interval)
+    metrics.add_gauges(lambda: capacity_gauges(capacity.by_node()))
 
 
 def permissions(settings: AppWrapperSettings) -> list[Permission]:

@@ -16,6 +16,7 @@ from controller import Context, Event, Json, Kind, Result
 from controller.errors import UnknownKind
 from reconcilers.admission import Admit, Evict, Wait
 from reconcilers.draft import seconds
+from reconcilers.metrics import Job, JobMetrics, Requeue
 from reconcilers.owned import UNWATCHED_POLL_S, is_watched, state_before_deletion
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task import attempts, cleanup
@@ -25,6 +26,7 @@ from reconcilers.task.data.exchange import RETRY_S, Exchange, was_stopped
 from reconcilers.task.data.store import WAITING, StoreDown
 from reconcilers.task.launch import QUOTA_RETRY_S, launch, rehearse
 from reconcilers.task.links import links
+from reconcilers.task.metrics import requeue_after
 from reconcilers.task.phases import ErrorKind, Exit, Phase, State
 from reconcilers.task.plugin import Attempt, BadSpec, Observation
 from reconcilers.task.record import Record
@@ -39,9 +41,10 @@ _SHOWN = {
 
 
 class Loop:
-    def __init__(self, site: Site, claims: Claims) -> None:
+    def __init__(self, site: Site, claims: Claims, metrics: JobMetrics) -> None:
         self._site = site
         self._claims = claims
+        self._metrics = metrics
         self._plugin = site.plugin
         self._settings = site.settings
 
@@ -102,6 +105,7 @@ class Loop:
         decision = self._claims.decision(record.task)
         if isinstance(decision, Evict) and record.status.step in (Step.CREATING, Step.CREATED):
             record.evict(name, decision)
+            record.once_saved(self._metrics.requeued, Job.TASK, Requeue(decision.reason))
             return True
         return False
 
@@ -130,6 +134,9 @@ class Loop:
                 if wait.holding_since:
                     status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
             case Admit(hosts):
+                ended = status.attempts[-1].end_time if status.attempts else None
+                waited = record.now - seconds(ended or task.metadata.creation_timestamp)
+                record.once_saved(self._metrics.admitted, Job.TASK, waited)
                 record.show(TaskPhase.QUEUED, "admitted")
                 status.step, status.start_time = Step.CREATING, record.ctx.now()
                 status.hold_timestamp = None
@@ -257,6 +264,8 @@ class Loop:
 
     def _end(self, record: Record, phase: Phase) -> None:
         record.end(attempts.object_name(record.task, self._plugin), phase, self._settings)
+        if not record.task.finished:
+            record.once_saved(self._metrics.requeued, Job.TASK, requeue_after(phase.cause))
 
 
 def _position(record: Record) -> tuple[object, ...]:

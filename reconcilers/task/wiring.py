@@ -12,6 +12,7 @@ from controller.predicates import has_labels
 from mappers.labels import PLUGIN
 from mappers.task import to_task
 from reconcilers.admission import Decision, Queue, urgency
+from reconcilers.metrics import JobMetrics
 from reconcilers.pods import POD
 from reconcilers.task import array, registry
 from reconcilers.task.api import Task, TaskPhase
@@ -19,6 +20,7 @@ from reconcilers.task.array.loop import ArrayLoop
 from reconcilers.task.claims import Claims
 from reconcilers.task.data.store import Store
 from reconcilers.task.loop import Loop
+from reconcilers.task.metrics import Totals
 from reconcilers.task.plugin import Plugin
 from reconcilers.task.record import Record
 from reconcilers.task.registry import Plugins, plugin_name
@@ -28,11 +30,14 @@ from reconcilers.task.site import POD_TEMPLATE, Site
 _BY_PLUGIN = "plugin"
 
 
-def setup(manager: Manager, queue: Queue, settings: TaskSettings, plugins: Plugins) -> None:
+def setup(
+    manager: Manager, queue: Queue, settings: TaskSettings, plugins: Plugins, metrics: JobMetrics
+) -> None:
+    manager.watch(Task).subscribe(Totals(metrics).on_task)
     manager.watch(Task).add_index(_BY_PLUGIN, lambda task: [plugin_name(task["spec"])])
     store = Store(settings.data, lambda: manager.is_leader) if settings.data.root else None
     for plugin in plugins.values():
-        _PluginController(manager, queue, settings, store, plugin, plugins)
+        _PluginController(manager, queue, settings, store, plugin, plugins, metrics)
 
 
 def permissions(plugins: Plugins) -> list[Permission]:
@@ -57,6 +62,7 @@ class _PluginController:
         store: Store | None,
         plugin: Plugin[Any],
         plugins: Plugins,
+        metrics: JobMetrics,
     ) -> None:
         self._client, self._name, self._plugins = manager.client, plugin.name, plugins
         ours = [has_labels({PLUGIN: plugin.name})]
@@ -70,9 +76,9 @@ class _PluginController:
         )
         site = Site(manager, plugin, settings, store, self._controller.enqueue)
         self._loop = (
-            ArrayLoop(manager, queue, site, self._wake)
+            ArrayLoop(manager, queue, site, self._wake, metrics)
             if plugin is array.plugin
-            else Loop(site, Claims(queue, site, self._wake))
+            else Loop(site, Claims(queue, site, self._wake), metrics)
         )
         self._primed = asyncio.Event()
         manager.add(self._controller)

@@ -14,9 +14,10 @@ from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, TASK_UID, labels_of
 from reconcilers.admission import Decision, Queue
 from reconcilers.draft import seconds
+from reconcilers.metrics import Job, JobMetrics
 from reconcilers.pods import POD, has_ended, watch_pods
 from reconcilers.task import attempts, cleanup
-from reconcilers.task.api import Step, Task, TaskPhase
+from reconcilers.task.api import ArrayStatus, Step, Task, TaskPhase
 from reconcilers.task.array import finalizer
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, plugin
 from reconcilers.task.array.files import Files, is_settled
@@ -52,6 +53,8 @@ class _Open:
     tidy_at: float = 0.0
     over_quota: str = ""
     fatal: Phase | None = None
+    admitted: bool = False
+    """Whether status has ever shown a member that started."""
 
 
 class ArrayLoop:
@@ -61,7 +64,9 @@ class ArrayLoop:
         queue: Queue,
         site: Site,
         wake: Callable[[Key, Decision | None], None],
+        metrics: JobMetrics,
     ) -> None:
+        self._metrics = metrics
         self._client, self._clock = manager.client, manager.clock
         self._queue, self._site, self._wake = queue, site, wake
         self._settings = site.settings
@@ -240,7 +245,11 @@ class ArrayLoop:
     async def _save(self, record: Record, state: _Open) -> None:
         sweep, status = state.sweep, record.status
         members = sweep.members
+        state.admitted |= _has_begun(status.array)
         status.array = sweep.tally.status(sweep.total, len(members.that_are[Is.STARTED]))
+        if _has_begun(status.array) and not state.admitted:
+            waited = record.now - seconds(record.task.metadata.creation_timestamp)
+            record.once_saved(self._metrics.admitted, Job.TASK, waited)
         if not status.step:
             status.step, status.start_time = Step.CREATED, record.ctx.now()
         status.hold_timestamp = (
@@ -258,6 +267,8 @@ class ArrayLoop:
         tally = status.array.members
         await record.save()
         state.stored = tally
+        while sweep.requeues:
+            self._metrics.requeued(Job.MEMBER, sweep.requeues.pop())
         sweep.saved(record.now)
 
     def _show(self, record: Record, state: _Open) -> None:
@@ -329,6 +340,10 @@ async def _each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> list
         if result is not None and not isinstance(result, Error):
             raise result
     return [result for result in results if isinstance(result, Error)]
+
+
+def _has_begun(array: ArrayStatus | None) -> bool:
+    return bool(array and (array.active or array.succeeded or array.failed))
 
 
 def _array_uid(pod: Json) -> list[str]:

@@ -14,6 +14,7 @@ from controller import Json
 from controller.meta import is_controlled_by
 from mappers.labels import ATTEMPT, INDEX, labels_of
 from reconcilers.admission import Admit, Evict, Wait
+from reconcilers.metrics import Requeue
 from reconcilers.pods import container_statuses, has_ended, is_terminating
 from reconcilers.pods import phase as phase_of
 from reconcilers.task import attempts
@@ -23,6 +24,7 @@ from reconcilers.task.array.members import Is, Member, Members
 from reconcilers.task.array.pool import Pool
 from reconcilers.task.array.tally import MOST_SYSTEM_RETRIES, End, Tally
 from reconcilers.task.links import links
+from reconcilers.task.metrics import requeue_after
 from reconcilers.task.phases import ErrorKind, LogSource, Phase, State
 from reconcilers.task.plugin import Attempt, BadSpec, Observation
 
@@ -64,6 +66,8 @@ class Sweep:
         self.to_force: dict[str, Json] = {}
         self.to_unpin: dict[str, Json] = {}
         """Pods that no longer need our finalizer. All three are by UID."""
+        self.requeues: list[Requeue] = []
+        """To be counted after the next save."""
         self.wait: Wait | None = None
         self.stopped = task.finished
 
@@ -133,6 +137,7 @@ class Sweep:
             self.tally.end(index, End.SUCCEEDED)
         elif phase.state is State.RETRYABLE_FAILURE and self._has_budget(index, failure.kind):
             self.tally.count_failure(index, system=failure.kind == ErrorKind.SYSTEM)
+            self.requeues.append(requeue_after(failure))
         else:
             # Without its own name, so that members that fail alike share a line.
             gist = failure.message.partition("\n\nTraceback")[0]
@@ -303,9 +308,11 @@ class Sweep:
                 if wait.holding_since:
                     self.members.holding_since = wait.holding_since
                     self.members.claim(member)
-            case Evict(), Is.ADMITTED:
+            case Evict() as eviction, Is.ADMITTED:
+                self.requeues.append(Requeue(eviction.reason))
                 self._next_attempt(member, now)
             case Evict() as eviction, Is.STARTED if member.pod:
+                self.requeues.append(Requeue(eviction.reason))
                 member.pause = attempts.LONGEST_PAUSE_S if eviction.stranded else 0.0
                 self.to_delete[_uid(member.pod)] = member.pod
                 self._leave(member, now)
