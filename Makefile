@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+IMAGE ?= moorage:dev
+# A docker client may have no engine behind it.
+BUILDER ?= $(shell for each in docker podman buildah; do $$each info >/dev/null 2>&1 && echo $$each && break; done)
 SELDOM_IMPORTED := site-packages/(mypyc?|pip|setuptools|pygments/lexers)/
 
 # Many images set it, and each interpreter that a test starts would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test e2e bench check format manifests lock
+.PHONY: demo test e2e image bench check format manifests lock
 
 demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
@@ -14,8 +17,12 @@ demo: $(READY) ## Run the samples to their end on a local control plane
 test: $(READY) ## All but the slow tests
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/e2e $(ARGS)
 
-e2e: $(READY) ## The slow tests
+e2e: $(READY) ## The slow tests. As root, also those on a real node
 	$(BIN)/pytest tests/e2e $(ARGS)
+
+image: ## Build IMAGE, on BASE if that is given
+	$(or $(BUILDER),$(error Building the image needs docker, podman or buildah)) build \
+		--tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_ARGS) .
 
 bench: $(READY) ## The benchmarks
 	$(BIN)/python -m benchmarks.admission

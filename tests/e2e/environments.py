@@ -28,7 +28,7 @@ def environment(name, *requirements) -> Path:
         _uv("venv", "--python", sys.executable, root)
         _uv("pip", "install", "--compile-bytecode", "--python", root, *requirements)
 
-    return _cached(name, (sys.version, sys.base_prefix, sorted(requirements)), build)
+    return cached(name, (sys.version, sys.base_prefix, sorted(requirements)), build) / "bin"
 
 
 def conda_environment(name, *packages) -> Path:
@@ -38,10 +38,11 @@ def conda_environment(name, *packages) -> Path:
         command = [sys.executable, "-c", _FROM_CONDA_FORGE, root, *packages]
         subprocess.run(command, check=True, timeout=_INSTALL_TIMEOUT_S)
 
-    return _cached(name, sorted(packages), build)
+    return cached(name, sorted(packages), build) / "bin"
 
 
-def _cached(name, contents, build) -> Path:
+def cached(name, contents, build) -> Path:
+    """A folder that `build` fills once for these contents."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     key = sha256(repr(contents).encode()).hexdigest()
     root = cache / "moorage" / "environments" / f"{name}-{key[:12]}"
@@ -52,7 +53,7 @@ def _cached(name, contents, build) -> Path:
             shutil.rmtree(root, ignore_errors=True)
             build(root)
             done.touch()
-    return root / "bin"
+    return root
 
 
 def _uv(*args):
