@@ -5,6 +5,7 @@ The everyday names are here. The rest is in `errors`, `predicates`, `meta`, `man
 """
 
 from controller._cache import Event, Informer
+from controller._certificates import SecureMetrics
 from controller._client import Client
 from controller._controller import Controller
 from controller._election import LeaderElection
@@ -39,6 +40,7 @@ __all__ = [
     "Quantity",
     "Resource",
     "Result",
+    "SecureMetrics",
     "Selector",
     "TerminalError",
     "Time",

@@ -15,6 +15,7 @@ import anyio
 import structlog
 
 from controller import logs, manifests
+from controller._certificates import SecureMetrics
 from controller._collector import short_pauses
 from controller._election import LeaderElection
 from controller._http import Connection
@@ -64,6 +65,15 @@ def main(manager: "Manager", args: Sequence[str] | None) -> None:
     election = options.leader_election or LeaderElection(manager.name)
     election = replace(election, namespace=flags.leader_election_namespace or election.namespace)
     options.leader_election = election if flags.leader_elect == "true" else None
+    if flags.metrics_cert_path and flags.metrics_secure == "false":
+        sys.exit(f"{manager.name}: --metrics-cert-path has no effect: add --metrics-secure")
+    secure = options.secure_metrics or SecureMetrics()
+    secure = SecureMetrics(
+        flags.metrics_cert_path or secure.cert_path,
+        flags.metrics_cert_name or secure.cert_name,
+        flags.metrics_cert_key or secure.cert_key,
+    )
+    options.secure_metrics = secure if flags.metrics_secure == "true" else None
     if flags.command == "manifests":
         try:
             sys.stdout.write(manifests.to_yaml(_manifests(manager)))
@@ -93,6 +103,11 @@ def _parser(manager: "Manager") -> argparse.ArgumentParser:
     add("--context", metavar="NAME")
     add("--namespace", action="append", type=_namespace, help="watch only this one; repeatable")
     add("--metrics-bind-address", default=":8080" if metrics is None else metrics, help="0: off")
+    secure = "true" if manager._options.secure_metrics else "false"
+    add("--metrics-secure", nargs="?", const="true", choices=["true", "false"], default=secure)
+    add("--metrics-cert-path", metavar="FOLDER", help="default: a self-signed certificate")
+    add("--metrics-cert-name", metavar="FILE", help="default: tls.crt")
+    add("--metrics-cert-key", metavar="FILE", help="default: tls.key")
     add("--health-probe-bind-address", default=":8081" if probes is None else probes, help="0: off")
     elects = "true" if manager._options.leader_election else "false"
     add("--leader-elect", nargs="?", const="true", choices=["true", "false"], default=elects)
@@ -125,4 +140,6 @@ def _manifests(manager: "Manager") -> "list[Json]":
         rules += [manifests.allow(owns.kind, manifests.WRITE) for owns in controller._owns]
     if manager._options.leader_election:
         rules.append(manifests.ELECT)
+    if manager._options.secure_metrics:
+        rules += manifests.REVIEW
     return [*custom.values(), manifests.cluster_role(manager.name, [*rules, manifests.RECORD])]

@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry
 from controller import _main
 from controller._cache import Cache, Informer, Scope
 from controller._cache.reflector import IDLE_TIMEOUT_S
+from controller._certificates import SecureMetrics
 from controller._client import Client
 from controller._controller import Controller, Runtime, Workers
 from controller._election import Elector, LeaderElection
@@ -24,7 +25,7 @@ from controller._kinds import Json
 from controller._metrics import Metrics
 from controller._models import AnyKind, kind_of
 from controller._selectors import Selector
-from controller._servers import Check, metrics_app, probe_app, serve
+from controller._servers import Check, probe_app, serve, serve_metrics
 from controller._watches import really_cancelled
 from controller.errors import ConfigError, Error, LeadershipLost, StartupError
 
@@ -41,6 +42,7 @@ class _Options:
     metrics_address: str | None
     probe_address: str | None
     leader_election: LeaderElection | None
+    secure_metrics: SecureMetrics | None
 
 
 class Manager:
@@ -50,6 +52,7 @@ class Manager:
     :param connection: the default is `$KUBECONFIG`, then the pod's own, then `~/.kube/config`
     :param namespaces: cache only these; the default is all
     :param metrics_address: `host:port` for `/metrics`; off by default, and `:8080` under `main`
+    :param secure_metrics: HTTPS, and only for those whom the cluster allows
     :param probe_address: for `/healthz` and `/readyz`; off by default, and `:8081` under `main`
     :param leader_election: for several replicas. The others keep their caches full, and wait
     :param sync_timeout: seconds for the cache to fill before the start fails
@@ -65,6 +68,7 @@ class Manager:
         connection: Connection | None = None,
         namespaces: Sequence[str] = (),
         metrics_address: str | None = None,
+        secure_metrics: SecureMetrics | None = None,
         probe_address: str | None = None,
         leader_election: LeaderElection | None = None,
         sync_timeout: float = 120.0,
@@ -87,6 +91,7 @@ class Manager:
             metrics_address,
             probe_address,
             leader_election,
+            secure_metrics,
         )
         self._sync_timeout = sync_timeout
         self._grace_period = grace_period
@@ -237,10 +242,10 @@ class Manager:
     async def _open(self, stack: AsyncExitStack) -> None:
         """Serve and connect. A login or a silent server can take a minute, so `stop` cuts in."""
         options, api = self._options, self.client._api
-        probes, metrics = probe_app(self._health, self._ready), metrics_app(self.registry)
+        probes, metrics = probe_app(self._health, self._ready), options.metrics_address or ""
         enter = stack.enter_async_context
         await enter(serve(probes, options.probe_address or "", "--health-probe-bind-address"))
-        await enter(serve(metrics, options.metrics_address or "", "--metrics-bind-address"))
+        await enter(serve_metrics(self.registry, metrics, options.secure_metrics, api))
         with anyio.CancelScope() as self._connecting:
             if not self._stopping.is_set():
                 await enter(

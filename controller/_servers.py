@@ -2,8 +2,9 @@
 
 import inspect
 import os
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import anyio
 import structlog
@@ -11,7 +12,10 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from controller._api import Api
+from controller._certificates import SecureMetrics, server_context
 from controller._http import in_cluster
+from controller._reviews import Reviews
 from controller.errors import ConfigError, StartupError
 
 Check = Callable[[], bool | Awaitable[bool]]
@@ -29,7 +33,9 @@ def parse_address(address: str, flag: str) -> tuple[str | None, int] | None:
 
 
 @asynccontextmanager
-async def serve(app: web.Application, address: str, flag: str) -> AsyncIterator[None]:
+async def serve(
+    app: web.Application, address: str, flag: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     where = parse_address(address, flag)
     if where is None:
         yield
@@ -38,7 +44,7 @@ async def serve(app: web.Application, address: str, flag: str) -> AsyncIterator[
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *where).start()
+            await web.TCPSite(runner, *where, ssl_context=tls).start()
         except (OSError, UnicodeError) as error:
             number = getattr(error, "errno", None) or 0  # negative if from the resolver
             cause = os.strerror(number) if number > 0 else "no such host"
@@ -52,14 +58,21 @@ async def serve(app: web.Application, address: str, flag: str) -> AsyncIterator[
             await runner.cleanup()
 
 
-def metrics_app(registry: CollectorRegistry) -> web.Application:
+def serve_metrics(
+    registry: CollectorRegistry, address: str, secure: SecureMetrics | None, api: Api
+) -> AbstractAsyncContextManager[None]:
+    flag, reviews = "--metrics-bind-address", Reviews(api) if secure else None
+
     async def metrics(request: web.Request) -> web.Response:
+        if reviews:
+            await reviews.check(request)
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(registry), headers={"Content-Type": content_type})
 
     app = web.Application()
     app.router.add_get("/metrics", metrics)
-    return app
+    tls = server_context(secure) if secure and parse_address(address, flag) else None
+    return serve(app, address, flag, tls)
 
 
 def probe_app(health: Mapping[str, Check], ready: Mapping[str, Check]) -> web.Application:

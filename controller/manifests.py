@@ -14,6 +14,7 @@ __all__ = [
     "ELECT",
     "READ",
     "RECORD",
+    "REVIEW",
     "WRITE",
     "Permission",
     "Rule",
@@ -40,6 +41,11 @@ RECORD = Permission("events.k8s.io", "events", ("create", "patch"))
 """What `ctx.events` needs."""
 ELECT = Permission("coordination.k8s.io", "leases", ("get", "create", "update"))
 """What leader election needs, in the namespace of its Lease."""
+REVIEW = (
+    Permission("authentication.k8s.io", "tokenreviews", ("create",)),
+    Permission("authorization.k8s.io", "subjectaccessreviews", ("create",)),
+)
+"""What `SecureMetrics` needs, cluster-wide."""
 
 
 def allow(kind: AnyKind, verbs: Iterable[str], *, subresource: str = "") -> Permission:

@@ -43,6 +43,14 @@ class Settings(BaseSettings):
     """The namespaces whose jobs are run. Empty means all."""
     metrics_bind_address: str = ":8080"
     """Where `/metrics` is served. 0 turns it off."""
+    metrics_secure: bool = False
+    """Serves `/metrics` over HTTPS, and only to those whom the cluster allows to get it."""
+    metrics_cert_path: str | None = None
+    """The folder of its certificate. The default is a self-signed one."""
+    metrics_cert_name: str = "tls.crt"
+    """The certificate's file in that folder."""
+    metrics_cert_key: str = "tls.key"
+    """The key's file in that folder."""
     health_probe_bind_address: str = ":8081"
     """Where `/healthz` and `/readyz` are served. 0 turns them off."""
     leader_elect: bool = False
@@ -98,4 +106,6 @@ def load(
         merged = Layered()
     except ValidationError as error:
         raise ConfigError(explain(Settings, error, strongest_first)) from None
+    if merged.metrics_cert_path and not merged.metrics_secure:
+        raise ConfigError("metricsCertPath has no effect: set metricsSecure, or --metrics-secure")
     return Settings.model_construct(merged.model_fields_set, **dict(merged))

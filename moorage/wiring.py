@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from controller import Connection, Json, Kind, LeaderElection, Manager, Resource
-from controller.manifests import Permission, crd
+from controller import Connection, Json, Kind, LeaderElection, Manager, Resource, SecureMetrics
+from controller.manifests import REVIEW, Permission, crd
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
 from reconcilers.metrics import JobMetrics
@@ -26,6 +26,7 @@ def permissions(settings: Settings) -> list[Permission]:
         *admission.PERMISSIONS,
         *appwrapper.permissions(settings.app_wrapper),
         *tasks.permissions(installed()),
+        *(REVIEW if settings.metrics_secure else ()),
     ]
 
 
@@ -48,11 +49,15 @@ def build(
     metrics_address: str | None = None,
     probe_address: str | None = None,
 ) -> Manager:
+    secure = SecureMetrics(
+        settings.metrics_cert_path, settings.metrics_cert_name, settings.metrics_cert_key
+    )
     manager = Manager(
         "moorage",
         connection=connection,
         namespaces=namespaces,
         metrics_address=metrics_address,
+        secure_metrics=secure if settings.metrics_secure else None,
         probe_address=probe_address,
         leader_election=leader_election(settings),
     )

@@ -64,7 +64,7 @@ def build_context(material: Material, *, verify: bool) -> ssl.SSLContext:
         if material.key is None:
             raise ConfigError("the client-certificate has no key. Add client-key")
         try:
-            with _as_file(material.certificate + b"\n" + material.key) as path:
+            with as_file(material.certificate + b"\n" + material.key) as path:
                 # Given no password, OpenSSL would ask the terminal for one.
                 context.load_cert_chain(path, password="")
         except OSError as error:
@@ -76,7 +76,7 @@ def build_context(material: Material, *, verify: bool) -> ssl.SSLContext:
 
 
 @contextmanager
-def _as_file(secret: bytes) -> Iterator[str]:
+def as_file(secret: bytes) -> Iterator[str]:
     """The ssl module takes keys only by path. On Linux that path need not lead to a disk."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("client-key"), "wb") as file:

@@ -7,13 +7,13 @@ import pytest
 PUBLIC = {
     "controller": """Client Column Condition Connection Context Controller Event Informer Json Key
         Kind LeaderElection Manager Model ObjectMeta OwnerReference Owns Quantity Resource Result
-        Selector TerminalError Time Watch""",
+        SecureMetrics Selector TerminalError Time Watch""",
     "controller.errors": """AlreadyExists ApiError BadRequest ConfigError Conflict DecodeError Error
         Expired Forbidden Invalid LeadershipLost NotFound NotWatched OwnershipError ServerError
         StartupError TerminalError TooManyRequests TransportError Unauthorized UnknownKind""",
     "controller.logs": "configure printable",
-    "controller.manifests": """ELECT READ RECORD WRITE Permission Rule allow cluster_role crd
-        to_yaml""",
+    "controller.manifests": """ELECT READ RECORD REVIEW WRITE Permission Rule allow cluster_role
+        crd to_yaml""",
     "controller.meta": """controller_of find_condition is_controlled_by owner_reference
         set_condition set_owner""",
     "controller.predicates": """all_of annotations_changed any_of generation_changed has_labels
