@@ -1,11 +1,12 @@
 """Each alert fires when it should and only then, as judged by Prometheus's own promtool."""
 
+import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from tests.e2e.environments import conda_environment
+from tests.e2e.environments import cached
 from tests.metrics.queries import JOB, alerts, queries, rule_groups
 
 # Series have one sample a minute, and are judged after an hour.
@@ -44,13 +45,27 @@ QUIET = {
 }
 
 
+def from_debian(root):
+    """conda-forge's Prometheus has no promtool. Unpacked, since to install it starts a server."""
+    if not shutil.which("apt-get"):
+        pytest.skip("needs promtool on PATH, or Debian")
+    root.mkdir()
+    fetch = {"cwd": root, "capture_output": True, "check": False}
+    # Later releases give it a package of its own.
+    for package in ("promtool", "prometheus"):
+        if subprocess.run(["apt-get", "download", package], **fetch).returncode == 0:
+            subprocess.run(["dpkg", "--extract", next(root.glob("*.deb")), root], check=True)
+            return
+    pytest.fail("cannot download promtool: run apt-get update, or put it on PATH")
+
+
 @pytest.fixture(scope="module")
 def promtool():
     def run(*args):
         done = subprocess.run([program, *args], capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    program = conda_environment("prometheus", "prometheus") / "promtool"
+    program = shutil.which("promtool") or cached("promtool", (), from_debian) / "usr/bin/promtool"
     return run
 
 
