@@ -1,0 +1,79 @@
+"""A real Prometheus scrapes both replicas, and evaluates all the PromQL that we ship."""
+
+from contextlib import AsyncExitStack
+
+import aiohttp
+import anyio
+import pytest
+import yaml
+
+from controller.testing import eventually
+from controller.testing._control_plane import _free_port
+from tests.e2e.environments import conda_environment
+from tests.e2e.node.cluster import PATIENCE_S, SYSTEM
+from tests.e2e.node.harness import UNTIL_RELEASED, name_of
+from tests.metrics.queries import JOB, alerts, metric_names, queries
+from tests.tasks.paper import task
+
+
+@pytest.fixture
+async def prometheus(h, tmp_path):
+    """Gives the answer to a query. Targets have the labels that the ServiceMonitor would give."""
+    program = conda_environment("prometheus", "prometheus") / "prometheus"
+    address = f"127.0.0.1:{_free_port()}"
+
+    async def ask(query):
+        try:
+            async with session.get("/api/v1/query", params={"query": query}) as response:
+                assert response.status == 200, f"{query}: {await response.text()}"
+                return (await response.json())["data"]["result"]
+        except aiohttp.ClientConnectionError as error:
+            raise AssertionError(f"Prometheus does not answer: {error}") from error
+
+    async with AsyncExitStack() as stack:
+        targets = [
+            {
+                "targets": [stack.enter_context(h.cluster.forward(pod, 8080))],
+                "labels": {"namespace": SYSTEM, "pod": pod},
+            }
+            for pod in map(name_of, await h.replicas())
+        ]
+        scrape = {"job_name": JOB, "scrape_interval": "2s", "static_configs": targets}
+        (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [scrape]}))
+        command = [program, f"--web.listen-address={address}"]
+        process = await anyio.open_process(command, cwd=tmp_path, stdout=None, stderr=None)
+        stack.callback((await stack.enter_async_context(process)).kill)
+        async with aiohttp.ClientSession(f"http://{address}") as session:
+            yield ask
+
+
+async def test_every_shipped_query_is_valid_and_finds_its_metrics(h, prometheus):
+    async def values(query, label):
+        return {each["metric"][label]: each["value"][1] for each in await prometheus(query)}
+
+    leader, standby = map(name_of, await h.replicas())
+    await h.create(h.task("busy", UNTIL_RELEASED))
+    await h.create(h.gang("gang", UNTIL_RELEASED, 1))
+    huge = h.container("true", resources={"limits": {"cpu": "100000"}})
+    await h.create(task("waiting", container=huge))
+    await h.pods(2, "Running")
+
+    async def shows_the_cluster():
+        assert await values("up", "pod") == {leader: "1", standby: "1"}
+        assert await values("leader_election_master_status", "pod") == {leader: "1", standby: "0"}
+        tasks = await values("sum by (phase) (moorage_tasks) > 0", "phase")
+        assert tasks == {"Running": "1", "Queued": "1"}
+        return h.namespace in await values("moorage_oldest_waiting_job_age_seconds", "tenant")
+
+    await eventually(shows_the_cluster, timeout=PATIENCE_S)
+
+    async def every_panel_has_data_and_no_alert_is_due():
+        conditions = {rule["expr"] for rule in alerts().values()}
+        for query in queries():
+            assert metric_names(query), query
+            for name in metric_names(query):
+                assert await prometheus(name), f"no series is named {name}"
+            assert bool(await prometheus(query)) == (query not in conditions), query
+        return True
+
+    await eventually(every_panel_has_data_and_no_alert_is_due)
