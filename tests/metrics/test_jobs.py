@@ -77,6 +77,20 @@ async def test_a_retry_counts_and_the_last_failure_does_not(h, manager):
     assert not down, "an operator that is not installed must wake no one"
 
 
+async def test_an_array_member_is_preempted_and_a_quota_is_named_as_the_reason(h, manager):
+    await h.create(task("a", container=ALL_GPUS, array={"size": 1}))
+    await in_phase(h, "a", "Running")
+    await h.create(task("high", container=ALL_GPUS, priority=9))
+    await shows(manager, "moorage_preemptions_total", {"ArrayMember": 1})
+    await shows(manager, AGE, {f"{h.namespace}/InsufficientResources"})
+
+    await h.delete("a", TASK)
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}}
+    await h.create(quota | {"spec": {"hard": {"pods": "0"}}})
+    await h.create(task("over"))
+    await shows(manager, AGE, {f"{h.namespace}/InsufficientQuota"})
+
+
 def test_the_age_is_that_of_the_oldest_job_that_still_waits():
     manager = Manager("m", clock=lambda: datetime.fromtimestamp(1000, UTC))
     metrics = JobMetrics(manager)
