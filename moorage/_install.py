@@ -1,38 +1,63 @@
 """`moorage install`."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 import anyio
 
 from controller import Client, Connection, Json, Kind
-from controller.errors import Error, Forbidden, UnknownKind
-from moorage.manifests import crds
+from controller.errors import ApiError, Error, Forbidden, UnknownKind
+from moorage import manifests
+from moorage.settings import Settings
 
-_CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+_ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole")
+_AGGREGATE_TO = "rbac.authorization.k8s.io/aggregate-to-"
 _APPWRAPPERS, _SUCCESSOR_VERSION = "appwrappers.workload.codeflare.dev", "v1beta2"
-_SERVED_TIMEOUT_S = 60  # several API servers take 5 s to agree; the rest is for a busy one
+_TIMEOUT_S = 60  # several API servers take 5 s to agree; the rest is for a busy one
 _POLL_S = 0.1
 
 
-async def install(connection: Connection) -> list[str]:
-    """Return the names of the CRDs, once objects of each can be created."""
-    definitions = crds()
+async def install(connection: Connection, settings: Settings | None = None) -> list[str]:
+    """Return the titles of what was applied, once all of it is in force."""
+    settings = settings or Settings()
+    crds, policy, roles = manifests.crds(), manifests.policy(settings), manifests.tenant_roles()
     async with Client(connection, name="moorage") as client:
         try:
             await _refuse_successor(client)
-            for definition in definitions:
-                await client.apply(definition)
+            await _require_policies(client, policy[0])
+            for each in (*policy, *crds):
+                await client.apply(each)
+            for crd in crds:
+                await _wait(f"{title(crd)} is not served", partial(_unserved, client, crd))
+            for probe in manifests.probes(settings):
+                failure = f"the admission policy for {probe['kind']}s is not in force"
+                await _wait(failure, partial(_unenforced, client, probe))
+            for role in roles:  # only now, so that no tenant's job gets in unchecked
+                await client.apply(role)
+            for role in roles:
+                await _wait(f"{title(role)} is not in force", partial(_unaggregated, client, role))
         except Forbidden as error:
             raise Error(
-                f"cannot install the CRDs: {error}\n"
+                f"cannot install: {error}\n"
                 "Use an administrator's --kubeconfig, or hand them what `moorage manifests` prints."
             ) from None
-        for definition in definitions:
-            await _wait_until_served(client, definition)
-    return [definition["metadata"]["name"] for definition in definitions]
+    return [title(each) for each in (*crds, *policy, *roles)]
+
+
+def title(obj: Json) -> str:
+    """As kubectl takes it."""
+    return f"{obj['kind'].lower()}/{obj['metadata']['name']}"
+
+
+def is_successors(crd: Json) -> bool:
+    versions = [each["name"] for each in crd["spec"]["versions"]]
+    return crd["metadata"]["name"] == _APPWRAPPERS and _SUCCESSOR_VERSION in versions
 
 
 async def _refuse_successor(client: Client) -> None:
-    found = await client.find(_CRD, _APPWRAPPERS)
-    if found and any(each["name"] == _SUCCESSOR_VERSION for each in found["spec"]["versions"]):
+    found = await client.find(CRD, _APPWRAPPERS)
+    if found and is_successors(found):
         raise Error(
             f"the CRD {_APPWRAPPERS} has version {_SUCCESSOR_VERSION}, so it belongs to MCAD's "
             "successor, the AppWrapper controller for Kueue. Overwriting it would break that "
@@ -41,21 +66,47 @@ async def _refuse_successor(client: Client) -> None:
         )
 
 
-async def _wait_until_served(client: Client, definition: Json) -> None:
-    name = definition["metadata"]["name"]
+async def _require_policies(client: Client, policy: Json) -> None:
+    try:
+        await client.resolve(Kind(policy["apiVersion"], policy["kind"]))
+    except UnknownKind:
+        raise Error(
+            f"the cluster at {client.server} does not serve {policy['kind']}, without which a "
+            "tenant could borrow the manager's rights. Use Kubernetes 1.30 or later."
+        ) from None
+
+
+async def _wait(failure: str, look: Callable[[], Awaitable[str]]) -> None:
+    """`look` says what is still to happen, if anything, and raises if waiting cannot help."""
     obstacle = "the server did not answer"
-    with anyio.move_on_after(_SERVED_TIMEOUT_S):
-        while obstacle := await _obstacle(client, await client.get(_CRD, name)):  # noqa: ASYNC110
+    with anyio.move_on_after(_TIMEOUT_S):
+        while obstacle := await look():  # noqa: ASYNC110
             await anyio.sleep(_POLL_S)
         return
-    raise Error(
-        f"the CRD {name} is not served after {_SERVED_TIMEOUT_S} s: {obstacle}. "
-        f"See `kubectl describe crd {name}`."
-    )
+    raise Error(f"{failure} after {_TIMEOUT_S} s: {obstacle}.")
 
 
-async def _obstacle(client: Client, definition: Json) -> str:
-    """What is still to happen, if anything. Raises if waiting cannot help."""
+async def _unenforced(client: Client, probe: Json) -> str:
+    try:
+        await client.create(probe, dry_run=True)
+    except ApiError as error:
+        return "" if manifests.IN_FORCE in str(error) else f"a dry run got the answer: {error}"
+    return "a dry run passed it by. Check that the API server's admission plugin for it is on"
+
+
+async def _unaggregated(client: Client, role: Json) -> str:
+    for label in role["metadata"]["labels"]:
+        if label.startswith(_AGGREGATE_TO):
+            name = label.removeprefix(_AGGREGATE_TO)
+            whole = await client.find(_ROLE, name) or {}
+            rules = whole.get("rules") or ()
+            if "aggregationRule" in whole and any(rule not in rules for rule in role["rules"]):
+                return f"the role {name} lacks its rules. Check that kube-controller-manager runs"
+    return ""
+
+
+async def _unserved(client: Client, crd: Json) -> str:
+    definition = await client.get(CRD, crd["metadata"]["name"])
     name, spec = definition["metadata"]["name"], definition["spec"]
     conditions = {each["type"]: each for each in definition["status"].get("conditions") or ()}
     if "deletionTimestamp" in definition["metadata"]:
@@ -66,7 +117,7 @@ async def _obstacle(client: Client, definition: Json) -> str:
     if (names := conditions.get("NamesAccepted")) and names["status"] == "False":
         raise Error(f"the CRD {name} clashes with another: {names['message']}. Remove that one.")
     if conditions.get("Established", {}).get("status") != "True":
-        return "it is not established"
+        return f"it is not established. See `kubectl describe crd {name}`"
     try:
         for version in spec["versions"]:
             await client.resolve(Kind(f"{spec['group']}/{version['name']}", spec["names"]["kind"]))

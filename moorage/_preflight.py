@@ -1,18 +1,21 @@
 """Finds at once what would otherwise show only as a cache that never fills or a job that fails."""
 
 import asyncio
+import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import structlog
+
 from controller import Client, Connection, Json, Kind
-from controller.errors import ApiError, StartupError, UnknownKind
-from controller.manifests import READ, allow
+from controller.errors import ApiError, Forbidden, StartupError, UnknownKind
+from controller.manifests import ELECT, allow
 from moorage import manifests, wiring
+from moorage._install import CRD
+from moorage._staleness import difference
 from moorage.settings import Settings
 
-# Admission must see every node and every pod on it, whichever namespaces are served.
-_READ_EVERYWHERE = {("", "nodes"), ("", "pods")}
-_EVERYWHERE = ""
+_UPGRADE = "Run `moorage install` with this version and its plugins, or apply its manifests."
 _REVIEWS_AT_ONCE = 16  # a namespace takes about a hundred, each answered from memory
 _MOST_LINES = 12  # of missing permissions, so that the fix stays on the screen
 
@@ -25,7 +28,7 @@ class _Access(NamedTuple):
 
 
 async def preflight(settings: Settings, connection: Connection) -> None:
-    """Raises `StartupError` if a CRD or a permission is missing."""
+    """Raises `StartupError` if a CRD is missing or too old, or a permission is missing."""
     async with Client(connection, name="moorage") as client:
         for resource in wiring.RESOURCES:
             try:
@@ -36,19 +39,43 @@ async def preflight(settings: Settings, connection: Connection) -> None:
                     f"the cluster at {client.server} does not serve {plural}.{group} in the "
                     "version that Moorage needs. Run `moorage install` first."
                 ) from None
-        denied = await _denied(client, _needed(settings))
+        denied = await _denied(client, _needed(settings, client.namespace))
         if denied := await _only_served(client, denied, wiring.optional_kinds(settings)):
             raise StartupError(_explain(await _user(client), denied))
+        await _check_schemas(client)
 
 
-def _needed(settings: Settings) -> list[_Access]:
-    needed = set()
-    for group, resource, verbs in wiring.permissions(settings):
-        for verb in verbs:
-            everywhere = verb in READ and (group, resource) in _READ_EVERYWHERE
-            namespaces = () if everywhere else settings.namespaces
-            needed |= {_Access(each, group, resource, verb) for each in namespaces or [_EVERYWHERE]}
-    return sorted(needed)
+async def _check_schemas(client: Client) -> None:
+    log, fatal = structlog.get_logger(), []
+    for ours in manifests.crds():
+        try:
+            installed = await client.get(CRD, ours["metadata"]["name"])
+        except Forbidden:
+            log.info("cannot tell whether the CRDs are stale: this user may not read them")
+            break
+        if found := difference(ours, installed):
+            if found.fatal:
+                fatal.append(f"{found.text}.")
+            else:
+                log.warning(found.text, fix=f"Unless this manager is being replaced: {_UPGRADE}")
+    if fatal:
+        raise StartupError("\n".join([*fatal, _UPGRADE]))
+
+
+def _needed(settings: Settings, home: str) -> list[_Access]:
+    scopes = manifests.scopes(settings)
+    # Outside a pod the Lease has no default namespace, which the manager is about to say.
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    if settings.leader_elect and (settings.leader_election_namespace or in_pod):
+        scopes.setdefault(settings.leader_election_namespace or home, []).append(ELECT)
+    return sorted(
+        {
+            _Access(namespace, group, resource, verb)
+            for namespace, permissions in scopes.items()
+            for group, resource, verbs in permissions
+            for verb in verbs
+        }
+    )
 
 
 async def _denied(client: Client, needed: list[_Access]) -> list[_Access]:
@@ -64,6 +91,8 @@ async def _allowed(client: Client, access: _Access) -> bool:
     """An access review, since a rules review does not know what a webhook authorizer allows."""
     resource, _, subresource = access.resource.partition("/")
     attributes = {**access._asdict(), "resource": resource, "subresource": subresource}
+    if resource == ELECT.resource and access.verb != "create":  # a role may name the one Lease
+        attributes["name"] = wiring.LEASE
     review: Json = {
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SelfSubjectAccessReview",
@@ -112,6 +141,6 @@ def _explain(user: str, denied: list[_Access]) -> str:
     fix = (
         "Have an administrator run `moorage manifests | kubectl apply --server-side -f -`, with "
         f"your --config if any. Then run as the service account {manifests.NAMESPACE}/"
-        f"{manifests.ACCOUNT}, or bind the ClusterRole {manifests.ACCOUNT} to this user."
+        f"{manifests.ACCOUNT}, or bind that account's roles to this user."
     )
     return "\n".join([f"{user} lacks permissions that the manager needs:", *lines, fix])

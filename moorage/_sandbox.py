@@ -77,8 +77,12 @@ def _with_store(settings: Settings, directory: Path) -> Settings:
 
 
 async def _deploy(settings: Settings, connection: Connection) -> None:
-    await install(connection)
+    await install(connection, settings)
     async with Client(connection, name="moorage") as client:
+        for name in filter(None, (*settings.namespaces, settings.leader_election_namespace)):
+            await client.apply(
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+            )
         for each in manifests.rbac(settings):
             await client.apply(each)
 

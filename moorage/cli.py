@@ -63,6 +63,7 @@ def main() -> None:
     app.command("retry")(_retry)
     app.command("run", cls=_GoFlags)(_run)
     app.command("install")(_install)
+    app.command("uninstall")(_uninstall)
     app.command("manifests")(_manifests)
     app.command("render")(_render)
     app.command("sandbox")(_sandbox)
@@ -130,6 +131,18 @@ def _run(
     metrics_bind_address: Annotated[
         str | None, Option(metavar="ADDRESS", help="For /metrics; 0 is off. Default: :8080.")
     ] = None,
+    metrics_secure: Annotated[
+        str | None, Option(metavar="[=BOOL]", help="Serve it over HTTPS, to those who may get it.")
+    ] = None,
+    metrics_cert_path: Annotated[
+        str | None, Option(metavar="FOLDER", help="Of its certificate. Default: self-signed.")
+    ] = None,
+    metrics_cert_name: Annotated[
+        str | None, Option(metavar="FILE", help="In that folder. Default: tls.crt.")
+    ] = None,
+    metrics_cert_key: Annotated[
+        str | None, Option(metavar="FILE", help="In that folder. Default: tls.key.")
+    ] = None,
     health_probe_bind_address: Annotated[
         str | None,
         Option(metavar="ADDRESS", help="For /healthz and /readyz; 0 is off. Default: :8081."),
@@ -159,6 +172,10 @@ def _run(
     flags = {
         "namespaces": ("--namespace", namespace or None),
         "metricsBindAddress": ("--metrics-bind-address", metrics_bind_address),
+        "metricsSecure": ("--metrics-secure", metrics_secure),
+        "metricsCertPath": ("--metrics-cert-path", metrics_cert_path),
+        "metricsCertName": ("--metrics-cert-name", metrics_cert_name),
+        "metricsCertKey": ("--metrics-cert-key", metrics_cert_key),
         "healthProbeBindAddress": ("--health-probe-bind-address", health_probe_bind_address),
         "leaderElect": ("--leader-elect", leader_elect),
         "leaderElectionNamespace": ("--leader-election-namespace", leader_election_namespace),
@@ -169,15 +186,36 @@ def _run(
     run(load(config, flags=flags), Connection(kubeconfig, context))
 
 
-def _install(kubeconfig: _Kubeconfig = None, context: _Context = None) -> None:
-    """Apply the CRDs, and wait until they are served."""
+def _install(
+    kubeconfig: _Kubeconfig = None, context: _Context = None, config: _Config = None
+) -> None:
+    """Apply the CRDs, the admission policy and tenants' roles."""
     import anyio
 
     from controller import Connection
     from moorage._install import install
+    from moorage.settings import load
 
-    for name in anyio.run(install, Connection(kubeconfig, context)):
+    settings = load(config)
+    for name in anyio.run(install, Connection(kubeconfig, context), settings):
         print(f"{name} is installed")
+
+
+def _uninstall(
+    jobs: Annotated[
+        Literal["delete", "keep"] | None,
+        Option(metavar="delete|keep", help="Stop unfinished jobs, or leave their pods running."),
+    ] = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Remove what install applied, and the record of every job."""
+    import anyio
+
+    from controller import Connection
+    from moorage._uninstall import uninstall
+
+    anyio.run(uninstall, Connection(kubeconfig, context), jobs, print)
 
 
 def _manifests(

@@ -11,7 +11,7 @@ from controller import Json
 from moorage.manifests._crds import crds
 from moorage.manifests._deployment import deployment
 from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE
-from moorage.manifests._policy import policy, probes
+from moorage.manifests._policy import IN_FORCE, policy, probes
 from moorage.manifests._rbac import rbac, scopes
 from moorage.manifests._tenants import tenant_roles
 from moorage.manifests._tree import files
@@ -19,6 +19,7 @@ from moorage.settings import Settings
 
 __all__ = [
     "ACCOUNT",
+    "IN_FORCE",
     "LABELS",
     "NAMESPACE",
     "crds",

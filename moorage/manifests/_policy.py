@@ -14,6 +14,8 @@ from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.settings import AllowedKind
 from reconcilers.task import Task
 
+IN_FORCE = "the policy is in force"
+
 _API_VERSION = "admissionregistration.k8s.io/v1"
 _WRAPPER_VERSION, _TASK_VERSION = "v1beta1", "v1alpha1"
 
@@ -56,7 +58,7 @@ def policy(settings: Settings) -> list[Json]:
 
 
 def probes(settings: Settings) -> list[Json]:
-    """Jobs whose dry run is refused with `is in force`, once just these policies are."""
+    """Jobs whose dry run is refused with `IN_FORCE`, once just these policies are."""
     task = {"container": {"image": "probe"}}
     return [
         {
@@ -166,7 +168,7 @@ def _answer_probe(spec: Json) -> Json:
     """No status says when a server has begun to enforce a policy, or which revision of it."""
     return {
         "expression": f"!(request.dryRun && object.metadata.name == '{_probe_name(spec)}')",
-        "message": "the policy is in force",
+        "message": IN_FORCE,
     }
 
 

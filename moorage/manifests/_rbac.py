@@ -1,9 +1,8 @@
 """The manager's identity, and no more rights than its settings call for."""
 
 from controller import Json
-from controller.manifests import ELECT, READ, Permission, cluster_role
+from controller.manifests import ELECT, READ, Permission, allow, cluster_role
 from moorage import wiring
-from moorage.manifests._crds import crds
 from moorage.manifests._names import ACCOUNT, NAMESPACE, metadata
 from moorage.settings import Settings
 
@@ -62,9 +61,10 @@ def _grant(name: str, namespace: str, permissions: list[Permission]) -> tuple[Js
 
 def _read_own_crds() -> Json:
     """To tell at start whether they are stale. The manager runs without it, too."""
+    ours = [allow(each, ()) for each in wiring.RESOURCES]
     return {
         "apiGroups": ["apiextensions.k8s.io"],
         "resources": ["customresourcedefinitions"],
-        "resourceNames": [each["metadata"]["name"] for each in crds()],
+        "resourceNames": [f"{each.resource}.{each.group}" for each in ours],
         "verbs": ["get"],
     }

@@ -5,12 +5,15 @@ import signal
 import urllib.request
 
 import pytest
+import yaml
+from structlog.testing import capture_logs
 
-from controller.errors import Error
+from controller.errors import Error, StartupError
 from controller.manifests import to_yaml
 from controller.testing import Node, Sandbox, eventually
 from moorage import manifests
 from moorage._install import install
+from moorage._preflight import preflight
 from moorage.settings import Settings
 from tests.cli.command import taken_port
 
@@ -76,6 +79,14 @@ async def account(sandbox, namespace, *, everywhere=(), at_home=()):
 
 def shipped_rules():
     return next(o for o in manifests.rbac(Settings()) if o["kind"] == "ClusterRole")["rules"]
+
+
+async def complaint(settings, connection):
+    try:
+        await preflight(settings, connection)
+    except StartupError as error:
+        return str(error)
+    return ""
 
 
 def state(sandbox, namespace):
@@ -144,6 +155,91 @@ async def test_one_namespace_needs_only_its_own_rights_on_kinds_that_are_served(
         sandbox.kubectl("delete", CRD, "empty", "-n", namespace)
         assert "[info " in printed()
         assert "forbidden" not in printed()
+
+
+async def test_the_roles_for_some_namespaces_are_enough_to_run_there(sandbox, installed, namespace):
+    settings = Settings(namespaces=(namespace,))
+    connection = sandbox.service_account("moorage-system", "moorage")
+    apply(sandbox, *manifests.rbac(settings))
+    try:
+        await eventually(lambda: complaint(Settings(), connection))
+        assert await complaint(settings, connection) == ""
+    finally:
+        apply(sandbox, *manifests.rbac(Settings()))
+
+    async def is_restored():
+        return not await complaint(Settings(), connection)
+
+    await eventually(is_restored)
+
+
+async def test_missing_rights_on_the_lease_are_named(sandbox, installed):
+    connection = sandbox.service_account("moorage-system", "moorage")
+
+    def electing(namespace):
+        return Settings(leader_elect=True, leader_election_namespace=namespace)
+
+    assert await complaint(electing("moorage-system"), connection) == ""
+    assert "create, get, update leases.coordination.k8s.io in namespace default" in await complaint(
+        electing("default"), connection
+    )
+
+
+async def test_an_older_crd_stops_the_manager_and_a_newer_one_does_not(sandbox, installed):
+    connection = sandbox.service_account("moorage-system", "moorage")
+    with capture_logs() as logged:
+        assert await complaint(Settings(), connection) == ""
+    assert logged == []
+
+    crd = manifests.crds()[0]
+    schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    status = schema["properties"]["status"]["properties"]
+    status["later"] = {"type": "string"}
+    apply(sandbox, crd)
+    with capture_logs() as logged:
+        assert await complaint(Settings(), connection) == ""
+    assert [CRD in each["event"] for each in logged] == [True]
+
+    del status["later"], status["endedItems"]
+    apply(sandbox, crd)
+    message = await complaint(Settings(), connection)
+    assert f"{CRD} is stale: it lacks status.endedItems." in message
+    assert "`moorage install`" in message
+
+
+def test_uninstall_leaves_a_crd_that_is_not_ours(quick, sandbox, bare):
+    theirs = manifests.crds()[0]
+    del theirs["metadata"]["labels"]
+    apply(sandbox, theirs)
+    assert f"{CRD} stays" in quick.succeeds("uninstall", *bare)
+    assert CRD in sandbox.kubectl("get", "crd").stdout
+
+
+def test_a_kubeconfig_as_kind_writes_it_works_and_its_context_can_be_chosen(
+    quick, sandbox, bare, tmp_path
+):
+    """Credentials inline, no namespace, and one entry named kind-NAME for each cluster."""
+    flat = yaml.safe_load(sandbox.kubectl("config", "view", "--raw", "--flatten").stdout)
+    cluster, user = flat["clusters"][0]["cluster"], flat["users"][0]["user"]
+    assert set(cluster) == {"server", "certificate-authority-data"}
+    assert set(user) == {"client-certificate-data", "client-key-data"}
+    (tmp_path / ".kube").mkdir()
+    with taken_port(listening=False) as port:
+        stopped = cluster | {"server": f"https://127.0.0.1:{port}"}
+        clusters = {"kind-moorage": cluster, "kind-other": stopped}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "preferences": {},
+            "current-context": "kind-other",
+            "clusters": [{"name": name, "cluster": each} for name, each in clusters.items()],
+            "contexts": [{"name": n, "context": {"cluster": n, "user": n}} for n in clusters],
+            "users": [{"name": name, "user": user} for name in clusters],
+        }
+        (tmp_path / ".kube/config").write_text(yaml.safe_dump(config))
+        assert CRD in quick.succeeds("install", "--context", "kind-moorage", KUBECONFIG="")
+    assert CRD in sandbox.kubectl("get", "crd").stdout
+    assert "kind-moorage" in quick.refuses("install", "--context", "moorage", KUBECONFIG="")
 
 
 async def test_a_port_in_use_is_one_message(moorage, installed):

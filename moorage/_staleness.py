@@ -1,0 +1,65 @@
+"""Compares an installed CRD with the one that this version would install. Pure.
+
+A version number could not do it: the Task's schema also depends on the plugins.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from controller import Json
+
+_FIELDS_NAMED = 3
+
+
+class Difference(NamedTuple):
+    text: str
+    fatal: bool
+    """The CRD is older than the manager, and has no room for what the manager must remember."""
+
+
+def difference(ours: Json, installed: Json) -> Difference | None:
+    """A CRD that knows a status field which we do not is newer, as during a rolling update."""
+    wanted, found = _schemas(ours), _schemas(installed)
+    found = {version: schema for version, schema in found.items() if version in wanted}
+    if wanted == found:
+        return None
+    name = ours["metadata"]["name"]
+    our_fields, its_fields = _fields(wanted), _fields(found)
+    missing, unknown = our_fields - its_fields, its_fields - our_fields
+    if not missing:
+        return Difference(f"the CRD {name} is from another version, or has other plugins", False)
+    fatal = _touches_status(missing) and not _touches_status(unknown)
+    outermost = sorted(".".join(path) for path in missing if path[:-1] not in missing)
+    listed = ", ".join(outermost[:_FIELDS_NAMED])
+    if len(outermost) > _FIELDS_NAMED:
+        listed += f" and {len(outermost) - _FIELDS_NAMED} more"
+    return Difference(f"the CRD {name} is stale: it lacks {listed}", fatal)
+
+
+def _schemas(crd: Json) -> dict[str, Json]:
+    versions = crd["spec"]["versions"]
+    return {each["name"]: _as_stored(each["schema"]["openAPIV3Schema"]) for each in versions}
+
+
+def _as_stored(value: Any) -> Any:
+    """The server drops an empty `properties` or `required`."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _as_stored(inner) for key, inner in value.items() if inner not in ({}, [])}
+
+
+def _fields(schemas: dict[str, Json]) -> set[tuple[str, ...]]:
+    return {path for schema in schemas.values() for path in _paths(schema, ())}
+
+
+def _paths(schema: Json, at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for name, field in schema.get("properties", {}).items():
+        yield (*at, name)
+        yield from _paths(field, (*at, name))
+    for holder in ("items", "additionalProperties"):
+        if isinstance(inner := schema.get(holder), dict):
+            yield from _paths(inner, at)
+
+
+def _touches_status(paths: set[tuple[str, ...]]) -> bool:
+    return any(path[0] == "status" for path in paths)
