@@ -15,6 +15,8 @@ from reconcilers.task.registry import installed
 RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper, appwrapper.ClusterInfo, Task)
 LEASE = "f933c2fb.codeflare.dev"
 """MCAD's, so that the two never act at once."""
+SYNC_TIMEOUT_S = 540
+"""For the caches of a large cluster to fill."""
 
 
 def crds() -> list[Json]:
@@ -60,6 +62,7 @@ def build(
         secure_metrics=secure if settings.metrics_secure else None,
         probe_address=probe_address,
         leader_election=leader_election(settings),
+        sync_timeout=SYNC_TIMEOUT_S,
     )
     metrics = JobMetrics(manager)
     queue = admission.Queue(manager, settings.admission)

@@ -7,10 +7,12 @@ from controller.errors import ConfigError
 from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, metadata
 from moorage.manifests._settings import FILE, SECRET, config_map
 from moorage.settings import Settings
+from moorage.wiring import SYNC_TIMEOUT_S
 
 _USER = 65532  # the image's
 _SETTINGS_FOLDER = "/etc/moorage"
-_STARTUP_S, _STARTUP_POLL_S = 600, 2  # to fill the caches of a large cluster
+_STARTUP_S = SYNC_TIMEOUT_S + 60  # so that the manager gives up first, and says why
+_STARTUP_POLL_S = 2
 _EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
 _IMAGE = re.compile(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*")
 

@@ -215,6 +215,19 @@ def test_uninstall_leaves_a_crd_that_is_not_ours(quick, sandbox, bare):
     assert CRD in sandbox.kubectl("get", "crd").stdout
 
 
+async def test_uninstall_frees_a_crd_that_was_deleted_with_no_manager(
+    moorage, sandbox, installed, namespace
+):
+    metadata = {"name": "held", "finalizers": ["workload.codeflare.dev/finalizer_runner"]}
+    apply(sandbox, EMPTY_JOB | {"metadata": metadata}, namespace=namespace)
+    sandbox.kubectl("delete", "crd", CRD, "--wait=false")
+    query = ("get", CRD, "held", "-n", namespace, "-o=jsonpath={.metadata.deletionTimestamp}")
+    await eventually(lambda: sandbox.kubectl(*query).stdout)
+    assert "administrator" in moorage.refuses("uninstall", *installed)
+    moorage.succeeds("uninstall", "--kubeconfig", sandbox.kubeconfig)
+    assert sandbox.kubectl("get", "crd").stdout == ""
+
+
 def test_a_kubeconfig_as_kind_writes_it_works_and_its_context_can_be_chosen(
     quick, sandbox, bare, tmp_path
 ):

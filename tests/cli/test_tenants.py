@@ -243,6 +243,16 @@ async def test_a_viewer_only_reads_and_only_at_home(user, root):
                     await forbidden
 
 
+async def test_an_editor_submits_and_reads_with_the_command(moorage, sandbox, root):
+    tenant = ("--kubeconfig", sandbox.service_account(HOME, "edit").kubeconfig)
+    file = moorage.folder / "job.yaml"
+    file.write_text(to_yaml([wrapping(bare("ray.io/v1", "RayCluster"))]))
+    assert "you may not create rayclusters.ray.io" in moorage.refuses("submit", file, *tenant)
+    file.write_text(to_yaml([task()]))
+    moorage.succeeds("submit", file, *tenant)
+    assert "task" in moorage.succeeds("status", *tenant)
+
+
 async def test_install_returns_only_once_a_changed_list_is_enforced(sandbox, root):
     secrets = {"appWrapper": {"allowedKinds": [{"kind": "Secret", "plural": "secrets"}]}}
     await install(sandbox.connection, Settings.model_validate(secrets))
