@@ -18,7 +18,7 @@ test: $(READY) ## All but the slow tests
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/e2e $(ARGS)
 
 e2e: $(READY) ## The slow tests. As root, also those on a real node
-	$(BIN)/pytest tests/e2e $(ARGS)
+	$(BIN)/pytest $(or $(TESTS),tests/e2e) $(ARGS)
 
 image: ## Build IMAGE, on BASE if that is given
 	$(or $(BUILDER),$(error Building the image needs docker, podman or buildah)) build \

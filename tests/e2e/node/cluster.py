@@ -14,7 +14,7 @@ import yaml
 
 SYSTEM = "moorage-system"
 SELECTOR = {"app.kubernetes.io/name": "moorage"}
-PATIENCE_S = 180
+PATIENCE_S = 120
 SETTINGS = {"task": {"pod": {"imagePullBackoffGracePeriod": "2s"}}}
 
 

@@ -6,10 +6,12 @@ import pytest
 
 from controller import Client, Connection, Kind
 from controller.testing import eventually
+from controller.testing._programs import KUBERNETES
+from tests.e2e.environments import conda_environment
 from tests.e2e.node import images
 from tests.e2e.node.cluster import SYSTEM, Cluster
 from tests.e2e.node.harness import RealHarness
-from tests.e2e.node.machine import programs, running
+from tests.e2e.node.machine import running
 
 _TIMEOUT_S = 1800  # whichever test is first also installs the programs and builds the images
 _CRDS = ("crd/appwrappers.workload.codeflare.dev", "crd/tasks.moorage.dev")
@@ -48,7 +50,8 @@ def machine(own_machine):
 @pytest.fixture(scope="package")
 def real_cluster(own_machine, tmp_path_factory):
     """With Moorage deployed."""
-    rest = programs(), tmp_path_factory.mktemp("cluster")
+    programs = conda_environment("kubectl", f"kubernetes-client={KUBERNETES}")
+    rest = programs, tmp_path_factory.mktemp("cluster")
     if own_machine:
         cluster = Cluster(own_machine.kubeconfig, images.MOORAGE, images.DASK, *rest)
     else:

@@ -15,15 +15,13 @@ DASK_VERSION = "2026.3.0"
 PAUSE = "localhost/pause:e2e"
 _BASE = "localhost/python:e2e"
 
-_BOOTSTRAP = (
-    "mmdebstrap",
-    "--variant=essential",
-    "--include=python3,python3-venv,ca-certificates",
-    "bookworm",
-)
+_ROOTS = {
+    "base.tar": ("--variant=essential", "--include=python3,python3-venv,ca-certificates"),
+    "busybox.tar": ("--variant=extract", "--include=busybox-static"),
+}
 _RECIPES = {
     _BASE: "FROM scratch\nADD base.tar /\nENV PATH=/usr/sbin:/usr/bin",
-    PAUSE: 'FROM scratch\nCOPY busybox /\nENTRYPOINT ["/busybox", "sleep", "inf"]',
+    PAUSE: 'FROM scratch\nADD busybox.tar /\nENTRYPOINT ["/bin/busybox", "sleep", "inf"]',
     DASK: f"FROM {_BASE}\nENV PATH=/opt/dask/bin:/usr/bin\n"
     f"RUN python3 -m venv /opt/dask && pip install -q --no-cache-dir distributed=={DASK_VERSION}",
 }
@@ -39,7 +37,7 @@ skip_mount_home = "true"
 
 def build(scratch: Path) -> list[Path]:
     """The archives of all three. Only ours is built every time, from cached layers."""
-    folder = cached("images", (_BOOTSTRAP, _RECIPES), _build_the_others)
+    folder = cached("images", (_ROOTS, _RECIPES), _build_the_others)
     options = " ".join(["--layers", *_build_options()])
     variables = ["BUILDER=buildah", f"IMAGE={MOORAGE}", f"BASE={_BASE}", f"BUILD_ARGS={options}"]
     _run(folder, "make", "-C", ROOT, "image", *variables)
@@ -50,8 +48,8 @@ def build(scratch: Path) -> list[Path]:
 def _build_the_others(folder):
     (context := folder / "context").mkdir(parents=True)
     (folder / "storage.conf").write_text(_STORAGE.format(folder=folder))
-    _run(folder, *_BOOTSTRAP, context / "base.tar")
-    shutil.copy(shutil.which("busybox"), context)
+    for name, options in _ROOTS.items():
+        _run(folder, "mmdebstrap", *options, "bookworm", context / name)
     for image, recipe in _RECIPES.items():
         (context / "Dockerfile").write_text(recipe)
         _run(folder, "buildah", "build", *_build_options(), "--tag", image, context)

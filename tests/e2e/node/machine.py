@@ -21,7 +21,6 @@ from tests.e2e.node import images
 
 _FROM_DEBIAN = {  # a package, and a program that it brings
     "buildah": "buildah",
-    "busybox-static": "busybox",
     "containerd": "containerd",
     "containernetworking-plugins": "/usr/lib/cni/bridge",
     "iproute2": "ip",
@@ -55,15 +54,11 @@ class Machine:
             os.kill(pid, signum)
 
 
-def programs():
-    kubernetes = (f"kubernetes-{part}={KUBERNETES}" for part in ("server", "client"))
-    return conda_environment("node", *kubernetes, "etcd", "coredns")
-
-
 @contextmanager
 def running(scratch):
     _prepare()
-    arguments = [programs(), *images.build(scratch)]
+    programs = conda_environment("node", f"kubernetes-server={KUBERNETES}", "etcd", "coredns")
+    arguments = [programs, *images.build(scratch)]
     with socket.create_server(("127.0.0.1", 0)) as door:
         directory = tempfile.mkdtemp(prefix="moorage-node-")
         command = [sys.executable, "-m", "tests.e2e.node.keeper", directory, str(door.fileno())]

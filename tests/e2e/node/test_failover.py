@@ -45,7 +45,7 @@ def fail_over(h, capsys):
             h.release(pod)
         for name in ("before", "during", "after", "sweep"):
             await h.ends(name, "Succeeded")
-        await h.until("gang", lambda found: found["status"]["state"] == "Succeeded")
+        await h.reaches("gang", "Completed")
         jobs = [pod["metadata"]["labels"].get("moorage.dev/task", "gang") for pod in created()]
         assert sorted(jobs) == ["after", "before", "during", "gang", *["sweep"] * 3]
 

@@ -14,7 +14,7 @@ async def test_an_appwrappers_pods_run_together_and_it_succeeds(h):
     for pod in pods:
         assert h.log(pod) == name_of(pod)
         h.release(pod)
-    await h.until("gang", lambda found: found["status"]["state"] == "Succeeded")
+    await h.reaches("gang", "Completed")
 
 
 async def test_a_task_is_retried_and_keeps_the_exit_code_and_the_log(h):

@@ -37,9 +37,9 @@ async def test_they_submit_read_and_delete_both_kinds_of_job(h, tenant):
     tenant("create", "-f-", obj=h.task("hello", "echo hello"))
     tenant("create", "-f-", obj=h.gang("gang", "true", 1))
     await h.ends("hello", "Succeeded")
-    await h.reaches("gang", "Succeeded")
+    await h.reaches("gang", "Completed")
     assert "Succeeded" in tenant("get", TASKS, "hello").stdout
-    assert "Succeeded" in tenant("get", "appwrapper", "gang").stdout
+    assert "Completed" in tenant("get", "appwrapper", "gang").stdout
     assert tenant("logs", "--selector=moorage.dev/task=hello").stdout == "hello\n"
     tenant("delete", f"{TASKS}/hello", "appwrapper/gang")
     await h.pods(0)
