@@ -13,6 +13,8 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperGroup
 
+from moorage._signals import exit_on_sigterm
+
 __all__ = ["main"]
 
 _Config = Annotated[Path | None, Option(metavar="FILE", help="Settings, as YAML or JSON.")]
@@ -120,6 +122,7 @@ def _moorage(
     """Runs batch jobs on Kubernetes: queued, admitted as a gang, and requeued when they fail."""
 
 
+@exit_on_sigterm()
 def _run(
     kubeconfig: _Kubeconfig = None,
     context: _Context = None,

@@ -1,6 +1,7 @@
 """What the command does with no cluster."""
 
 import json
+import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -10,7 +11,7 @@ import yaml
 
 from moorage import manifests
 from moorage.settings import Settings
-from tests.cli.command import taken_port
+from tests.cli.command import PATIENCE_S, taken_port
 
 
 def test_version_is_the_packages(moorage):
@@ -81,3 +82,18 @@ def test_a_message_cannot_drive_the_terminal(quick, tmp_path):
 
 def test_a_bad_flag_is_named_in_its_go_spelling_too(quick):
     assert "--zap-devel: zapDevel is 'maybe'" in quick.refuses("run", "-zap-devel=maybe")
+
+
+def test_run_handles_a_sigterm_that_comes_before_the_manager_has_started(moorage, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE_S)
+        server = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        kubeconfig = {
+            "clusters": [{"name": "slow", "cluster": {"server": server}}],
+            "contexts": [{"name": "slow", "context": {"cluster": "slow"}}],
+        }
+        (tmp_path / "slow").write_text(json.dumps(kubeconfig))
+        flags = ("--kubeconfig", "slow", "--context", "slow")
+        with moorage.running("run", *flags) as (process, _), silent.accept()[0]:
+            process.terminate()
+            assert process.wait(PATIENCE_S) == 0
