@@ -190,7 +190,8 @@ class _Converter:
                 name: self.convert(field, f"{path}.{name}", within, omissible=name not in required)
                 for name, field in node["properties"].items()
             }
-            return {"properties": properties}
+            # The server drops an empty one, and then an apply conflicts with an equal one before.
+            return {"properties": properties} if properties else {}
         # A dict whose keys have a pattern keeps the schema of its values under that pattern.
         patterns = node.get("patternProperties", {})
         values = next(iter(patterns.values()), node.get("additionalProperties"))

@@ -19,6 +19,10 @@ spec:
       operations:
       - CREATE
       - UPDATE
+      scope: '*'
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
   matchConditions:
   - name: resources-change
     expression: request.operation == 'CREATE' || object.?spec.?resources != oldObject.?spec.?resources
@@ -39,7 +43,7 @@ spec:
     expression: variables.templates.map(t, t.?metadata.?namespace.orValue('')).filter(name, !(name in
       ['', request.namespace]))
   validations:
-  - expression: '!(request.dryRun && object.metadata.name == ''moorage-probe-60b8747b3f'')'
+  - expression: '!(request.dryRun && object.metadata.name == ''moorage-probe-daca5bb9f9'')'
     message: the policy is in force
   - expression: request.operation == 'CREATE' || (!oldObject.?status.?dispatchTimestamp.hasValue() &&
       oldObject.?status.?state.orValue('') in ['', 'Pending'] && oldObject.?status.?attempt.orValue(0)
@@ -158,8 +162,12 @@ spec:
       - tasks
       operations:
       - CREATE
+      scope: '*'
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
   validations:
-  - expression: '!(request.dryRun && object.metadata.name == ''moorage-probe-a67ac2221e'')'
+  - expression: '!(request.dryRun && object.metadata.name == ''moorage-probe-daee0aedb4'')'
     message: the policy is in force
   - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
     reason: Forbidden

@@ -126,8 +126,12 @@ def _matching(kind: type[AppWrapper | Task], version: str, *operations: str) -> 
         "apiVersions": [version],
         "resources": [plural],
         "operations": list(operations),
+        "scope": "*",
     }
-    return {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}}
+    # With the server's defaults. It compares this field as a whole, so without them an apply would
+    # conflict with whoever applied the same policy before.
+    defaults = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+    return {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule], **defaults}}
 
 
 def _none_of(variable: str, message: str) -> Json:

@@ -283,3 +283,12 @@ def fetch(port, path):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"http://127.0.0.1:{port}/{path}") as response:
         return response.read().decode()
+
+
+async def test_kubectl_can_apply_the_manifests_over_what_install_applied(sandbox, bare):
+    await install(sandbox.connection)
+    objects = [*manifests.crds(), *manifests.policy(Settings()), *manifests.tenant_roles()]
+    # A manager with no history here: a conflict means that the server stores another form.
+    flags = ("--server-side", "--field-manager=newcomer", "--dry-run=server")
+    result = sandbox.kubectl("apply", *flags, "-f-", input=to_yaml(objects), check=False)
+    assert (result.returncode, result.stderr) == (0, "")

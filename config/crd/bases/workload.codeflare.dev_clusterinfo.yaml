@@ -35,7 +35,6 @@ spec:
             type: object
           spec:
             description: Empty.
-            properties: {}
             type: object
           status:
             description: The room for AppWrappers.
