@@ -107,14 +107,15 @@ class Elector:
             self._loss = f"was not renewed for {self._options.renew_deadline:g} s"
         return bool(self._loss)
 
-    async def campaign(self) -> None:
+    async def campaign(self, is_fit: Callable[[], bool]) -> None:
         """Returns as the leader. Raises `StartupError` for what no other try would change."""
         self._log.info("waiting for the lease", identity=self._identity)
         told, is_first = "", True
         while not self.is_leader:
+            self.check()
             try:
                 await self._read()
-                if self._is_free():
+                if self._is_free() and is_fit():
                     await self._take()
                     continue
             except (Conflict, AlreadyExists):

@@ -329,7 +329,7 @@ class Manager:
         structlog.get_logger().info("started", manager=self.name, server=self.client.server)
         self._started.set()
         if self._elector:
-            await self._elector.campaign()
+            await self._elector.campaign(lambda: self._cache.is_current)
         self._elected.set()
         for work in self._for_leader:
             self._begin(work)

@@ -11,7 +11,7 @@ from controller._cache.store import Entry, Term
 from controller._discovery import Endpoint
 from controller._identity import identify, version_of
 from controller._kinds import ANY_VERSION, Json, Key, Kind
-from controller.errors import NotWatched, StartupError
+from controller.errors import NotWatched, StartupError, UnknownKind
 
 Spawn = Callable[[Callable[[], Awaitable[None]]], None]
 
@@ -57,6 +57,12 @@ class Cache:
     @property
     def synced(self) -> bool:
         return self._launch is not None and all(i._settled.is_set() for i in self)
+
+    @property
+    def is_current(self) -> bool:
+        """No required watch is broken. A kind that has been removed has nothing to miss."""
+        problems = (informer.problem for informer in self if not informer._optional)
+        return all(each is None or isinstance(each, UnknownKind) for each in problems)
 
     async def wait_synced(self, timeout: float) -> None:
         with anyio.move_on_after(timeout):

@@ -1,6 +1,5 @@
 """Gives each plugin a controller of its own, and declares the rights that they need."""
 
-import asyncio
 from typing import Any
 
 import anyio.lowlevel
@@ -28,6 +27,7 @@ from reconcilers.task.settings import TaskSettings
 from reconcilers.task.site import POD_TEMPLATE, Site
 
 _BY_PLUGIN = "plugin"
+_AFTER_NEWS = -100  # the priority of the other objects that were there at the start
 
 
 def setup(
@@ -80,7 +80,8 @@ class _PluginController:
             if plugin is array.plugin
             else Loop(site, Claims(queue, site, self._wake), metrics)
         )
-        self._primed = asyncio.Event()
+        self._early: set[Key] | None = set()
+        """Keys that came before the claims were put. None once they are."""
         manager.add(self._controller)
         manager.watch(Task).subscribe(self._loop.on_event)
         queue.before_first_pass(self._prime)
@@ -91,7 +92,9 @@ class _PluginController:
         return self._name == (name if name in self._plugins else registry.POD)
 
     async def _reconcile(self, task: Task, ctx: Context) -> Result | None:
-        await self._primed.wait()
+        if self._early is not None:  # to wait here would hold up a shutdown
+            self._early.add(task.key)
+            return None
         blocks = task.spec.model_extra or {}
         if (name := plugin_name(blocks)) == self._name:
             return await self._loop(task, ctx)
@@ -114,7 +117,9 @@ class _PluginController:
                     "no claim yet", task=str(task.key), error=repr(error)
                 )
             await anyio.lowlevel.checkpoint()
-        self._primed.set()
+        early, self._early = self._early or (), None
+        for key in early:
+            self._controller.enqueue(key, priority=_AFTER_NEWS)
 
     def _wake(self, key: Key, decision: Decision | None) -> None:
         self._controller.enqueue(key, priority=urgency(decision) if decision else 0)

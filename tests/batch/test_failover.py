@@ -1,8 +1,11 @@
 """A standby goes on from where the leader stopped."""
 
+import anyio
+
 from controller.testing import eventually
+from reconcilers.task.loop import Loop
 from tests.batch.builders import MANUAL, pod, wrapper
-from tests.batch.harness import POD
+from tests.batch.harness import POD, TASK
 from tests.tasks.paper import in_phase, pod_of, task
 
 ELECTING = {"leaderElect": True, "leaderElectionNamespace": "moorage-system"}
@@ -33,3 +36,15 @@ async def test_a_standby_keeps_what_runs_and_the_order_of_what_waits(h):
             await h.settle(standby)
             await h.waits("low")
     assert done["status"]["transitionCount"] == running["status"]["transitionCount"] + 1
+
+
+async def test_a_stop_before_the_claims_are_put_waits_for_nothing(h, monkeypatch):
+    def reconciles():
+        labels = {"controller": "task-pod", "result": "success"}
+        return manager.registry.get_sample_value("controller_runtime_reconcile_total", labels)
+
+    monkeypatch.setattr(Loop, "prime", lambda *_: anyio.sleep_forever())
+    await h.create(task("t", MANUAL))
+    async with h.manager() as manager:
+        await eventually(reconciles)
+    assert "status" not in await h.get("t", TASK)

@@ -6,7 +6,7 @@ from controller import Event, Key, LeaderElection, Manager
 from controller.testing import eventually
 from reconcilers.appwrapper.metrics import Totals
 from reconcilers.metrics import Job, JobMetrics, Waiting
-from tests.batch.builders import MANUAL, item, pod, runs, wrapper
+from tests.batch.builders import FOREVER, MANUAL, item, pod, runs, wrapper
 from tests.batch.harness import NODE
 from tests.tasks.paper import TASK, in_phase, task
 
@@ -78,9 +78,9 @@ async def test_a_retry_counts_and_the_last_failure_does_not(h, manager):
 
 
 async def test_an_array_member_is_preempted_and_a_quota_is_named_as_the_reason(h, manager):
-    await h.create(task("a", container=ALL_GPUS, array={"size": 1}))
+    await h.create(task("a", FOREVER, container=ALL_GPUS, array={"size": 1}))
     await in_phase(h, "a", "Running")
-    await h.create(task("high", container=ALL_GPUS, priority=9))
+    await h.create(task("high", FOREVER, container=ALL_GPUS, priority=9))
     await shows(manager, "moorage_preemptions_total", {"ArrayMember": 1})
     await shows(manager, AGE, {f"{h.namespace}/InsufficientResources"})
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from controller import Client, Controller, Kind, LeaderElection, Manager, _election
-from controller.errors import ConfigError, LeadershipLost, StartupError
+from controller.errors import ConfigError, LeadershipLost, StartupError, TransportError
 from controller.testing import eventually
 from tests.runtime.stage import Calls
 from tests.runtime.widgets import CONFIG_MAP
@@ -199,3 +199,20 @@ async def test_a_lease_with_no_place_is_named(sandbox, monkeypatch, where, error
     election = LeaderElection("lock", where)
     with pytest.raises(error, match=message):
         await Manager("test", connection=sandbox.connection, leader_election=election).run()
+
+
+async def test_a_standby_whose_watch_is_broken_does_not_take_over(replica):
+    leader, standby = replica(), replica()
+    informer = standby.watch(CONFIG_MAP)
+    async with leader.running():
+        await eventually(lambda: leader.is_leader)
+        async with standby.running():
+            [partition] = informer._partitions.values()
+            await polls(standby)  # by when its watch is open
+            partition.report(TransportError("cut"))
+            leader.stop()
+            await eventually(lambda: not leader.is_leader)
+            await polls(standby, 10)
+            assert not standby.is_leader
+            partition.report(None)
+            await eventually(lambda: standby.is_leader)
