@@ -39,7 +39,7 @@ async def test_gauges_follow_jobs_and_nodes_and_each_preemption_counts_once(h, m
     await shows(manager, "mcad_capacity_gpu", {"node": 8, "small": 1})
     assert set(series(manager, "mcad_capacity_cpu")) == {"node", "small"}
 
-    await h.create(task("mid", container=ALL_GPUS, priority=5))
+    await h.create(task("mid", FOREVER, container=ALL_GPUS, priority=5))
     await in_phase(h, "mid", "Running")
     await shows(manager, COUNT, {"Pending//1": 1})
     await shows(manager, "moorage_tasks", {"Running": 1})
