@@ -107,6 +107,8 @@ def _severity(phase: Phase) -> tuple[bool, ...]:
 
 
 def _running(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:
+    if _is_about_to_end(pod, exits):
+        return Phase(State.RUNNING)
     if primary in exits:
         if exits[primary].get("exitCode"):
             return _failure(pod, primary, exits)
@@ -116,6 +118,13 @@ def _running(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:
         message = f"pod {pod['metadata']['name']} reports no container named {primary}"
         return Phase.permanent("PrimaryContainerMissing", message)
     return Phase(State.RUNNING)
+
+
+def _is_about_to_end(pod: Json, exits: Mapping[str, Json]) -> bool:
+    """A kubelet reports the exits a moment before the pod's end. A verdict in between would have
+    the pod stopped or deleted as one that lingers, and an array's member would lose its log."""
+    stays_down = pod["spec"].get("restartPolicy") == "Never"
+    return stays_down and all(name in exits for name in _container_names(pod))
 
 
 def _completion(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:

@@ -193,3 +193,15 @@ def test_a_failure_quotes_the_last_line_and_hands_on_the_whole_log():
 def test_a_pods_own_deadline_is_the_users_failure_though_it_took_a_kill():
     failure = read(pod("Failed", exited(137), reason="DeadlineExceeded")).failure
     assert (failure.code, failure.kind) == ("DeadlineExceeded", USER)
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_pod_whose_containers_have_all_exited_is_judged_once_the_kubelet_ends_it(code):
+    ending, lingering = (
+        pod("Running", exited(code), exited(0)),
+        pod("Running", exited(code), RUNNING),
+    )
+    for each in (ending, lingering):
+        each["spec"]["restartPolicy"] = "Never"
+    assert read(ending).state is State.RUNNING
+    assert read(lingering).ended

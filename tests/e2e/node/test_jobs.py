@@ -26,10 +26,13 @@ async def test_a_task_is_retried_and_keeps_the_exit_code_and_the_log(h):
     assert h.log(kept) == "attempt 1"
 
 
-async def test_an_array_runs_each_index_once(h):
-    script = 'echo "index $FLYTE_K8S_ARRAY_INDEX"'
-    await h.create(h.task("sweep", script, array={"size": 4, "parallelism": 2}))
-    assert (await h.ends("sweep", "Succeeded"))["array"]["succeededIndexes"] == "0-3"
+async def test_an_array_runs_each_index_once_and_keeps_the_logs(h):
+    created = h.pod_history()
+    script = 'echo "index $FLYTE_K8S_ARRAY_INDEX"; [ "$FLYTE_K8S_ARRAY_INDEX" != 2 ]'
+    await h.create(h.task("sweep", script, array={"size": 4, "parallelism": 2, "minSuccesses": 3}))
+    array = (await h.ends("sweep", "Succeeded"))["array"]
+    assert (array["succeededIndexes"], array["failedIndexes"]) == ("0-1,3", "2")
+    assert len(created()) == 4
     assert sorted(map(h.log, await h.list(POD))) == [f"index {index}" for index in range(4)]
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from controller.testing import eventually
-from tests.batch.harness import CONFIG_MAP
-from tests.e2e.node.harness import UNTIL_RELEASED, wrapper
+from tests.batch.harness import CONFIG_MAP, POD
+from tests.e2e.node.harness import UNTIL_RELEASED, name_of, wrapper
 
 TASKS = "tasks.moorage.dev"
 
@@ -41,8 +41,10 @@ async def test_they_submit_read_and_delete_both_kinds_of_job(h, tenant):
     assert "Succeeded" in tenant("get", TASKS, "hello").stdout
     assert "Completed" in tenant("get", "appwrapper", "gang").stdout
     assert tenant("logs", "--selector=moorage.dev/task=hello").stdout == "hello\n"
+    pods = await h.pods(2)
     tenant("delete", f"{TASKS}/hello", "appwrapper/gang")
-    await h.pods(0)
+    for pod in pods:
+        await h.gone(name_of(pod), POD)
 
 
 async def test_they_cannot_have_the_manager_create_what_they_could_not(h, tenant):
