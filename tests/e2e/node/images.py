@@ -72,4 +72,5 @@ def _export(folder, image, archive):
 
 def _run(folder, *command):
     env = {**os.environ, "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf")}
-    subprocess.run(command, env=env, check=True)
+    # A build that fails leaves its mounts behind.
+    subprocess.run(["unshare", "--mount", *command], env=env, check=True)
