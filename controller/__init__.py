@@ -7,6 +7,7 @@ The everyday names are here. The rest is in `errors`, `predicates`, `meta`, `man
 from controller._cache import Event, Informer
 from controller._certificates import SecureMetrics
 from controller._client import Client
+from controller._cluster import Cluster
 from controller._controller import Controller
 from controller._election import LeaderElection
 from controller._http import Connection
@@ -21,6 +22,7 @@ from controller.errors import TerminalError
 
 __all__ = [
     "Client",
+    "Cluster",
     "Column",
     "Condition",
     "Connection",

@@ -1,5 +1,6 @@
 """One API server, in terms of kinds and keys: what the client and the cache both stand on."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -10,7 +11,7 @@ from controller._discovery import Discovery, Endpoint
 from controller._http import Connection, Transport
 from controller._kinds import Json, Key
 from controller._wire import parse
-from controller.errors import Expired, NotFound, TransportError
+from controller.errors import Error, Expired, NotFound, TransportError
 
 PAGE_SIZE = 500  # objects; client-go's
 
@@ -28,6 +29,14 @@ def is_absent(error: BaseException, name: str) -> bool:
 class Api:
     def __init__(self) -> None:
         self._open: tuple[Transport, Discovery] | None = None
+        self.unconnected: Error | None = None
+        """What a call raises while there is no connection, if that is not the caller's mistake."""
+        self.returned = asyncio.Event()
+
+    def announce_return(self) -> None:
+        """The server answers again, so that those who back off need not wait any longer."""
+        self.returned.set()
+        self.returned = asyncio.Event()
 
     @asynccontextmanager
     async def connect(
@@ -59,6 +68,8 @@ class Api:
 
     def _connected(self) -> tuple[Transport, Discovery]:
         if self._open is None:
+            if self.unconnected:
+                raise TransportError(str(self.unconnected))
             raise RuntimeError(
                 "the client is not connected: use it inside `async with`, or while its manager runs"
             )

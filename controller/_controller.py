@@ -167,7 +167,9 @@ class Controller:
         router = Router(self._queue, self.name, runtime.on_standby)
 
         def informer(source: Owns | Watch) -> Informer:
-            return runtime.cache.informer(kind_of(source.kind), optional=source.optional)
+            other = source.cluster if isinstance(source, Watch) else None
+            cache = other._cache if other else runtime.cache
+            return cache.informer(kind_of(source.kind), optional=source.optional)
 
         if self._primary:
             router.objects(informer(self._primary), self._primary.when)

@@ -115,6 +115,9 @@ class Elector:
             self.check()
             try:
                 await self._read()
+                if told:  # the server was away, and the watches need not wait out their backoff
+                    self._api.announce_return()
+                    told = ""
                 if self._is_free() and is_fit():
                     await self._take()
                     continue

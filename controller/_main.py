@@ -80,10 +80,11 @@ def main(manager: "Manager", args: Sequence[str] | None) -> None:
         except (TypeError, ValueError) as error:  # a model with no schema, or a Kind with no plural
             sys.exit(f"{manager.name}: {error}")
         return
-    options.connection = Connection(
-        flags.kubeconfig or options.connection.kubeconfig,
-        flags.context or options.connection.context,
-    )
+    if flags.kubeconfig or flags.context:
+        options.connection = Connection(
+            flags.kubeconfig or options.connection.kubeconfig,
+            flags.context or options.connection.context,
+        )
     options.namespaces = tuple(dict.fromkeys(flags.namespace or options.namespaces))
     options.metrics_address = flags.metrics_bind_address
     options.probe_address = flags.health_probe_bind_address

@@ -1,7 +1,7 @@
 """The manager: starts the parts of a program in order, and stops them in reverse."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,18 +13,16 @@ from anyio.abc import TaskGroup
 from prometheus_client import CollectorRegistry
 
 from controller import _main
-from controller._cache import Cache, Informer, Scope
+from controller._cache import Cache
 from controller._cache.reflector import IDLE_TIMEOUT_S
 from controller._certificates import SecureMetrics
 from controller._client import Client
+from controller._cluster import Cluster, Watchable, distinct
 from controller._controller import Controller, Runtime, Workers
 from controller._election import Elector, LeaderElection
 from controller._events import Recorder
 from controller._http import Connection, in_cluster
-from controller._kinds import Json
 from controller._metrics import Metrics
-from controller._models import AnyKind, kind_of
-from controller._selectors import Selector
 from controller._servers import Check, probe_app, serve, serve_metrics
 from controller._watches import really_cancelled
 from controller.errors import ConfigError, Error, LeadershipLost, StartupError
@@ -45,7 +43,7 @@ class _Options:
     secure_metrics: SecureMetrics | None
 
 
-class Manager:
+class Manager(Watchable):
     """Runs controllers over one shared cache and client. It starts once.
 
     :param name: the field manager, user agent and reporter of Events
@@ -87,7 +85,7 @@ class Manager:
         self.events = Recorder(self.client, name, clock)
         self._options = _Options(
             connection or Connection(),
-            _names(namespaces),
+            distinct(namespaces),
             metrics_address,
             probe_address,
             leader_election,
@@ -109,6 +107,7 @@ class Manager:
             self._check_lease,
         )
         self._controllers: dict[Controller, Workers] = {}
+        self._clusters: dict[str, Cluster] = {}
         self._for_all: list[Runnable] = []
         self._for_leader: list[Controller | Runnable] = []
         self._elector: Elector | None = None
@@ -154,33 +153,15 @@ class Manager:
         else:
             self._for_all.append(work)
 
-    def watch(
-        self,
-        kind: AnyKind,
-        *,
-        namespaces: Sequence[str] | None = None,
-        labels: Selector | str | Mapping[str, str] | None = None,
-        fields: str = "",
-        transform: Callable[[Json], Json] | None = None,
-        metadata_only: bool = False,
-        keep_managed_fields: bool = False,
-        optional: bool = False,
-    ) -> Informer:
-        """Cache a kind, or shape the cache of one that a controller watches. Give options once.
-
-        To every controller, an object outside the selectors is absent. `namespaces=()` means all,
-        whatever the manager's. `transform` trims an object before it is stored.
-        """
-        scope = Scope(
-            None if namespaces is None else _names(namespaces),
-            None if labels is None else Selector.of(labels),
-            fields,
-            metadata_only,
-            transform,
-            keep_managed_fields,
-        )
-        given = None if scope == Scope() else scope
-        return self._cache.informer(kind_of(kind), optional=optional, scope=given)
+    def add_cluster(self, name: str, connection: Connection) -> Cluster:
+        """Another cluster to watch and write to. Leadership covers its writes too."""
+        if name in self._clusters:
+            raise ValueError(f"there is already a cluster named {name}")
+        if self._spent:
+            raise RuntimeError(f"add the cluster {name} before the manager starts")
+        cluster = self._clusters[name] = Cluster(name, connection, self.name)
+        self._runtime.metrics.cluster_up.labels(name).set_function(lambda: not cluster.problem)
+        return cluster
 
     def add_health_check(self, name: str, check: Check) -> None:
         """Failing it restarts the pod, so it should not depend on the API server."""
@@ -244,6 +225,8 @@ class Manager:
         options, api = self._options, self.client._api
         probes, metrics = probe_app(self._health, self._ready), options.metrics_address or ""
         enter = stack.enter_async_context
+        for cluster in self._clusters.values():
+            cluster._check()
         await enter(serve(probes, options.probe_address or "", "--health-probe-bind-address"))
         await enter(serve_metrics(self.registry, metrics, options.secure_metrics, api))
         with anyio.CancelScope() as self._connecting:
@@ -284,6 +267,9 @@ class Manager:
 
             spawn(self.events.run)
             self._cache.start(spawn, self._options.namespaces, self._watch_idle_timeout)
+            for cluster in self._clusters.values():
+                shared = self._options.namespaces, self._watch_idle_timeout, self.registry
+                spawn(partial(cluster._run, spawn, *shared, self._check_lease))
             async with anyio.create_task_group() as renewal:
                 if self._elector:
                     renewal.start_soon(self._supervise, partial(self._renew, self._elector))
@@ -391,7 +377,3 @@ def _unwrap(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
-
-
-def _names(namespaces: Sequence[str]) -> tuple[str, ...]:
-    return (namespaces,) if isinstance(namespaces, str) else tuple(dict.fromkeys(namespaces))

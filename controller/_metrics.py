@@ -49,6 +49,12 @@ class Metrics:
             ["group", "kind"],
             registry=registry,
         )
+        self.cluster_up = Gauge(
+            "moorage_cluster_up",
+            "1 while another cluster answers, and its cache is current",
+            ["name"],
+            registry=registry,
+        )
         self._cache = cache
         registry.register(self)
         with suppress(ValueError):  # prometheus-client's default registry already has one

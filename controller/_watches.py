@@ -8,6 +8,7 @@ from typing import Any, overload
 import structlog
 
 from controller._cache import Event, Informer
+from controller._cluster import Cluster
 from controller._codec import R, decode
 from controller._kinds import Json, Key, Kind
 from controller._models import AnyKind
@@ -24,7 +25,7 @@ class Watch:
 
     On an update `map` sees both the old and the new object. It may be `async`, to read through
     the client. Every predicate in `when` must pass. An `optional` watch does not hold up the
-    start, and begins when its CRD appears.
+    start, and begins when its CRD appears. With a `cluster`, it is that one's objects.
     """
 
     @overload
@@ -35,6 +36,7 @@ class Watch:
         *,
         when: Sequence[Predicate] = (),
         optional: bool = False,
+        cluster: Cluster | None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -44,6 +46,7 @@ class Watch:
         *,
         when: Sequence[Predicate] = (),
         optional: bool = False,
+        cluster: Cluster | None = None,
     ) -> None: ...
     def __init__(
         self,
@@ -52,11 +55,13 @@ class Watch:
         *,
         when: Sequence[Predicate] = (),
         optional: bool = False,
+        cluster: Cluster | None = None,
     ) -> None:
         self.kind = kind
         self.map = map
         self.when = tuple(when)
         self.optional = optional
+        self.cluster = cluster
 
 
 class Owns:

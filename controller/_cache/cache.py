@@ -17,7 +17,8 @@ Spawn = Callable[[Callable[[], Awaitable[None]]], None]
 
 
 class Cache:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, on_health: Callable[[], None] = lambda: None) -> None:
+        self._on_health = on_health
         self._api = api
         self._informers: dict[Kind, Informer] = {}
         # Versions of a kind are views of the same objects: a write to one concerns them all.
@@ -32,6 +33,7 @@ class Cache:
         informer = self._informers.get(kind)
         if informer is None:
             informer = self._informers[kind] = Informer(kind, optional=optional)
+            informer._on_health = self._on_health
             self._views.setdefault((kind.group, kind.name), []).append(informer)
             if self._launch:
                 self._launch(informer)

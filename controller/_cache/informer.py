@@ -39,6 +39,7 @@ class Informer:
         self._barrier = Barrier(self._observe)
         self._settled = asyncio.Event()
         self._absent = False
+        self._on_health: Callable[[], None] = lambda: None
         self._log = structlog.get_logger(kind=str(kind))
 
     def add_index(self, name: str, values: Callable[[Json], Iterable[str]]) -> None:
@@ -163,6 +164,7 @@ class Informer:
             log = self._log.debug if self._dormant else self._log.warning
             log("waiting for a kind", error=str(self.problem))
         self._absent = absent
+        self._on_health()
 
     @property
     def _dormant(self) -> bool:

@@ -7,6 +7,7 @@
 It never gives up, and until a list succeeds the last contents go on being served.
 """
 
+import asyncio
 import random
 from collections.abc import AsyncIterator
 from typing import Protocol
@@ -57,10 +58,11 @@ class _Backoff:
         self._delay = _BACKOFF_FIRST_S
         self._last = float("-inf")
 
-    async def sleep(self, at_least: float = 0.0) -> None:
+    async def sleep(self, at_least: float = 0.0, early: asyncio.Event | None = None) -> None:
         if anyio.current_time() - self._last >= _BACKOFF_RESET_S:
             self._delay = _BACKOFF_FIRST_S
-        await anyio.sleep(max(at_least, self._delay * (1 + random.random())))
+        with anyio.move_on_after(max(at_least, self._delay * (1 + random.random()))):
+            await (early or asyncio.Event()).wait()
         self._delay = min(self._delay * 2, _BACKOFF_MOST_S)
         self._last = anyio.current_time()
 
@@ -188,4 +190,5 @@ class Reflector:
                 await self._api.discovery.news(self._kind.group).wait()
             return
         self._log.warning("cannot watch; will try again", error=str(error))
-        await self._backoff.sleep(getattr(error, "retry_after", None) or 0.0)
+        early = self._api.returned if isinstance(error, TransportError) else None
+        await self._backoff.sleep(getattr(error, "retry_after", None) or 0.0, early)

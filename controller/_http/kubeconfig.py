@@ -6,7 +6,7 @@ win), under which a controller could act on a different cluster than the user's 
 
 import base64
 import os
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -37,6 +37,18 @@ class Connection:
 
     context: str | None = None
     """Default: the kubeconfig's current context."""
+
+    _: KW_ONLY
+    server: str | None = None
+    """A URL, in place of a kubeconfig. Both files are read again when they change."""
+    token_file: str | os.PathLike[str] | None = None
+    ca_file: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.server and (self.kubeconfig or self.context):
+            raise ValueError("give either a server, or a kubeconfig and its context")
+        if not self.server and (self.token_file or self.ca_file):
+            raise ValueError("token_file and ca_file go with a server")
 
 
 def in_cluster() -> bool:
@@ -159,6 +171,8 @@ class Profile:
 
 def find_profile(connection: Connection) -> Profile:
     """Looks where controller-runtime looks, in the same order."""
+    if connection.server:
+        return _from_parts(connection, f"the connection to {connection.server}", "")
     if connection.kubeconfig:
         return _from_files([Path(connection.kubeconfig).expanduser()], connection.context)
 
@@ -213,15 +227,22 @@ def _from_service_account() -> Profile:
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     file = SERVICE_ACCOUNT / "namespace"
     namespace = read_file(file, "namespace file").decode().strip() if _exists(file) else ""
-    origin = "the pod's service account"
+    parts = Connection(
+        server=server, token_file=SERVICE_ACCOUNT / "token", ca_file=SERVICE_ACCOUNT / "ca.crt"
+    )
+    return _from_parts(parts, "the pod's service account", namespace)
+
+
+def _from_parts(parts: Connection, origin: str, namespace: str) -> Profile:
+    assert parts.server
     return Profile(
         origin=origin,
-        url=_parse_server(server, origin),
+        url=_parse_server(parts.server, origin),
         namespace=namespace or "default",
         cluster=Cluster.model_validate(
-            {"server": server, "certificate-authority": SERVICE_ACCOUNT / "ca.crt"}
+            {"server": parts.server, "certificate-authority": parts.ca_file}
         ),
-        user=User.model_validate({"tokenFile": SERVICE_ACCOUNT / "token"}),
+        user=User.model_validate({"tokenFile": parts.token_file}),
     )
 
 

@@ -5,7 +5,8 @@ import importlib
 import pytest
 
 PUBLIC = {
-    "controller": """Client Column Condition Connection Context Controller Event Informer Json Key
+    "controller": """Client Cluster
+        Column Condition Connection Context Controller Event Informer Json Key
         Kind LeaderElection Manager Model ObjectMeta OwnerReference Owns Quantity Resource Result
         SecureMetrics Selector TerminalError Time Watch""",
     "controller.errors": """AlreadyExists ApiError BadRequest ConfigError Conflict DecodeError Error
