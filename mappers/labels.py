@@ -6,6 +6,9 @@ from controller import Json
 
 APPWRAPPER = "appwrapper.mcad.ibm.com"
 APPWRAPPER_NAMESPACE = "appwrapper.mcad.ibm.com/namespace"
+ASSIGNED_CLUSTER = "appwrapper.mcad.ibm.com/assignedCluster"
+HUB = "moorage.dev/hub"
+"""On the copy of an AppWrapper: the hub that made it."""
 TASK, TASK_UID = "moorage.dev/task", "moorage.dev/task-uid"
 ATTEMPT, PLUGIN = "moorage.dev/attempt", "moorage.dev/plugin"
 INDEX = "moorage.dev/index"
@@ -24,6 +27,16 @@ def labels_of(obj: Json) -> dict[str, str]:
 
 def run_id(uid: str, attempt: int) -> str:
     return f"{sha256(uid.encode()).hexdigest()[:_UID_DIGITS]}-{attempt}"
+
+
+def mcad_run(name: str) -> str:
+    """Of an attempt that MCAD began. Its pods say no more than the AppWrapper's name."""
+    return run_id(name, 0)
+
+
+def run_of(pod: Json) -> str:
+    labels = labels_of(pod)
+    return labels.get(RUN) or (mcad_run(labels[APPWRAPPER]) if APPWRAPPER in labels else "")
 
 
 def same_owner(run: str, other: str) -> bool:

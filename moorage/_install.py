@@ -9,6 +9,8 @@ from controller import Client, Connection, Json, Kind
 from controller.errors import ApiError, Error, Forbidden, UnknownKind
 from moorage import manifests
 from moorage.settings import Settings
+from reconcilers.appwrapper import AppWrapper
+from reconcilers.appwrapper.items import wrapped_items
 
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole")
@@ -16,6 +18,7 @@ _AGGREGATE_TO = "rbac.authorization.k8s.io/aggregate-to-"
 _APPWRAPPERS, _SUCCESSOR_VERSION = "appwrappers.workload.codeflare.dev", "v1beta2"
 _TIMEOUT_S = 60  # several API servers take 5 s to agree; the rest is for a busy one
 _POLL_S = 0.1
+_MOST_NAMED = 10
 
 
 async def install(connection: Connection, settings: Settings | None = None) -> list[str]:
@@ -25,6 +28,7 @@ async def install(connection: Connection, settings: Settings | None = None) -> l
     async with Client(connection, name="moorage") as client:
         try:
             await _refuse_successor(client)
+            await _refuse_unlisted(client, settings)
             await _require_policies(client, policy[0])
             for each in (*policy, *crds):
                 await client.apply(each)
@@ -64,6 +68,27 @@ async def _refuse_successor(client: Client) -> None:
             "controller and its jobs, so nothing was changed.\n"
             "Use another cluster, or uninstall that controller and its CRD first."
         )
+
+
+async def _refuse_unlisted(client: Client, settings: Settings) -> None:
+    """We could neither watch nor delete such an object, and would count its job as lacking it."""
+    try:
+        wrappers = await client.list(AppWrapper)
+    except UnknownKind:
+        return
+    found = [
+        f"- {wrapper.key} wraps {item} of {item.kind.api_version}"
+        for wrapper in wrappers
+        if wrapper.status.step
+        if not settings.namespaces or wrapper.metadata.namespace in settings.namespaces
+        for item in wrapped_items(wrapper, skip_unusable=True)
+        if not settings.app_wrapper.allows(item.kind)
+    ]
+    if found:
+        more = [f"- and {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
+        problem = "dispatched AppWrappers wrap kinds that are not allowed, so nothing was changed:"
+        fix = "Add them to appWrapper.allowedKinds in --config, or wait for those jobs to end."
+        raise Error("\n".join([problem, *found[:_MOST_NAMED], *more, fix]))
 
 
 async def _require_policies(client: Client, policy: Json) -> None:

@@ -25,6 +25,7 @@ class _Access(NamedTuple):
     group: str
     resource: str
     verb: str
+    name: str
 
 
 async def preflight(settings: Settings, connection: Connection) -> None:
@@ -41,7 +42,7 @@ async def preflight(settings: Settings, connection: Connection) -> None:
                 ) from None
         denied = await _denied(client, _needed(settings, client.namespace))
         if denied := await _only_served(client, denied, wiring.optional_kinds(settings)):
-            raise StartupError(_explain(await _user(client), denied))
+            raise StartupError(_explain(await _user(client), denied, manifests.name_for(settings)))
         await _check_schemas(client)
 
 
@@ -68,14 +69,14 @@ def _needed(settings: Settings, home: str) -> list[_Access]:
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     if settings.leader_elect and (settings.leader_election_namespace or in_pod):
         scopes.setdefault(settings.leader_election_namespace or home, []).append(ELECT)
-    return sorted(
-        {
-            _Access(namespace, group, resource, verb)
-            for namespace, permissions in scopes.items()
-            for group, resource, verbs in permissions
-            for verb in verbs
-        }
-    )
+    needed = set()
+    for namespace, permissions in scopes.items():
+        for group, resource, verbs in permissions:
+            for verb in verbs:
+                is_lease = resource == ELECT.resource and verb != "create"  # a role may name it
+                name = wiring.lease(settings) if is_lease else ""
+                needed.add(_Access(namespace, group, resource, verb, name))
+    return sorted(needed)
 
 
 async def _denied(client: Client, needed: list[_Access]) -> list[_Access]:
@@ -91,8 +92,6 @@ async def _allowed(client: Client, access: _Access) -> bool:
     """An access review, since a rules review does not know what a webhook authorizer allows."""
     resource, _, subresource = access.resource.partition("/")
     attributes = {**access._asdict(), "resource": resource, "subresource": subresource}
-    if resource == ELECT.resource and access.verb != "create":  # a role may name the one Lease
-        attributes["name"] = wiring.LEASE
     review: Json = {
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SelfSubjectAccessReview",
@@ -128,9 +127,9 @@ async def _user(client: Client) -> str:
         return "this user"
 
 
-def _explain(user: str, denied: list[_Access]) -> str:
+def _explain(user: str, denied: list[_Access], account: str) -> str:
     verbs: dict[str, list[str]] = {}
-    for namespace, group, resource, verb in denied:
+    for namespace, group, resource, verb, _ in denied:
         plural, slash, subresource = resource.partition("/")
         name = f"{plural}.{group}".rstrip(".") + slash + subresource
         where = f"in namespace {namespace}" if namespace else "cluster-wide"
@@ -141,6 +140,6 @@ def _explain(user: str, denied: list[_Access]) -> str:
     fix = (
         "Have an administrator run `moorage manifests | kubectl apply --server-side -f -`, with "
         f"your --config if any. Then run as the service account {manifests.NAMESPACE}/"
-        f"{manifests.ACCOUNT}, or bind that account's roles to this user."
+        f"{account}, or bind that account's roles to this user."
     )
     return "\n".join([f"{user} lacks permissions that the manager needs:", *lines, fix])

@@ -38,7 +38,7 @@ def cluster(
         progress("Installing Moorage")
         settings = _with_store(settings, sandbox.kubeconfig.with_name("data"))
         anyio.run(_deploy, settings, sandbox.connection)
-        account = sandbox.service_account(manifests.NAMESPACE, manifests.ACCOUNT)
+        account = sandbox.service_account(manifests.NAMESPACE, manifests.name_for(settings))
         tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(StartupError),
             stop=tenacity.stop_after_delay(_RBAC_TIMEOUT_S),

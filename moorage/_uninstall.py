@@ -19,13 +19,14 @@ from moorage._jobs.job import KINDS, Job
 from moorage.settings import Settings
 from reconcilers.appwrapper.api import DISPATCHER_FINALIZER, LEGACY_FINALIZER, RUNNER_FINALIZER
 from reconcilers.pods import POD, is_terminating
+from reconcilers.task import remote
 from reconcilers.task.array import finalizer
 from reconcilers.task.array.config import FINALIZER
 
 Fate: TypeAlias = Literal["delete", "keep"] | None
 """Of what unfinished jobs have created. None means that there must be no such job."""
 
-_OURS = (DISPATCHER_FINALIZER, RUNNER_FINALIZER, LEGACY_FINALIZER)
+_OURS = (DISPATCHER_FINALIZER, RUNNER_FINALIZER, LEGACY_FINALIZER, remote.FINALIZER)
 _PATIENCE_S = 180  # with no progress. The garbage collector takes 30 s to learn of a new CRD
 _POLL_S = 0.25
 _WRITES_AT_ONCE = 16

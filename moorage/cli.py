@@ -131,6 +131,12 @@ def _run(
         list[str] | None,
         Option(metavar="NAME", help="Run the jobs of this namespace; repeatable. Default: all."),
     ] = None,
+    mode: Annotated[
+        str | None, Option(metavar="NAME", help="unified, dispatcher or runner. Default: unified.")
+    ] = None,
+    multicluster: Annotated[
+        str | None, Option(metavar="[=BOOL]", help="Be a hub (dispatcher) or a spoke (runner).")
+    ] = None,
     metrics_bind_address: Annotated[
         str | None, Option(metavar="ADDRESS", help="For /metrics; 0 is off. Default: :8080.")
     ] = None,
@@ -174,6 +180,8 @@ def _run(
 
     flags = {
         "namespaces": ("--namespace", namespace or None),
+        "mode": ("--mode", mode),
+        "multicluster": ("--multicluster", multicluster),
         "metricsBindAddress": ("--metrics-bind-address", metrics_bind_address),
         "metricsSecure": ("--metrics-secure", metrics_secure),
         "metricsCertPath": ("--metrics-cert-path", metrics_cert_path),

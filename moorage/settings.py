@@ -41,6 +41,10 @@ class Settings(BaseSettings):
 
     namespaces: tuple[_Namespace, ...] = ()
     """The namespaces whose jobs are run. Empty means all."""
+    mode: Literal["unified", "dispatcher", "runner"] = "unified"
+    """Which half of an AppWrapper's life this process sees to. Tasks go with the dispatcher."""
+    multicluster: bool = False
+    """The dispatcher is a hub, or the runner a spoke."""
     metrics_bind_address: str = ":8080"
     """Where `/metrics` is served. 0 turns it off."""
     metrics_secure: bool = False
@@ -108,4 +112,15 @@ def load(
         raise ConfigError(explain(Settings, error, strongest_first)) from None
     if merged.metrics_cert_path and not merged.metrics_secure:
         raise ConfigError("metricsCertPath has no effect: set metricsSecure, or --metrics-secure")
+    _check_clusters(merged)
     return Settings.model_construct(merged.model_fields_set, **dict(merged))
+
+
+def _check_clusters(settings: Settings) -> None:
+    if settings.multicluster and settings.mode == "unified":
+        raise ConfigError("multicluster needs a mode: dispatcher on the hub, or runner on a spoke")
+    spokes, remote = settings.app_wrapper.spokes, settings.task.ray.remote_cluster_config
+    if spokes and not (settings.multicluster and settings.mode == "dispatcher"):
+        raise ConfigError("appWrapper.spokes is for a hub: set mode: dispatcher, and multicluster")
+    if remote.enabled and any(each.name == remote.name for each in spokes):
+        raise ConfigError(f"task.ray.remoteClusterConfig and a spoke are both named {remote.name}")

@@ -6,6 +6,7 @@ from controller import Connection, Json, Kind, LeaderElection, Manager, Resource
 from controller.manifests import REVIEW, Permission, crd
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
+from reconcilers.appwrapper import wiring as wrappers
 from reconcilers.metrics import JobMetrics
 from reconcilers.task import Task
 from reconcilers.task import wiring as tasks
@@ -13,8 +14,6 @@ from reconcilers.task.crd import task_crd
 from reconcilers.task.registry import installed
 
 RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper, appwrapper.ClusterInfo, Task)
-LEASE = "f933c2fb.codeflare.dev"
-"""MCAD's, so that the two never act at once."""
 SYNC_TIMEOUT_S = 540
 """For the caches of a large cluster to fill."""
 
@@ -24,12 +23,16 @@ def crds() -> list[Json]:
 
 
 def permissions(settings: Settings) -> list[Permission]:
-    return [
-        *admission.PERMISSIONS,
-        *appwrapper.permissions(settings.app_wrapper),
-        *tasks.permissions(installed()),
-        *(REVIEW if settings.metrics_secure else ()),
-    ]
+    needed = [*wrappers.COMMON, *(REVIEW if settings.metrics_secure else ())]
+    if settings.mode != "runner":
+        needed += [*admission.PERMISSIONS, *tasks.permissions(installed())]
+    if settings.mode != "dispatcher":
+        needed += wrappers.runner_permissions(settings.app_wrapper)
+    if settings.mode == "dispatcher" and settings.multicluster:
+        needed += wrappers.hub_permissions(settings.app_wrapper)
+    elif settings.mode != "runner" or settings.multicluster:
+        needed += wrappers.REPORTING
+    return needed
 
 
 def optional_kinds(settings: Settings) -> list[Kind]:
@@ -38,8 +41,13 @@ def optional_kinds(settings: Settings) -> list[Kind]:
     return [*wrapped, *(plugin.kind for plugin in installed().values())]
 
 
+def lease(settings: Settings) -> str:
+    """MCAD's names, so that the two never act at once."""
+    return "a69497ab.codeflare.dev" if settings.mode == "runner" else "f933c2fb.codeflare.dev"
+
+
 def leader_election(settings: Settings) -> LeaderElection | None:
-    election = LeaderElection(LEASE, settings.leader_election_namespace)
+    election = LeaderElection(lease(settings), settings.leader_election_namespace)
     return election if settings.leader_elect else None
 
 
@@ -65,7 +73,14 @@ def build(
         sync_timeout=SYNC_TIMEOUT_S,
     )
     metrics = JobMetrics(manager)
+    roles = wrappers.Roles(manager, settings.app_wrapper, metrics)
+    if settings.mode == "runner":
+        (roles.spoke if settings.multicluster else roles.runner)()
+        return manager
     queue = admission.Queue(manager, settings.admission)
-    appwrapper.setup(manager, queue, settings.app_wrapper, metrics)
+    if settings.multicluster:
+        roles.hub(settings.admission)
+    else:
+        (roles.unified if settings.mode == "unified" else roles.dispatcher)(queue)
     tasks.setup(manager, queue, settings.task, installed(), metrics)
     return manager

@@ -1,9 +1,10 @@
 """The objects that AppWrappers and Tasks create: how they are cached, and how they go."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from controller import Event, Informer, Json, Kind, Manager
+from controller import Cluster, Event, Informer, Json, Kind, Manager
 from controller.errors import (
     ApiError,
     Conflict,
@@ -13,18 +14,18 @@ from controller.errors import (
     Unauthorized,
 )
 from mappers.labels import RUN, labels_of
-from reconcilers.pods import POD, is_terminating, watch_pods
+from reconcilers.pods import POD, is_terminating
 
 UNWATCHED_POLL_S = 5.0
 _LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
 _REQUEST_TIMEOUT = 408
 
 
-def watch_owned(manager: Manager, kind: Kind) -> Informer:
+def watch_owned(source: Manager | Cluster, kind: Kind, pods: Informer) -> Informer:
     """Metadata and status of what has our label. It starts when the kind's CRD appears."""
     if kind == POD:
-        return watch_pods(manager)
-    return manager.watch(kind, labels=RUN, transform=_without_spec, optional=True)
+        return pods
+    return source.watch(kind, labels=RUN, transform=_without_spec, optional=True)
 
 
 def _without_spec(obj: Json) -> Json:
@@ -62,14 +63,14 @@ class LastStates:
     """Remembers objects as they were before their deletion began, since a Job with a TTL of 0 is
     gone before a reconcile can see it end. Subscribe it to their informers."""
 
-    def __init__(self, owner_kind: str) -> None:
-        self._owner_kind = owner_kind
+    def __init__(self, is_ours: Callable[[Json], object]) -> None:
+        self._is_ours = is_ours
         self._states: OrderedDict[tuple[str, str, str], Json] = OrderedDict()
 
     def __call__(self, event: Event) -> None:
         if event.new is not None and not is_terminating(event.new):
             return
-        if (obj := event.old) and owner_uids(obj, self._owner_kind):
+        if (obj := event.old) and self._is_ours(obj):
             key = labels_of(obj).get(RUN, ""), obj["kind"], event.key.name
             if not is_terminating(obj) or key not in self._states:
                 self._states[key] = obj

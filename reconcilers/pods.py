@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controller import Informer, Json, Kind, Manager
+from controller import Cluster, Informer, Json, Kind, Manager
 from mappers.labels import APPWRAPPER, RUN, labels_of
 from reconcilers.resources import tame
 
@@ -24,9 +24,9 @@ _STATUS_OF_OURS = ("phase", "reason", "message", "conditions")
 _CONTAINER_STATUS = ("name", "containerID", "state", "lastState", "restartCount")
 
 
-def watch_pods(manager: Manager) -> Informer:
+def watch_pods(source: Manager | Cluster) -> Informer:
     """In every namespace, whatever the manager's: anyone's pod takes room from ours."""
-    return manager.watch(POD, namespaces=(), transform=trim)
+    return source.watch(POD, namespaces=(), transform=trim)
 
 
 def trim(pod: Json) -> Json:

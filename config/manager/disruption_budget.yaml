@@ -12,4 +12,5 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage
+      app.kubernetes.io/instance: moorage
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -12,6 +12,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: moorage
+      app.kubernetes.io/instance: moorage
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -20,6 +21,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: moorage
+        app.kubernetes.io/instance: moorage
     spec:
       serviceAccountName: moorage
       enableServiceLinks: false
@@ -36,6 +38,7 @@ spec:
         labelSelector:
           matchLabels:
             app.kubernetes.io/name: moorage
+            app.kubernetes.io/instance: moorage
         matchLabelKeys:
         - pod-template-hash
       containers:

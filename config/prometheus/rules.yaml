@@ -18,13 +18,13 @@ spec:
         summary: No replica of Moorage answers.
         description: Running jobs go on, but none starts, retries or completes. Look at the manager's pods.
     - alert: MoorageHasNoLeader
-      expr: sum by (namespace) (leader_election_master_status{job="moorage-metrics"}) == 0
+      expr: sum by (namespace, name) (leader_election_master_status{job="moorage-metrics"}) == 0
       for: 5m
       labels:
         severity: critical
       annotations:
         summary: Moorage runs, but no replica leads.
-        description: No job starts. See who holds the Lease f933c2fb.codeflare.dev in {{ $labels.namespace }}; it may be MCAD.
+        description: No job starts. See who holds the Lease {{ $labels.name }} in {{ $labels.namespace }}; it may be MCAD.
     - alert: MoorageCacheIsStale
       expr: min by (namespace, group, kind) (moorage_informer_up{job="moorage-metrics"}) == 0
       for: 10m

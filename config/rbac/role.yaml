@@ -12,12 +12,14 @@ rules:
   resources:
   - configmaps
   - persistentvolumeclaims
+  - pods
   - services
   verbs:
   - create
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - ''
@@ -30,17 +32,6 @@ rules:
   - list
   - watch
 - apiGroups:
-  - ''
-  resources:
-  - pods
-  verbs:
-  - create
-  - delete
-  - get
-  - list
-  - patch
-  - watch
-- apiGroups:
   - apps
   resources:
   - deployments
@@ -50,6 +41,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - batch
@@ -60,6 +52,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - events.k8s.io
@@ -77,6 +70,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - kubeflow.org
@@ -88,6 +82,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - kubernetes.dask.org
@@ -99,6 +94,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - moorage.dev
@@ -108,6 +104,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - moorage.dev
@@ -130,6 +127,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - ray.io
@@ -141,6 +139,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - route.openshift.io
@@ -151,6 +150,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.sigs.k8s.io
@@ -161,6 +161,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.x-k8s.io
@@ -171,6 +172,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - workload.codeflare.dev

@@ -4,7 +4,7 @@ import re
 
 from controller import Json
 from controller.errors import ConfigError
-from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, metadata
+from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, metadata, name_for
 from moorage.manifests._settings import FILE, SECRET, config_map
 from moorage.settings import Settings
 from moorage.wiring import SYNC_TIMEOUT_S
@@ -13,6 +13,7 @@ _USER = 65532  # the image's
 _SETTINGS_FOLDER = "/etc/moorage"
 _STARTUP_S = SYNC_TIMEOUT_S + 60  # so that the manager gives up first, and says why
 _STARTUP_POLL_S = 2
+_CLUSTERS = "moorage-clusters"  # the Secret with the credentials for other clusters
 _EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
 _IMAGE = re.compile(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*")
 
@@ -24,22 +25,27 @@ def deployment(settings: Settings, image: str) -> list[Json]:
             f"--image: {image!r} is not an image: write one such as registry.example/moorage:1"
         )
     ports, settings_map = _ports(settings), config_map(settings)
-    pod = _pod(_container(image, ports), settings_map["metadata"]["name"])
+    name, container = name_for(settings), _container(image, ports)
+    pod = _pod(name, container, settings_map["metadata"]["name"])
+    if settings.app_wrapper.spokes or settings.task.ray.remote_cluster_config.enabled:
+        pod["volumes"].append({"name": "clusters", "secret": {"secretName": _CLUSTERS}})
+        mount = {"name": "clusters", "mountPath": f"/etc/{_CLUSTERS}", "readOnly": True}
+        container["volumeMounts"].append(mount)
     spec = {
         "replicas": 2,
-        "selector": _selector(),
+        "selector": _selector(name),
         "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
-        "template": {"metadata": {"labels": {**LABELS}}, "spec": pod},
+        "template": {"metadata": {"labels": _selector(name)["matchLabels"]}, "spec": pod},
     }
     budget = {
         "maxUnavailable": 1,
-        "selector": _selector(),
+        "selector": _selector(name),
         "unhealthyPodEvictionPolicy": "AlwaysAllow",  # or a crashing manager would block drains
     }
     objects = [
         settings_map,
-        _object("apps/v1", "Deployment", ACCOUNT, spec),
-        _object("policy/v1", "PodDisruptionBudget", ACCOUNT, budget),
+        _object("apps/v1", "Deployment", name, spec),
+        _object("policy/v1", "PodDisruptionBudget", name, budget),
     ]
     if "metrics" in ports:
         port = {"name": "metrics", "port": ports["metrics"], "targetPort": "metrics"}
@@ -48,9 +54,9 @@ def deployment(settings: Settings, image: str) -> list[Json]:
     return objects
 
 
-def _pod(container: Json, settings_map: str) -> Json:
+def _pod(name: str, container: Json, settings_map: str) -> Json:
     return {
-        "serviceAccountName": ACCOUNT,
+        "serviceAccountName": name,
         "enableServiceLinks": False,  # our Service's variables would look like settings
         "securityContext": {
             "runAsNonRoot": True,
@@ -63,7 +69,7 @@ def _pod(container: Json, settings_map: str) -> Json:
                 "maxSkew": 1,
                 "topologyKey": "kubernetes.io/hostname",
                 "whenUnsatisfiable": "ScheduleAnyway",
-                "labelSelector": _selector(),
+                "labelSelector": _selector(name),
                 "matchLabelKeys": ["pod-template-hash"],  # pods that are on their way out aside
             }
         ],
@@ -135,8 +141,8 @@ def _ports(settings: Settings) -> dict[str, int]:
     return ports
 
 
-def _selector() -> Json:
-    return {"matchLabels": {**LABELS}}
+def _selector(name: str) -> Json:
+    return {"matchLabels": LABELS | {"app.kubernetes.io/instance": name}}
 
 
 def _object(api_version: str, kind: str, name: str, spec: Json) -> Json:

@@ -5,11 +5,17 @@ from hashlib import sha256
 import orjson
 
 from controller import Json
+from moorage.settings import Settings
 
 NAMESPACE = "moorage-system"
 ACCOUNT = "moorage"
 """The name of the service account, of its role and binding, and of the Deployment."""
 LABELS = {"app.kubernetes.io/name": "moorage"}
+
+
+def name_for(settings: Settings) -> str:
+    """A runner has objects of its own, so that it can stand beside a dispatcher."""
+    return f"{ACCOUNT}-runner" if settings.mode == "runner" else ACCOUNT
 
 
 def metadata(name: str, namespace: str | None = None) -> Json:

@@ -3,15 +3,14 @@
 from controller import Json
 from controller.manifests import ELECT, READ, Permission, allow, cluster_role
 from moorage import wiring
-from moorage.manifests._names import ACCOUNT, NAMESPACE, metadata
+from moorage.manifests._names import ACCOUNT, NAMESPACE, metadata, name_for
 from moorage.settings import Settings
-
-ELECTION = f"{ACCOUNT}-leader-election"
+from reconcilers.appwrapper.wiring import visitor_permissions
 
 _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
 # Admission must see every node and every pod on it, whichever namespaces are served.
-_READ_EVERYWHERE = {("", "nodes"), ("", "pods")}
+_READ_EVERYWHERE = {("", "nodes"), ("", "pods"), ("", "namespaces")}
 _REVIEW_GROUPS = {"authentication.k8s.io", "authorization.k8s.io"}  # they have no namespace
 _POD_SECURITY = {
     f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "audit", "warn")
@@ -20,8 +19,12 @@ _POD_SECURITY = {
 
 def scopes(settings: Settings) -> dict[str, list[Permission]]:
     """What the manager needs in each namespace, and under "" what it needs cluster-wide."""
+    return _scoped(wiring.permissions(settings), settings)
+
+
+def _scoped(permissions: list[Permission], settings: Settings) -> dict[str, list[Permission]]:
     needed: dict[str, list[Permission]] = {_EVERYWHERE: []}
-    for group, resource, verbs in wiring.permissions(settings):
+    for group, resource, verbs in permissions:
         for verb in verbs:
             is_wide = group in _REVIEW_GROUPS or (
                 verb in READ and (group, resource) in _READ_EVERYWHERE
@@ -35,19 +38,33 @@ def rbac(settings: Settings) -> list[Json]:
     """In an order in which they can be applied."""
     namespace = metadata(NAMESPACE)
     namespace["labels"] |= _POD_SECURITY
+    name, elections = name_for(settings), settings.leader_election_namespace or NAMESPACE
     objects: list[Json] = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": namespace},
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(ACCOUNT, NAMESPACE)},
+        *_account(name, scopes(settings), _read_own_crds()),
+        *_grant(f"{name}-leader-election", elections, [ELECT], name),
     ]
-    for scope, permissions in scopes(settings).items():
-        role, binding = _grant(ACCOUNT, scope, permissions)
+    if settings.mode == "runner" and settings.multicluster:  # for the hub to connect as
+        visiting = _scoped(visitor_permissions(settings.app_wrapper), settings)
+        objects += _account(f"{ACCOUNT}-hub", visiting)
+    return objects
+
+
+def _account(name: str, needed: dict[str, list[Permission]], *rules: Json) -> list[Json]:
+    objects: list[Json] = [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(name, NAMESPACE)}
+    ]
+    for scope, permissions in needed.items():
+        role, binding = _grant(name, scope, permissions, name)
         if scope == _EVERYWHERE:
-            role["rules"].append(_read_own_crds())
+            role["rules"] += rules
         objects += role, binding
-    return [*objects, *_grant(ELECTION, settings.leader_election_namespace or NAMESPACE, [ELECT])]
+    return objects
 
 
-def _grant(name: str, namespace: str, permissions: list[Permission]) -> tuple[Json, Json]:
+def _grant(
+    name: str, namespace: str, permissions: list[Permission], account: str
+) -> tuple[Json, Json]:
     kind = "Role" if namespace else "ClusterRole"
     role = cluster_role(name, permissions) | {"kind": kind, "metadata": metadata(name, namespace)}
     return role, {
@@ -55,7 +72,7 @@ def _grant(name: str, namespace: str, permissions: list[Permission]) -> tuple[Js
         "kind": f"{kind}Binding",
         "metadata": metadata(name, namespace),
         "roleRef": {"apiGroup": _GROUP, "kind": kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": NAMESPACE}],
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
     }
 
 

@@ -134,7 +134,7 @@ class _Pass:
         if isinstance(plan, Plan):
             outlook.reserve(plan.cost)
             self._reserved_for = self._reserved_for or claim
-            self._decisions.waits[claim.id] = blocked.wait
+            self._decisions.waits[claim.id] = replace(blocked.wait, expects_room=True)
         return isinstance(plan, Plan)
 
     def _preempt(self, claim: Claim, line: Line, demand: Demand) -> Steps[bool]:

@@ -46,12 +46,17 @@ class Claim:
     """The pod sets whose workload has ended."""
     holding_since: float | None = None
     """From an earlier `Wait`. The owner stores it, so that a restart does not prolong the hold."""
+    cluster: str = ""
+    """In a fleet: where it is or, while it waits, the only place that will do."""
+    last_cluster: str = ""
+    """Of the attempt before. Another is preferred, since the fault may be that cluster's."""
 
 
 @dataclass(frozen=True, slots=True)
 class Admit:
     hosts: tuple[tuple[str, ...], ...] = ()
     """For each pod set, the hostname labels of the nodes that it was planned on."""
+    cluster: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +66,8 @@ class Wait:
     detail: str
     """Figures that change too often to be worth a write of their own."""
     holding_since: float | None = None
+    expects_room: bool = False
+    """Room that is being freed is kept for it."""
 
     @property
     def message(self) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
 from controller import Json, Key
-from mappers.labels import POD_SET, RUN, labels_of
+from mappers.labels import POD_SET, labels_of, run_of
 from reconcilers.admission.claims import Admit, Claim, Evict, Stage
 from reconcilers.admission.quotas import OBJECT_COUNT, Traits, pod_charge
 from reconcilers.admission.shapes import PODS, Needs, Pod, Shape, needs
@@ -40,7 +40,7 @@ class Usage(NamedTuple):
 def usage_of(pod: Json) -> Usage:
     labels, spec = labels_of(pod), pod["spec"]
     number, node = labels.get(POD_SET, ""), spec.get("nodeName", "")
-    identity = labels.get(RUN, ""), int(number) if number.isdecimal() else None
+    identity = run_of(pod), int(number) if number.isdecimal() else None
     requests = pod_requests(spec)
     traits, charge = pod_charge(spec, requests)
     if has_ended(pod):
@@ -133,10 +133,15 @@ class Gang:
         if self.stage is Stage.ADMITTED:
             there = Counter(pod.pod_set for pod in present)
             done = Counter(pod.pod_set for pod in self.pods.values() if pod.succeeded)
+            # MCAD's pods do not say which set they are of, so each fills any place of its size.
+            spare = Counter(pod.requests for pod in present if pod.pod_set is None)
             for number, pods in enumerate(claim.shape.sets):
                 if number not in claim.ended:
                     wanted = min(pods.size, pods.completions - done[number])
-                    missing[pods.pod] += max(wanted - there[number], 0)
+                    unfilled = max(wanted - there[number], 0)
+                    filled = min(unfilled, spare[pods.pod.requests])
+                    spare[pods.pod.requests] -= filled
+                    missing[pods.pod] += unfilled - filled
         return +missing
 
     def stuck_since(self) -> float | None:

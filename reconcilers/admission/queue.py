@@ -7,29 +7,32 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from controller import Event, Informer, Key, Kind, Manager
+from controller import Cluster, Event, Informer, Key, Kind, Manager
 from controller.manifests import READ, allow
 from reconcilers.admission.admit import Decisions, admit
 from reconcilers.admission.claims import Claim, Decision, Stage, Wait
 from reconcilers.admission.gangs import usage_of
 from reconcilers.admission.ledger import Ledger, line_of
-from reconcilers.admission.nodes import trim_node, usable_node
+from reconcilers.admission.nodes import Node, trim_node, usable_node
 from reconcilers.admission.quotas import quota_of, trim_quota
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.shapes import PODS
 from reconcilers.admission.steps import Steps, in_slices
 from reconcilers.pods import POD, watch_pods
+from reconcilers.resources import ONE, Amounts
 
 NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
 PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
 
 _LONGEST_REST_S = 0.25
+_ANY_NUMBER = 2**31 * ONE
 
 Notify: TypeAlias = Callable[[Decision], None]
 _Setter: TypeAlias = Callable[[Any, Any], bool]
 
 
-def watch_nodes(manager: Manager) -> Informer:
-    return manager.watch(NODE, transform=trim_node)
+def watch_nodes(source: Manager | Cluster) -> Informer:
+    return source.watch(NODE, transform=trim_node)
 
 
 class Queue:
@@ -39,10 +42,13 @@ class Queue:
     the event loop as often as it likes, and still works on one state.
     """
 
-    def __init__(self, manager: Manager, settings: AdmissionSettings) -> None:
+    def __init__(
+        self, manager: Manager, settings: AdmissionSettings, cluster: Cluster | None = None
+    ) -> None:
+        """It keeps the books of `cluster`, or else of the manager's own."""
         self.settings = settings
         self._clock = manager.clock
-        self._ledger = ledger = Ledger(settings)
+        self._ledger = Ledger(settings)
         self._inbox: dict[tuple[_Setter, object], object] = {}
         self._changed = asyncio.Event()
         self._owners: dict[Key, tuple[Claim, Notify]] = {}
@@ -51,6 +57,12 @@ class Queue:
         self._decisions = Decisions()
         self._leading = False
         self._preparations: list[Callable[[], Awaitable[None]]] = []
+        self._follow(cluster or manager)
+        manager.add(self._run, leader_only=False)
+        manager.add(self._lead)
+
+    def _follow(self, source: Manager | Cluster) -> None:
+        ledger = self._ledger
 
         def on_node(event: Event) -> None:
             self._post(ledger.set_node, event.key.name, usable_node(event.new))
@@ -61,11 +73,9 @@ class Queue:
         def on_quota(event: Event) -> None:
             self._post(ledger.set_quota, event.key, event.new and quota_of(event.new))
 
-        watch_nodes(manager).subscribe(on_node)
-        watch_pods(manager).subscribe(on_pod)
-        manager.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
-        manager.add(self._run, leader_only=False)
-        manager.add(self._lead)
+        watch_nodes(source).subscribe(on_node)
+        watch_pods(source).subscribe(on_pod)
+        source.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
 
     def before_first_pass(self, put_claims: Callable[[], Awaitable[None]]) -> None:
         """For an owner that cannot make its claims without reading other objects."""
@@ -165,5 +175,17 @@ class Queue:
             self._owners[id][1](decision)
 
 
+class ReportedQueue(Queue):
+    """For a cluster of which only the summed room is known. With no pods, claims count whole."""
+
+    def _follow(self, source: Manager | Cluster) -> None:
+        pass
+
+    def report(self, room: Amounts) -> None:
+        self._post(self._ledger.set_node, "all", Node("all", {}, (), {PODS: _ANY_NUMBER} | room))
+
+
 def _same_cause(first: Wait | None, second: Wait | None) -> bool:
-    return first is not None and second is not None and first.cause == second.cause
+    if first is None or second is None:
+        return False
+    return (first.cause, first.expects_room) == (second.cause, second.expects_room)

@@ -4,6 +4,10 @@ api          the stored form
 reconciler   drives the state machine, whose steps belong to two roles:
 dispatcher   ...queues, admits and preempts
 runner       ...creates, judges and deletes, by way of creation, monitor and teardown
+takeover     adopts what MCAD created
+handoff      carries the status to another cluster, where...
+hub, spokes  ...our hub keeps a copy, or (reported) an outside tool does
+wiring       which of all that one process runs
 draft        gathers transitions into as few writes as is safe
 feed         tells the queue what each AppWrapper claims
 
@@ -14,6 +18,5 @@ it is doing).
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.cluster_info import ClusterInfo
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.appwrapper.wiring import permissions, setup
 
-__all__ = ["AppWrapper", "AppWrapperSettings", "ClusterInfo", "permissions", "setup"]
+__all__ = ["AppWrapper", "AppWrapperSettings", "ClusterInfo"]

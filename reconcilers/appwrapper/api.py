@@ -11,11 +11,12 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 
 from controller import Column, Condition, Json, Model, Resource, Time
 from controller.manifests import Rule
-from mappers.labels import run_id
+from mappers.labels import mcad_run, run_id
 
 DISPATCHER_FINALIZER = "workload.codeflare.dev/finalizer_dispatcher"
 RUNNER_FINALIZER = "workload.codeflare.dev/finalizer_runner"
 LEGACY_FINALIZER = "workload.codeflare.dev/finalizer"
+SERIALIZED_STATUS = "appwrapper.mcad.ibm.com/serializedStatus"
 
 # The types of conditions. All but the first are there only while they are true.
 PENDING = "Pending"
@@ -25,6 +26,7 @@ WARMING_UP = "WarmingUp"
 KEPT = "KeptForDebugging"
 DELETION_BLOCKED = "DeletionBlocked"
 RESOURCES_DELETED = "ResourcesDeleted"
+CLUSTER_DOWN = "ClusterDown"
 
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 _NUMBER = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)"
@@ -236,6 +238,12 @@ class AppWrapperStatus(Model):
     """How many times the scheduler left part of it with no room."""
     preferred_nodes: list[list[str]] | None = None
     """After a stranding: for each pod template, the nodes that its pods are steered to."""
+    cluster: str | None = None
+    """On a hub: the cluster that it was last dispatched to."""
+    origin_uid: str | None = None
+    """The UID of the AppWrapper on the hub, which its copy's pods are labelled by."""
+    adopted: list[str] | None = None
+    """If MCAD began this attempt: for each item, the name of its object, or nothing."""
     canrun: bool | None = None
     """True while Running. For clients of MCAD v1, as are the four counts."""
     pending: Int32 | None = None
@@ -300,8 +308,12 @@ class AppWrapper(
     @property
     def run(self) -> str:
         """The label value of the current or last attempt."""
-        return run_id(self.metadata.uid, self.status.attempt or 0)
+        attempt = self.status.attempt
+        return self._run(attempt) if attempt else mcad_run(self.metadata.name)
 
     @property
     def next_run(self) -> str:
-        return run_id(self.metadata.uid, (self.status.attempt or 0) + 1)
+        return self._run((self.status.attempt or 0) + 1)
+
+    def _run(self, attempt: int) -> str:
+        return run_id(self.status.origin_uid or self.metadata.uid, attempt)

@@ -10,19 +10,19 @@ from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.owned import LastStates, owner_uids, watch_owned
-from reconcilers.pods import POD, watch_pods
+from reconcilers.pods import POD
 
 _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
 
 
 class Children:
-    def __init__(self, manager: Manager, settings: AppWrapperSettings) -> None:
+    def __init__(self, manager: Manager, settings: AppWrapperSettings, pods: Informer) -> None:
         self._client: Client = manager.client
         self._informers: dict[tuple[str, str], Informer] = {}
-        self._last_states = LastStates("AppWrapper")
-        watch_pods(manager).add_index(_BY_LABELS, _label_keys)
+        self._last_states = LastStates(_owner_uids)
+        pods.add_index(_BY_LABELS, _label_keys)
         for allowed in settings.allowed_kinds:
-            informer = watch_owned(manager, allowed.served)
+            informer = watch_owned(manager, allowed.served, pods)
             informer.add_index(_BY_OWNER, _owner_uids)
             informer.subscribe(self._last_states)
             self._informers[allowed.group, allowed.kind] = informer

@@ -7,6 +7,7 @@ import orjson
 
 from controller import Key, Kind
 from controller.meta import find_condition
+from mappers.labels import ASSIGNED_CLUSTER
 from reconcilers.admission import AdmissionSettings, Claim, Shape, Stage, declared_shape, shape_of
 from reconcilers.appwrapper.api import HEALING, KEPT, AppWrapper, State, Step
 from reconcilers.appwrapper.items import Unusable, wrapped_items
@@ -95,6 +96,7 @@ def claim_id(wrapper: AppWrapper) -> Key:
 def claim_of(wrapper: AppWrapper, stage: Stage, needs: Needs) -> Claim:
     status, created = wrapper.status, seconds(wrapper.metadata.creation_timestamp)
     waiting = stage is Stage.WAITING
+    assigned = wrapper.metadata.labels.get(ASSIGNED_CLUSTER, "")
     pause = wrapper.requeuing.pause_time_in_seconds
     return Claim(
         id=claim_id(wrapper),
@@ -105,14 +107,22 @@ def claim_of(wrapper: AppWrapper, stage: Stage, needs: Needs) -> Claim:
         created=created,
         uid=wrapper.metadata.uid,
         since=created if waiting else _entered(wrapper, stage),
-        started=bool(status.started or find_condition(status.conditions, HEALING)) and not waiting,
+        started=not waiting and _has_started(wrapper),
         not_before=seconds(status.requeue_timestamp) + pause
         if waiting and status.requeue_timestamp
         else 0,
         endless=needs.endless or stage is Stage.ENDED,
         ended=frozenset() if waiting else _ended_sets(wrapper, needs),
         holding_since=seconds(status.hold_timestamp) or None,
+        cluster=assigned if waiting else status.cluster or assigned,
+        last_cluster=status.cluster or "",
     )
+
+
+def _has_started(wrapper: AppWrapper) -> bool:
+    """What MCAD began counts as started, so that a takeover sends nothing back to the queue."""
+    status = wrapper.status
+    return bool(status.started or find_condition(status.conditions, HEALING) or not status.attempt)
 
 
 def leftovers_of(wrapper: AppWrapper, waiting: Claim) -> Claim | None:
@@ -120,7 +130,8 @@ def leftovers_of(wrapper: AppWrapper, waiting: Claim) -> Claim | None:
     if not wrapper.status.attempt or wrapper.requeuing.force_deletion_time_in_seconds > 0:
         return None
     id, since = Key(wrapper.metadata.namespace, wrapper.run), _entered(wrapper, Stage.RELEASING)
-    return replace(waiting, id=id, shape=Shape(), stage=Stage.RELEASING, since=since)
+    leaving = replace(waiting, id=id, shape=Shape(), stage=Stage.RELEASING, since=since)
+    return replace(leaving, cluster=waiting.last_cluster)
 
 
 def _entered(wrapper: AppWrapper, stage: Stage) -> float:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from controller.meta import find_condition
-from reconcilers.admission import Admit, Evict, Queue, Wait
+from reconcilers.admission import Admit, Evict, Fleet, Queue, Wait
 from reconcilers.appwrapper.api import PENDING, Role, State, Step
 from reconcilers.appwrapper.claims import claim_id, digest
 from reconcilers.appwrapper.draft import Draft, Steps
@@ -15,7 +15,7 @@ _STRANDED = "stranded: "
 
 
 class Dispatcher:
-    def __init__(self, queue: Queue, metrics: JobMetrics) -> None:
+    def __init__(self, queue: Queue | Fleet, metrics: JobMetrics) -> None:
         self._queue = queue
         self._metrics = metrics
         self.steps: Steps = {
@@ -57,11 +57,12 @@ class Dispatcher:
                     draft.explain(PENDING, True, wait.reason, wait.message)
                 if wait.holding_since:
                     status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
-            case Admit(hosts):
+            case Admit(hosts, cluster):
                 draft.once_saved(self._metrics.admitted, Job.APPWRAPPER, _waited(draft))
                 draft.explain(PENDING, False, "Dispatched", "admitted")
                 status.attempt = (status.attempt or 0) + 1
                 status.ended_items = status.hold_timestamp = status.started = None
+                status.cluster, status.adopted = cluster or None, None
                 status.resources_digest = digest(draft.wrapper)
                 status.preferred_nodes = (
                     [list(each) for each in hosts] if status.strandings else None

@@ -1,8 +1,9 @@
 """An AppWrapper with changes to its status that are not saved yet."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeAlias
 
+from controller import Json
 from reconcilers import draft
 from reconcilers.appwrapper.api import AppWrapper, AppWrapperStatus, Role, State, Step, Transition
 
@@ -34,11 +35,23 @@ class Draft(draft.Draft[AppWrapper]):
         status.transitions = [*status.transitions, transition][-_TRANSITIONS_KEPT:]
         status.transition_count = (status.transition_count or 0) + 1
 
+    def assume(self, status: AppWrapperStatus, *, but: Collection[str] = ()) -> None:
+        """Take the status that it has on another cluster."""
+        for field in AppWrapperStatus.model_fields.keys() - but:
+            if (value := getattr(status, field)) != getattr(self.status, field):
+                setattr(self.status, field, value)
+
+    async def set_annotation(self, key: str, value: str | None) -> None:
+        if value != self.wrapper.metadata.annotations.get(key):
+            await self._patch_metadata({"annotations": {key: value}})
+
     async def set_finalizers(self, finalizers: list[str]) -> None:
         if finalizers != self.wrapper.metadata.finalizers:
-            patch = {"metadata": {"finalizers": finalizers}}
-            answer = await self.ctx.client.patch(self.wrapper, patch, if_unchanged=True)
-            self.wrapper.metadata = answer.metadata
+            await self._patch_metadata({"finalizers": finalizers})
+
+    async def _patch_metadata(self, patch: Json) -> None:
+        answer = await self.ctx.client.patch(self.wrapper, {"metadata": patch}, if_unchanged=True)
+        self.wrapper.metadata = answer.metadata
 
 
 Steps: TypeAlias = dict[tuple[str, str], Callable[[Draft], Awaitable[float | None]]]

@@ -1,15 +1,15 @@
 """Keeps the queue's claims equal to what the cached AppWrappers ask for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from controller import Controller, Event, Key
-from reconcilers.admission import Decision, Queue, Shape, Stage, urgency
+from controller import Controller, Event, Key, Kind
+from reconcilers.admission import Decision, Fleet, Queue, Shape, Stage, urgency
 from reconcilers.appwrapper.api import AppWrapper
-from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.claims import Needs, claim_of, digest, leftovers_of, needs_of, stage_of
 from reconcilers.appwrapper.items import Unusable
 
@@ -23,10 +23,12 @@ class _Fed(NamedTuple):
 
 
 class ClaimFeed:
-    def __init__(self, queue: Queue, controller: Controller, children: Children) -> None:
+    def __init__(
+        self, queue: Queue | Fleet, controller: Controller, may_create: Callable[[Kind], bool]
+    ) -> None:
         self._queue = queue
         self._controller = controller
-        self._children = children
+        self._may_create = may_create
         self._fed: dict[Key, _Fed] = {}
 
     def __call__(self, event: Event) -> None:
@@ -49,7 +51,7 @@ class ClaimFeed:
             claims = [claim_of(wrapper, stage, needs)]
             if stage is Stage.WAITING:
                 # No one should lose their work for a job that would fail as soon as it started.
-                viable = all(map(self._children.may_create, needs.kinds))
+                viable = all(map(self._may_create, needs.kinds))
                 claims = [
                     replace(claims[0], may_preempt=viable),
                     *filter(None, [leftovers_of(wrapper, claims[0])]),

@@ -66,7 +66,8 @@ def _read(wrapper: AppWrapper, index: int) -> Wrapped:
     metadata, subject = template.get("metadata"), f"item {index} ({template['kind']})"
     name = _text(metadata, "name")
     if not name and (prefix := _text(metadata, "generateName")):
-        name = prefix[:_LONGEST_PREFIX] + _suffix(f"{wrapper.run}/{index}")
+        ours = prefix[:_LONGEST_PREFIX] + _suffix(f"{wrapper.run}/{index}")
+        name = _adopted_name(wrapper, index) or ours
     if not name or name in (".", "..") or "/" in name:
         raise Unusable(f"{subject} needs a valid metadata.name or metadata.generateName")
     if (other := _text(metadata, "namespace")) not in ("", namespace):
@@ -76,6 +77,16 @@ def _read(wrapper: AppWrapper, index: int) -> Wrapped:
         )
     keys = (key.strip().lower() for key in (item.completionstatus or "").split(","))
     return Wrapped(index, template, name, tuple(filter(None, keys)))
+
+
+def _adopted_name(wrapper: AppWrapper, index: int) -> str | None:
+    names = wrapper.status.adopted or ()
+    return names[index] if index < len(names) else None
+
+
+def is_unclaimed(wrapper: AppWrapper, item: Wrapped) -> bool:
+    """MCAD began the attempt and we found nothing to adopt, which MCAD would not have minded."""
+    return _adopted_name(wrapper, item.index) == ""
 
 
 def _text(holder: object, field: str) -> str:
@@ -104,12 +115,16 @@ def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> Iterator[Json]:
         yield obj
 
 
-def _label(obj: Json, wrapper: AppWrapper) -> None:
-    ours = {
+def owner_labels(wrapper: AppWrapper) -> dict[str, str]:
+    return {
         APPWRAPPER: wrapper.metadata.name,
         APPWRAPPER_NAMESPACE: wrapper.metadata.namespace,
         RUN: wrapper.run,
     }
+
+
+def _label(obj: Json, wrapper: AppWrapper) -> None:
+    ours = owner_labels(wrapper)
     for node in walk(obj):
         if node is obj or is_pod_template(node):
             _section(_section(node, "metadata"), "labels").update(ours)

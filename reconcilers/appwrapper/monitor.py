@@ -5,7 +5,7 @@ from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, AppWrapp
 from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.draft import Draft
 from reconcilers.appwrapper.endings import ending_of
-from reconcilers.appwrapper.items import wrapped_items
+from reconcilers.appwrapper.items import is_unclaimed, wrapped_items
 from reconcilers.appwrapper.policy import Policy
 from reconcilers.owned import UNWATCHED_POLL_S, is_watched
 from reconcilers.workloads import pod_sets
@@ -56,6 +56,8 @@ class Monitor:
         wrapper, children, observed, watched = draft.wrapper, self._children, [], True
         endings = wrapper.endings
         for item in wrapped_items(wrapper, skip_unusable=True):
+            if is_unclaimed(wrapper, item):
+                continue
             if not (ended := endings.get(item.identity)):
                 obj = await children.find_ours(wrapper, item)
                 watched &= obj is None or is_watched(obj)

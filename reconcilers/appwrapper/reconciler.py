@@ -1,6 +1,8 @@
-"""Takes an AppWrapper as far through its life as it can go right now."""
+"""Takes an AppWrapper as far through its life as this process can right now."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from controller import Context, Result
 from controller.errors import NotFound
@@ -9,20 +11,28 @@ from reconcilers.appwrapper.api import (
     LEGACY_FINALIZER,
     RUNNER_FINALIZER,
     AppWrapper,
+    State,
     Step,
 )
 from reconcilers.appwrapper.dispatcher import Dispatcher
-from reconcilers.appwrapper.draft import Draft
-from reconcilers.appwrapper.runner import Runner
+from reconcilers.appwrapper.draft import Draft, Steps
+from reconcilers.owned import Unfinished
 
-_FINALIZERS = (DISPATCHER_FINALIZER, RUNNER_FINALIZER)
+_BOTH = (DISPATCHER_FINALIZER, RUNNER_FINALIZER)
 
 
+@dataclass(frozen=True)
 class Reconciler:
-    def __init__(self, dispatcher: Dispatcher, runner: Runner) -> None:
-        self._dispatcher = dispatcher
-        self._runner = runner
-        self._steps = dispatcher.steps | runner.steps
+    """The defaults are for a process with both roles."""
+
+    steps: Steps
+    dispatcher: Dispatcher | None
+    clean_up: Callable[[Draft], Awaitable[Unfinished | None]] | None
+    """None if another process does it."""
+    adds: tuple[str, ...] = _BOTH
+    clean_up_for: tuple[str, ...] = (RUNNER_FINALIZER, LEGACY_FINALIZER)
+    """No finalizer can be added during a deletion, so the legacy one is honoured as it is."""
+    removes: tuple[str, ...] = (*_BOTH, LEGACY_FINALIZER)
 
     async def __call__(self, wrapper: AppWrapper, ctx: Context) -> Result | None:
         draft = Draft(wrapper, ctx)
@@ -32,28 +42,35 @@ class Reconciler:
         return None if wake is None else Result(requeue_after=wake - draft.now)
 
     async def _advance(self, draft: Draft) -> float | None:
-        present = [name for name in draft.wrapper.metadata.finalizers if name != LEGACY_FINALIZER]
-        await draft.set_finalizers(present + [name for name in _FINALIZERS if name not in present])
-        while step := self._steps.get(position := draft.wrapper.position):
+        while True:
+            state, step = position = draft.wrapper.position
+            act = self.steps.get(position)
+            if self.dispatcher or (act and state != State.NEW):
+                await self._add_finalizers(draft)
             # A job that has just finished should complete, and not be preempted.
-            if position[1] != Step.CREATED and self._dispatcher.evict(draft):
+            if step != Step.CREATED and self._evict(draft):
                 continue
-            wake = await step(draft)
-            if draft.wrapper.position == position and not self._dispatcher.evict(draft):
+            wake = await act(draft) if act else None
+            if draft.wrapper.position == position and not self._evict(draft):
                 return wake
-        return None
+
+    def _evict(self, draft: Draft) -> bool:
+        return self.dispatcher is not None and self.dispatcher.evict(draft)
+
+    async def _add_finalizers(self, draft: Draft) -> None:
+        present = [name for name in draft.wrapper.metadata.finalizers if name != LEGACY_FINALIZER]
+        await draft.set_finalizers(present + [name for name in self.adds if name not in present])
 
     async def _finalize(self, draft: Draft) -> float | None:
         present = draft.wrapper.metadata.finalizers
         if "orphan" in present:  # the garbage collector is about to disown the resources
             return None
-        # No finalizer can be added now, so the legacy one is honoured as it is.
-        if RUNNER_FINALIZER in present or LEGACY_FINALIZER in present:
-            if left := await self._runner.clean_up(draft):
+        if any(name in present for name in self.clean_up_for):
+            if self.clean_up is None:
+                return None
+            if left := await self.clean_up(draft):
                 return left.wake
             await draft.save()
         with suppress(NotFound):
-            await draft.set_finalizers(
-                [name for name in present if name not in (*_FINALIZERS, LEGACY_FINALIZER)]
-            )
+            await draft.set_finalizers([name for name in present if name not in self.removes])
         return None

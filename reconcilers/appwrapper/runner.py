@@ -20,6 +20,7 @@ from reconcilers.appwrapper.items import Unusable
 from reconcilers.appwrapper.monitor import Monitor
 from reconcilers.appwrapper.policy import Policy, policy_of
 from reconcilers.appwrapper.settings import AppWrapperSettings
+from reconcilers.appwrapper.takeover import adopt
 from reconcilers.appwrapper.teardown import Teardown
 from reconcilers.draft import seconds
 from reconcilers.owned import Unfinished
@@ -50,18 +51,20 @@ class Runner:
         self._warned.pop(wrapper.metadata.uid, None)
         if wrapper.status.dispatch_timestamp is None:
             return None
-        return await self._teardown.advance(draft, seconds(wrapper.metadata.deletion_timestamp))
+        return await self._tear_down(draft, seconds(wrapper.metadata.deletion_timestamp))
 
     async def _accept(self, draft: Draft) -> None:
-        draft.status.dispatch_timestamp = draft.ctx.now()
+        draft.status.attempt = draft.status.attempt or 1  # also if MCAD has dispatched it
+        draft.status.dispatch_timestamp, draft.status.adopted = draft.ctx.now(), None
         draft.move(_ME, State.RUNNING, Step.CREATING)
 
     async def _create(self, draft: Draft) -> None:
         await draft.save()
+        await adopt(draft, self._children)
         try:
             await create_all(draft.wrapper, self._children, draft.ctx.client, draft.now)
         except (Unusable, Refused) as error:
-            self._requeue_or_fail(draft, str(error), fatal=isinstance(error, Unusable))
+            requeue_or_fail(draft, str(error), fatal=isinstance(error, Unusable))
         except Error as error:
             draft.ctx.events.warning(draft.wrapper, "CreateDelayed", f"will try again: {error}")
             raise
@@ -69,25 +72,14 @@ class Runner:
             draft.move(_ME, State.RUNNING, Step.CREATED)
 
     async def _judge(self, draft: Draft) -> float | None:
+        await adopt(draft, self._children)
         verdict, wake = await self._monitor.look(draft, self._policy(draft))
         match verdict:
             case health.Completed():
                 draft.move(_ME, State.COMPLETED)
             case health.Broken(reason, fatal):
-                self._requeue_or_fail(draft, reason, fatal=fatal)
+                requeue_or_fail(draft, reason, fatal=fatal)
         return wake
-
-    def _requeue_or_fail(self, draft: Draft, reason: str, *, fatal: bool) -> None:
-        wrapper = draft.wrapper
-        if wrapper.min_available < 0:  # asks us to leave the resources as they are
-            draft.move(_ME, State.FAILED, wrapper.position[1], reason)
-        else:
-            fatal |= 0 < wrapper.requeuing.max_num_requeuings <= draft.status.restarts
-            draft.status.requeue_timestamp = draft.ctx.now()
-            draft.move(_ME, State.FAILED if fatal else State.RUNNING, Step.DELETING, reason)
-        if failed := wrapper.position[0] == State.FAILED:
-            draft.explain(FAILED, True, "Failed", reason[:LONGEST_REASON])
-        draft.warn("Failed" if failed else "Requeued", reason)
 
     async def _keep_then_delete(self, draft: Draft) -> float | None:
         keep = self._policy(draft).keep_failed
@@ -104,7 +96,7 @@ class Runner:
         draft.retract(HEALING, WARMING_UP)
         await draft.save()
         since = seconds(draft.status.requeue_timestamp) + delay
-        if left := await self._teardown.advance(draft, since):
+        if left := await self._tear_down(draft, since):
             return left.wake
         self._monitor.reset(draft)
         draft.move(_ME, draft.wrapper.position[0], Step.DELETED)
@@ -118,10 +110,14 @@ class Runner:
         if draft.now < due:
             return due
         await draft.save()
-        if left := await self._teardown.advance(draft, due):
+        if left := await self._tear_down(draft, due):
             return left.wake
         draft.explain(RESOURCES_DELETED, True, "SuccessTTL", "its time to live has run out")
         return None
+
+    async def _tear_down(self, draft: Draft, since: float) -> Unfinished | None:
+        await adopt(draft, self._children)
+        return await self._teardown.advance(draft, since)
 
     def _policy(self, draft: Draft) -> Policy:
         policy, uid = policy_of(draft.wrapper, self._settings), draft.wrapper.metadata.uid
@@ -131,3 +127,16 @@ class Runner:
             if problem not in told:
                 draft.ctx.events.warning(draft.wrapper, "InvalidAnnotation", problem)
         return policy
+
+
+def requeue_or_fail(draft: Draft, reason: str, *, fatal: bool = False) -> None:
+    wrapper = draft.wrapper
+    if wrapper.min_available < 0:  # asks us to leave the resources as they are
+        draft.move(_ME, State.FAILED, wrapper.position[1], reason)
+    else:
+        fatal |= 0 < wrapper.requeuing.max_num_requeuings <= draft.status.restarts
+        draft.status.requeue_timestamp = draft.ctx.now()
+        draft.move(_ME, State.FAILED if fatal else State.RUNNING, Step.DELETING, reason)
+    if failed := wrapper.position[0] == State.FAILED:
+        draft.explain(FAILED, True, "Failed", reason[:LONGEST_REASON])
+    draft.warn("Failed" if failed else "Requeued", reason)

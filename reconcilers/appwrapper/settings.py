@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from controller import Kind
+from controller import Connection, Kind
 from reconcilers.settings import Duration, Section
 
 
@@ -16,6 +16,17 @@ class AllowedKind(Section):
     @property
     def served(self) -> Kind:
         return Kind(f"{self.group}/*" if self.group else "v1", self.kind, self.plural)
+
+
+class Spoke(Section):
+    name: str = Field(pattern=r"^[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$")
+    """As the label assignedCluster names it. To rename one is to remove it."""
+    kubeconfig: str = Field(min_length=1)
+    context: str | None = None
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(self.kubeconfig, self.context)
 
 
 _DEFAULT_KINDS = {
@@ -45,6 +56,8 @@ class AppWrapperSettings(Section):
         for kind, plural in kinds.items()
     )
     """The namespaced kinds that may be wrapped. The manager's role is generated from this list."""
+    spokes: tuple[Spoke, ...] = ()
+    """The clusters that a hub sends AppWrappers to, in the order in which it fills them."""
     workers: int = Field(default=16, ge=1, le=1024)
     """How many AppWrappers are reconciled at once."""
     failure_grace_period: Duration = 60.0
@@ -61,6 +74,18 @@ class AppWrapperSettings(Section):
     """How long a change of the pod counts in status waits for another write to join."""
     report_blocked_deletion_after: Duration = 40.0
     """When a condition names what holds up a deletion. A pod's default grace period is 30s."""
+
+    def allows(self, kind: Kind) -> bool:
+        return any((e.group, e.kind) == (kind.group, kind.name) for e in self.allowed_kinds)
+
+    @field_validator("spokes")
+    @classmethod
+    def _distinct(cls, spokes: tuple[Spoke, ...]) -> tuple[Spoke, ...]:
+        if len({each.name for each in spokes}) < len(spokes):
+            raise ValueError("two spokes have the same name: rename one")
+        if len({each.connection for each in spokes}) < len(spokes):
+            raise ValueError("two spokes have the same kubeconfig and context: remove one")
+        return spokes
 
     @field_validator("allowed_kinds")
     @classmethod

@@ -7,6 +7,7 @@ attempts      pure: which attempt comes next, and what it creates
 base_pod      pure: the pod that every plugin starts from
 reading       pure: what a pod's status means
 loop          the one reconciler that all plugins share, with launch, record and cleanup
+remote        that loop, for attempts on another cluster
 data          inputs, outputs and errors, as files in a store
 array         a plugin with a loop of its own, as its members start and end one by one
 plugins       ours, found by entry point like anyone's

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from controller import Event, Json, Key
-from reconcilers.admission import Claim, Decision, Queue, Shape, Stage
+from reconcilers.admission import Admit, Claim, Decision, Queue, Shape, Stage
 from reconcilers.draft import seconds
 from reconcilers.task import attempts
 from reconcilers.task.api import Step, Task
@@ -94,6 +94,18 @@ class Claims:
             self.drop(task.key)
         self._held[task.key] = held
         self._queue.put(held.claim, partial(self._wake, task.key))
+
+
+class Unqueued:
+    """In place of `Claims`, for Tasks that take no room here."""
+
+    def decision(self, task: Task) -> Decision | None:
+        return None if task.status.step else Admit()
+
+    def on_event(self, event: Event) -> None: ...
+    def wait(self, attempt: Attempt) -> None: ...
+    async def update(self, task: Task) -> None: ...
+    def drop(self, key: Key) -> None: ...
 
 
 def _pause(task: Task, code: str) -> float:

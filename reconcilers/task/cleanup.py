@@ -30,7 +30,7 @@ def _is_at_rest(record: Record, obj: Json | None) -> bool:
 
 async def stop(record: Record, site: Site) -> Unfinished | None:
     """Returns None once nothing of the attempt runs any more."""
-    task, client, last = record.task, record.ctx.client, record.status.attempts[-1]
+    task, client, last = record.task, site.client, record.status.attempts[-1]
     obj = await site.find(task)
     if _is_at_rest(record, obj):
         return None
@@ -39,7 +39,7 @@ async def stop(record: Record, site: Site) -> Unfinished | None:
     kept = [
         pod
         for pod in pods
-        if task.finished and not is_terminating(pod)
+        if task.finished and site.is_local and not is_terminating(pod)
         if has_ended(pod) or (pod["metadata"]["name"] == last.pod and phase(pod) == "Running")
     ]
     for pod in kept:

@@ -1,7 +1,7 @@
 """Creates an attempt's object, and says what a refusal means for the attempt."""
 
-from controller import Client, Json
-from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid
+from controller import Json
+from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid, NotFound
 from reconcilers.owned import exceeds_quota, is_transient
 from reconcilers.pods import POD
 from reconcilers.task.api import Task
@@ -12,10 +12,10 @@ QUOTA_RETRY_S = 5.0  # for a quota that the queue does not follow, such as one o
 _TOO_LARGE = 413
 
 
-async def launch(task: Task, obj: Json, site: Site, client: Client) -> Phase | None:
+async def launch(task: Task, obj: Json, site: Site) -> Phase | None:
     """None once the object exists. Raises an error that calls for another try."""
     try:
-        await client.create(obj, owner=task, strict=True)
+        await site.client.create(obj, owner=task if site.is_local else None, strict=True)
     except ApiError as error:
         # A quota is charged before the name is checked, so any refusal may be of our own object.
         return None if await site.find(task) else refusal(error, obj)
@@ -31,12 +31,14 @@ def refusal(error: ApiError, obj: Json) -> Phase:
         if exceeds_quota(error):
             return Phase(State.WAITING_FOR_RESOURCES, str(error))
         return Phase.retryable("RuntimeFailure", str(error))
+    if isinstance(error, NotFound) and error.details.get("kind") == "namespaces":  # a remote one
+        return Phase.permanent("NamespaceNotFound", f"{error}: create it on the remote cluster")
     if verdict := _malformed(error):
         return verdict
     raise error
 
 
-async def rehearse(obj: Json, site: Site, client: Client) -> Phase | None:
+async def rehearse(obj: Json, site: Site) -> Phase | None:
     """Ask the server whether the object and its pods are well formed, and create nothing.
 
     Otherwise a typo would show only after the wait in the queue, or only in an operator's log.
@@ -54,7 +56,7 @@ async def rehearse(obj: Json, site: Site, client: Client) -> Phase | None:
     ]
     for each in (obj, *pods):
         try:
-            await client.create(each, dry_run=True, strict=True)
+            await site.client.create(each, dry_run=True, strict=True)
         except ApiError as error:
             if verdict := _malformed(error):
                 return verdict

@@ -21,7 +21,7 @@ from reconcilers.owned import UNWATCHED_POLL_S, is_watched, state_before_deletio
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.api import Step, Task, TaskPhase
-from reconcilers.task.claims import Claims
+from reconcilers.task.claims import Claims, Unqueued
 from reconcilers.task.data.exchange import RETRY_S, Exchange, was_stopped
 from reconcilers.task.data.store import WAITING, StoreDown
 from reconcilers.task.launch import QUOTA_RETRY_S, launch, rehearse
@@ -41,7 +41,7 @@ _SHOWN = {
 
 
 class Loop:
-    def __init__(self, site: Site, claims: Claims, metrics: JobMetrics) -> None:
+    def __init__(self, site: Site, claims: Claims | Unqueued, metrics: JobMetrics) -> None:
         self._site = site
         self._claims = claims
         self._metrics = metrics
@@ -123,7 +123,7 @@ class Loop:
         untried = status.attempt == 0 and status.phase != TaskPhase.QUEUED
         if untried and (isinstance(decision, Wait) or self._plugin.kind != POD):
             obj = attempts.build(self._plugin, attempt)
-            if verdict := await rehearse(obj, self._site, record.ctx.client):
+            if verdict := await rehearse(obj, self._site):
                 self._end(record, verdict)
                 return
             decision = self._claims.decision(task)
@@ -164,7 +164,7 @@ class Loop:
         attempt = await self._prepared(attempt)
         obj = attempts.build(self._plugin, attempt, status.preferred_nodes or ())
         try:
-            refusal = await launch(task, obj, self._site, record.ctx.client)
+            refusal = await launch(task, obj, self._site)
         except UnknownKind:
             return record.now  # its CRD has just gone, which the next look will report
         if refusal is None:

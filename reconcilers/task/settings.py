@@ -2,11 +2,11 @@
 
 import posixpath
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from controller import Json, Quantity
+from controller import Connection, Json, Quantity
 from reconcilers.settings import Duration, Section
 
 
@@ -76,6 +76,31 @@ class DaskSettings(Section):
     service_type: ServiceType = "ClusterIP"
 
 
+class RemoteAuth(Section):
+    token_path: str | None = None
+    ca_cert_path: str | None = None
+
+
+class RemoteCluster(Section):
+    enabled: bool = False
+    name: str = "ray"
+    """For messages and metrics."""
+    endpoint: str = ""
+    auth: RemoteAuth = Field(default_factory=RemoteAuth)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.enabled and not (self.endpoint and self.auth.token_path):
+            raise ValueError("a remote cluster needs endpoint and auth.tokenPath")
+        return self
+
+    @property
+    def connection(self) -> Connection:
+        server = self.endpoint if "://" in self.endpoint else f"https://{self.endpoint}"
+        auth = self.auth
+        return Connection(server=server, token_file=auth.token_path, ca_file=auth.ca_cert_path)
+
+
 class RaySettings(Section):
     shutdown_after_job_finishes: bool = True
     ttl_seconds_after_finished: int = Field(default=0, ge=0)
@@ -86,6 +111,7 @@ class RaySettings(Section):
     ip_address: str = "$MY_POD_IP"
     head_start_params: dict[str, str] = Field(default_factory=dict)
     worker_start_params: dict[str, str] = Field(default_factory=dict)
+    remote_cluster_config: RemoteCluster = Field(default_factory=RemoteCluster)
 
 
 class MpiSettings(Section):

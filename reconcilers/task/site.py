@@ -6,11 +6,11 @@ from typing import Any
 
 import anyio
 
-from controller import Json, Key, Kind, Manager
+from controller import Cluster, Informer, Json, Key, Kind, Manager
 from controller.errors import Error, UnknownKind
 from controller.meta import is_controlled_by
 from mappers.labels import RUN, TASK, labels_of
-from reconcilers.owned import LastStates, watch_owned
+from reconcilers.owned import LastStates, owner_uids, watch_owned
 from reconcilers.pods import POD, watch_pods
 from reconcilers.task.api import Task
 from reconcilers.task.attempts import attempt_of, object_name
@@ -24,6 +24,8 @@ _DISCOVERY_INTERVAL_S = 2.0  # one request, however many Tasks wait, and none wh
 
 
 class Site:
+    is_local = True
+
     def __init__(
         self,
         manager: Manager,
@@ -31,17 +33,21 @@ class Site:
         settings: TaskSettings,
         store: Store | None,
         wake: Callable[[Key], None],
+        elsewhere: tuple[Cluster, Informer] | None = None,
     ) -> None:
+        """`elsewhere` is another cluster for the attempts to run on, and its pods."""
+        source, pods = elsewhere or (manager, watch_pods(manager))
         self.plugin = plugin
         self.settings = settings
         self.store = store
-        self._client = manager.client
+        self.client = source.client
+        self._home = manager.client
         self._wake = wake
         self._parked: set[Key] = set()
         self._wanted = asyncio.Event()
-        self._last_states = LastStates("Task")
-        watch_owned(manager, plugin.kind).subscribe(self._last_states)
-        watch_pods(manager).add_index(_BY_RUN, _run_of_task)
+        self._last_states = LastStates(self._is_an_attempt)
+        watch_owned(source, plugin.kind, pods).subscribe(self._last_states)
+        pods.add_index(_BY_RUN, _run_of_task)
         manager.watch(POD_TEMPLATE)
         manager.add(self._await_crd)
 
@@ -49,7 +55,7 @@ class Site:
         """None while the operator's CRD is absent. The Task is woken when it appears."""
         if not self._parked:
             try:
-                return (await self._client.resolve(self.plugin.kind))[0]
+                return (await self.client.resolve(self.plugin.kind))[0]
             except UnknownKind:
                 self._wanted.set()
         self._parked.add(task.key)
@@ -61,11 +67,9 @@ class Site:
         base = None
         if name := named or self.settings.pod.default_pod_template_name:
             try:
-                base = await self._client.find(POD_TEMPLATE, name, namespace=namespace)
+                base = await self._home.find(POD_TEMPLATE, name, namespace=namespace)
                 if base is None and named:  # it may have come in the same kubectl apply
-                    base = await self._client.find(
-                        POD_TEMPLATE, name, namespace=namespace, live=True
-                    )
+                    base = await self._home.find(POD_TEMPLATE, name, namespace=namespace, live=True)
             except ValueError:  # not a name that any object could have
                 base = None
         if base is None and named:
@@ -77,14 +81,18 @@ class Site:
         name, namespace = object_name(task, self.plugin), task.metadata.namespace
         for live in (False, True):
             try:
-                obj = await self._client.find(
-                    self.plugin.kind, name, namespace=namespace, live=live
-                )
+                obj = await self.client.find(self.plugin.kind, name, namespace=namespace, live=live)
             except UnknownKind:  # its objects went with the CRD
                 return None
-            if obj is not None and is_controlled_by(obj, task):
+            if obj is not None and self.owns(obj, task):
                 return obj
         return None
+
+    def owns(self, obj: Json, task: Task) -> bool:
+        return is_controlled_by(obj, task)
+
+    def _is_an_attempt(self, obj: Json) -> bool:
+        return bool(owner_uids(obj, "Task")) if self.is_local else TASK in labels_of(obj)
 
     def before_deletion(self, task: Task) -> Json | None:
         return self._last_states.get(
@@ -93,13 +101,13 @@ class Site:
 
     async def pods(self, task: Task) -> list[Json]:
         index = _BY_RUN, task.run
-        return await self._client.list(POD, namespace=task.metadata.namespace, index=index)
+        return await self.client.list(POD, namespace=task.metadata.namespace, index=index)
 
     async def _await_crd(self) -> None:
         while await self._wanted.wait():
             await anyio.sleep(_DISCOVERY_INTERVAL_S)
             try:
-                await self._client.resolve(self.plugin.kind)
+                await self.client.resolve(self.plugin.kind)
             except Error:
                 continue
             self._wanted.clear()

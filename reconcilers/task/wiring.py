@@ -16,13 +16,14 @@ from reconcilers.pods import POD
 from reconcilers.task import array, registry
 from reconcilers.task.api import Task, TaskPhase
 from reconcilers.task.array.loop import ArrayLoop
-from reconcilers.task.claims import Claims
+from reconcilers.task.claims import Claims, Unqueued
 from reconcilers.task.data.store import Store
 from reconcilers.task.loop import Loop
 from reconcilers.task.metrics import Totals
 from reconcilers.task.plugin import Plugin
 from reconcilers.task.record import Record
 from reconcilers.task.registry import Plugins, plugin_name
+from reconcilers.task.remote import FINALIZER, RemoteLoop, RemoteSite
 from reconcilers.task.settings import TaskSettings
 from reconcilers.task.site import POD_TEMPLATE, Site
 
@@ -42,7 +43,7 @@ def setup(
 
 def permissions(plugins: Plugins) -> list[Permission]:
     return [
-        allow(Task, [*READ, "delete"]),
+        allow(Task, [*READ, "patch", "delete"]),
         allow(Task, ["patch"], subresource="status"),
         # Some clusters ask this of whoever sets blockOwnerDeletion in an owner reference.
         allow(Task, ["update"], subresource="finalizers"),
@@ -66,12 +67,19 @@ class _PluginController:
     ) -> None:
         self._client, self._name, self._plugins = manager.client, plugin.name, plugins
         ours = [has_labels({PLUGIN: plugin.name})]
+        elsewhere = settings.ray.remote_cluster_config
+        is_remote = plugin.name == "ray" and elsewhere.enabled
+        cluster = manager.add_cluster(elsewhere.name, elsewhere.connection) if is_remote else None
         self._controller = Controller(
             Task,
             self._reconcile,
             name=f"task-{plugin.name}",
             when=[lambda event: any(self._serves(task["spec"]) for task in event.states)],
-            watches=[Watch(kind, to_task, when=ours, optional=True) for kind in {POD, plugin.kind}],
+            watches=[
+                Watch(kind, to_task, when=ours, optional=True, cluster=where)
+                for kind in {POD, plugin.kind}
+                for where in {None, cluster}
+            ],
             workers=settings.workers,
         )
         site = Site(manager, plugin, settings, store, self._controller.enqueue)
@@ -82,6 +90,12 @@ class _PluginController:
         )
         self._early: set[Key] | None = set()
         """Keys that came before the claims were put. None once they are."""
+        self._remote = None
+        if cluster:
+            wake = self._controller.enqueue
+            site = RemoteSite(manager, cluster, plugin, settings, store, wake)
+            self._remote = RemoteLoop(Loop(site, Unqueued(), metrics), site, cluster, wake)
+            manager.watch(Task).subscribe(self._remote.on_event)
         manager.add(self._controller)
         manager.watch(Task).subscribe(self._loop.on_event)
         queue.before_first_pass(self._prime)
@@ -97,7 +111,10 @@ class _PluginController:
             return None
         blocks = task.spec.model_extra or {}
         if (name := plugin_name(blocks)) == self._name:
-            return await self._loop(task, ctx)
+            if self._remote and self._remote.takes(task):
+                return await self._remote(task, ctx)
+            # Its cluster has left the settings, so nothing more can be done there.
+            return await self._loop(await ctx.client.remove_finalizer(task, FINALIZER), ctx)
         if self._serves(blocks) and not task.finished:
             record = Record(task, ctx)
             if task.spec.abort and not task.status.step:  # only the plugin could stop what runs
@@ -111,7 +128,8 @@ class _PluginController:
         """Put every claim before the first pass, or a restart would reorder the queue."""
         for task in await self._client.list(Task, index=(_BY_PLUGIN, self._name)):
             try:
-                await self._loop.prime(task)
+                if not (self._remote and self._remote.takes(task)):
+                    await self._loop.prime(task)
             except Exception as error:  # its reconcile will try again, and report it in full
                 structlog.get_logger().warning(
                     "no claim yet", task=str(task.key), error=repr(error)

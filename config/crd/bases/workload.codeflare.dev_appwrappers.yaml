@@ -378,6 +378,18 @@ spec:
                     type: string
                   type: array
                 type: array
+              cluster:
+                description: 'On a hub: the cluster that it was last dispatched to.'
+                type: string
+              originUid:
+                description: The UID of the AppWrapper on the hub, which its copy's pods are labelled
+                  by.
+                type: string
+              adopted:
+                description: 'If MCAD began this attempt: for each item, the name of its object, or nothing.'
+                items:
+                  type: string
+                type: array
               canrun:
                 description: True while Running. For clients of MCAD v1, as are the four counts.
                 type: boolean

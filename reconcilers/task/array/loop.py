@@ -166,9 +166,7 @@ class ArrayLoop:
     async def _advance(self, record: Record, state: _Open) -> float | None:
         sweep, files, errors = state.sweep, state.files, list[Error]()
         if not record.status.step and sweep.total and not state.fatal:
-            state.fatal = await rehearse(
-                attempts.build(plugin, sweep.array), self._site, self._client
-            )
+            state.fatal = await rehearse(attempts.build(plugin, sweep.array), self._site)
         sweep.members.set_priority(record.task.spec.priority or 0)
         if not (record.task.finished or state.fatal):
             await files.stage(record.now)

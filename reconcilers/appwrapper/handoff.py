@@ -1,0 +1,59 @@
+"""MCAD's hand-off between clusters: the hub's status travels to the spoke in an annotation.
+
+The annotation is there from a dispatch until that attempt is over. Whatever copies the AppWrapper,
+our hub or an outside tool, also brings the status back.
+"""
+
+import orjson
+from pydantic import ValidationError
+
+from controller import TerminalError
+from controller.logs import printable
+from reconcilers.appwrapper.api import SERIALIZED_STATUS, AppWrapperStatus, Role, State, Step
+from reconcilers.appwrapper.draft import Draft, Steps
+
+
+class HandOff:
+    """The hub's half. It wraps the dispatcher's steps."""
+
+    def __init__(self, dispatcher: Steps) -> None:
+        self._dispatcher = dispatcher
+        self.steps: Steps = {
+            (State.RUNNING, Step.DISPATCHING): self._send,
+            (State.RUNNING, Step.DELETED): self._withdraw,
+            (State.FAILED, Step.DELETED): self._withdraw,
+        }
+
+    async def _send(self, draft: Draft) -> float | None:
+        await publish(draft)
+        return await self._dispatcher[draft.wrapper.position](draft)
+
+    async def _withdraw(self, draft: Draft) -> float | None:
+        await draft.set_annotation(SERIALIZED_STATUS, None)
+        return await self._dispatcher[draft.wrapper.position](draft)
+
+
+async def publish(draft: Draft) -> None:
+    draft.status.origin_uid = draft.wrapper.metadata.uid
+    await draft.save()
+    status = orjson.dumps(draft.status.to_json(nulls=False)).decode()
+    await draft.set_annotation(SERIALIZED_STATUS, status)
+
+
+async def receive(draft: Draft) -> None:
+    """The spoke's half. As in MCAD, an AppWrapper that no hub has sent starts at once."""
+    if (text := draft.wrapper.metadata.annotations.get(SERIALIZED_STATUS)) is not None:
+        try:
+            sent = AppWrapperStatus.model_validate_json(text)
+            if (sent.state, sent.step) != (State.RUNNING, Step.DISPATCHING):
+                raise ValueError(f"is {sent.state or ''}/{sent.step or ''}"[:100])
+        except ValueError as error:
+            found = "is not a status" if isinstance(error, ValidationError) else str(error)
+            problem = (
+                f"the annotation {SERIALIZED_STATUS} {printable(found)}, and a hand-off must be "
+                "Running/dispatching: delete this copy, and let the hub send it again"
+            )
+            draft.ctx.events.warning(draft.wrapper, "BadHandOff", problem)
+            raise TerminalError(problem) from None
+        draft.assume(sent)
+    draft.move(Role.RUNNER, State.RUNNING, Step.ACCEPTING)

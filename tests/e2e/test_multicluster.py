@@ -1,0 +1,207 @@
+"""A hub and two spokes, each a real control plane, with a relay on the way to each spoke."""
+
+import secrets
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+
+import pytest
+
+from controller import Client
+from controller.manifests import to_yaml
+from controller.testing import Node, Sandbox
+from moorage import manifests
+from moorage.settings import Settings
+from tests.batch.builders import MANUAL, pod, wrapper
+from tests.batch.harness import POD, TASK, WRAPPER, Harness, condition, reasons
+from tests.relay import relay_to
+
+HUB = {"mode": "dispatcher", "multicluster": True}
+SPOKE = {"mode": "runner", "multicluster": True}
+PINNED = "appwrapper.mcad.ibm.com/assignedCluster"
+
+
+def deploy(sandbox, settings):
+    """With the rights and the policy that we ship for these settings."""
+    objects = manifests.everything(Settings.model_validate(settings))
+    sandbox.kubectl("apply", "--server-side", "-f", "-", input=to_yaml(objects))
+
+
+@pytest.fixture(scope="module")
+def sandboxes():
+    with ExitStack() as stack:
+        hub = stack.enter_context(Sandbox())
+        deploy(hub, HUB | {"appWrapper": {"spokes": [{"name": "any", "kubeconfig": "any"}]}})
+        spokes = [stack.enter_context(Sandbox([Node("node", gpus=8)])) for _ in range(2)]
+        for spoke in spokes:
+            deploy(spoke, SPOKE)
+        yield {"hub": hub, "east": spokes[0], "west": spokes[1]}
+
+
+class Fleet:
+    hub: Harness
+    east: Harness
+    west: Harness
+
+    @asynccontextmanager
+    async def running(self, spokes=("east", "west")):
+        listed = [
+            {"name": name, "kubeconfig": str(getattr(self, name).relay.connection.kubeconfig)}
+            for name in spokes
+        ]
+        async with self.hub.manager(HUB | {"appWrapper": {"spokes": listed}}) as manager:
+            yield manager
+
+    async def submit(self, name, gpus=8, *, on=None, **options):
+        metadata = {"labels": {PINNED: on} if on else {}}
+        options = {"pauseTimeInSeconds": 0, "metadata": metadata, **options}
+        await self.hub.create(wrapper(name, pod(name, MANUAL, gpus=gpus), **options))
+
+    async def runs(self, name, restarts=None):
+        """Where, and only there."""
+        where = (await self.hub.reaches(name, "Running/created", restarts=restarts))["status"]
+        places = [s for s in ("east", "west") if name in await getattr(self, s).names(POD)]
+        assert places == [where["cluster"]]
+        return where["cluster"]
+
+    async def is_cut_off(self, name):
+        return await self.hub.until(name, lambda found: condition(found, "ClusterDown"))
+
+
+@pytest.fixture
+async def fleet(sandboxes, tmp_path):
+    fleet, namespace = Fleet(), f"test-{secrets.token_hex(4)}"
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        for name, sandbox in sandboxes.items():
+            sandbox.create_namespace(namespace)
+            own = "moorage" if name == "hub" else "moorage-runner"
+            account = sandbox.service_account("moorage-system", own)
+            h = Harness(sandbox, account, await enter(Client(sandbox.connection)), namespace)
+            for kind in (WRAPPER, TASK):
+                await h.established(kind)
+            stack.push_async_callback(h.clear)
+            setattr(fleet, name, h)
+            if name != "hub":
+                visitor = sandbox.service_account("moorage-system", "moorage-hub")
+                h.relay = await enter(relay_to(visitor, tmp_path / name))
+                await enter(h.manager(SPOKE))
+        yield fleet
+
+
+async def test_jobs_go_where_there_is_room_and_their_status_comes_back(fleet):
+    hub = fleet.hub
+    async with fleet.running():
+        for name in "ab":
+            await fleet.submit(name)
+        places = {name: await fleet.runs(name) for name in "ab"}
+        await fleet.submit("c")
+        assert sorted(places.values()) == ["east", "west"]
+        message = await hub.waits("c")
+        assert "east: needs" in message
+        assert "west: needs" in message
+
+        spoke = getattr(fleet, places["b"])
+        await spoke.play("b", "Succeeded")
+        done = await hub.reaches("b", "Completed")
+        assert done["status"]["Succeeded"] == 1
+        assert await fleet.runs("c") == places["b"]
+        assert await hub.names(POD) == []
+
+        await hub.delete("b")
+        await hub.gone("b")
+        assert (await spoke.names(WRAPPER), await spoke.names(POD)) == (["c"], ["c"])
+
+
+async def test_a_requeue_moves_a_job_and_a_failure_leaves_no_copy(fleet):
+    async with fleet.running():
+        await fleet.submit("a", maxNumRequeuings=1)
+        assert await fleet.runs("a") == "east"
+        await fleet.east.play("a", "Failed", 1)
+        assert await fleet.runs("a", restarts=1) == "west"
+        assert await fleet.east.names(WRAPPER) == []
+        await fleet.west.play("a", "Failed", 2)
+        failed = await fleet.hub.reaches("a", "Failed")
+        assert "exited with code 2" in condition(failed, "Failed")["message"]
+        assert await fleet.west.names(WRAPPER) == []
+
+
+async def test_preemption_is_the_last_resort_and_happens_on_one_spoke(fleet):
+    hub = fleet.hub
+    async with fleet.running() as manager:
+        await fleet.submit("low")
+        assert await fleet.runs("low") == "east"
+        await fleet.submit("middle", priority=1)
+        assert await fleet.runs("middle") == "west"
+        assert reasons(await hub.get("low")) == []
+
+        await fleet.submit("high", priority=2)
+        assert await fleet.runs("high") == "east"
+        await hub.waits("low")
+        await hub.settle(manager)
+        assert (await hub.get("low"))["status"]["restarts"] == 0
+        assert reasons(await hub.get("middle")) == []
+
+
+async def test_a_spoke_that_is_cut_off_gets_no_work_and_is_caught_up_with_later(fleet):
+    hub, east = fleet.hub, fleet.east
+    async with fleet.running():
+        for name in ("ends", "deleted", "fails", "stays"):
+            await fleet.submit(name, 1, on="east")
+            await fleet.runs(name)
+        await hub.admin.patch(await hub.get("fails"), {"metadata": {"labels": None}})
+        uid = (await east.get("stays", POD))["metadata"]["uid"]
+        east.relay.cut()
+        await fleet.is_cut_off("stays")
+        await east.play("ends", "Succeeded")
+        await east.play("fails", "Failed", 1)
+        await east.reaches("fails", "Running/deleted")
+        await hub.delete("deleted")
+        await fleet.submit("new", 1)
+        assert await fleet.runs("new") == "west"
+
+    async with fleet.running() as manager:  # it starts and works with a spoke down
+        await fleet.submit("newer", 1)
+        await fleet.submit("pinned", 1, on="east")
+        assert await fleet.runs("newer") == "west"
+        assert "east: is down" in await hub.waits("pinned")
+        await hub.settle(manager)
+        assert sorted(await fleet.west.names(WRAPPER)) == ["new", "newer"]
+        assert "deleted" in await hub.names(WRAPPER)
+
+        east.relay.mend()
+        await hub.reaches("ends", "Completed")
+        await hub.gone("deleted")
+        assert "deleted" not in await east.names(POD)
+        assert await fleet.runs("fails", restarts=1) == "west"
+        assert await fleet.runs("pinned") == "east"
+        await hub.until("stays", lambda found: not condition(found, "ClusterDown"))
+        assert (await east.get("stays", POD))["metadata"]["uid"] == uid
+
+
+async def test_a_spoke_that_leaves_the_settings_frees_its_jobs_and_is_swept_on_its_return(fleet):
+    async with fleet.running():
+        await fleet.submit("a")
+        assert await fleet.runs("a") == "east"
+    async with fleet.running(["west"]):
+        await fleet.west.reaches("a", "Running/created", restarts=0)
+    async with fleet.running():
+        await fleet.east.gone("a")
+        assert await fleet.runs("a") == "west"
+
+
+async def test_a_copy_that_is_deleted_or_refused_requeues_and_a_stranger_is_left_alone(fleet):
+    async with fleet.running():
+        stranger = await fleet.east.create(wrapper("taken"))
+        await fleet.submit("taken", 1)
+        assert await fleet.runs("taken", restarts=1) == "west"
+        assert "east refused it" in reasons(await fleet.hub.get("taken"))[0]
+
+        await fleet.submit("a", 1)
+        assert await fleet.runs("a") == "east"
+        await fleet.east.delete("a")
+        assert await fleet.runs("a", restarts=1) == "west"
+
+        await fleet.hub.admin.patch(await fleet.hub.get("a"), {"metadata": {"finalizers": None}})
+        for name in ("a", "taken"):
+            await fleet.hub.delete(name)
+            await fleet.west.gone(name)
+        assert (await fleet.east.get("taken"))["metadata"]["uid"] == stranger["metadata"]["uid"]
