@@ -246,6 +246,8 @@ class AppWrapperStatus(Model):
     """If MCAD began this attempt: for each item, the name of its object, or nothing."""
     canrun: bool | None = None
     """True while Running. For clients of MCAD v1, as are the four counts."""
+    queuejobstate: str | None = None
+    """The same as `state`. codeflare-sdk reads it wherever it finds `canrun`."""
     pending: Int32 | None = None
     """Pods that have not started."""
     running: Int32 | None = None

@@ -23,7 +23,7 @@ class Draft(draft.Draft[AppWrapper]):
     def move(self, by: Role, state: str, step: str = Step.IDLE, reason: str = "") -> None:
         status, reason = self.status, reason[:LONGEST_REASON]
         status.state, status.step = state, step or None
-        status.canrun = state == State.RUNNING
+        self.restate_for_v1_clients()
         status.restarts = status.restarts  # MCAD's schema requires it, so 0 is written too
         transition = Transition(
             time=self.ctx.now(),
@@ -34,6 +34,10 @@ class Draft(draft.Draft[AppWrapper]):
         )
         status.transitions = [*status.transitions, transition][-_TRANSITIONS_KEPT:]
         status.transition_count = (status.transition_count or 0) + 1
+
+    def restate_for_v1_clients(self) -> None:
+        status = self.status
+        status.canrun, status.queuejobstate = status.state == State.RUNNING, status.state
 
     def assume(self, status: AppWrapperStatus, *, but: Collection[str] = ()) -> None:
         """Take the status that it has on another cluster."""

@@ -40,7 +40,7 @@ async def adopt(draft: Draft, children: Children) -> None:
         elif wrapper.position[1] == Step.CREATING:
             names[item.index] = item.name  # for us to create
     draft.status.adopted = names
-    draft.status.canrun = wrapper.position[0] == State.RUNNING
+    draft.restate_for_v1_clients()
     await draft.save()
 
 

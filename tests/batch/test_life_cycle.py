@@ -36,6 +36,7 @@ async def test_a_short_job_completes_in_five_writes_and_keeps_its_pod(h, manager
     assert done["metadata"]["finalizers"] == FINALIZERS
     status = done["status"]
     assert (status["transitionCount"], status["restarts"], status["canrun"]) == (6, 0, False)
+    assert status["queuejobstate"] == "Completed"
     assert counts(done) == {"Succeeded": 1}
     pending = condition(done, "Pending")
     assert (pending["status"], pending["reason"]) == ("False", "Dispatched")

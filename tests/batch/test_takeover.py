@@ -27,6 +27,7 @@ async def test_a_running_job_is_adopted_counted_once_and_can_be_preempted(h):
         status = (await h.reaches("a", "Running/created"))["status"]
         assert status["adopted"] == ["j", "c", named["metadata"]["name"], ""]
         assert (status["canrun"], status["transitionCount"]) == (True, 1)
+        assert status["queuejobstate"] == "Running"
         assert before.items() < (await pods(h, 3)).items()
         assert (await h.get("j", JOB))["spec"] == first["spec"]
 

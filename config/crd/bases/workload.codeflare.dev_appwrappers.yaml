@@ -393,6 +393,9 @@ spec:
               canrun:
                 description: True while Running. For clients of MCAD v1, as are the four counts.
                 type: boolean
+              queuejobstate:
+                description: The same as `state`. codeflare-sdk reads it wherever it finds `canrun`.
+                type: string
               pending:
                 description: Pods that have not started.
                 format: int32
