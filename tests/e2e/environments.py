@@ -21,14 +21,15 @@ asyncio.run(install(*sys.argv[1:]))
 """
 
 
-def environment(name, *requirements) -> Path:
+def environment(name, *requirements, python=None) -> Path:
     """The `bin` folder of an environment with these packages, which is built once and cached."""
 
     def build(root):
-        _uv("venv", "--python", sys.executable, root)
+        _uv("venv", "--python", python or sys.executable, root)
         _uv("pip", "install", "--compile-bytecode", "--python", root, *requirements)
 
-    return cached(name, (sys.version, sys.base_prefix, sorted(requirements)), build) / "bin"
+    base = str(python or sys.base_prefix)
+    return cached(name, (sys.version, base, sorted(requirements)), build) / "bin"
 
 
 def conda_environment(name, *packages) -> Path:
