@@ -1,5 +1,8 @@
 """Several clusters as one queue: a job waits in the queue of each, and starts where one admits it.
 
+A claim that gets room in one leaves the others at once, or a later claim would preempt for want of
+room that is in fact free.
+
 To preempt is the last resort, and in one cluster only. So a claim may do it nowhere at first, and
 is allowed one more cluster each time that all have said no.
 """
@@ -21,6 +24,8 @@ class _Entry:
     claim: Claim
     notify: Notify
     may_preempt_in: set[str] = field(default_factory=set)
+    room_in: str = ""
+    """The cluster that has admitted it, or keeps room for it. It is in no other queue."""
 
 
 class Fleet:
@@ -33,6 +38,8 @@ class Fleet:
         self._queues: dict[str, Queue] = {}
         self._up: dict[str, bool] = {}  # absent while that is not known yet
         self._entries: dict[Key, _Entry] = {}
+        self._refused: set[Key] = set()  # they may preempt in one more, once no pass is awaited
+        self._passes_awaited = 0
 
     def follow(self, manager: Manager, cluster: Cluster) -> None:
         self.add(cluster.name, Queue(manager, self.settings, cluster))
@@ -55,6 +62,7 @@ class Fleet:
 
     def drop(self, id: Key) -> None:
         if self._entries.pop(id, None):
+            self._refused.discard(id)
             for queue in self._queues.values():
                 queue.drop(id)
 
@@ -65,57 +73,88 @@ class Fleet:
         if claim.stage is not Stage.WAITING:
             reachable = self._up.get(claim.cluster)
             return self._queues[claim.cluster].decision(id) if reachable else None
-        if (answers := self._answers(claim)) is None:
+        if (answers := self._answers(entry)) is None:
             return None
         offers = {name: each for name, each in answers.items() if isinstance(each, Admit)}
         if offers:
             name = min(offers, key=lambda name: name == claim.last_cluster)
             return replace(offers[name], cluster=name)
-        return self._wait(claim, {n: each for n, each in answers.items() if isinstance(each, Wait)})
+        return self._wait(entry, {n: each for n, each in answers.items() if isinstance(each, Wait)})
 
-    def _candidates(self, claim: Claim) -> list[str]:
+    def _candidates(self, entry: _Entry) -> list[str]:
+        claim, room_in = entry.claim, entry.room_in
+        if room_in and claim.stage is Stage.WAITING:
+            return [room_in]
         if claim.cluster or self._must_name or claim.stage is not Stage.WAITING:
             return [claim.cluster] if claim.cluster in self._queues else []
         return list(self._queues)
 
     def _spread(self, entry: _Entry) -> None:
-        claim, candidates = entry.claim, self._candidates(entry.claim)
+        claim = entry.claim
+        if not self._up.get(entry.room_in) or claim.cluster not in ("", entry.room_in):
+            entry.room_in = ""
+        candidates = self._candidates(entry)
         for name, queue in self._queues.items():
             if name in candidates and (self._up.get(name) or claim.stage is not Stage.WAITING):
                 may_preempt = claim.may_preempt and name in entry.may_preempt_in
                 queue.put(replace(claim, may_preempt=may_preempt), partial(self._heard, claim.id))
             else:
+                if _gives_room(queue.decision(claim.id)):
+                    self._await_pass(queue)
                 queue.drop(claim.id)
 
-    def _answers(self, claim: Claim) -> dict[str, Decision] | None:
+    def _answers(self, entry: _Entry) -> dict[str, Decision] | None:
         """Of the clusters that are up. None until every candidate has been heard."""
         answers = {}
-        for name in self._candidates(claim):
+        for name in self._candidates(entry):
             if self._up.get(name) is not False:
-                if (answer := self._queues[name].decision(claim.id)) is None:
+                if (answer := self._queues[name].decision(entry.claim.id)) is None:
                     return None
                 answers[name] = answer
         return answers
 
     def _heard(self, id: Key, _: Decision | None = None) -> None:
         entry = self._entries[id]
-        if isinstance(self.decision(id), Wait) and self._move_preemption(entry):
-            self._spread(entry)
+        if entry.claim.stage is Stage.WAITING and (answers := self._answers(entry)):
+            self._choose(entry, answers)
         if decision := self.decision(id):
             entry.notify(decision)
 
-    def _move_preemption(self, entry: _Entry) -> bool:
-        if not entry.claim.may_preempt or self.settings.preemption == "never":
-            return False
-        waits, before = self._answers(entry.claim) or {}, entry.may_preempt_in
-        if soon := {name for name, w in waits.items() if isinstance(w, Wait) and w.expects_room}:
-            entry.may_preempt_in = before & soon
-        else:
-            entry.may_preempt_in = before | set([name for name in waits if name not in before][:1])
-        return entry.may_preempt_in != before
+    def _choose(self, entry: _Entry, answers: dict[str, Decision]) -> None:
+        claim = entry.claim
+        room_in = min(
+            (name for name, answer in answers.items() if _gives_room(answer)),
+            key=lambda name: (isinstance(answers[name], Wait), name == claim.last_cluster),
+            default="",
+        )
+        if room_in != entry.room_in:
+            entry.room_in = room_in
+            entry.may_preempt_in &= {room_in}
+            self._spread(entry)
+        may_preempt = claim.may_preempt and self.settings.preemption != "never"
+        if may_preempt and not room_in and answers.keys() - entry.may_preempt_in:
+            self._refused.add(claim.id)
+            if not self._passes_awaited:  # an earlier claim may be about to give room back
+                for queue in self._queues.values():
+                    self._await_pass(queue)
 
-    def _wait(self, claim: Claim, waits: dict[str, Wait]) -> Wait:
-        if not (candidates := self._candidates(claim)):
+    def _await_pass(self, queue: Queue) -> None:
+        self._passes_awaited += 1
+        queue.after_next_pass(self._passed)
+
+    def _passed(self) -> None:
+        self._passes_awaited -= 1
+        while self._refused and not self._passes_awaited:
+            entry = self._entries[self._refused.pop()]
+            answers = self._answers(entry) or {}
+            untried = [name for name in answers if name not in entry.may_preempt_in]
+            if untried and not any(map(_gives_room, answers.values())):
+                entry.may_preempt_in.add(untried[0])
+                self._spread(entry)
+
+    def _wait(self, entry: _Entry, waits: dict[str, Wait]) -> Wait:
+        claim = entry.claim
+        if not (candidates := self._candidates(entry)):
             unknown = f"there is no cluster {claim.cluster[:_LONGEST_NAME]!r}"
             known = ", ".join(self._queues) or "none"
             cause = unknown if claim.cluster else self._must_name
@@ -130,3 +169,7 @@ class Fleet:
             details or "see the manager's log",
             min(holds, default=None),
         )
+
+
+def _gives_room(answer: Decision | None) -> bool:
+    return isinstance(answer, Admit) or (isinstance(answer, Wait) and answer.expects_room)

@@ -57,6 +57,7 @@ class Queue:
         self._decisions = Decisions()
         self._leading = False
         self._preparations: list[Callable[[], Awaitable[None]]] = []
+        self._after_pass: list[Callable[[], None]] = []
         self._follow(cluster or manager)
         manager.add(self._run, leader_only=False)
         manager.add(self._lead)
@@ -80,6 +81,11 @@ class Queue:
     def before_first_pass(self, put_claims: Callable[[], Awaitable[None]]) -> None:
         """For an owner that cannot make its claims without reading other objects."""
         self._preparations.append(put_claims)
+
+    def after_next_pass(self, call: Callable[[], None]) -> None:
+        """Once, when every change so far has been judged and the owners have been told."""
+        self._after_pass.append(call)
+        self._changed.set()
 
     def put(self, claim: Claim, notify: Notify) -> None:
         """Add or update a claim. `notify` is called when there is news, and must be quick."""
@@ -142,6 +148,7 @@ class Queue:
     def _round(self) -> Steps[None]:
         ledger, before = self._ledger, self._decisions
         self._undecided, self._unseen = self._unseen | ledger.paused.keys(), set()
+        calls, self._after_pass = self._after_pass, []
         changed = yield from self._take_inbox()
         now = self._clock().timestamp()
         if changed or (before.deadline is not None and before.deadline <= now):
@@ -159,6 +166,8 @@ class Queue:
         for id in news:
             self._notify(id)
             yield
+        for call in calls:
+            call()
 
     def _add_changed_causes(self, before: Decisions, news: set[Key]) -> Steps[None]:
         after = self._decisions

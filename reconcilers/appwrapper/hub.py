@@ -79,7 +79,7 @@ class Hub:
                 ):
                     return None
                 copy = None
-        if copy and copy.status.state and not (recalled and copy.metadata.deletion_timestamp):
+        if copy and _has_begun(copy) and not (recalled and copy.metadata.deletion_timestamp):
             draft.assume(copy.status, but=_OURS)
         elif copy is None and step == Step.DELETING:
             draft.move(Role.RUNNER, state, Step.DELETED)
@@ -145,3 +145,9 @@ class Hub:
     async def _find(self, wrapper: AppWrapper, spoke: Cluster, *, live: bool) -> AppWrapper | None:
         namespace, name = wrapper.key
         return await spoke.client.find(AppWrapper, name, namespace=namespace, live=live)
+
+
+def _has_begun(copy: AppWrapper) -> bool:
+    """A spoke with a dispatcher of its own queues the copy. To mirror that would send it again."""
+    state, step = copy.position
+    return state not in (State.NEW, State.PENDING) and step != Step.DISPATCHING

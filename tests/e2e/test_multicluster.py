@@ -205,3 +205,28 @@ async def test_a_copy_that_is_deleted_or_refused_requeues_and_a_stranger_is_left
             await fleet.hub.delete(name)
             await fleet.west.gone(name)
         assert (await fleet.east.get("taken"))["metadata"]["uid"] == stranger["metadata"]["uid"]
+
+
+async def test_jobs_that_come_together_fill_every_spoke_before_any_preempts(fleet):
+    async with fleet.running():
+        await fleet.submit("low", 4)
+        assert await fleet.runs("low") == "east"
+    for name in "abc":  # so that one pass sees them all
+        await fleet.submit(name, 4, priority=1)
+    async with fleet.running() as manager:
+        assert sorted([await fleet.runs(name) for name in "abc"]) == ["east", "west", "west"]
+        await fleet.hub.settle(manager)
+        assert reasons(await fleet.hub.get("low")) == []
+
+
+async def test_a_copy_that_its_spoke_has_queued_is_not_sent_again(fleet):
+    hub, east = fleet.hub, fleet.east
+    async with fleet.running() as manager:
+        await fleet.submit("a", 1)
+        assert await fleet.runs("a") == "east"
+        queued = {"status": {"state": "Pending", "step": None}}
+        await east.admin.patch(await east.get("a"), queued, subresource="status")
+        await fleet.submit("later", 1)  # its status comes by the same watch
+        assert await fleet.runs("later") == "east"
+        await hub.settle(manager)
+        assert (await hub.reaches("a", "Running/created"))["status"]["attempt"] == 1
