@@ -70,6 +70,8 @@ def _facts(job: Job, now: float, error: str) -> Iterator[tuple[str, Piece | str]
         yield "Reason", why.partition("\n")[0]
     elif job.array and job.finished and error:
         yield "Reason", error.partition("\n")[0]
+    if job.spoke:
+        yield "Cluster", job.spoke
     yield "Age", span(now - job.created)
     if job.priority:
         yield "Priority", str(job.priority)

@@ -52,6 +52,12 @@ class Job:
         return self.status.get("attempt") or 0
 
     @property
+    def spoke(self) -> str:
+        """On a hub: the cluster that has its pods, or had them last."""
+        is_copy = self.status.get("originUid", self.uid) != self.uid
+        return "" if is_copy or self.waiting else self.status.get("cluster") or ""
+
+    @property
     def succeeded(self) -> bool:
         return self.state in _SUCCEEDED
 
@@ -80,6 +86,8 @@ class Job:
     def why(self) -> str:
         """Why it is in its state, if that needs saying."""
         if "deletionTimestamp" in self.metadata:
+            if down := self.conditions.get("ClusterDown"):
+                return f"being deleted, but {down}"
             return self.conditions.get("DeletionBlocked", "being deleted")
         if self.is_task:
             return str(self.status.get("message") or "")
@@ -103,4 +111,5 @@ class Job:
     def owns(self, pod: Json) -> bool:
         """An earlier job of this name may have left pods. Those that MCAD made have no run."""
         run = labels.labels_of(pod).get(labels.RUN)
-        return run is None or labels.same_owner(run, labels.run_id(self.uid, 0))
+        uid = self.status.get("originUid") or self.uid  # a copy's pods go by the hub's
+        return run is None or labels.same_owner(run, labels.run_id(uid, 0))

@@ -117,7 +117,7 @@ async def _follow(
                     begun.add(key)
                     copies.start_soon(_copy, reader, pod, container, choice)
             passed = choice.attempt is not None and choice.attempt < job.attempt
-            if current is None or job.finished or passed:
+            if current is None or job.finished or passed or job.spoke:
                 break
             if not begun and job.waiting and job.why not in ("", told):
                 note(f"the {job} is waiting: {(told := job.why)}")
@@ -131,6 +131,11 @@ async def _copy(reader: _Reader, pod: Pod, container: str, choice: Choice) -> No
 
 def _fall_back(job: Job, pods: list[Pod], choice: Choice) -> None:
     """Prints what the Task has saved of the log, or says why there is none."""
+    if job.spoke:
+        raise Error(
+            f"the {job} was sent to the cluster {job.spoke}, and its logs stay there. "
+            "Run this with that cluster's --context or --kubeconfig"
+        )
     if chosen := choose(pods, choice):
         pod = chosen[0][0]
         raise Error(f"the pod {pod.name} has no log: it is {pod.state}. Use -f to wait for it")

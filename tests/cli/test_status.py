@@ -174,3 +174,19 @@ def test_the_log_of_a_pod_that_never_started_is_that_of_its_failed_init_containe
     broken = pod("p", phase="Failed", initContainerStatuses=ended)
     broken["spec"]["initContainers"] = [{"name": "fetch"}]
     assert [each.container for each in pods_of(job("a"), [broken])] == ["fetch"]
+
+
+def test_a_hub_names_the_spoke_and_a_copy_there_finds_its_pods():
+    status = {"state": "Running", "attempt": 1, "cluster": "east", "originUid": "original"}
+    original, copy = (job(name, "AppWrapper", **status) for name in ("original", "copy"))
+    assert "Cluster east" in told(detail(original, [], NOW))
+    assert "Cluster east" not in told(detail(copy, [], NOW))
+    assert copy.owns(pod("p", {labels.RUN: labels.run_id("original", 1)}))
+    assert not copy.owns(pod("p", {labels.RUN: labels.run_id("earlier", 1)}))
+
+
+def test_a_deletion_that_waits_for_a_spoke_says_so():
+    down = [{"type": "ClusterDown", "status": "True", "message": "the cluster east is down"}]
+    deleted = job("a", "AppWrapper", state="Running", conditions=down)
+    deleted.metadata["deletionTimestamp"] = THEN
+    assert deleted.why == "being deleted, but the cluster east is down"

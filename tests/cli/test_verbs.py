@@ -213,3 +213,10 @@ async def test_waiting_for_a_job_that_is_deleted_fails(h, tenant):
         result = await tenant("submit", "-", "--wait", file=task("a"))
     assert result.returncode == 1
     assert result.stderr.endswith("moorage: the Task a was deleted before it ended\n")
+
+
+async def test_logs_on_a_hub_name_the_spoke_and_do_not_wait_for_pods(h, tenant):
+    await tenant.succeeds("submit", "-", file=FAILING)
+    sent = {"status": {"state": "Running", "step": "created", "restarts": 0, "cluster": "east"}}
+    await h.admin.patch(await h.get("failing"), sent, subresource="status")
+    assert "was sent to the cluster east" in await tenant.refuses("logs", "failing", "-f")
