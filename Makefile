@@ -9,7 +9,7 @@ SELDOM_IMPORTED := site-packages/(mypyc?|pip|setuptools|pygments/lexers)/
 # Many images set it, and each interpreter that a test starts would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test e2e image bench check format manifests lock
+.PHONY: demo test e2e image bench check format manifests picture lock
 
 demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
@@ -42,6 +42,9 @@ format: $(READY) ## Fix what the linter and the formatter can
 
 manifests: $(READY) ## Regenerate config/ from the models
 	$(BIN)/python -m moorage.manifests config
+
+picture: $(READY) ## Record docs/demo.svg from a run of the demo
+	$(BIN)/python docs/record_demo.py
 
 lock: $(READY) ## Pin the dependencies of pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,0 +1,71 @@
+"""Runs `moorage demo` as in a terminal, and draws its screen while a job waits for room."""
+
+import io
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+from rich.text import Text
+
+COLUMNS, ROWS = 110, 26
+TERMINAL = {"TERM": "xterm-256color", "COLUMNS": str(COLUMNS), "FORCE_COLOR": "1", "NO_COLOR": ""}
+ERASE, UP = "\x1b[2K", "\x1b[1A"  # all that rich needs to redraw a table
+WAITING = re.compile(r"^ +waiting +Pending .* needs ", re.MULTILINE)
+FIRST = re.compile(r"\d+ jobs, on ")  # what comes before may name a folder of this machine
+# rich's own template loads a font from the web.
+TEMPLATE = """\
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}">
+<style>
+.{unique_id}-matrix, .{unique_id}-title {{
+  font: {char_height}px Menlo, Consolas, "DejaVu Sans Mono", monospace
+}}
+{styles}
+</style>
+<defs>{lines}</defs>
+{chrome}
+<g transform="translate({terminal_x}, {terminal_y})">
+{backgrounds}
+<g class="{unique_id}-matrix">{matrix}</g>
+</g>
+</svg>
+"""
+
+
+def screens(output: str) -> Iterator[list[Text]]:
+    """What the terminal holds before each redraw."""
+    lines = [""]
+    for piece in re.split(f"(\r|\n|{re.escape(ERASE)}|{re.escape(UP)})", output):
+        if piece == "\r":
+            yield [Text.from_ansi(line) for line in lines]
+        elif piece == "\n":
+            lines.append("")
+        elif piece == UP:
+            lines.pop()
+        elif piece == ERASE:
+            lines[-1] = ""
+        else:
+            lines[-1] += re.sub(r"\x1b\[\?25[hl]", "", piece)  # the cursor, shown or hidden
+
+
+def draw(screen: list[Text]) -> str:
+    start = next(n for n, line in enumerate(screen) if FIRST.match(line.plain))
+    console = Console(file=io.StringIO(), record=True, width=COLUMNS)
+    for line in Text("\n").join(screen[start:][-ROWS:]).split():
+        console.print(line)
+    return console.export_svg(
+        title="moorage demo", theme=MONOKAI, code_format=TEMPLATE, unique_id="demo"
+    )
+
+
+if __name__ == "__main__":
+    command = [Path(sys.executable).with_name("moorage"), "demo"]
+    output = subprocess.check_output(command, env=os.environ | TERMINAL).decode()
+    waiting = [each for each in screens(output) if WAITING.search(Text("\n").join(each).plain)]
+    if not waiting:
+        sys.exit("no screen shows a job that waits: has the demo's table changed?")
+    Path(__file__).with_name("demo.svg").write_text(draw(waiting[-1]), encoding="utf-8")
