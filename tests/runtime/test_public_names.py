@@ -19,7 +19,8 @@ PUBLIC = {
         set_condition set_owner""",
     "controller.predicates": """all_of annotations_changed any_of generation_changed has_labels
         labels_changed not_ resource_version_changed""",
-    "controller.testing": "Node Request Sandbox SandboxError eventually",
+    "controller.testing": """FakeContext Node RecordedEvent Request Sandbox SandboxError eventually
+        fake_context""",
 }
 
 

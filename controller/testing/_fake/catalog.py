@@ -1,0 +1,106 @@
+"""The kinds that the fake serves, and how the real server treats each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from controller._crd import crd
+from controller._kinds import Json, Kind
+from controller._models import Resource, _default_plural
+
+# After the name: c is cluster-scoped, s has a status subresource, g counts generations.
+_BUILT_IN = {
+    "v1": """ConfigMap Endpoints Event LimitRange Namespace:cs Node:cs PersistentVolume:cs
+        PersistentVolumeClaim:s Pod:sg PodTemplate:g ResourceQuota:s Secret Service:s
+        ServiceAccount""",
+    "apiextensions.k8s.io/v1": "CustomResourceDefinition:csg",
+    "apps/v1": "ControllerRevision DaemonSet:sg Deployment:sg ReplicaSet:sg StatefulSet:sg",
+    "autoscaling/v2": "HorizontalPodAutoscaler:s",
+    "batch/v1": "CronJob:sg Job:sg",
+    "coordination.k8s.io/v1": "Lease",
+    "discovery.k8s.io/v1": "EndpointSlice:g",
+    "events.k8s.io/v1": "Event",
+    "networking.k8s.io/v1": "Ingress:sg IngressClass:cg NetworkPolicy:g",
+    "policy/v1": "PodDisruptionBudget:sg",
+    "rbac.authorization.k8s.io/v1": "ClusterRole:c ClusterRoleBinding:c Role RoleBinding",
+    "scheduling.k8s.io/v1": "PriorityClass:cg",
+    "storage.k8s.io/v1": "StorageClass:c",
+}
+
+
+@dataclass
+class Served:
+    kind: Kind
+    namespaced: bool
+    has_status: bool
+    has_generation: bool = True
+    built_in: bool = False
+    model: type[Resource] | None = None
+
+    @property
+    def plural(self) -> str:
+        return self.kind.plural or _default_plural(self.kind.name)
+
+    def list_keys(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
+        """The fields that tell a list's items apart: none in a set, and None if it is one value."""
+        if path == ("metadata", "finalizers"):
+            return ()
+        if path == ("metadata", "ownerReferences"):
+            return ("uid",)
+        if self.built_in:
+            return ("type",) if path == ("status", "conditions") else None
+        schema = self._schema
+        for name in path:
+            others = schema.get("additionalProperties")
+            schema = schema.get("properties", {}).get(name, others if others is not True else {})
+            schema = schema or {}
+        if schema.get("x-kubernetes-list-type") in ("map", "set"):
+            return tuple(schema.get("x-kubernetes-list-map-keys", ()))
+        return None
+
+    @cached_property
+    def _schema(self) -> Json:
+        if self.model is None:
+            return {}
+        schema: Json = crd(self.model)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        return schema
+
+
+class Catalog:
+    """Built-in kinds, those of the test's objects, and those of every model declared so far."""
+
+    def __init__(self) -> None:
+        self._served = {each.kind: each for each in _built_in()}
+
+    def learn(self, obj: Resource | Json, kind: Kind, namespace: str) -> Served:
+        """The test's own model goes before any other of the same kind."""
+        if isinstance(obj, Resource) and hasattr(obj, "__definition__"):
+            self._add(type(obj))
+        self.all()
+        return self._served.setdefault(kind, Served(kind, bool(namespace), has_status=True))
+
+    def all(self) -> list[Served]:
+        for model in _models(Resource):
+            self._add(model)
+        return list(self._served.values())
+
+    def _add(self, model: type[Resource]) -> None:
+        kind, namespaced = model.__definition__.kind, model.__definition__.namespaced
+        if kind not in self._served:
+            has_status = "status" in model.model_fields
+            self._served[kind] = Served(kind, namespaced, has_status, model=model)
+
+
+def _built_in() -> Iterator[Served]:
+    for api_version, entries in _BUILT_IN.items():
+        for entry in entries.split():
+            name, _, flags = entry.partition(":")
+            kind = Kind(api_version, name, "endpoints" if name == "Endpoints" else None)
+            yield Served(kind, "c" not in flags, "s" in flags, "g" in flags, built_in=True)
+
+
+def _models(base: type[Resource]) -> Iterator[type[Resource]]:
+    for model in reversed(base.__subclasses__()):  # a class that was declared again wins
+        if "__definition__" in vars(model):
+            yield model
+        yield from _models(model)

@@ -1,0 +1,110 @@
+"""Who manages which field, and what a server-side apply makes of that. All of it is pure."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import orjson
+
+from controller._kinds import Json
+from controller.testing._fake.catalog import Served
+from controller.testing._fake.refusals import refusal, unsupported
+
+_MANAGED_METADATA = ("labels", "annotations", "finalizers", "ownerReferences")
+
+
+class Writer(NamedTuple):
+    """One name is several managers: its applies and its other writes are told apart."""
+
+    name: str
+    applies: bool = False
+    subresource: str = ""
+
+
+class _Item(str):
+    """In a path, an entry of a list that is merged by key."""
+
+
+Path: TypeAlias = tuple[str, ...]
+Owners: TypeAlias = Mapping[Writer, frozenset[Path]]
+
+
+def after_update(served: Served, old: Json, new: Json, owners: Owners, writer: Writer) -> Owners:
+    """A plain write takes over what it changes."""
+    before, after = _fields(served, old), _fields(served, new)
+    changed = {path for path in before | after if before.get(path) != after.get(path)}
+    result = {each: paths - changed for each, paths in owners.items()}
+    result[writer] = result.get(writer, frozenset()) | (changed & after.keys())
+    return {each: paths for each, paths in result.items() if paths}
+
+
+def apply(
+    served: Served, old: Json, intent: Json, owners: Owners, writer: Writer, *, force: bool
+) -> tuple[Json, Owners]:
+    before, sent = _fields(served, old), _fields(served, intent)
+    changed = {path for path, value in sent.items() if before.get(path, value) != value}
+    others = {each: paths for each, paths in owners.items() if each != writer}
+    for other, paths in others.items():
+        for path in sorted(paths & changed):
+            where = f".{'.'.join(path)} of {served.kind.name} {old['metadata']['name']}"
+            if served.built_in and _holds_objects(before[path]):
+                # The server merges some of these by a key, which only its own schema names.
+                raise unsupported(f"an apply to the list {where}, which {other.name!r} wrote")
+            if not force:
+                raise refusal("Conflict", f'Apply failed: conflict with "{other.name}": {where}')
+    dropped = owners.get(writer, frozenset()).difference(sent, *others.values())
+    kept = {path: value for path, value in before.items() if path not in dropped}
+    new = _assemble(kept | sent)
+    new["metadata"] = {
+        name: value for name, value in old["metadata"].items() if name not in _MANAGED_METADATA
+    } | new.get("metadata", {})
+    result = {each: paths - changed for each, paths in others.items()} | {writer: frozenset(sent)}
+    return new, {each: paths for each, paths in result.items() if paths}
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _fields(served: Served, obj: Json) -> dict[Path, Any]:
+    metadata = {k: v for k, v in obj.get("metadata", {}).items() if k in _MANAGED_METADATA and v}
+    content = {k: v for k, v in obj.items() if k not in ("apiVersion", "kind", "metadata")}
+    content |= {"metadata": metadata} if metadata else {}
+    return dict(_leaves(served, content, ())) if content else {}
+
+
+def _leaves(served: Served, value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if value and isinstance(value, dict):
+        for name, child in value.items():
+            yield from _leaves(served, child, (*path, name))
+    elif value and isinstance(value, list) and (keys := served.list_keys(path)) is not None:
+        for item in value:
+            identity = [item.get(key) for key in keys] or [item]
+            yield (*path, _Item(orjson.dumps(identity).decode())), item
+    else:
+        yield path, value
+
+
+class _Branch(dict[str, Any]):
+    """A part of an object that is being put together, as opposed to a leaf that is a dict."""
+
+
+def _assemble(leaves: Mapping[Path, Any]) -> Json:
+    root = _Branch()
+    for (*parents, last), value in leaves.items():
+        node = root
+        for name in parents:
+            if not isinstance(node.get(name), _Branch):
+                node[name] = _Branch()
+            node = node[name]
+        if value not in ({}, []) or not isinstance(node.get(last), _Branch):
+            node[last] = value
+    assembled: Json = _plain(root)
+    return assembled
+
+
+def _plain(node: Any) -> Any:
+    if not isinstance(node, _Branch):
+        return node
+    if any(isinstance(name, _Item) for name in node):
+        return list(node.values())
+    return {name: _plain(child) for name, child in node.items()}
