@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ import structlog
 from controller import logs, manifests
 from controller._certificates import SecureMetrics
 from controller._collector import short_pauses
+from controller._deployment import LABEL, Operator
 from controller._election import LeaderElection
 from controller._http import Connection
 from controller._models import AnyKind, kind_of
@@ -27,7 +28,13 @@ if TYPE_CHECKING:
     from controller._kinds import Json
     from controller._manager import Manager
 
-_NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"  # RFC 1123's label
+_PASSED_ON = (
+    "metrics-secure",
+    "leader-election-namespace",
+    "zap-log-level",
+    "zap-encoder",
+    "zap-devel",
+)
 
 
 def serve(manager: "Manager") -> None:
@@ -60,11 +67,18 @@ def serve(manager: "Manager") -> None:
         anyio.run(run, backend_options={"use_uvloop": uvloop})
 
 
-def main(manager: "Manager", args: Sequence[str] | None) -> None:
+def main(
+    manager: "Manager", args: Sequence[str] | None, permissions: Iterable[manifests.Permission]
+) -> None:
     flags, options = _parser(manager).parse_args(args), manager._options
+    if flags.image is not None and flags.command != "manifests":
+        sys.exit(f"{manager.name}: --image has no effect: add the command `manifests`")
+    if flags.install_namespace and flags.image is None:
+        sys.exit(f"{manager.name}: --install-namespace has no effect: add --image")
+    by_default = "true" if options.leader_election or flags.image else "false"
     election = options.leader_election or LeaderElection(manager.name)
     election = replace(election, namespace=flags.leader_election_namespace or election.namespace)
-    options.leader_election = election if flags.leader_elect == "true" else None
+    options.leader_election = election if (flags.leader_elect or by_default) == "true" else None
     if flags.metrics_cert_path and flags.metrics_secure == "false":
         sys.exit(f"{manager.name}: --metrics-cert-path has no effect: add --metrics-secure")
     secure = options.secure_metrics or SecureMetrics()
@@ -76,8 +90,8 @@ def main(manager: "Manager", args: Sequence[str] | None) -> None:
     options.secure_metrics = secure if flags.metrics_secure == "true" else None
     if flags.command == "manifests":
         try:
-            sys.stdout.write(manifests.to_yaml(_manifests(manager)))
-        except (TypeError, ValueError) as error:  # a model with no schema, or a Kind with no plural
+            sys.stdout.write(manifests.to_yaml(_manifests(manager, flags, permissions)))
+        except (TypeError, ValueError) as error:  # such as a model with no schema, or a bad image
             sys.exit(f"{manager.name}: {error}")
         return
     if flags.kubeconfig or flags.context:
@@ -100,6 +114,13 @@ def _parser(manager: "Manager") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=f"Runs {manager.name}.", allow_abbrev=False)
     add = parser.add_argument
     add("command", nargs="?", choices=["manifests"], help="print the CRDs and RBAC, and exit")
+    add("--image", metavar="REF", help="with manifests: also print what runs this image")
+    add(
+        "--install-namespace",
+        metavar="NAME",
+        type=_namespace,
+        help="with --image: an existing namespace to run in; default: a new one",
+    )
     add("--kubeconfig", metavar="FILE")
     add("--context", metavar="NAME")
     add("--namespace", action="append", type=_namespace, help="watch only this one; repeatable")
@@ -110,8 +131,7 @@ def _parser(manager: "Manager") -> argparse.ArgumentParser:
     add("--metrics-cert-name", metavar="FILE", help="default: tls.crt")
     add("--metrics-cert-key", metavar="FILE", help="default: tls.key")
     add("--health-probe-bind-address", default=":8081" if probes is None else probes, help="0: off")
-    elects = "true" if manager._options.leader_election else "false"
-    add("--leader-elect", nargs="?", const="true", choices=["true", "false"], default=elects)
+    add("--leader-elect", nargs="?", const="true", choices=["true", "false"])
     add("--leader-election-namespace", metavar="NAME", type=_namespace, help="default: the pod's")
     add("--zap-log-level", metavar="LEVEL", help="debug, info, warn or error")
     add("--zap-encoder", choices=["json", "console"])
@@ -121,14 +141,17 @@ def _parser(manager: "Manager") -> argparse.ArgumentParser:
 
 def _namespace(name: str) -> str:
     """An empty name, as from an unset shell variable, would mean every namespace."""
-    if not re.fullmatch(_NAMESPACE, name):
+    if not re.fullmatch(LABEL, name):
         raise argparse.ArgumentTypeError(f"{name!r} is not the name of one namespace")
     return name
 
 
-def _manifests(manager: "Manager") -> "list[Json]":
+def _manifests(
+    manager: "Manager", flags: argparse.Namespace, permissions: Iterable[manifests.Permission]
+) -> "list[Json]":
     """A CRD for each reconciled model outside Kubernetes' groups, and a role for the wiring."""
-    rules = [manifests.allow(informer.kind, manifests.READ) for informer in manager._cache]
+    rules = [*permissions, manifests.RECORD]
+    rules += [manifests.allow(informer.kind, manifests.READ) for informer in manager._cache]
     custom: dict[AnyKind, Json] = {}
     for controller in manager._controllers:
         if isinstance(primary := controller._primary, Owns):
@@ -139,8 +162,32 @@ def _manifests(manager: "Manager") -> "list[Json]":
             rules.append(manifests.allow(kind, ["update", "patch"], subresource="status"))
             rules.append(manifests.allow(kind, ["update"], subresource="finalizers"))
         rules += [manifests.allow(owns.kind, manifests.WRITE) for owns in controller._owns]
-    if manager._options.leader_election:
+    if manager._options.leader_election and flags.image is None:  # else it gets a Role
         rules.append(manifests.ELECT)
     if manager._options.secure_metrics:
         rules += manifests.REVIEW
-    return [*custom.values(), manifests.cluster_role(manager.name, [*rules, manifests.RECORD])]
+    objects = [*custom.values(), manifests.cluster_role(manager.name, rules)]
+    return objects if flags.image is None else objects + _operator(manager, flags).manifests()
+
+
+def _operator(manager: "Manager", flags: argparse.Namespace) -> Operator:
+    """Its pods get the flags that were given here, but for those that choose the cluster."""
+    if flags.metrics_cert_path:
+        raise ValueError(
+            "--metrics-cert-path names a folder that the pods will not have: "
+            "leave it out, and add it to the Deployment together with a volume"
+        )
+    args = [f"--namespace={name}" for name in flags.namespace or ()]
+    for name in _PASSED_ON:
+        if value := getattr(flags, name.replace("-", "_")):
+            args.append(f"--{name}={value}")
+    return Operator(
+        name=manager.name,
+        image=flags.image,
+        namespace=flags.install_namespace,
+        args=args,
+        metrics_address=flags.metrics_bind_address,
+        probe_address=flags.health_probe_bind_address,
+        election=manager._options.leader_election,
+        grace_period=manager._grace_period,
+    )

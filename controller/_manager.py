@@ -26,6 +26,7 @@ from controller._metrics import Metrics
 from controller._servers import Check, probe_app, serve, serve_metrics
 from controller._watches import really_cancelled
 from controller.errors import ConfigError, Error, LeadershipLost, StartupError
+from controller.manifests import Permission
 
 Runnable = Callable[[], Awaitable[None]]
 _FLUSH_S = 2.0  # for the last Events, on top of the grace period
@@ -216,9 +217,14 @@ class Manager(Watchable):
         """Run as the whole process: until SIGTERM or Ctrl-C. A second signal exits with 1."""
         _main.serve(self)
 
-    def main(self, args: Sequence[str] | None = None) -> None:
-        """`serve`, with the standard flags and logging. `manifests` prints the CRDs and RBAC."""
-        _main.main(self, args)
+    def main(
+        self, args: Sequence[str] | None = None, *, permissions: Sequence[Permission] = ()
+    ) -> None:
+        """`serve`, with the standard flags and logging. `manifests` prints what deploys it.
+
+        :param permissions: for its role, beyond those that follow from the wiring
+        """
+        _main.main(self, args, permissions)
 
     async def _open(self, stack: AsyncExitStack) -> None:
         """Serve and connect. A login or a silent server can take a minute, so `stop` cuts in."""

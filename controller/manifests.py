@@ -49,6 +49,8 @@ REVIEW = (
 
 
 def allow(kind: AnyKind, verbs: Iterable[str], *, subresource: str = "") -> Permission:
+    if isinstance(verbs, str):  # each letter would become a verb
+        raise TypeError(f"allow takes a list of verbs: write [{verbs!r}]")
     plain = kind_of(kind)
     if plain.plural is None:
         raise ValueError(f"a role needs the plural of {plain}: pass Kind(..., plural=...)")
