@@ -14,6 +14,7 @@ from controller._wire import parse
 from controller.errors import Error, Expired, NotFound, TransportError
 
 PAGE_SIZE = 500  # objects; client-go's
+_SHORT_LIST = 100  # objects; from storage each costs the server six times what it does from memory
 
 
 def accept(shape: str | None) -> str:
@@ -107,12 +108,14 @@ class Api:
         *,
         metadata_only: bool = False,
         retry: bool = True,
+        allow_stale: bool = False,
     ) -> AsyncIterator[Json | None]:
         """The pages of the latest snapshot. `None` means: discard the pages so far.
 
         No resourceVersion is sent, so that a new leader never starts from a replica's past.
+        With `allow_stale`, a long list instead comes whole from the server's watch cache.
         """
-        params = {**selectors, "limit": str(PAGE_SIZE)}
+        params = {**selectors, "limit": str(_SHORT_LIST if allow_stale else PAGE_SIZE)}
         while True:
             try:
                 body = await self.call(
@@ -137,7 +140,11 @@ class Api:
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
-            params = {**params, "continue": token}
+            if allow_stale and "limit" in params:
+                params = {**selectors, "resourceVersion": "0"}
+                yield None
+            else:
+                params = {**params, "continue": token}
 
     async def items(
         self,
@@ -146,9 +153,12 @@ class Api:
         selectors: Mapping[str, str],
         *,
         metadata_only: bool = False,
+        allow_stale: bool = False,
     ) -> list[Json]:
         items: list[Json] = []
-        async for page in self.pages(endpoint, namespace, selectors, metadata_only=metadata_only):
+        async for page in self.pages(
+            endpoint, namespace, selectors, metadata_only=metadata_only, allow_stale=allow_stale
+        ):
             if page is None:
                 items.clear()
             else:

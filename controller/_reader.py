@@ -96,6 +96,7 @@ class Reader:
         fields: str = "",
         index: tuple[str, str] | None = None,
         live: bool = False,
+        allow_stale: bool = False,
     ) -> builtins.list[R]: ...
     @overload
     async def list(
@@ -107,6 +108,7 @@ class Reader:
         fields: str = "",
         index: tuple[str, str] | None = None,
         live: bool = False,
+        allow_stale: bool = False,
     ) -> builtins.list[Json]: ...
     async def list(
         self,
@@ -117,11 +119,15 @@ class Reader:
         fields: str = "",
         index: tuple[str, str] | None = None,
         live: bool = False,
+        allow_stale: bool = False,
     ) -> builtins.list[Any]:
         """The objects of one namespace or of all, by namespace and name.
 
         `fields` is the server's field selector; in the cache an `index` takes its place. An object
         that does not fit the model is logged, counted and left out.
+
+        `allow_stale` lets the server answer a long list from its watch cache, which is several
+        times faster and may lack recent writes. Use it to show objects, and never to decide.
         """
         plain = kind_of(kind)
         selector = None if labels is None else Selector.of(labels)
@@ -132,7 +138,7 @@ class Reader:
             query = {"labelSelector": str(selector or ""), "fieldSelector": fields}
             endpoint = await self._api.discovery.resolve(plain)
             items = await self._api.items(
-                endpoint, namespace, {k: v for k, v in query.items() if v}
+                endpoint, namespace, {k: v for k, v in query.items() if v}, allow_stale=allow_stale
             )
             found = sorted(items, key=Key.of)
         elif fields:

@@ -370,6 +370,8 @@ def _uncollected() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # and so into the oldest generation, or the next allocation would walk them
+        gc.unfreeze()
         gc.enable()
 
 

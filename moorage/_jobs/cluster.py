@@ -5,7 +5,7 @@ import difflib
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -45,6 +45,11 @@ class Cluster:
     connection: Connection
     client: Client
     asked_namespace: str | None
+    allow_stale: bool = False
+
+    def at_a_glance(self) -> "Cluster":
+        """For what is only shown to a person: long lists come sooner, and may lag a moment."""
+        return replace(self, allow_stale=True)
 
     @property
     def namespace(self) -> str:
@@ -52,7 +57,9 @@ class Cluster:
 
     async def read(self, source: Source) -> list[Json]:
         kind, namespace, labels, fields = source
-        return await self.client.list(kind, namespace=namespace, labels=labels, fields=fields)
+        return await self.client.list(
+            kind, namespace=namespace, labels=labels, fields=fields, allow_stale=self.allow_stale
+        )
 
     async def peek(self, source: Source) -> list[Json] | None:
         """None if the user may not read it."""
@@ -193,5 +200,6 @@ def run(
 async def names(cluster: Cluster) -> list[str]:
     """For the shell's completion."""
     with anyio.move_on_after(_COMPLETION_TIMEOUT_S):
-        return sorted({job.name for job in jobs_in((await cluster.jobs(cluster.namespace))[0])})
+        snapshot, _ = await cluster.at_a_glance().jobs(cluster.namespace)
+        return sorted({job.name for job in jobs_in(snapshot)})
     return []

@@ -26,15 +26,18 @@ def state(name: str) -> Piece:
 def columns(rows: Sequence[Sequence[Piece | str]], indent: str = "") -> list[Line]:
     """Aligned. The last column is the one that may be long."""
     cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [max(len(printable(text)) for text, _ in each) for each in zip(*cells, strict=True)]
-    lines = []
-    for *first, last in cells:
-        padded = [
-            (printable(text).ljust(width + _GAP), style)
-            for (text, style), width in zip(first, widths, strict=False)
-        ]
-        lines.append([(indent, ""), *padded, last])
-    return lines
+    if not cells:
+        return []
+    *first, last = zip(*cells, strict=True)
+    return [[(indent, ""), *row] for row in zip(*map(_padded, first), last, strict=True)]
+
+
+def _padded(column: Sequence[Piece]) -> list[Piece]:
+    """Most of a long column repeats, so each distinct cell is done once."""
+    texts = {cell: printable(cell[0]) for cell in set(column)}
+    width = max(map(len, texts.values())) + _GAP
+    padded = {cell: (text.ljust(width), cell[1]) for cell, text in texts.items()}
+    return [padded[cell] for cell in column]
 
 
 def heading(*names: str) -> list[Piece | str]:

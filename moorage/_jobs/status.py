@@ -62,6 +62,8 @@ async def show_all(
     cluster: Cluster, *, everywhere: bool, output: Format | None, watch: bool
 ) -> None:
     namespace = "" if everywhere else cluster.namespace
+    if not output:  # a script may act on the objects
+        cluster = cluster.at_a_glance()
     snapshot, forbidden = await cluster.jobs(namespace)
     for kind in forbidden:
         note(f"{kind.name}s are left out, since you may not list them")

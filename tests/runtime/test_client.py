@@ -15,6 +15,7 @@ from controller.errors import (
     OwnershipError,
     UnknownKind,
 )
+from controller.testing import eventually
 from tests.runtime.widgets import CONFIG_MAP, install, make, names
 
 ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole")
@@ -315,3 +316,25 @@ async def test_a_name_cannot_reach_another_path(client, namespace, name):
 async def test_a_client_that_is_not_open_says_so():
     with pytest.raises(RuntimeError, match="async with"):
         await Client().list(CONFIG_MAP)
+
+
+@pytest.mark.parametrize(("count", "requests"), [(2, 1), (7, 2)])
+async def test_allowing_a_stale_list_costs_two_requests_at_most_and_keeps_the_selector(
+    client, sandbox, namespace, monkeypatch, count, requests
+):
+    monkeypatch.setattr("controller._api._SHORT_LIST", 2)
+    wanted = [f"a{n}" for n in range(count)]
+    await client.create(make(WIDGET, namespace, "a"))
+    for name in wanted:
+        await client.create(make(WIDGET, namespace, name, labels={"app": "web"}))
+    calls = 0
+
+    async def complete():
+        nonlocal calls
+        calls += 1
+        found = await client.list(WIDGET, namespace=namespace, labels="app=web", allow_stale=True)
+        return names(found) == wanted
+
+    await eventually(complete)
+    lists = [r for r in sandbox.requests() if (r.verb, r.namespace) == ("list", namespace)]
+    assert len(lists) == calls * requests
