@@ -145,6 +145,15 @@ async def test_an_update_keeps_the_fields_that_a_model_does_not_declare(sandbox,
     assert container["lifecycle"] == POD["containers"][0]["lifecycle"]
 
 
+async def test_a_secret_with_an_empty_value_can_be_read(sandbox, namespace):
+    metadata = {"name": "a", "namespace": namespace}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+    async with Client(sandbox.connection) as client:
+        await client.create(secret | {"data": {"empty": "", "null": None}})
+        stored = await client.get(core.Secret, "a", namespace=namespace)
+    assert stored.data == {"empty": "", "null": ""}
+
+
 def test_only_what_was_set_is_sent():
     service = core.Service(metadata=ObjectMeta(name="a"))
     assert service.status.load_balancer.ingress == []
