@@ -122,7 +122,7 @@ class Store:
 
     def _tidy(self, obj: Json) -> Json:
         """A copy with no null and no empty metadata, neither of which the server keeps."""
-        obj, kind = without_nulls(obj), self.served.kind
+        obj, kind = dict(without_nulls(obj)), self.served.kind
         metadata = {name: value for name, value in obj.get("metadata", {}).items() if value}
         if not self.served.namespaced:
             metadata.pop("namespace", None)
