@@ -40,8 +40,9 @@ format: $(READY) ## Fix what the linter and the formatter can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-manifests: $(READY) ## Regenerate config/ from the models
+manifests: $(READY) ## Regenerate config/ from the models, and the API reference
 	$(BIN)/python -m moorage.manifests config
+	$(BIN)/python docs/write_reference.py
 
 picture: $(READY) ## Record docs/demo.svg from a run of the demo
 	$(BIN)/python docs/record_demo.py

@@ -49,6 +49,7 @@ class LeaderElection:
     renew_deadline: float = 10.0
     """How long the leader goes on without a renewal."""
     retry_period: float = 2.0
+    """Between renewals, and between tries to become the leader."""
 
     def __post_init__(self) -> None:
         if not self.name:

@@ -89,7 +89,7 @@ def _reference(who: Identity) -> Json:
 
 
 class Recorder:
-    """Records Events about objects. Call it from the event loop; `run` does the sending."""
+    """Records Events about objects, as `ctx.events`. Call it from the event loop."""
 
     def __init__(self, client: EventWriter, controller: str, clock: Callable[[], datetime]) -> None:
         self._client = client

@@ -17,6 +17,7 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, obj: Json) -> "Key":
+        """The key of an untyped object. A `Resource` has its `key`."""
         metadata = obj["metadata"]
         return cls(metadata.get("namespace", ""), metadata["name"])
 

@@ -169,6 +169,7 @@ class Manager(Watchable):
         self._health[name] = check
 
     def add_ready_check(self, name: str, check: Check) -> None:
+        """Failing it fails `/readyz`, which holds up a rollout and restarts nothing."""
         self._ready[name] = check
 
     def stop(self) -> None:

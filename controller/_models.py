@@ -86,6 +86,8 @@ def _note_changes(value: object) -> None:
 
 
 class OwnerReference(Model):
+    """An entry of `metadata.ownerReferences`. `meta.set_owner` writes one."""
+
     api_version: str
     kind: str
     name: str

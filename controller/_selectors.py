@@ -173,6 +173,7 @@ class Selector:
         return cls(tuple(sorted(set(terms), key=str)))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether an object with these labels is selected."""
         for key, operator, values in self._terms:
             value = labels.get(key)
             if operator == "In":

@@ -110,6 +110,7 @@ def _names(owner: Identity, api_version: str, kind: str, name: str) -> bool:
 
 
 def find_condition(conditions: Sequence[Condition], type: str) -> Condition | None:
+    """The condition of this type, if there is one."""
     for condition in conditions:
         if condition.type == type:
             return condition

@@ -38,10 +38,12 @@ def resource_version_changed(event: Event) -> bool:
 
 
 def labels_changed(event: Event) -> bool:
+    """Hides updates that leave the labels as they were."""
     return _changed(event, "labels")
 
 
 def annotations_changed(event: Event) -> bool:
+    """Hides updates that leave the annotations as they were."""
     return _changed(event, "annotations")
 
 
@@ -52,12 +54,15 @@ def has_labels(selector: Selector | str | Mapping[str, str]) -> Predicate:
 
 
 def all_of(*predicates: Predicate) -> Predicate:
+    """Passes if each of them does, or if there are none."""
     return lambda event: all(predicate(event) for predicate in predicates)
 
 
 def any_of(*predicates: Predicate) -> Predicate:
+    """Passes if at least one of them does."""
     return lambda event: any(predicate(event) for predicate in predicates)
 
 
 def not_(predicate: Predicate) -> Predicate:
+    """Passes what `predicate` hides, and hides what it passes, creates and deletes included."""
     return lambda event: not predicate(event)
