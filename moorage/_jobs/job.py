@@ -108,6 +108,12 @@ class Job:
     def pod_labels(self) -> dict[str, str]:
         return {labels.TASK_UID: self.uid} if self.is_task else {labels.APPWRAPPER: self.name}
 
+    def deleted(self) -> "Job":
+        """How it is shown once it is gone, when its status no longer holds."""
+        metadata = {k: v for k, v in self.metadata.items() if k != "deletionTimestamp"}
+        status = {"phase" if self.is_task else "state": "Deleted"}
+        return Job(self.obj | {"metadata": metadata, "status": status})
+
     def owns(self, pod: Json) -> bool:
         """An earlier job of this name may have left pods. Those that MCAD made have no run."""
         run = labels.labels_of(pod).get(labels.RUN)

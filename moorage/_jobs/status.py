@@ -42,10 +42,14 @@ class Changes:
         self._screen = screen
         self._options = {"namespaces": namespaces, "positions": positions}
         self._told: dict[str, tuple[str, str, int]] = {}
+        self._present: dict[str, Job] = {}
         self._begun = False
 
     def tell(self, jobs: Sequence[Job]) -> None:
+        """One that was given last time and is missing now was deleted."""
         now = time.time()
+        before, self._present = self._present, {job.uid: job for job in jobs}
+        jobs = [*(job.deleted() for uid, job in before.items() if uid not in self._present), *jobs]
         head, *rows = table(jobs, now, **self._options)
         news = {job.uid: (job.state, reason(job, now), job.priority) for job in jobs}
         fresh = [

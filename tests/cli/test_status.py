@@ -14,6 +14,7 @@ from moorage._jobs.job import Job, seconds
 from moorage._jobs.lines import span, text_of
 from moorage._jobs.pods import Choice, choose, pods_of
 from moorage._jobs.screen import Screen
+from moorage._jobs.status import Changes
 from moorage._jobs.table import in_order, table
 
 THEN = "2025-01-01T00:00:00Z"
@@ -190,3 +191,18 @@ def test_a_deletion_that_waits_for_a_spoke_says_so():
     deleted = job("a", "AppWrapper", state="Running", conditions=down)
     deleted.metadata["deletionTimestamp"] = THEN
     assert deleted.why == "being deleted, but the cluster east is down"
+
+
+@pytest.mark.parametrize(("kind", "key"), [("Task", "phase"), ("AppWrapper", "state")])
+def test_a_watch_in_a_pipe_says_once_that_a_job_was_deleted(kind, key):
+    first = job("first", kind, message="needs room", **{key: "Pending"})
+    first.metadata["deletionTimestamp"] = THEN
+    second, pipe = job("second", phase="Queued"), io.StringIO()
+    changes = Changes(Screen(pipe), namespaces=False, positions=True)
+    for jobs in ([first, second], [second], [second], []):
+        changes.tell(jobs)
+    rows = [line.split() for line in pipe.getvalue().splitlines()[3:]]
+    assert [row[:4] + row[6:] for row in rows] == [
+        ["first", kind, "Deleted", "-"],
+        ["second", "Task", "Deleted", "-"],
+    ]
