@@ -19,6 +19,7 @@ from reconcilers.task.api import (
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.plugin import BadSpec
 from reconcilers.task.settings import TaskSettings
+from reconcilers.task.text import storable
 
 _ATTEMPTS_KEPT = 10
 _LONGEST_MESSAGE, _LONGEST_LOG, _LONGEST_CODE = 2048, 2048, 256  # characters; 50 kB for all ten
@@ -36,7 +37,7 @@ class Record(Draft[Task]):
     def show(self, phase: str, message: str = "", logs: Sequence[LogLink] = ()) -> None:
         """The links of an earlier attempt stay until there are new ones."""
         status = self.status
-        details = message[:_LONGEST_MESSAGE] or None, list(logs) or status.logs
+        details = storable(message[:_LONGEST_MESSAGE]) or None, list(logs) or status.logs
         if phase != status.phase:
             status.phase, status.phase_time, status.phase_version = phase, self.ctx.now(), None
         elif details != (status.message, status.logs):
@@ -117,10 +118,12 @@ class Record(Draft[Task]):
         )
         if failure:
             code, message = failure.code[:_LONGEST_CODE], failure.message[:_LONGEST_MESSAGE]
-            record.error = TaskError(code=code, kind=failure.kind, message=message)
+            record.error = TaskError(
+                code=storable(code), kind=failure.kind, message=storable(message)
+            )
         if exit:
             record.pod, record.node, record.exit_code = exit.pod, exit.node, exit.code
-            record.log = exit.log[-_LONGEST_LOG:] if exit.log else None
+            record.log = storable(exit.log[-_LONGEST_LOG:]) if exit.log else None
         return record
 
     def _finish(self, phase: TaskPhase, reason: str, message: str) -> None:

@@ -47,6 +47,17 @@ async def test_a_task_succeeds_on_its_second_attempt_and_keeps_only_that_pod(h, 
     assert h.writes() == before
 
 
+async def test_kubectl_can_print_a_task_whose_log_has_control_characters(h, manager):
+    await h.create(task("t", MANUAL))
+    name = await pod_of(h, "t")
+    ended = container_status({"terminated": {"exitCode": 3, "message": "é\x7f\x9b\uffff"}}, name)
+    await h.play(name, "Failed", containerStatuses=[ended])
+    status = await in_phase(h, "t", "Failed")
+    assert status["attempts"][0]["log"] == "é\ufffd\ufffd\ufffd"
+    printed = h.sandbox.kubectl("get", "task/t", "-n", h.namespace, "-o", "yaml")
+    assert "phase: Failed" in printed.stdout
+
+
 async def test_the_users_budget_is_retries_plus_one(h, manager):
     await h.create(task("t", runs(0, exit_code=1), retries=1))
     status = await in_phase(h, "t", "Failed", attempt=1, step=None)

@@ -62,6 +62,12 @@ def test_a11_errors_are_kept_by_original_index_across_saves():
     assert tally.summary(1000) == "[9]: a\n[0-2][5]: b %s {0}\n"
 
 
+def test_an_error_loses_the_characters_that_kubectl_cannot_print():
+    tally = Tally(1)
+    tally.end(0, End.FAILED, "a\x9b")
+    assert tally.status(1, 0).errors[0].message == "a\ufffd"
+
+
 @pytest.mark.parametrize("limit", [100, 333, 1000])
 def test_a12_the_summary_never_exceeds_its_limit(limit):
     tally = Tally(5000)
