@@ -46,10 +46,16 @@ def from_file(model: type[BaseModel], file: Path) -> Layer:
         return _Reader(str(file), model, Loader).read(nodes[0]) if nodes else Layer()
 
 
-def documents(file: str, text: str, loader: type[yaml.SafeLoader]) -> list[Layer]:
+def documents(
+    file: str, text: str, loader: type[yaml.SafeLoader], *, list_fix: str = ""
+) -> list[Layer]:
     """Those that are not empty, with any keys. The origin of `()` is where each begins."""
     with _explained(file, text):
-        return [_Reader(file, None, loader).read(node) for node in _compose(file, text, loader)]
+        nodes = _compose(file, text, loader)
+        for node in nodes:
+            if list_fix and isinstance(node, yaml.SequenceNode):
+                raise ConfigError(f"{_where(file, node)}: this is a bare list. {list_fix}")
+        return [_Reader(file, None, loader).read(node) for node in nodes]
 
 
 def read_bytes(file: Path, fix: str) -> bytes:

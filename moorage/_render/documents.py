@@ -82,7 +82,8 @@ def read(file: str) -> list[Document]:
     else:
         data = read_bytes(Path(file), "Name a YAML or JSON file, or - for standard input")
     found: list[Document] = []
-    for layer in documents(file, decode(file, data), _Loader):
+    fix = "Put --- between the objects, or make them the items of a `kind: List`"
+    for layer in documents(file, decode(file, data), _Loader, list_fix=fix):
         document, items = Document(layer.values, layer.origins), layer.values.get("items")
         if layer.values.get("kind") == "List" and isinstance(items, list):
             found += (_item(document, index, item) for index, item in enumerate(items))

@@ -163,6 +163,7 @@ MISTAKES = [
     (TASK.replace("kind: ", "kind:\xa0"), ":2: there is a no-break space"),
     (f"```yaml\n{TASK}```", ":1: this is a Markdown fence"),
     (TEMPLATE, "there is no Task or AppWrapper"),
+    ('[{"kind": "Task"}]', ":1: this is a bare list. Put --- between"),
     ("# nothing", " is empty"),
 ]
 
