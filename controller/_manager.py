@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -25,7 +25,7 @@ from controller._http import Connection, in_cluster
 from controller._metrics import Metrics
 from controller._servers import Check, probe_app, serve, serve_metrics
 from controller._watches import really_cancelled
-from controller.errors import ConfigError, Error, LeadershipLost, StartupError
+from controller.errors import ConfigError, Error, LeadershipLost, ServerError, StartupError
 from controller.manifests import Permission
 
 Runnable = Callable[[], Awaitable[None]]
@@ -241,7 +241,8 @@ class Manager(Watchable):
                 await enter(
                     api.connect(options.connection, self.name, self.registry, self._check_lease)
                 )
-                await api.transport.request("GET", "/version")  # one clear error, not one per kind
+                with suppress(ServerError):  # it is there, and the caches will try again
+                    await api.transport.request("GET", "/version")  # one clear error, not many
                 if election := options.leader_election:
                     self._elector = self._elector_for(election)
 

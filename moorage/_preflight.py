@@ -6,9 +6,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import structlog
+import tenacity
 
 from controller import Client, Connection, Json, Kind
-from controller.errors import ApiError, Forbidden, StartupError, UnknownKind
+from controller.errors import (
+    ApiError,
+    Forbidden,
+    ServerError,
+    StartupError,
+    TransportError,
+    Unauthorized,
+    UnknownKind,
+)
 from controller.manifests import ELECT, allow
 from moorage import manifests, wiring
 from moorage._install import CRD
@@ -17,6 +26,7 @@ from moorage.settings import Settings
 
 _UPGRADE = "Run `moorage install` with this version and its plugins, or apply its manifests."
 _REVIEWS_AT_ONCE = 16  # a namespace takes about a hundred, each answered from memory
+_TRIES, _RETRY_S = 5, 0.2
 _MOST_LINES = 12  # of missing permissions, so that the fix stays on the screen
 
 
@@ -33,7 +43,7 @@ async def preflight(settings: Settings, connection: Connection) -> None:
     async with Client(connection, name="moorage") as client:
         for resource in wiring.RESOURCES:
             try:
-                await client.resolve(resource)
+                await _retrying(ServerError)(client.resolve, resource)
             except UnknownKind:
                 group, plural, _ = allow(resource, ())
                 raise StartupError(
@@ -50,7 +60,9 @@ async def _check_schemas(client: Client) -> None:
     log, fatal = structlog.get_logger(), []
     for ours in manifests.crds():
         try:
-            installed = await client.get(CRD, ours["metadata"]["name"])
+            installed: Json = await _retrying(ServerError)(
+                client.get, CRD, ours["metadata"]["name"]
+            )
         except Forbidden:
             log.info("cannot tell whether the CRDs are stale: this user may not read them")
             break
@@ -98,7 +110,18 @@ async def _allowed(client: Client, access: _Access) -> bool:
         "metadata": {},
         "spec": {"resourceAttributes": attributes},
     }
-    return bool((await client.create(review))["status"]["allowed"])
+    answer: Json = await _retrying(ServerError, TransportError, Unauthorized)(client.create, review)
+    return bool(answer["status"]["allowed"])
+
+
+def _retrying(*errors: type[Exception]) -> tenacity.AsyncRetrying:
+    """With a hundred requests to make, a server that fails one in twenty would never let us in."""
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(errors),
+        stop=tenacity.stop_after_attempt(_TRIES),
+        wait=tenacity.wait_fixed(_RETRY_S),
+        reraise=True,
+    )
 
 
 async def _only_served(

@@ -123,6 +123,9 @@ class Reflector:
                     await self._backoff.sleep()  # or a confused server would have us spin
                 return
             except (TooManyRequests, TransportError) as error:
+                # It worked until it broke. A lossy network would otherwise leave us ever later.
+                if isinstance(error, TransportError) and self._sink.version != version:
+                    self._backoff = _Backoff()
                 await self._failed(error)
             else:
                 brief = anyio.current_time() - started < _SHORT_WATCH_S

@@ -134,6 +134,14 @@ async def test_a_cut_in_mid_line_drops_the_part_backs_off_and_resumes(ending):
     assert rig.stored() == ["a", "c"]
 
 
+async def test_the_backoff_does_not_grow_while_each_watch_brings_news():
+    async with Rig().running() as server:
+        for version in range(11, 17):
+            await server.send(line("ADDED", thing("a", version)), TransportError("reset"))
+            await anyio.sleep(FIRST_BACKOFF)
+    assert len(server.seen("watch")) == 7
+
+
 async def test_a_refused_connection_backs_off_and_resumes_from_the_same_version():
     rig = Rig()
     rig.server.watch_refusals.append(TransportError("refused"))
