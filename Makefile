@@ -9,7 +9,7 @@ SELDOM_IMPORTED := site-packages/(mypyc?|pip|setuptools|pygments/lexers)/
 # Many images set it, and each interpreter that a test starts would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test e2e image bench check format manifests picture lock
+.PHONY: demo test soak e2e image bench check format manifests picture lock
 
 demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
@@ -23,6 +23,9 @@ e2e: $(READY) ## The slow tests. As root, also those on a real node
 image: ## Build IMAGE, on BASE if that is given
 	$(or $(BUILDER),$(error Building the image needs docker, podman or buildah)) build \
 		--tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_ARGS) .
+
+soak: $(READY) ## The two soaks, for 15 minutes
+	SOAK_MINUTES=15 $(BIN)/pytest -n 2 -rP --show-capture=stdout tests/e2e/test_soak.py
 
 bench: $(READY) ## The benchmarks
 	$(BIN)/python -m benchmarks.admission

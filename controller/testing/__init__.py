@@ -9,12 +9,15 @@ from controller.testing._errors import SandboxError
 from controller.testing._eventually import eventually
 from controller.testing._fake import FakeContext, RecordedEvent, fake_context
 from controller.testing._node import Node
+from controller.testing._relay import Fault, Relay
 from controller.testing._sandbox import Sandbox
 
 __all__ = [
     "FakeContext",
+    "Fault",
     "Node",
     "RecordedEvent",
+    "Relay",
     "Request",
     "Sandbox",
     "SandboxError",

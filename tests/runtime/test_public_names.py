@@ -19,8 +19,8 @@ PUBLIC = {
         set_condition set_owner""",
     "controller.predicates": """all_of annotations_changed any_of generation_changed has_labels
         labels_changed not_ resource_version_changed""",
-    "controller.testing": """FakeContext Node RecordedEvent Request Sandbox SandboxError eventually
-        fake_context""",
+    "controller.testing": """FakeContext Fault Node RecordedEvent Relay Request Sandbox
+        SandboxError eventually fake_context""",
 }
 
 

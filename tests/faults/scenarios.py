@@ -1,0 +1,182 @@
+"""Lives of jobs, each of which must come out the same wherever the manager dies."""
+
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+
+from controller.testing import Relay, eventually
+from moorage import wiring
+from moorage.settings import Settings
+from tests.batch.builders import FOREVER, MANUAL, config_map, job, pod, runs, wrapper
+from tests.batch.harness import POD, TASK, WRAPPER, position
+from tests.faults.witness import close_the_books, witnessing
+from tests.tasks.paper import in_phase, pod_of, task
+from tests.tasks.test_array import array, end
+
+KINDS = [
+    {"kind": "Pod", "plural": "pods"},
+    {"kind": "ConfigMap", "plural": "configmaps"},
+    {"group": "batch", "kind": "Job", "plural": "jobs"},
+]
+SETTINGS = {"appWrapper": {"allowedKinds": KINDS}, "task": {"array": {"keptSucceeded": 1}}}
+AT_ONCE = {"pauseTimeInSeconds": 0}
+
+
+def gpus(count):
+    return {"image": "example/job", "resources": {"limits": {"gpu": count}}}
+
+
+async def success(h, witness):
+    generated = pod("", runs(0), gpus=4)
+    generated["metadata"] = {"generateName": "a-", "annotations": runs(0)}
+    await h.create(wrapper("a", config_map("a"), job("a", runs(0), gpus=4), generated))
+    await h.reaches("a", "Completed", restarts=0)
+    assert (witness.runs_of("a"), len(await h.names(POD))) == (1, 3)
+
+
+async def requeue(h, witness):
+    await h.create(wrapper("a", pod("a", MANUAL, gpus=8), **AT_ONCE))
+    await h.play("a", "Failed", 1)
+    await h.reaches("a", "Running/created", restarts=1)
+    await h.play("a", "Succeeded")
+    await h.reaches("a", "Completed", restarts=1)
+    assert witness.runs_of("a") == 2
+
+
+async def failure(h, witness):
+    await h.create(wrapper("a", pod("a", runs(0, 1), gpus=8), maxNumRequeuings=1, **AT_ONCE))
+    await h.reaches("a", "Failed", restarts=1)
+    assert witness.runs_of("a") == 2
+
+
+async def preemption(h, witness):
+    await h.create(wrapper("a", pod("a", FOREVER, gpus=4), **AT_ONCE))
+    await h.create(task("t", FOREVER, container=gpus(2)))
+    await h.create(array("s", FOREVER, 1, gpus(2)))
+    await h.reaches("a", "Running/created")
+    await pod_of(h, "t")
+    await eventually(lambda: witness.runs_of("s", "0"))
+    await h.create(wrapper("urgent", pod("urgent", runs(0), gpus=8), priority=1))
+    await h.reaches("urgent", "Completed", restarts=0)
+    await pod_of(h, "t", 1)
+    await eventually(lambda: (witness.runs_of("a"), witness.runs_of("s", "0")) == (2, 2))
+    await h.reaches("a", "Running/created", restarts=0)
+
+
+async def queueing(h, witness):
+    for name in "abc":  # a Job's pod comes late, so for a while its room is only a promise
+        await h.create(wrapper(name, job(name, runs(0), gpus=8)))
+    for name in "abc":
+        await h.reaches(name, "Completed", restarts=0)
+
+
+async def deletion(h, witness):
+    await h.create(wrapper("a", config_map("a"), job("a", FOREVER, gpus=8)))
+    await h.reaches("a", "Running/created")
+    await h.delete("a")
+    await h.gone("a")
+
+
+async def task_retry(h, witness):
+    await h.create(task("a", runs(0, 1), container=gpus(8), retries=1))
+    await in_phase(h, "a", "Failed", attempt=1, userFailures=2, step=None)
+    assert witness.runs_of("a") == 2
+
+
+async def abort(h, witness):
+    await h.create(task("a", FOREVER, container=gpus(4)))
+    await h.create(array("s", FOREVER, 3, gpus(2), parallelism=2))
+    await pod_of(h, "a")
+    await eventually(lambda: witness.runs_of("s", "1"))
+    for name in "as":
+        await h.admin.patch(await h.get(name, TASK), {"spec": {"abort": True}})
+        await in_phase(h, name, "Aborted", step=None)
+    await eventually(lambda: not witness.is_busy)
+
+
+async def sweep(h, witness):
+    await h.create(array("s", MANUAL, 3, gpus(4), {"retries": 1}))
+    for index, retry, code in ((0, 0, 0), (1, 0, 1), (1, 1, 0), (2, 0, 0)):
+        await end(h, index, retry, code, name="s")
+    await in_phase(h, "s", "Succeeded", step=None)
+    assert [witness.runs_of("s", index) for index in "012"] == [1, 2, 1]
+
+
+SCENARIOS = [success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep]
+
+
+@asynccontextmanager
+async def dying(start, upstream, write, after, *, meanwhile=None):
+    """A manager that dies at that write to `upstream`, and then its successor. Gives the relay."""
+
+    async def lives():
+        async with anyio.create_task_group() as first:
+            first.start_soon(start(relay.connection).run)
+            await relay.crashed.wait()
+            first.cancel_scope.cancel()
+        if meanwhile:
+            await meanwhile()
+        await start(upstream).run()
+
+    async with Relay(upstream) as relay, anyio.create_task_group() as tasks:
+        relay.crash_at(write, after=after)
+        tasks.start_soon(lives)
+        yield relay
+        tasks.cancel_scope.cancel()
+
+
+def manager_of(h, settings, connection):
+    validated = Settings.model_validate(settings)
+    return wiring.build(validated, connection=connection, namespaces=[h.namespace])
+
+
+def crashing(h, write, after, **options):
+    return dying(partial(manager_of, h, SETTINGS), h.account, write, after, **options)
+
+
+async def survives(h, scenario, write, after):
+    """Returns whether the scenario came as far as that write."""
+    async with witnessing(h) as witness, crashing(h, write, after) as relay:
+        await scenario(h, witness)
+        reached = relay.writes >= write
+        await close_the_books(witness, h)
+    return reached
+
+
+async def survives_a_deletion(h, write, after):
+    """The job is deleted while no manager runs, in whatever step the crash has left it."""
+
+    async def is_over():
+        found = await h.admin.find(WRAPPER, "a", namespace=h.namespace)
+        return found is None or position(found) == "Failed"
+
+    async def delete():
+        await h.admin.delete(created, missing_ok=True)
+
+    items = config_map("a"), pod("a", runs(0, 1), gpus=8)
+    async with witnessing(h) as witness:
+        created = await h.create(wrapper("a", *items, maxNumRequeuings=1, **AT_ONCE))
+        async with crashing(h, write, after, meanwhile=delete) as relay:
+            await eventually(is_over)
+            reached = relay.writes >= write
+            await close_the_books(witness, h)
+    return reached
+
+
+async def at_every_write(attempt):
+    """Returns how many crashes it took."""
+    crashes = 0
+    for write in range(1, 1000):
+        reached = []
+        for after in (False, True):
+            try:
+                reached.append(await attempt(write, after))
+            except BaseException as error:
+                error.add_note(f"with a crash {'after' if after else 'before'} write {write}")
+                raise
+        crashes += sum(reached)
+        if not any(reached):
+            assert crashes
+            return crashes
+    raise AssertionError("it never stops writing")

@@ -1,0 +1,129 @@
+"""The invariants, checked from a watch that owes nothing to the manager under test.
+
+It reads the labels on pods as a user would, and imports none of the product's judgement.
+"""
+
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from controller import Manager
+from controller.testing import eventually
+from tests.batch.builders import GPU, MANUAL, config_map, pod, runs, wrapper
+from tests.batch.harness import CONFIG_MAP, JOB, POD, TASK, WRAPPER
+
+GPUS = 8  # of each cluster
+_BYSTANDER = "bystander"
+
+
+class Witness:
+    def __init__(self):
+        self.broken = []
+        self._live = {}
+        self._runs, self._failed = defaultdict(set), defaultdict(set)
+        self._succeeded = {}
+
+    @property
+    def is_busy(self):
+        return bool(self._live)
+
+    def runs_of(self, name, index=None):
+        return len(self._runs[name, index])
+
+    def see(self, cluster, event):
+        obj = event.new or event.old
+        labels, uid = obj["metadata"].get("labels", {}), obj["metadata"]["uid"]
+        name = labels.get("appwrapper.mcad.ibm.com") or labels.get("moorage.dev/task")
+        if "moorage.dev/run" not in labels or not name:
+            return
+        job = name, labels.get("moorage.dev/index")
+        # A preempted member keeps its label, so each of its pods is a run.
+        run = uid if job[1] else labels["moorage.dev/run"]
+        if event.type == "create":
+            self._born(cluster, job, run, obj)
+        phase = obj["status"].get("phase")
+        if event.new is None or phase in ("Succeeded", "Failed"):
+            self._live.pop(uid, None)
+        if "deletionTimestamp" not in obj["metadata"]:
+            if phase == "Succeeded":
+                self._succeeded[job] = run
+            elif phase == "Failed":
+                self._failed[job].add(run)
+
+    def _born(self, cluster, job, run, obj):
+        if any(j == job and r != run for _, j, r, _ in self._live.values()):
+            self.broken.append(f"{job} runs twice at once")
+        if self._succeeded.get(job, run) != run:
+            self.broken.append(f"{job} runs again after its success")
+        retry = int(obj["metadata"]["labels"].get("moorage.dev/attempt", 0))
+        if job[1] and retry > len(self._failed[job]):
+            self.broken.append(f"{job} has spent {retry} retries on fewer failures")
+        limits = obj["spec"]["containers"][0].get("resources", {}).get("limits", {})
+        self._live[obj["metadata"]["uid"]] = cluster, job, run, int(limits.get(GPU, 0))
+        self._runs[job].add(run)
+        if (asked := sum(n for c, _, _, n in self._live.values() if c == cluster)) > GPUS:
+            self.broken.append(f"with {job}, pods ask for {asked} GPUs of {GPUS}")
+
+    def check_budget(self, job):
+        """Of an AppWrapper or a Task, as it is now."""
+        name, status = job["metadata"]["name"], job.get("status", {})
+        spent = sum(status.get(f) or 0 for f in ("restarts", "userFailures", "systemFailures"))
+        if spent > len(self._failed[name, None]):
+            self.broken.append(f"{name} has spent {spent} retries on fewer failures: {status}")
+
+
+@asynccontextmanager
+async def witnessing(home, *workers):
+    """Jobs are submitted to `home` and run on `workers`, or else there. Call `close_the_books`."""
+    witness, clusters = Witness(), workers or [home]
+    async with AsyncExitStack() as stack:
+        witness.bystanders = []
+        for number, h in enumerate(clusters):
+            watcher = Manager("witness", connection=h.sandbox.connection, namespaces=[h.namespace])
+            watcher.watch(POD).subscribe(lambda event, number=number: witness.see(number, event))
+            await stack.enter_async_context(watcher.running())
+            # With the label of a job that every scenario has, and bound so that nothing changes it.
+            labels = {"labels": {"moorage.dev/task": "a", "appwrapper.mcad.ibm.com": "a"}}
+            strangers = pod(_BYSTANDER, MANUAL, metadata=labels, nodeName="node")
+            for each in (strangers, config_map(_BYSTANDER, **labels)):
+                witness.bystanders.append((h, await h.create(each)))
+        try:
+            yield witness
+        except AssertionError as error:
+            error.add_note(f"broken: {witness.broken}")
+            raise
+    assert witness.broken == []
+
+
+async def close_the_books(witness, home, *workers, timeout=60):
+    """With a manager running: delete every job, and see that nothing stays, not even a promise."""
+    clusters = workers or [home]
+
+    async def delete_jobs():
+        for kind in (WRAPPER, TASK):
+            for job in await home.list(kind):
+                witness.check_budget(job)
+                await home.admin.delete(job, missing_ok=True)
+
+    async def is_clear():
+        for h in {home, *clusters}:
+            for kind in (WRAPPER, TASK, JOB, POD, CONFIG_MAP):
+                assert set(await h.names(kind)) <= {_BYSTANDER, "kube-root-ca.crt"}, kind
+        return True
+
+    async def all_have_room():
+        return all([await h.admin.find(POD, f"all-{i}", namespace=h.namespace) for i, h in places])
+
+    await delete_jobs()
+    await eventually(is_clear, timeout=timeout)
+    places = list(enumerate(clusters))
+    for number, h in places:
+        pinned = {"appwrapper.mcad.ibm.com/assignedCluster": h.name} if workers else {}
+        whole = pod(f"all-{number}", runs(0), gpus=GPUS)
+        await home.create(wrapper(f"all-{number}", whole, metadata={"labels": pinned}, priority=-9))
+    await eventually(all_have_room, timeout=timeout)
+    await delete_jobs()
+    await eventually(is_clear, timeout=timeout)
+    for h, before in witness.bystanders:
+        kind = POD if before["kind"] == "Pod" else CONFIG_MAP
+        assert (await h.get(_BYSTANDER, kind))["metadata"] == before["metadata"]
+        await h.admin.delete(before, grace_period=0)
