@@ -1,9 +1,13 @@
 """Durations, and what a pod needs."""
 
+import re
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from reconcilers.resources import amounts, pod_limits, pod_requests, show
-from reconcilers.settings import parse_duration
+from reconcilers.settings import DURATION_PATTERN, parse_duration
 
 
 def container(requests=None, limits=None, **fields):
@@ -64,3 +68,12 @@ def test_go_durations(text, seconds):
 def test_what_is_no_duration_is_refused_with_an_example(text):
     with pytest.raises(ValueError, match="as in 90s"):
         parse_duration(text)
+
+
+@given(st.integers(0, 10**12), st.permutations(range(4)))
+def test_durations_make_the_round_trip_in_any_order_of_units(milliseconds, order):
+    minutes, rest = divmod(milliseconds, 60_000)
+    terms = f"{minutes // 60}h", f"{minutes % 60}m", f"{rest // 1000}s", f"{rest % 1000}ms"
+    for text in "".join(terms[i] for i in order), f"{milliseconds / 1000:.3f}s":
+        assert re.fullmatch(DURATION_PATTERN, text)
+        assert round(parse_duration(text) * 1000) == milliseconds
