@@ -15,7 +15,7 @@ from controller.testing._api import Api
 from controller.testing._audit import audit_policy
 from controller.testing._credentials import LOOPBACK, Credentials
 from controller.testing._errors import SandboxError
-from controller.testing._processes import Supervisor
+from controller.testing._processes import Process, Supervisor
 
 ADMIN = "kubernetes-admin"  # kind's name for it
 HOUSEKEEPER = "system:sandbox"  # the nodes, and the methods of Sandbox
@@ -42,6 +42,9 @@ _CLIENT_FLAGS = (
 
 
 class ControlPlane:
+    _api_server: Process
+    _api_server_command: list[str]
+
     def __init__(
         self, supervisor: Supervisor, programs: Mapping[str, Path], *, audit: bool
     ) -> None:
@@ -75,6 +78,18 @@ class ControlPlane:
         if self._controller_manager:
             first_work = "/api/v1/namespaces/kube-system/serviceaccounts/default"
             self._supervisor.wait_until(self._controller_manager, lambda: self.api.has(first_work))
+
+    def restart_api_server(self, *flags: str) -> None:
+        """Kill it, and return once another is ready on its port, with these flags added."""
+        old = self._api_server
+        self._supervisor.forget(old)
+        old.popen.kill()
+        old.popen.wait()
+        self.api.close()
+        self._api_server = self._supervisor.start(
+            old.name, [*self._api_server_command, *flags], env=self._env
+        )
+        self._supervisor.wait_until(self._api_server, self.api.is_ready)
 
     def superuser_kubeconfig(self, name: str, user: str) -> Path:
         entry = self.credentials.superuser(user)
@@ -115,11 +130,9 @@ class ControlPlane:
         attempts = _PORT_ATTEMPTS
         while True:
             api = Api(LOOPBACK, _free_port(), tls)
-            server = self._supervisor.start(
-                "kube-apiserver",
-                [self._programs["kube-apiserver"], *_api_server_flags(api.port), *flags],
-                env=self._env,
-            )
+            program = str(self._programs["kube-apiserver"])
+            command = [program, *_api_server_flags(api.port), *flags]
+            server = self._supervisor.start("kube-apiserver", command, env=self._env)
             try:
                 # Another sandbox on this port cannot pass for ours: its authority differs.
                 self._supervisor.wait_until(server, api.is_ready)
@@ -128,6 +141,7 @@ class ControlPlane:
                 if not attempts or "address already in use" not in server.output():
                     raise
             else:
+                self._api_server, self._api_server_command = server, command
                 return api
 
     def _audit_flags(self) -> list[str]:

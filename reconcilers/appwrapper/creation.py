@@ -16,7 +16,7 @@ from reconcilers.appwrapper.children import Children
 from reconcilers.appwrapper.claims import needs_of
 from reconcilers.appwrapper.items import Unusable, Wrapped, build_all, wrapped_items
 from reconcilers.draft import seconds
-from reconcilers.owned import exceeds_quota, is_transient
+from reconcilers.owned import exceeds_quota, is_transient, owner_uids
 from reconcilers.pods import is_terminating
 
 # The queue has found room in the quotas, but the server's own count of them can trail the pods.
@@ -68,7 +68,11 @@ async def _create(
             raise  # it went in between, so the next try will do
         if _is_current(existing, wrapper):
             return
-        if is_terminating(existing) or is_controlled_by(existing, wrapper):
+        inherited = _is_a_namesakes(existing, wrapper)
+        patience = wrapper.requeuing.time_in_seconds
+        if inherited and now < seconds(wrapper.status.dispatch_timestamp) + patience:
+            raise  # the garbage collector is on its way, and that is no fault of this job's
+        if inherited or is_terminating(existing) or is_controlled_by(existing, wrapper):
             raise Refused(f"an earlier {item} is not gone yet") from None
         raise Unusable(
             f"{item} already exists and does not belong to this AppWrapper: "
@@ -79,6 +83,13 @@ async def _create(
         if is_transient(error) or (fresh and exceeds_quota(error)):
             raise
         raise Refused(f"cannot create {item}: {error}") from None
+
+
+def _is_a_namesakes(obj: Json, wrapper: AppWrapper) -> bool:
+    """Left by an earlier AppWrapper of this name, which was deleted without its finalizers."""
+    owners = set(owner_uids(obj, "AppWrapper")) - {wrapper.metadata.uid}
+    references = obj["metadata"].get("ownerReferences") or ()
+    return any(ref["uid"] in owners and ref["name"] == wrapper.metadata.name for ref in references)
 
 
 def _is_current(obj: Json, wrapper: AppWrapper) -> bool:

@@ -70,7 +70,8 @@ class Monitor:
     def _report(self, draft: Draft, counts: health.Counts, *, at_once: bool) -> float | None:
         """New counts join the next write, or get one of their own after a while."""
         counts = counts._replace(terminating=0)
-        due = self._count_due.pop(draft.wrapper.metadata.uid, draft.now + self._count_interval)
+        latest = draft.now + self._count_interval  # also if the clock has been set back
+        due = min(self._count_due.pop(draft.wrapper.metadata.uid, latest), latest)
         if counts == _shown(draft.status):
             return None
         if at_once or draft.now >= due or draft.changes():

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from controller import Event, Json, Key
 from reconcilers.admission import Admit, Claim, Decision, Queue, Shape, Stage
 from reconcilers.draft import seconds
@@ -30,7 +32,9 @@ class Claims:
 
     def on_event(self, event: Event) -> None:
         """Of a Task. A reconcile that is under way when it goes must not revive its claim."""
-        if event.new is None:
+        held = self._held.get(event.key)
+        waits = held is not None and held.claim.stage is Stage.WAITING
+        if event.new is None or (waits and not is_readable(event.new)):
             self._uids.pop(event.key, None)
             self.drop(event.key)
         else:
@@ -106,6 +110,15 @@ class Unqueued:
     def wait(self, attempt: Attempt) -> None: ...
     async def update(self, task: Task) -> None: ...
     def drop(self, key: Key) -> None: ...
+
+
+def is_readable(task: Json) -> bool:
+    """If not, it could not use an admission, and would keep that room from others."""
+    try:
+        Task.model_validate(task)
+    except ValidationError:  # its reconcile reports this
+        return False
+    return True
 
 
 def _pause(task: Task, code: str) -> float:

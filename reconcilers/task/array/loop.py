@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TypeVar
@@ -18,14 +18,15 @@ from reconcilers.metrics import Job, JobMetrics
 from reconcilers.pods import POD, has_ended, watch_pods
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.api import ArrayStatus, Step, Task, TaskPhase
-from reconcilers.task.array import finalizer
+from reconcilers.task.array import finalizer, relabel
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, plugin
 from reconcilers.task.array.files import Files, is_settled
 from reconcilers.task.array.members import Is, Member, Members
 from reconcilers.task.array.pool import Pool
 from reconcilers.task.array.sweep import Sweep
 from reconcilers.task.array.tally import End
-from reconcilers.task.data.exchange import Exchange
+from reconcilers.task.claims import is_readable
+from reconcilers.task.data.exchange import RETRY_S, Exchange
 from reconcilers.task.launch import QUOTA_RETRY_S, refusal, rehearse
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import BadSpec
@@ -55,6 +56,15 @@ class _Open:
     fatal: Phase | None = None
     admitted: bool = False
     """Whether status has ever shown a member that started."""
+    stripped: dict[str, Json] = field(default_factory=dict)
+    """By UID: pods that have lost our labels, as they were before."""
+
+    def shorten_pauses(self, now: float) -> None:
+        """Or a clock that is set back by a day would stall the array for a day."""
+        self.save_at = min(self.save_at, now + _SAVE_INTERVAL_S)
+        self.create_at = min(self.create_at, now + QUOTA_RETRY_S)
+        self.tidy_at = min(self.tidy_at, now + _ERROR_PAUSE_S)
+        self.files.retry_at = min(self.files.retry_at, now + RETRY_S)
 
 
 class ArrayLoop:
@@ -84,7 +94,7 @@ class ArrayLoop:
                 (await self._opened(task)).sweep.top_up(self._clock().timestamp())
 
     def on_event(self, event: Event) -> None:
-        if event.new is None:
+        if event.new is None or (event.key in self._open and not is_readable(event.new)):
             self._uids.pop(event.key, None)
             self._close(event.key)
         else:
@@ -158,13 +168,26 @@ class ArrayLoop:
             found.sweep.close()
 
     def _on_pod(self, event: Event) -> None:
-        if self._open and (pod := event.new or event.old):
-            owner = Key(event.key.namespace, labels_of(pod).get(TASK, ""))
-            if found := self._open.get(owner):
-                found.sweep.inbox.append((pod, event.new is None))
+        if not self._open:
+            return
+        old, new = event.old, event.new
+        stripped = bool(old and new and relabel.was_stripped(old, new))
+        if pod := old if stripped else new or old:
+            found = self._open.get(Key(event.key.namespace, labels_of(pod).get(TASK, "")))
+            if found and not stripped:
+                found.sweep.inbox.append((pod, new is None))
+            elif found and is_controlled_by(pod, found.sweep.array.task):
+                found.stripped.setdefault(pod["metadata"]["uid"], pod)
+
+    async def _relabel(self, pod: Json, state: _Open) -> None:
+        if not await relabel.restore(pod, pod, self._client):
+            state.sweep.inbox.append((pod, True))
+        del state.stripped[pod["metadata"]["uid"]]
 
     async def _advance(self, record: Record, state: _Open) -> float | None:
-        sweep, files, errors = state.sweep, state.files, list[Error]()
+        sweep, files = state.sweep, state.files
+        state.shorten_pauses(record.now)
+        errors = await _each(state.stripped.values(), lambda pod: self._relabel(pod, state))
         if not record.status.step and sweep.total and not state.fatal:
             state.fatal = await rehearse(attempts.build(plugin, sweep.array), self._site)
         sweep.members.set_priority(record.task.spec.priority or 0)
@@ -207,6 +230,8 @@ class ArrayLoop:
             wake.append(record.now)
         elif sweep.stopped and not record.task.finished:
             wake.append(max(state.save_at, record.now))
+        if state.stripped:
+            wake.append(record.now + _ERROR_PAUSE_S)
         if sweep.has_chores:
             wake.append(max(state.tidy_at, record.now))
         if state.fatal and not sweep.stopped:
@@ -228,7 +253,9 @@ class ArrayLoop:
             name, namespace = member.attempt.name, task.metadata.namespace
             found = await self._client.find(POD, name, namespace=namespace, live=True)
             if found and is_controlled_by(found, task):
-                sweep.inbox.append((found, False))
+                if relabel.was_stripped(obj, found):
+                    found = await relabel.restore(found, obj, self._client)
+                sweep.inbox.extend([(found, False)] if found else [])
                 return
             verdict = refusal(error, obj)
             if verdict.state is State.PERMANENT_FAILURE:  # so would every other member be
