@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 pytest_plugins = ["controller.testing.plugin"]
+pytest.register_assert_rewrite("tests.faults")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

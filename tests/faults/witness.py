@@ -91,7 +91,7 @@ async def witnessing(home, *workers):
         except AssertionError as error:
             error.add_note(f"broken: {witness.broken}")
             raise
-    assert witness.broken == []
+    assert not witness.broken, witness.broken
 
 
 async def close_the_books(witness, home, *workers, timeout=60):
