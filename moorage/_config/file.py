@@ -4,21 +4,21 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 from pydantic import BaseModel
 
 from controller.errors import ConfigError
 from moorage._config.layer import KeyPath, Layer, dotted
+from moorage._config.limits import LARGEST_FILE, check
 from moorage._config.mistakes import unknown_key
 from moorage._config.schema import as_section, fields
 
 TAG = "tag:yaml.org,2002:"
-_MOST_VALUES = 1_000_000  # a few lines of aliases can stand for billions
+UNFIT = (ValueError, LookupError, AttributeError, OverflowError)
+"""What PyYAML lets out besides its own errors, as for `!!int many`."""
 _PLAIN = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -33,6 +33,10 @@ class Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML declares it
         None: [(TAG + tag, re.compile(f"(?:{pattern})$")) for tag, pattern in _PLAIN.items()]
+    }
+    # Only in decimal does Python refuse to read a number that is too long for it to print.
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        TAG + "int": lambda loader, node: int(loader.construct_scalar(node))
     }
 
 
@@ -60,9 +64,18 @@ def documents(
 
 def read_bytes(file: Path, fix: str) -> bytes:
     try:
-        return file.read_bytes()
+        with file.open("rb") as stream:
+            return read_stream(str(file), stream)
     except OSError as error:
         raise ConfigError(f"cannot read {file} ({error.strerror}). {fix}") from None
+
+
+def read_stream(file: str, stream: BinaryIO) -> bytes:
+    if len(data := stream.read(LARGEST_FILE + 1)) > LARGEST_FILE:
+        raise ConfigError(
+            f"{file} is larger than the limit, {LARGEST_FILE >> 20} MiB. Check its path or split it"
+        )
+    return data
 
 
 def decode(file: str, data: bytes) -> str:
@@ -76,20 +89,14 @@ def decode(file: str, data: bytes) -> str:
 
 
 def _compose(file: str, text: str, loader: type[yaml.SafeLoader]) -> list[yaml.Node]:
-    @cache  # so that counting does not itself expand the aliases
-    def count(node: yaml.Node) -> int:
-        if isinstance(node, yaml.ScalarNode):
-            return 1
-        is_mapping = isinstance(node, yaml.MappingNode)
-        return 1 + sum(map(count, chain.from_iterable(node.value) if is_mapping else node.value))
-
-    nodes = [node for node in yaml.compose_all(text, loader) if node.tag != TAG + "null"]
-    if sum(map(count, nodes)) > _MOST_VALUES:
+    try:
+        check(file, text)
+        return [node for node in yaml.compose_all(text, loader) if node.tag != TAG + "null"]
+    except (ValueError, OverflowError):
         raise ConfigError(
-            f"{file}: it has over {_MOST_VALUES} values, counting those that an alias (*) "
-            "repeats. Split it, or pass bulk data by its location"
-        )
-    return nodes
+            f"{file}: the number after a \\U or a %YAML is out of range. Correct it, or write a "
+            "backslash as \\\\"
+        ) from None
 
 
 @contextmanager
@@ -101,8 +108,6 @@ def _explained(file: str, text: str) -> Iterator[None]:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ConfigError(f"{file}:{line}: there is a control character. Remove it") from None
-    except RecursionError:
-        raise ConfigError(f"{file}: a value contains itself. Remove the alias (*)") from None
 
 
 def _syntax(file: str, text: str, error: yaml.MarkedYAMLError) -> str:
@@ -155,9 +160,9 @@ class _Reader:
             return [self._value(item, (*path, i), None) for i, item in enumerate(node.value)]
         try:
             return self._loader.construct_object(node)
-        except (ValueError, KeyError, AttributeError):  # PyYAML's, for `!!int many`
+        except UNFIT:
             where = _where(self._file, node)
-            raise ConfigError(f"{where}: {node.value!r} does not fit its !!tag") from None
+            raise ConfigError(f"{where}: {node.value!r:.60} does not fit its !!tag") from None
 
     def _mapping(
         self, node: yaml.MappingNode, path: KeyPath, section: type[BaseModel] | None

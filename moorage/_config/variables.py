@@ -10,8 +10,9 @@ from pydantic.alias_generators import to_snake
 from pydantic.fields import FieldInfo
 
 from controller.errors import ConfigError
-from moorage._config.file import Loader
+from moorage._config.file import UNFIT, Loader
 from moorage._config.layer import Layer
+from moorage._config.limits import check
 from moorage._config.schema import leaves, types_in
 
 _PREFIX = "MOORAGE_"
@@ -48,8 +49,9 @@ def _value(name: str, text: str, field: FieldInfo) -> object:
     ]
     if containers and text.startswith(("[", "{")):
         try:
+            check(name, text)
             return yaml.load(text, Loader)
-        except (yaml.YAMLError, ValueError):
+        except (yaml.YAMLError, TypeError, *UNFIT):
             raise ConfigError(
                 f"{name}: {text!r} is not valid YAML or JSON. Write [a, b] or {{key: value}}"
             ) from None

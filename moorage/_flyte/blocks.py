@@ -12,6 +12,8 @@ from google.protobuf.message import Message
 
 from controller import Json
 from controller.errors import ConfigError
+from moorage._config.file import UNFIT
+from moorage._config.limits import check
 from moorage._flyte import pods
 from moorage._flyte.archive import REPACKAGE
 from moorage._flyte.pods import present
@@ -116,7 +118,8 @@ def _runtime_env(job: Json) -> object:
     try:
         if "runtimeEnvYaml" not in job:
             return json.loads(base64.b64decode(job.get("runtimeEnv", ""), validate=True) or "null")
+        check("its runtime_env", job["runtimeEnvYaml"])
         tokens = json.JSONEncoder(default=str).iterencode(yaml.safe_load(job["runtimeEnvYaml"]))
         return json.loads("".join(islice(tokens, _MOST_TOKENS)))
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError):
+    except (*UNFIT, TypeError, RecursionError, yaml.YAMLError):
         raise ConfigError(f"its runtime_env is damaged or too large. {REPACKAGE}") from None

@@ -11,7 +11,7 @@ from controller import Json
 from controller.errors import ConfigError
 from moorage._config.file import TAG, documents
 
-_FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|\.?inf|\.?nan)", re.I)
+_FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]++\.?[0-9]*)(e[-+]?[0-9]+)?|\.?inf|\.?nan)", re.I)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _LONGEST_SHOWN = 60  # characters of a value

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import yaml
 
 from controller import Json
 from controller.errors import ConfigError
-from moorage._config.file import TAG, decode, documents, read_bytes
+from moorage._config.file import TAG, decode, documents, read_bytes, read_stream
 from moorage._config.layer import KeyPath, dotted
 
 _INT64 = 2**63
@@ -78,7 +79,7 @@ class Document:
 def read(file: str) -> list[Document]:
     """`-` is standard input. A List stands for its items. Raises `ConfigError`."""
     if file == "-":
-        file, data = "<stdin>", sys.stdin.buffer.read()
+        file, data = "<stdin>", read_stream("<stdin>", sys.stdin.buffer)
     else:
         data = read_bytes(Path(file), "Name a YAML or JSON file, or - for standard input")
     found: list[Document] = []
@@ -86,7 +87,7 @@ def read(file: str) -> list[Document]:
     for layer in documents(file, decode(file, data), _Loader, list_fix=fix):
         document, items = Document(layer.values, layer.origins), layer.values.get("items")
         if layer.values.get("kind") == "List" and isinstance(items, list):
-            found += (_item(document, index, item) for index, item in enumerate(items))
+            found += _items(document, items)
         else:
             found.append(document)
     if not found:
@@ -94,8 +95,12 @@ def read(file: str) -> list[Document]:
     return found
 
 
-def _item(parent: Document, index: int, item: Any) -> Document:
-    at = "items", index
-    if not isinstance(item, dict):
-        raise ConfigError(parent.mistake(at, "should be lines of `key: value`"))
-    return Document(item, {path[2:]: o for path, o in parent.origins.items() if path[:2] == at})
+def _items(parent: Document, items: list[Any]) -> Iterator[Document]:
+    origins: dict[KeyPath, dict[KeyPath, str]] = {}
+    for path, origin in parent.origins.items():
+        origins.setdefault(path[:2], {})[path[2:]] = origin
+    for index, item in enumerate(items):
+        at = "items", index
+        if not isinstance(item, dict):
+            raise ConfigError(parent.mistake(at, "should be lines of `key: value`"))
+        yield Document(item, origins[at])

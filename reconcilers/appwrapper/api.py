@@ -28,6 +28,7 @@ DELETION_BLOCKED = "DeletionBlocked"
 RESOURCES_DELETED = "ResourcesDeleted"
 CLUSTER_DOWN = "ClusterDown"
 
+_MOST_ITEMS = 2000  # about as many small pods as fit into one stored object
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 _NUMBER = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)"
 _UNSIGNED = rf"{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?{_NUMBER})?"
@@ -115,7 +116,9 @@ class Item(Model):
 class Resources(Model):
     """The wrapped resources."""
 
-    generic_items: list[Item] = Field(default_factory=list, alias="GenericItems")
+    generic_items: list[Item] = Field(
+        default_factory=list, alias="GenericItems", json_schema_extra={"maxItems": _MOST_ITEMS}
+    )
     """They are created in this order, and deleted together."""
     legacy_items: Annotated[
         list[Unread],

@@ -5,7 +5,6 @@ our hub or an outside tool, also brings the status back.
 """
 
 import orjson
-from pydantic import ValidationError
 
 from controller import TerminalError
 from controller.logs import printable
@@ -40,18 +39,27 @@ async def publish(draft: Draft) -> None:
     await draft.set_annotation(SERIALIZED_STATUS, status)
 
 
+def parse(text: str) -> AppWrapperStatus:
+    """Raises ValueError, with what the annotation is instead."""
+    try:
+        sent = AppWrapperStatus.model_validate_json(text)
+        orjson.dumps(sent.to_json())  # the model takes numbers and times that cannot be written
+    except (ValueError, orjson.JSONEncodeError):
+        raise ValueError("is not a status") from None
+    if (sent.state, sent.step) != (State.RUNNING, Step.DISPATCHING):
+        raise ValueError(f"is {sent.state or ''}/{sent.step or ''}"[:100])
+    return sent
+
+
 async def receive(draft: Draft) -> None:
     """The spoke's half. As in MCAD, an AppWrapper that no hub has sent starts at once."""
     if (text := draft.wrapper.metadata.annotations.get(SERIALIZED_STATUS)) is not None:
         try:
-            sent = AppWrapperStatus.model_validate_json(text)
-            if (sent.state, sent.step) != (State.RUNNING, Step.DISPATCHING):
-                raise ValueError(f"is {sent.state or ''}/{sent.step or ''}"[:100])
+            sent = parse(text)
         except ValueError as error:
-            found = "is not a status" if isinstance(error, ValidationError) else str(error)
             problem = (
-                f"the annotation {SERIALIZED_STATUS} {printable(found)}, and a hand-off must be "
-                "Running/dispatching: delete this copy, and let the hub send it again"
+                f"the annotation {SERIALIZED_STATUS} {printable(str(error))}, and a hand-off must "
+                "be Running/dispatching: delete this copy, and let the hub send it again"
             )
             draft.ctx.events.warning(draft.wrapper, "BadHandOff", problem)
             raise TerminalError(problem) from None

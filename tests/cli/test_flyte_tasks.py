@@ -194,6 +194,7 @@ REFUSED = [
     (task(container=None, k8sPod={"podSpec": {"containers": 1}}), "no container ''"),
     (task(type="ray"), "no Ray cluster"),
     (task(type="ray", custom={"rayCluster": {}, "runtimeEnvYaml": "&a [*a]"}), "runtime_env"),
+    (task(type="ray", custom={"rayCluster": {}, "runtimeEnvYaml": "!!bool x"}), "runtime_env"),
     (task(type="dask", custom={"workers": {"numberOfWorkers": "a"}}), "task_config is damaged"),
     (task(type="mpi", taskTypeVersion=1), "spec.mpi.workers.replicas is 0"),
     ({"template": {"id": 1}}, "is not a flytekit task"),

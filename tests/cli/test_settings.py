@@ -100,6 +100,10 @@ def test_a_variable_holds_a_list(read, text):
         ("namespaces: [a\n\nzapDevel: true", "s.yaml:3: this is not valid YAML"),
         ("zapDevel: {{ .Values.x }}", "s.yaml:1: a key must be a word"),
         ("zapDevel: true\n---\nzapDevel: true", "s.yaml:3: a second document"),
+        ("zapDevel: !!int ''", "s.yaml:1: '' does not fit its !!tag"),
+        pytest.param("zapDevel: !!int 0x" + "f" * 4000, "s.yaml:1: '0xfff", id="long number"),
+        ('zapDevel: "\\U00110000"', "s.yaml: the number after a \\U"),
+        ('zapDevel: "\\UFFFFFFFF"', "s.yaml: the number after a \\U"),
         ("namespaces: &a [*a]", "s.yaml: a value contains itself"),
         ("zapDevel: !!python/name:os.getcwd ''", "s.yaml:1: this is not valid YAML"),
         ("\n# café".encode("latin-1"), "s.yaml:2: this is not UTF-8"),
@@ -183,3 +187,13 @@ def test_a_misspelt_key_in_a_list_is_reported_before_the_key_that_it_leaves_miss
         ConfigError, match=r"^s\.yaml:4: .*mean appWrapper.allowedKinds\[0\].plural"
     ):
         read("appWrapper:\n  allowedKinds:\n  - kind: Pod\n    plurel: pods")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[!!timestamp x]", "[!!bool x]", '["\\UFFFFFFFF"]', "[" * 600 + "]" * 600, "[&a [*a]]"],
+    ids=lambda text: text[:16],
+)
+def test_a_variable_that_cannot_be_read_is_named(read, text):
+    with pytest.raises(ConfigError, match=r"^MOORAGE_NAMESPACES:"):
+        read(MOORAGE_NAMESPACES=text)

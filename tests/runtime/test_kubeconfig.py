@@ -145,6 +145,13 @@ def test_an_unknown_context_is_answered_with_the_known_ones(tmp_path):
         (kubeconfig(user={"token": ["hunter2"]}), "user 'main': token: "),
         ("users:\n- user: {token: hunter2\n", "not valid YAML: line 3"),
         ("\0hunter2", "not valid YAML"),
+        ("token: !!bool hunter2", "not valid YAML"),
+        ("token: !!timestamp hunter2", "not valid YAML"),
+        ("token: !!float ''", "not valid YAML"),
+        ('token: "\\UFFFFFFFF"', "not valid YAML"),
+        ("users: &a [*a]", "a value contains itself"),
+        pytest.param("- " * 600, "nested too deeply", id="deep"),
+        pytest.param("current-context: 0x" + "f" * 4000, "has no context", id="long number"),
     ],
 )
 def test_a_broken_kubeconfig_is_explained_without_its_secrets(tmp_path, document, expected):
@@ -197,3 +204,9 @@ def test_an_exemption_survives_any_other_rules(noise, server):
 def test_a_proxy_we_cannot_use_is_an_error_rather_than_skipped():
     with pytest.raises(ConfigError, match=r"proxy-url.*only HTTP"):
         find_proxy(URL("https://api.invalid"), "socks5://proxy.invalid", {"NO_PROXY": "*"})
+
+
+@pytest.mark.parametrize("name", ["a\0b", "\ud800"], ids=ascii)
+def test_a_path_that_no_file_can_have_is_named(tmp_path, name):
+    with pytest.raises(ConfigError, match="cannot be a file"):
+        lookup.read_file(tmp_path / name, "token file")

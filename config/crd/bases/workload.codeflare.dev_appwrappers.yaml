@@ -137,6 +137,7 @@ spec:
                           pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
                           x-kubernetes-int-or-string: true
                       type: object
+                    maxItems: 2000
                     type: array
                   Items:
                     description: Must be empty. Use GenericItems.
