@@ -32,7 +32,7 @@ def custom(template: Json, message: Message) -> Json:
     try:
         ParseDict(template.get("custom", {}), message, ignore_unknown_fields=True)
         return dict(json.loads(MessageToJson(message, sort_keys=True)))
-    except (ParseError, TypeError, ValueError) as error:
+    except (ParseError, TypeError, ValueError, OverflowError) as error:
         raise ConfigError(f"its task_config is damaged ({error!s:.300}). {REPACKAGE}") from None
 
 

@@ -96,7 +96,7 @@ def from_json(file: str, obj: Json) -> Package:
     for entity in (TaskSpec(), WorkflowSpec(), LaunchPlan()):
         try:
             ParseDict(obj, entity, ignore_unknown_fields=True)
-        except (ParseError, TypeError, ValueError) as error:
+        except (ParseError, TypeError, ValueError, OverflowError) as error:
             problems.append(str(error).rstrip("."))
         else:
             if package.add(entity):

@@ -273,3 +273,9 @@ def test_without_the_extra_the_message_says_how_to_install_it(quick, monkeypatch
     monkeypatch.setattr(_flyte, "find_spec", lambda name: None)
     assert "pip install 'moorage[flyte]'" in quick.refuses("render", packed(quick.folder, task()))
     assert "kind: Pod" in quick.succeeds("render", sample("task-pod"))
+
+
+def test_an_infinite_number_where_a_name_belongs_is_refused(tmp_path):
+    (file := tmp_path / "task.yaml").write_text("template: {id: {resourceType: !!float inf}}")
+    with pytest.raises(ConfigError, match="is not a flytekit task"):
+        imported(file)
