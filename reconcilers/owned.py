@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import orjson
+
 from controller import Cluster, Event, Informer, Json, Kind, Manager
 from controller.errors import (
     ApiError,
@@ -65,7 +67,7 @@ class LastStates:
 
     def __init__(self, is_ours: Callable[[Json], object]) -> None:
         self._is_ours = is_ours
-        self._states: OrderedDict[tuple[str, str, str], Json] = OrderedDict()
+        self._states: OrderedDict[tuple[str, str, str], bytes] = OrderedDict()  # a tenth of a dict
 
     def __call__(self, event: Event) -> None:
         if event.new is not None and not is_terminating(event.new):
@@ -73,12 +75,13 @@ class LastStates:
         if (obj := event.old) and self._is_ours(obj):
             key = labels_of(obj).get(RUN, ""), obj["kind"], event.key.name
             if not is_terminating(obj) or key not in self._states:
-                self._states[key] = obj
+                self._states[key] = bytes(memoryview(orjson.dumps(obj)))  # with no spare room
             if len(self._states) > _LAST_STATES_KEPT:
                 self._states.popitem(last=False)
 
     def get(self, run: str, kind: str, name: str) -> Json | None:
-        return self._states.get((run, kind, name))
+        state = self._states.get((run, kind, name))
+        return None if state is None else dict(orjson.loads(state))
 
 
 def state_before_deletion(obj: Json | None, remembered: Json | None) -> Json | None:

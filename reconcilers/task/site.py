@@ -9,7 +9,7 @@ import anyio
 from controller import Cluster, Informer, Json, Key, Kind, Manager
 from controller.errors import Error, UnknownKind
 from controller.meta import is_controlled_by
-from mappers.labels import RUN, TASK, labels_of
+from mappers.labels import INDEX, PLUGIN, RUN, TASK, labels_of
 from reconcilers.owned import LastStates, owner_uids, watch_owned
 from reconcilers.pods import POD, watch_pods
 from reconcilers.task.api import Task
@@ -92,7 +92,10 @@ class Site:
         return is_controlled_by(obj, task)
 
     def _is_an_attempt(self, obj: Json) -> bool:
-        return bool(owner_uids(obj, "Task")) if self.is_local else TASK in labels_of(obj)
+        if INDEX in labels_of(obj):  # its array hears of each state by itself
+            return False
+        ours = owner_uids(obj, "Task") if self.is_local else TASK in labels_of(obj)
+        return bool(ours) and labels_of(obj).get(PLUGIN, self.plugin.name) == self.plugin.name
 
     def before_deletion(self, task: Task) -> Json | None:
         return self._last_states.get(
