@@ -92,6 +92,11 @@ class Relay:
     def crash_at(self, write: int, *, after: bool) -> None:
         """From that write on, counting from 1, nothing passes any more: to the server, the manager
         has died. With `after`, that write is the last to land. Then `crashed` is set."""
+        if write <= self.writes:  # or all would hang, and `crashed` would never be set
+            raise ValueError(
+                f"cannot crash at write {write}: the next is {self.writes + 1}. "
+                "Count on from `relay.writes`"
+            )
         self._crash_at = write, after
 
     async def __aenter__(self) -> Self:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from controller import Client, Manager, errors
+from controller import Client, Connection, Manager, errors
 from controller.testing import Fault, Relay, eventually
 from tests.runtime.test_election import config_map
 from tests.runtime.widgets import CONFIG_MAP
@@ -33,6 +33,11 @@ async def test_a_write_lands_only_if_its_fault_comes_after(sandbox, namespace, f
             await client.create(config_map("a", namespace))
         relay.rate = 0
         assert bool(await client.find(CONFIG_MAP, "a", namespace=namespace)) == lands
+
+
+def test_a_crash_at_a_write_that_cannot_come_is_refused():
+    with pytest.raises(ValueError, match="the next is 1"):
+        Relay(Connection()).crash_at(0, after=True)
 
 
 async def test_a_seed_gives_the_same_faults(sandbox, namespace):
