@@ -131,7 +131,7 @@ class Requeuing(Model):
     """When to give up on an attempt, and what happens then."""
 
     time_in_seconds: Int64 = 270
-    """How long after dispatch minAvailable pods are expected."""
+    """How long after their creation minAvailable pods are expected."""
     force_deletion_time_in_seconds: Int64 = 570
     """How long a deletion may take before it is forced. 0 or less never forces it."""
     pause_time_in_seconds: Int64 = 90

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from controller import Json
 from controller.meta import find_condition
 from mappers.labels import APPWRAPPER_NAMESPACE, POD_SET, RUN, labels_of
-from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, EndedItem, Ending
+from reconcilers.appwrapper.api import HEALING, WARMING_UP, AppWrapper, EndedItem, Ending, Step
 from reconcilers.appwrapper.items import Wrapped, has_pod_template
 from reconcilers.appwrapper.policy import Policy
 from reconcilers.draft import seconds
@@ -166,13 +166,20 @@ def _patience(
     if healing:
         deadline = (seconds(dip.last_transition_time) if dip else now) + policy.failure_grace
     else:
-        deadline = seconds(status.dispatch_timestamp) + wrapper.requeuing.time_in_seconds
+        deadline = _created_at(wrapper) + wrapper.requeuing.time_in_seconds
     if now < deadline:
         return Short(deadline, healing)
     extended = find_condition(status.conditions, WARMING_UP) or any(map(is_warming_up, pods))
     if extended and now < deadline + policy.warmup:
         return Short(deadline + policy.warmup, healing, warming_up=True)
     return None
+
+
+def _created_at(wrapper: AppWrapper) -> float:
+    """The time between dispatch and creation is ours, and may hold an outage of the manager."""
+    status = wrapper.status
+    times = [each.time for each in status.transitions[-1:] if each.step == Step.CREATED]
+    return max(map(seconds, [status.dispatch_timestamp, *times]))
 
 
 def _failed_by_itself(pod: Json) -> bool:

@@ -164,7 +164,7 @@ spec:
                     properties:
                       timeInSeconds:
                         default: 270
-                        description: How long after dispatch minAvailable pods are expected.
+                        description: How long after their creation minAvailable pods are expected.
                         format: int64
                         type: integer
                       forceDeletionTimeInSeconds:
