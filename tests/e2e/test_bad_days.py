@@ -13,7 +13,18 @@ from controller.errors import Expired, NotFound, Unauthorized
 from controller.testing import Sandbox, eventually
 from moorage import wiring
 from tests.batch.builders import FOREVER, config_map, pod, runs, wrapper
-from tests.batch.harness import CONFIG_MAP, CRD, NODE, POD, ROOT, TASK, WRAPPER, Harness, position
+from tests.batch.harness import (
+    CONFIG_MAP,
+    CRD,
+    EVENT,
+    NODE,
+    POD,
+    ROOT,
+    TASK,
+    WRAPPER,
+    Harness,
+    position,
+)
 from tests.faults.scenarios import AT_ONCE, KINDS, gpus
 from tests.faults.witness import close_the_books, witnessing
 from tests.tasks.paper import in_phase, task
@@ -179,10 +190,16 @@ async def test_a_job_that_is_made_again_under_its_name_inherits_nothing(h):
     await h.create(wrapper("a", config_map("a"), pod("a", gpus=2), **AT_ONCE))
     async with h.manager(SETTINGS):
         await h.create(task("t", FOREVER, container=gpus(2)))
-        await h.create(array("s", FOREVER, 3, gpus(2)))
+        await h.create(array("s", FOREVER, 3, gpus(2), parallelism=2))
         await h.create(wrapper("w", pod("w", runs(0), gpus=8), priority=-1))
         await in_phase(h, "t", "Running")
-        await h.until("a", lambda a: a.get("status", {}).get("dispatchTimestamp"))
+
+        async def waits_for_the_leftover():
+            told = [each["reason"] for each in await h.list(EVENT)]
+            assert "CreateDelayed" in told, (await h.get("a")).get("status")
+            return True
+
+        await eventually(waits_for_the_leftover)
         await h.admin.patch(await h.get("a", CONFIG_MAP), {"metadata": {"finalizers": None}})
         await finish(h)
         await h.reaches("a", "Completed", restarts=0)
