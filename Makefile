@@ -15,10 +15,10 @@ demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
 
 test: $(READY) ## All but the slow tests
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/e2e $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/e2e -m "not slow" $(ARGS)
 
 e2e: $(READY) ## The slow tests. As root, also those on a real node
-	$(BIN)/pytest $(or $(TESTS),tests/e2e) $(ARGS)
+	$(BIN)/pytest $(or $(TESTS),-m slow) $(ARGS)
 
 image: ## Build IMAGE, on BASE if that is given
 	$(or $(BUILDER),$(error Building the image needs docker, podman or buildah)) build \

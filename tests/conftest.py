@@ -29,6 +29,14 @@ def pytest_configure(config):
     os.environ.setdefault("GOGC", "400")
     os.environ.setdefault("GOMAXPROCS", "1")  # idle threads spin
     config.addinivalue_line("markers", "virtual_time: sleeps and timers take no real time")
+    config.addinivalue_line("markers", "slow: runs in `make e2e`, as all of tests/e2e does")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.is_relative_to(config.rootpath / "tests" / "e2e"):
+            item.add_marker("slow")
 
 
 @pytest.fixture

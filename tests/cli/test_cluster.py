@@ -17,6 +17,8 @@ from moorage._preflight import preflight
 from moorage.settings import Settings
 from tests.cli.command import taken_port
 
+pytestmark = pytest.mark.slow
+
 CRD = "appwrappers.workload.codeflare.dev"
 NO_PORTS = ("--metrics-bind-address=0", "--health-probe-bind-address=0")
 EMPTY_JOB = {

@@ -27,6 +27,7 @@ def flaw(scene, *seen):
     return take.flaw()
 
 
+@pytest.mark.slow
 def test_the_demo_tells_each_story_in_plain_lines_and_succeeds(moorage):
     output = moorage.succeeds("demo", MOORAGE_NAMESPACES="elsewhere")
     lines = re.findall(r"^ *[\d.]+s  (\w+) +(\S+) *(.*)$", output, re.MULTILINE)

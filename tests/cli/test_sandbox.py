@@ -3,8 +3,12 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from controller.testing import eventually
 from tests.cli.command import PATIENCE_S
+
+pytestmark = pytest.mark.slow
 
 
 async def test_its_instructions_work_when_pasted_and_sigterm_removes_it(moorage):

@@ -12,6 +12,8 @@ from moorage._install import install
 from moorage.settings import Settings
 from tests.batch.builders import config_map, job, pod, runs, wrapper
 
+pytestmark = pytest.mark.slow
+
 WRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
 TASK = Kind("moorage.dev/v1alpha1", "Task")
 INFO = Kind("workload.codeflare.dev/v1beta1", "ClusterInfo")
@@ -133,7 +135,7 @@ async def test_a_job_is_accepted_exactly_where_its_author_could_create_the_item(
 
 
 async def test_every_listed_kind_and_thousands_of_items_fit_the_policy_s_budget(user):
-    many = [config_map(f"item-{number}") for number in range(3000)]
+    many = [config_map(f"item-{number}") for number in range(2000 - len(ALLOWED))]  # the limit
     async with user("cluster-admin") as client:
         created = await client.create(wrapping(*many, *one_of_each()), dry_run=True)
     assert len(created["spec"]["resources"]["GenericItems"]) == len(many) + len(ALLOWED)

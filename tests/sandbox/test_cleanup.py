@@ -11,6 +11,8 @@ import pytest
 from controller.testing import eventually
 from tests.sandbox.processes import is_alive
 
+pytestmark = pytest.mark.slow
+
 WHOLE_SANDBOX = """
 import sys, time
 from controller.testing import Node, Sandbox
