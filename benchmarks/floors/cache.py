@@ -1,0 +1,25 @@
+"""Lists all pods and keeps each as JSON, less its managedFields."""
+
+import asyncio
+
+import orjson
+import uvloop
+
+from benchmarks.floors.wire import Wire
+
+
+async def main() -> None:
+    print("loaded", flush=True)
+    pods = {}
+    async with Wire() as wire:
+        async for page in wire.pages("/api/v1/pods"):
+            for pod in page["items"]:
+                metadata = pod["metadata"]
+                del metadata["managedFields"]
+                pods[metadata["namespace"], metadata["name"]] = bytes(memoryview(orjson.dumps(pod)))
+        print(len(pods), flush=True)
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

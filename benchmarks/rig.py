@@ -1,0 +1,94 @@
+"""A real control plane with Moorage's manifests, and the means to load and observe it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from unittest import mock
+
+from benchmarks.floors.wire import Json, Wire
+from benchmarks.programs import cpu_of
+from controller.manifests import to_yaml
+from controller.testing import Node, Sandbox, _control_plane
+from moorage import manifests
+from moorage._install import install
+from moorage.settings import Settings
+
+MANAGER = f"system:serviceaccount:{manifests.NAMESPACE}:{manifests.ACCOUNT}"
+OPERATOR = "system:serviceaccount:default:operator"
+JOB_CONTROLLER = "system:kube-controller-manager"
+_WRITERS = 16
+
+
+class Rig:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.manager = self._kubeconfig(manifests.NAMESPACE, manifests.ACCOUNT)
+        """Has the role that is shipped."""
+        self.operator = self._administrator("operator")
+        self.wire = Wire(self._administrator("driver"))
+
+    @property
+    def server_cpu(self) -> float:
+        return cpu_of(self.sandbox._running.control_plane._api_server.popen.pid)
+
+    def writes(self, user: str) -> int:
+        """By the audit log: refused ones and Events too, but not access reviews."""
+        requests = self.sandbox.requests(user)
+        return sum(each.is_write and not each.resource.endswith("reviews") for each in requests)
+
+    async def create(self, path: str, objects: Iterable[Json]) -> None:
+        async def write() -> None:
+            for obj in remaining:
+                await self.wire.send("POST", path, obj)
+
+        remaining = iter(objects)
+        await asyncio.gather(*(write() for _ in range(_WRITERS)))
+
+    async def expect(
+        self, path: str, check: Callable[[Json], object], count: int = 1
+    ) -> asyncio.Task[tuple[float, Json]]:
+        """Watch from now on, until that many objects have passed. Gives the time, and the last."""
+
+        async def wait(version: str) -> tuple[float, Json]:
+            passed = set()
+            async with aclosing(self.wire.watch(path, version)) as changes:
+                async for obj in changes:
+                    if check(obj):
+                        passed.add(obj["metadata"]["name"])
+                        if len(passed) == count:
+                            return time.perf_counter(), obj
+            raise AssertionError("a watch ends only with an error")
+
+        return asyncio.create_task(wait(await self.wire.version(path)))
+
+    def _administrator(self, name: str) -> Path:
+        self.sandbox.kubectl("create", "serviceaccount", name)
+        rights = "--clusterrole=cluster-admin", f"--serviceaccount=default:{name}"
+        self.sandbox.kubectl("create", "clusterrolebinding", name, *rights)
+        return self._kubeconfig("default", name)
+
+    def _kubeconfig(self, namespace: str, name: str) -> Path:
+        return Path(self.sandbox.service_account(namespace, name).kubeconfig or "")
+
+
+@asynccontextmanager
+async def cluster(nodes: Iterable[Node] = ()) -> AsyncIterator[Rig]:
+    # The audit log leaves out the cluster's own controllers, but one of them is a baseline here.
+    unaudited = tuple(set(_control_plane._UNAUDITED) - {JOB_CONTROLLER})
+    with (
+        mock.patch.object(_control_plane, "_UNAUDITED", unaudited),
+        Sandbox(nodes, audit=True) as sandbox,
+    ):
+        await install(sandbox.connection)
+        sandbox.kubectl("create", "-f", "-", input=to_yaml(manifests.rbac(Settings())))
+        rig = Rig(sandbox)
+        async with rig.wire:
+            yield rig
+
+
+def in_turns(contenders: Iterable[str], repeats: int) -> list[str]:
+    """The order is reversed each time, so that a drift of the machine favours no one."""
+    names = list(contenders)
+    return [name for repeat in range(repeats) for name in names[:: -1 if repeat % 2 else 1]]

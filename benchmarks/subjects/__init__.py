@@ -1,0 +1,1 @@
+"""Programs on `controller` that exist only to be measured."""

@@ -1,0 +1,29 @@
+"""Caches all pods, with the defaults."""
+
+# A token makes the manager import this later, at a cost that is the same for any number of pods.
+import kubernetes_asyncio  # noqa: F401
+
+from controller import Kind, Manager, logs
+
+POD = Kind("v1", "Pod")
+
+
+def main() -> None:
+    manager, count = Manager("cache"), 0
+
+    def on_pod(_: object) -> None:
+        nonlocal count
+        count += 1
+
+    async def report() -> None:
+        print(count, flush=True)
+
+    manager.watch(POD).subscribe(on_pod)
+    manager.add(report)
+    logs.configure("error")
+    print("loaded", flush=True)
+    manager.serve()
+
+
+if __name__ == "__main__":
+    main()

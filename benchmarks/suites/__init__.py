@@ -1,0 +1,1 @@
+"""Each module has `async def run(repeats) -> list[Figure]`, and its docstring is its title."""

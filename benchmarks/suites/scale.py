@@ -1,0 +1,192 @@
+"""Ten times larger, on replayed events"""
+
+import asyncio
+import re
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+import aiohttp
+import orjson
+
+from benchmarks import objects
+from benchmarks.figures import Figure
+from benchmarks.floors.wire import PODS, WRAPPERS, Json
+from benchmarks.programs import MOORAGE, Program, module, running
+from benchmarks.replay import Replay
+from benchmarks.rig import cluster
+from benchmarks.subjects.timed import STALL
+from controller.testing import Node
+
+SMALL, LARGE = 5_000, 50_000
+"""Waiting jobs. There are as many other pods, and an array of twice that."""
+PODS_PER_NODE, GPUS, PARALLELISM = 50, 8, 500
+EVENTS, EVENTS_A_SECOND = 2_000, 200
+_JOB_EVERY = 10  # replaced pods
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Objects as a real server holds them, of which the replay makes copies."""
+
+    holder: Json
+    stranger: Json
+    waiting: Json
+    succeeded: Json
+
+
+@dataclass
+class Measures:
+    event_ms: list[float] = field(default_factory=list)
+    member_ms: list[float] = field(default_factory=list)
+    stall_ms: dict[str, list[float]] = field(default_factory=dict)
+    memory: float = 0.0
+    peak: float = 0.0
+
+
+async def run(repeats: int) -> list[Figure]:
+    recording = await _record()
+    none, small, large = [await _measure(recording, size, repeats) for size in (0, SMALL, LARGE)]
+
+    def each(size: int, measures: Measures) -> list[float]:
+        return [(measures.memory - none.memory) * 1024 / size]
+
+    tenth = "a tenth"
+    return [
+        Figure("CPU for an event", "ms", large.event_ms, tenth, small.event_ms, ("at most", 1.5)),
+        Figure("CPU for a member", "ms", large.member_ms, tenth, small.member_ms, ("at most", 1.5)),
+        Figure(
+            "Memory for a job and a pod",
+            "KiB",
+            each(LARGE, large),
+            tenth,
+            each(SMALL, small),
+            ("at most", 1.1),
+        ),
+        *(
+            Figure(f"Longest stall {when}", "ms", stalls, target=("at most", 100), worst=True)
+            for when, stalls in large.stall_ms.items()
+        ),
+        *(
+            Figure(f"Peak memory with {size:,} of each", "MiB", [measures.peak])
+            for size, measures in ((0, none), (SMALL, small), (LARGE, large))
+        ),
+    ]
+
+
+async def _record() -> Recording:
+    async with (
+        cluster([Node("node-0", gpus=1)]) as rig,
+        running(*MOORAGE, kubeconfig=rig.manager) as program,
+    ):
+        others = [await rig.wire.send("POST", PODS, objects.stranger(n, "node-0", n)) for n in (1, 0)]
+        waiting = await rig.expect(WRAPPERS, objects.state_is("Pending"))
+        ended = await rig.expect(PODS, lambda pod: pod["status"]["phase"] == "Succeeded")
+        await rig.wire.send("POST", WRAPPERS, objects.wrapper("job-0", objects.ENDED_BY_US, 1))
+        await rig.wire.send("POST", PODS, objects.pod("short", objects.ENDS_AT_ONCE))
+        (_, job), (_, pod) = await program.during(asyncio.gather(waiting, ended))
+    return Recording(others[0], others[1], job, pod["status"])
+
+
+class World:
+    def __init__(self, recording: Recording, size: int) -> None:
+        self.server, self._recording, self._size = Replay(recording.succeeded), recording, size
+        self._nodes = size // PODS_PER_NODE
+        for number in range(self._nodes):
+            self.server.add("nodes", Node(f"node-{number}", gpus=GPUS).manifest())
+        for number in range(size):
+            self.server.add("pods", self._pod(number))
+            self.server.add("appwrappers", _copy(recording.waiting, f"job-{number}"))
+
+    def churn(self) -> Iterator[None]:
+        """Pods that hold no GPU end and are replaced, and now and then a new job arrives."""
+        server, first = self.server, self._nodes * GPUS
+        for step in count():
+            pod = server.get("pods", f"other-{first + step % (self._size - first)}")
+            server.change("pods", pod | {"status": self._recording.succeeded})
+            yield
+            server.change("pods", pod, "DELETED")
+            yield
+            server.add("pods", pod)
+            yield
+            if step % _JOB_EVERY == 0:
+                job = objects.wrapper(f"late-{step}", objects.ENDED_BY_US, gpus=1)
+                server.add("appwrappers", _in_default(job))
+                yield
+
+    def _pod(self, number: int) -> Json:
+        has_gpu = number < self._nodes * GPUS
+        pod = _copy(self._recording.holder if has_gpu else self._recording.stranger, f"other-{number}")
+        pod["spec"]["nodeName"] = f"node-{number % self._nodes}"
+        return pod
+
+
+async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
+    world, measures, address = World(recording, size), Measures(), _free_address()
+    server = world.server
+
+    async def note_stall(when: str) -> None:
+        await program.settle()
+        async with aiohttp.request("GET", f"http://{address}/metrics") as answer:
+            longest = float(re.findall(rf"(?m)^{STALL} (.+)", await answer.text())[0])
+        measures.stall_ms.setdefault(when, []).append(longest * 1e3)
+
+    async with server.serving(), running(*module("subjects.timed", server.url, address)) as program:
+        await program.during(server.watching())
+        await note_stall("at the start")
+        measures.memory, churn = program.memory, world.churn()
+        for _ in range(repeats if size else 0):
+            measures.event_ms.append(await _events(server, program, churn))
+            await note_stall("under events")
+            await program.during(server.relist())
+            await note_stall("in a relist")
+        if size:
+            server.add("tasks", _in_default(objects.array("sweep", 2 * size, PARALLELISM)))
+            for part in range(1, repeats + 1):
+                measures.member_ms.append(await _members(server, program, 2 * size * part // repeats))
+            await note_stall("in the array")
+        measures.peak = program.peak_memory
+    return measures
+
+
+async def _events(server: Replay, program: Program, churn: Iterator[None]) -> float:
+    """Milliseconds of CPU for each. They come one by one, so none is saved by a batch."""
+    cpu, events, started = program.cpu, server.events, time.perf_counter()
+    for number in range(EVENTS):
+        await asyncio.sleep(started + number / EVENTS_A_SECOND - time.perf_counter())
+        next(churn)
+    await program.settle()
+    return (program.cpu - cpu) / (server.events - events) * 1e3
+
+
+async def _members(server: Replay, program: Program, until: int) -> float:
+    """Milliseconds of CPU for each, from now until that many have succeeded."""
+
+    def succeeded() -> int:
+        status = server.get("tasks", "sweep").get("status", {})
+        if status.get("phase") == "Failed":
+            raise RuntimeError(f"the array has failed: {status.get('message')}")
+        return int(status.get("array", {}).get("succeeded", 0))
+
+    cpu, before = program.cpu, succeeded()
+    while succeeded() < until:
+        await program.during(asyncio.sleep(0.1))
+    return (program.cpu - cpu) / (succeeded() - before) * 1e3
+
+
+def _copy(obj: Json, name: str) -> Json:
+    copy: Json = orjson.loads(orjson.dumps(obj))
+    copy["metadata"]["name"] = name
+    return copy
+
+
+def _in_default(obj: Json) -> Json:
+    obj["metadata"]["namespace"] = "default"
+    return obj
+
+
+def _free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
