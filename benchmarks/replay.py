@@ -85,7 +85,7 @@ class Replay:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=0.1)
+        runner = web.ServerRunner(web.Server(self._answer, access_log=None, handler_cancellation=True))
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()

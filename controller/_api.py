@@ -1,20 +1,25 @@
 """One API server, in terms of kinds and keys: what the client and the cache both stand on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry
 
 from controller._discovery import Discovery, Endpoint
 from controller._http import Connection, Transport
-from controller._kinds import Json, Key
-from controller._wire import parse
+from controller._kinds import Json, Key, Kind
+from controller._wire import parse, parse_page
 from controller.errors import Error, Expired, NotFound, TransportError
 
 PAGE_SIZE = 500  # objects; client-go's
 _SHORT_LIST = 100  # objects; from storage each costs the server six times what it does from memory
+
+
+class Page(NamedTuple):
+    version: str
+    items: Iterator[Json]
 
 
 def accept(shape: str | None) -> str:
@@ -90,7 +95,10 @@ class Api:
         with suppress(ValueError):
             if isinstance(answer := parse(body), dict):
                 return answer
-        raise TransportError(f"{self.transport.server} sent an answer that is not a JSON object")
+        raise self._unreadable()
+
+    def _unreadable(self) -> TransportError:
+        return TransportError(f"{self.transport.server} sent an answer that is not a JSON object")
 
     async def find(self, endpoint: Endpoint, key: Key) -> Json | None:
         try:
@@ -109,7 +117,7 @@ class Api:
         metadata_only: bool = False,
         retry: bool = True,
         allow_stale: bool = False,
-    ) -> AsyncIterator[Json | None]:
+    ) -> AsyncIterator[Page | None]:
         """The pages of the latest snapshot. `None` means: discard the pages so far.
 
         No resourceVersion is sent, so that a new leader never starts from a replica's past.
@@ -133,12 +141,12 @@ class Api:
                 params = dict(selectors)
                 yield None
                 continue
-            page = self.parse(body)
-            page["items"] = page.get("items") or []
-            for item in page["items"]:
-                item["apiVersion"], item["kind"] = endpoint.kind.api_version, endpoint.kind.name
-            yield page
-            if not (token := page["metadata"].get("continue")):
+            try:
+                metadata, items = parse_page(body)
+            except ValueError:
+                raise self._unreadable() from None
+            yield Page(metadata.get("resourceVersion", ""), _of_kind(endpoint.kind, items))
+            if not (token := metadata.get("continue")):
                 return
             if allow_stale and "limit" in params:
                 params = {**selectors, "resourceVersion": "0"}
@@ -162,5 +170,11 @@ class Api:
             if page is None:
                 items.clear()
             else:
-                items += page["items"]
+                items += page.items
         return items
+
+
+def _of_kind(kind: Kind, items: Iterator[Json]) -> Iterator[Json]:
+    for item in items:
+        item["apiVersion"], item["kind"] = kind.api_version, kind.name
+        yield item

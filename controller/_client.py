@@ -1,13 +1,17 @@
 """The client: reads, and every form of write."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from hashlib import sha256
 from typing import Any, Literal, Self, TypeVar, overload
 
 import orjson
 import tenacity
 
 from controller._api import Api, is_absent
+from controller._cache import Informer
 from controller._cache.cache import is_gone
 from controller._codec import GeneratedModel, R, encode, to_json
 from controller._http import Connection
@@ -15,11 +19,13 @@ from controller._identity import identify, version_of
 from controller._kinds import Json, Key, Kind
 from controller._models import AnyObject, Model, Resource
 from controller._reader import Reader, scoped
+from controller._repeats import Followed
 from controller._wire import INCOMPLETE, pack
 from controller.errors import AlreadyExists, ApiError, Conflict, NotFound, ServerError
 from controller.meta import set_owner
 
 T = TypeVar("T", bound=Resource | Json)
+V = TypeVar("V")
 Outcome = Literal["created", "updated", "unchanged"]
 
 _PATCH_TYPES = {
@@ -40,6 +46,8 @@ class Client(Reader):
     unchanged, and returns the server's answer: typed for a `Resource`, else a dict.
     """
 
+    _reconciling: tuple[Followed, Key] | None = None
+
     def __init__(self, connection: Connection | None = None, *, name: str = "controller") -> None:
         """`name` is the user agent, and the field manager of every write."""
         self._connection = connection or Connection()
@@ -53,6 +61,11 @@ class Client(Reader):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self._exit.aclose()
+
+    def _for_reconcile(self, followed: Followed, key: Key) -> Self:
+        view = object.__new__(type(self))
+        view.__dict__ = {**self.__dict__, "_reconciling": (followed, key)}
+        return view
 
     @overload
     async def create(
@@ -114,13 +127,18 @@ class Client(Reader):
         """Server-side apply: create it, or make it so. Send the whole intent every time.
 
         A field that we sent before and now leave out is removed. Without `force`, a field that
-        someone else manages raises `Conflict`.
+        someone else manages raises `Conflict`. In a reconciler, the same again to an unchanged
+        object that it owns sends no request.
         """
         body = await self._with_owner(to_json(obj, nulls=False), owner)
         metadata = {k: v for k, v in (body.get("metadata") or {}).items() if k not in _SERVER_SET}
         body = {**body, "metadata": metadata}
         params = _checks(dry_run, strict) | {"force": str(force).lower()}
-        return await self._write("PATCH", _like(obj, body), body, _APPLY, **params)
+        target = _like(obj, body)
+        send = partial(self._write, "PATCH", target, body, _APPLY, "", "", **params)
+        if dry_run or "resourceVersion" in metadata:
+            return await send()
+        return await self._unless_repeated(target, owner, "", (body, params), send)
 
     async def apply_status(self, obj: T, status: Model | Json) -> T:
         """Server-side apply of the status alone. It never reaches a later object of that name.
@@ -129,7 +147,8 @@ class Client(Reader):
         """
         target, uid = _like(obj), identify(_plain(obj)).uid
         _, kind, key = target
-        body = {"apiVersion": kind.api_version, "kind": kind.name, "status": status}
+        wanted = status.to_json(nulls=False) if isinstance(status, Model) else status
+        body = {"apiVersion": kind.api_version, "kind": kind.name, "status": wanted}
         # The status endpoint of a custom resource ignores a UID, but honours a version.
         version = version_of(_plain(obj))
 
@@ -142,8 +161,32 @@ class Client(Reader):
             sent = body | {"metadata": metadata}
             return await self._write("PATCH", target, sent, _APPLY, "status", force="true")
 
-        result: T = await _retrying(lambda error: isinstance(error, Conflict))(attempt)
+        send = partial(_retrying, attempt, lambda error: isinstance(error, Conflict))
+        result: T = await self._unless_repeated(target, None, "status", (uid, wanted), send)
         return result
+
+    async def _unless_repeated(
+        self,
+        target: tuple[Any, Kind, Key],
+        owner: AnyObject | None,
+        subresource: str,
+        intent: object,
+        send: Callable[[], Awaitable[AnyObject]],
+    ) -> Any:
+        form, kind, key = target
+        informer: Informer | None = None
+        if self._reconciling:
+            followed, reconciled = self._reconciling
+            who = None if owner is None else identify(_plain(owner))
+            informer = followed.informer(reconciled, kind, key, who)
+        if informer is None:
+            return await send()
+        digest = sha256(encode(intent, nulls=False)).digest()
+        if entry := await informer._as_applied(key, subresource, digest):
+            return self._decode(form, entry.data)
+        answer = await send()
+        informer._note_apply(key, subresource, digest, version_of(answer))
+        return answer
 
     async def _version_now(self, kind: Kind, key: Key, uid: str) -> str:
         endpoint = await self._api.discovery.resolve(kind)
@@ -295,7 +338,7 @@ class Client(Reader):
             deleted = create and is_absent(error, key.name)
             return deleted or isinstance(error, Conflict | AlreadyExists)
 
-        return await _retrying(raced)(attempt)
+        return await _retrying(attempt, raced)
 
     async def _with_owner(self, body: Json, owner: AnyObject | None) -> Json:
         if owner is None:
@@ -363,13 +406,21 @@ class Client(Reader):
         return self._decode(form, answer)
 
 
-def _retrying(raced: Callable[[BaseException], bool]) -> tenacity.AsyncRetrying:
-    return tenacity.AsyncRetrying(
+async def _retrying(
+    attempt: Callable[[], Awaitable[V]], raced: Callable[[BaseException], bool]
+) -> V:
+    try:
+        return await attempt()  # so that a success pays nothing for tenacity
+    except Exception as error:
+        if not raced(error):
+            raise
+    await asyncio.sleep(_CONFLICT_WAIT_S)
+    return await tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception(raced),
-        stop=tenacity.stop_after_attempt(_CONFLICT_TRIES),
+        stop=tenacity.stop_after_attempt(_CONFLICT_TRIES - 1),
         wait=tenacity.wait_random(_CONFLICT_WAIT_S, _CONFLICT_WAIT_S * 1.1),
         reraise=True,
-    )
+    )(attempt)
 
 
 def _gone(kind: Kind, key: Key) -> NotFound:

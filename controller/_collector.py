@@ -10,7 +10,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_THRESHOLDS = (700, 10, 3)  # Python 3.11's, but a full collection after 30,000 objects, not 80,000
+# Python's 700 would have it walk each object that merely outlives a request. With these, every
+# third collection is a full one, of some 30,000 objects.
+_THRESHOLDS = (10_000, 0, 0)
 _THAW_S = 24 * 3600  # a cycle that was set aside may die later, so once in a while we walk them all
 
 

@@ -18,6 +18,7 @@ from controller._metrics import Metrics
 from controller._models import AnyKind, kind_of
 from controller._queue import WorkQueue
 from controller._reconcile import Context, Result
+from controller._repeats import Followed
 from controller._watches import Owns, Predicate, Router, Watch, really_cancelled
 from controller.errors import Conflict, DecodeError, Error, NotWatched, TerminalError, UnknownKind
 from controller.logs import _traceback
@@ -177,13 +178,24 @@ class Controller:
                 router.owners(informer(owns), owns, informer(self._primary))
         for watch in self._watches:
             router.mapped(informer(watch), watch)
-        return Workers(self, self._queue, router, runtime)
+        if not (primary := self._primary):
+            return Workers(self, self._queue, router, runtime)
+        owned = {kind_of(each.kind): informer(each) for each in self._owns if not each.when}
+        own = informer(primary)
+        followed = Followed(own.kind, None if primary.when else own, owned)
+        return Workers(self, self._queue, router, runtime, (own, followed))
 
 
 class Workers:
     def __init__(
-        self, controller: Controller, queue: WorkQueue[Key], router: Router, runtime: Runtime
+        self,
+        controller: Controller,
+        queue: WorkQueue[Key],
+        router: Router,
+        runtime: Runtime,
+        primary: tuple[Informer, Followed] | None = None,
     ) -> None:
+        self._primary = primary
         self._controller = controller
         self._queue = queue
         self._router = router
@@ -222,9 +234,15 @@ class Workers:
     async def _work(self) -> None:
         runtime, metrics = self._runtime, self._metrics
         while taken := await self._queue.get():
+            (key, priority), client = taken, runtime.client
+            if self._primary:
+                informer, followed = self._primary
+                # The read would wait for our last write anyway, whose event asks for another run.
+                await informer._barrier.overdue([key])
+                self._queue.begin_anew(key)
+                client = client._for_reconcile(followed, key)
             runtime.check_lease()  # a blocked loop delays the renewals too
-            key, priority = taken
-            ctx = Context(key, runtime.client, runtime.events, runtime.clock, self._controller.name)
+            ctx = Context(key, client, runtime.events, runtime.clock, self._controller.name)
             started = time.perf_counter()
             metrics.active += 1
             try:

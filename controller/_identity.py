@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from controller._kinds import Key
-from controller._models import AnyObject, Resource
+from controller._models import AnyObject
 
 
 class Identity(NamedTuple):
@@ -24,7 +24,7 @@ class Identity(NamedTuple):
 
 
 def identify(obj: AnyObject) -> Identity:
-    if isinstance(obj, Resource):
+    if not isinstance(obj, dict):
         meta = obj.metadata
         return Identity(obj.api_version, obj.kind, meta.namespace, meta.name, meta.uid)
     metadata = obj.get("metadata") or {}
@@ -39,7 +39,7 @@ def identify(obj: AnyObject) -> Identity:
 
 def version_of(obj: AnyObject) -> str:
     """The resource version, which is no part of the identity. Empty if the object has none."""
-    if isinstance(obj, Resource):
+    if not isinstance(obj, dict):
         return obj.metadata.resource_version
     return (obj.get("metadata") or {}).get("resourceVersion") or ""
 

@@ -1,9 +1,9 @@
 """Typed objects: pydantic models that survive a round trip without losing or inventing fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
@@ -12,6 +12,10 @@ from pydantic.alias_generators import to_camel
 from controller._kinds import Json, Key, Kind
 
 
+_ATOMS = frozenset({str, int, float, bool, type(None), datetime})
+
+
+@lru_cache(maxsize=1024)  # a status is written several times, with mostly the same times in it
 def _rfc3339(time: datetime) -> str:
     return time.astimezone(UTC).replace(microsecond=0, tzinfo=None).isoformat() + "Z"
 
@@ -70,19 +74,22 @@ def _differs(value: object, default: object) -> bool:
 
 def _note_changes(value: object) -> None:
     """Mark defaults that were changed in place, as in `meta.labels["a"] = "b"`, as set."""
-    if isinstance(value, Model):
+    children: Iterable[object]
+    if isinstance(value, dict):
+        children = value.values()
+    elif isinstance(value, list):
+        children = value
+    elif isinstance(value, Model):
         fields, given = value.__dict__, value.__pydantic_fields_set__
-        for name in given:
-            if not isinstance(child := fields.get(name), str | int | None):
-                _note_changes(child)
         for name, default in _mutable_defaults(type(value)).items():
             if name not in given and _differs(fields[name], default):
                 given.add(name)
-                _note_changes(fields[name])
-    elif isinstance(value, list | dict):
-        for child in value.values() if isinstance(value, dict) else value:
-            if not isinstance(child, str | int | None):
-                _note_changes(child)
+        children = map(fields.get, given)
+    else:
+        return
+    for child in children:
+        if type(child) not in _ATOMS:
+            _note_changes(child)
 
 
 class OwnerReference(Model):

@@ -140,6 +140,10 @@ class WorkQueue(Generic[K]):
         self._waited.observe(now - self._leave_level(key, priority))
         return key, priority
 
+    def begin_anew(self, key: K) -> None:
+        """The holder has read nothing yet, so its run also serves the adds since it took the key."""
+        self._parked.pop(key, None)
+
     def done(self, key: K) -> None:
         """Let go of a key from `get`. If it was added meanwhile, it joins the back of its level."""
         self._worked.observe(self._now() - self._held.pop(key))

@@ -8,8 +8,10 @@ after orjson has refused.
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import orjson
 
 from controller._kinds import Json
@@ -30,6 +32,27 @@ def parse(data: bytes) -> Any:
     except orjson.JSONDecodeError:
         # Unlike orjson, json also takes the lone surrogates that a raw field can hold.
         return json.loads(_shallow(data).decode(errors="replace"))
+
+
+class _Page(msgspec.Struct):
+    metadata: Json
+    items: list[msgspec.Raw] | None = None
+
+
+def parse_page(data: bytes) -> tuple[Json, Iterator[Json]]:
+    """The metadata of a list, and its items. Raises ValueError if it is no list.
+
+    Each item is parsed when its turn comes. Parsed at once, a page of pods would take six times
+    its size in memory, and hold the event loop for as long as that takes.
+    """
+    try:
+        page = msgspec.json.decode(data, type=_Page)
+    except (ValueError, RecursionError):
+        whole = parse(data)
+        if not (isinstance(whole, dict) and isinstance(whole.get("metadata"), dict)):
+            raise ValueError("it has no metadata") from None
+        return whole["metadata"], iter(whole.get("items") or ())
+    return page.metadata, (parse(bytes(item)) for item in page.items or ())
 
 
 def pack(obj: Json) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controller import Cluster, Informer, Json, Kind, Manager
+from controller import Cluster, Event, Informer, Json, Kind, Manager
 from mappers.labels import APPWRAPPER, RUN, labels_of
 from reconcilers.resources import tame
 
@@ -89,6 +89,20 @@ def is_warming_up(pod: Json) -> bool:
         and all(
             each.get("reason") in (None, "ContainerCreating", "PodInitializing") for each in waiting
         )
+    )
+
+
+def is_only_bound(event: Event) -> bool:
+    """Whether all that has happened is that a pod, which has not begun, was given its node."""
+    if event.old is None or event.new is None or event.old["spec"].get("nodeName"):
+        return False
+    old, new = event.old, event.new
+    unversioned = {"resourceVersion": ""}
+    return (
+        bool(new["spec"].get("nodeName"))
+        and phase(new) == "Pending"
+        and not any(container_statuses(new))
+        and old["metadata"] | unversioned == new["metadata"] | unversioned
     )
 
 

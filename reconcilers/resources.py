@@ -1,13 +1,20 @@
 """Amounts of CPU, memory and devices, and what a pod needs of them."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from functools import lru_cache, wraps
+from typing import TypeAlias, TypeVar
+
+import orjson
 
 from controller import Json, Quantity
 
 Amounts: TypeAlias = dict[str, int]
 """Thousandths of each resource, by its name. Zero is left out."""
 ONE = 1000
+
+T = TypeVar("T")
+_SIZE_OF_POD = ("resources", "overhead", "activeDeadlineSeconds", "priorityClassName", "affinity")
+_SIZES_KEPT, _LONGEST_SIZE = 1024, 4096  # and bytes of each
 
 
 def amounts(quantities: Mapping[str, str | int | float] | None) -> Amounts:
@@ -55,6 +62,34 @@ def quantity(name: str, amount: int) -> str:
     return f"{amount}m" if amount % ONE else str(amount // ONE)
 
 
+def once_for_each_size(compute: Callable[[Json], T]) -> Callable[[Json], T]:
+    """For a function of the room and quota that a pod spec takes, and of nothing else in it.
+
+    A cluster has a few sizes of pod, so its pods can share the results. Do not change them.
+    """
+
+    @lru_cache(_SIZES_KEPT)
+    def of_size(size: bytes) -> T:
+        return compute(orjson.loads(size))
+
+    @wraps(compute)
+    def of_spec(spec: Json) -> T:
+        parts = {field: spec[field] for field in _SIZE_OF_POD if field in spec}
+        for group in ("initContainers", "containers"):
+            parts[group] = [
+                {"resources": each.get("resources"), "restartPolicy": each.get("restartPolicy")}
+                for each in spec.get(group) or ()
+            ]
+        try:
+            size = orjson.dumps(parts)
+        except orjson.JSONEncodeError:  # from a YAML file
+            return compute(spec)
+        return of_size(size) if len(size) <= _LONGEST_SIZE else compute(spec)
+
+    return of_spec
+
+
+@once_for_each_size
 def pod_requests(spec: Json) -> Amounts:
     """What the scheduler sets aside for a pod or a template. A limit stands in for a request."""
     return _pod_total(spec, ("limits", "requests"))

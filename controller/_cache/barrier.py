@@ -17,6 +17,10 @@ PATIENCE_S = 1.0  # a healthy watch trails a write by milliseconds; after this w
 _MEMORY_S = 300.0  # for what no version can confirm; several times the server's request timeout
 
 
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 def _ordered(version: str) -> bool:
     return version.isascii() and version.isdecimal() and version[0] != "0"
 
@@ -59,7 +63,7 @@ class Barrier:
         earlier = self._pending[key].version if key in self._pending else ""
         self._serial += 1
         self._pending[key] = _Expectation(
-            deadline=anyio.current_time() + PATIENCE_S,
+            deadline=_now() + PATIENCE_S,
             version=version if version and not reached(earlier, version) else earlier,
             gone=gone,
             since=since,
@@ -106,7 +110,7 @@ class Barrier:
 
     def _forget_the_unconfirmable(self) -> None:
         """Or a key that is never read again would be remembered for good."""
-        long_ago = anyio.current_time() - _MEMORY_S
+        long_ago = _now() - _MEMORY_S
         for key, expectation in tuple(self._pending.items()):
             if expectation.deadline < long_ago:
                 kept = expectation.version if _ordered(expectation.version) else ""

@@ -201,6 +201,20 @@ class Informer:
         partition = self._partition(key.namespace)
         return (partition.version, partition.store.entries.get(key)) if partition else ("", None)
 
+    def _note_apply(self, key: Key, subresource: str, intent: bytes, version: str) -> None:
+        is_whole = not (self._scope.transform or self._scope.metadata_only)
+        if is_whole and (partition := self._partition(key.namespace)):
+            partition.store.applied.setdefault(key, {})[subresource] = intent, version
+
+    async def _as_applied(self, key: Key, subresource: str, intent: bytes) -> Entry | None:
+        """The object, if this was our last apply to it and nothing has changed it since."""
+        partition = self._partition(key.namespace)
+        last = partition.store.applied.get(key, {}).get(subresource) if partition else None
+        if not last or last[0] != intent or self.problem or await self._barrier.overdue([key]):
+            return None
+        entry = self._observe(key)[1]
+        return entry if entry and entry.version == last[1] else None
+
     def _select(self, namespace: str | None, term: Term | None) -> dict[Key, bytes]:
         if term and term[0] not in self._indexes:
             raise NotWatched(

@@ -6,6 +6,7 @@ from typing import Protocol
 import anyio
 import anyio.lowlevel
 
+from controller._api import Page
 from controller._cache.event import Event
 from controller._cache.store import Entry, Store
 from controller._discovery import Endpoint
@@ -13,7 +14,7 @@ from controller._kinds import Json, Key
 from controller.errors import Error
 
 Handler = Callable[[Event], None]
-_EVENTS_PER_SLICE = 100  # a few milliseconds of handlers, and then probes get their turn
+EVENTS_PER_SLICE = 25  # a few milliseconds of handlers, and then probes get their turn
 
 
 class Owner(Protocol):
@@ -38,17 +39,18 @@ class Partition:
         """The first list has also passed through the handlers."""
         self.problem: Error | None = None
 
-    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Json | None]) -> None:
+    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Page | None]) -> None:
         """Build the new contents aside and swap them in, so that a failed list changes nothing."""
         fresh, version = Store(), ""
         async for page in pages:
             if page is None:
                 fresh = Store()
                 continue
-            version = page["metadata"]["resourceVersion"]
-            for count, item in enumerate(page["items"], 1):
+            if not (version := page.version):
+                raise ValueError("it has no resourceVersion")
+            for count, item in enumerate(page.items, 1):
                 fresh.put(Key.of(item), self._owner._prepare(item)[0])
-                if count % _EVENTS_PER_SLICE == 0:
+                if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
         stale, self.store, self.version, self.endpoint = self.store, fresh, version, endpoint
         self.problem = None
@@ -96,7 +98,7 @@ class Partition:
         if handlers := (only,) if only else self._owner._handlers:
             for count, event in enumerate(events, 1):
                 self._owner._deliver(event, handlers)
-                if count % _EVENTS_PER_SLICE == 0:
+                if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
 
 

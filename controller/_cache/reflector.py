@@ -15,7 +15,8 @@ from typing import Protocol
 import anyio
 import structlog
 
-from controller._api import Api, accept
+from controller._api import Api, Page, accept
+from controller._cache.partition import EVENTS_PER_SLICE
 from controller._cache.scope import Scope
 from controller._discovery import Endpoint
 from controller._kinds import Json, Kind
@@ -44,7 +45,7 @@ class Sink(Protocol):
     version: str
     """Where to resume."""
 
-    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Json | None]) -> None: ...
+    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Page | None]) -> None: ...
     def apply(self, change: str, obj: Json) -> None: ...
     def report(self, problem: Error | None) -> None: ...
 
@@ -166,8 +167,10 @@ class Reflector:
                 partial.clear()
             if rest:
                 partial.append(rest)
-            for line in lines:
+            for count, line in enumerate(lines, 1):
                 self._handle(kind, line)
+                if count % EVENTS_PER_SLICE == 0:
+                    await asyncio.sleep(0)
         if partial:
             raise TransportError("the watch ended in the middle of an event")
 

@@ -23,6 +23,8 @@ class Entry(NamedTuple):
 class Store:
     def __init__(self) -> None:
         self.entries: dict[Key, Entry] = {}
+        self.applied: dict[Key, dict[str, tuple[bytes, str]]] = {}
+        """By subresource: the hash of our last apply, and the version that it left."""
         self._by_term: dict[Term, set[Key]] = {}
         self._by_namespace: dict[str, set[Key]] = {}
 
@@ -40,6 +42,7 @@ class Store:
         return old
 
     def pop(self, key: Key) -> Entry | None:
+        self.applied.pop(key, None)
         old = self.entries.pop(key, None)
         if old is not None:
             self._unindex(key, old)

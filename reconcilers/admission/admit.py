@@ -62,7 +62,7 @@ def admit(ledger: Ledger, now: float) -> Steps[Decisions]:
         ledger.recount(id)
         yield
     decisions = Decisions()
-    if ledger.lines or any(demand.unbound for demand in ledger.owed.values()):
+    if ledger.needs_a_pass:
         deadlines += yield from _Pass(ledger, now, decisions).run()
     decisions.deadline = min(deadlines, default=None)
     return decisions

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 from controller import Json, Key
 from mappers.labels import POD_SET, labels_of, run_of
 from reconcilers.admission.claims import Admit, Claim, Evict, Stage
-from reconcilers.admission.quotas import OBJECT_COUNT, Traits, pod_charge
-from reconcilers.admission.shapes import PODS, Needs, Pod, Shape, needs
+from reconcilers.admission.quotas import OBJECT_COUNT, Traits
+from reconcilers.admission.shapes import Needs, Pod, Shape, anywhere
 from reconcilers.pods import has_ended, is_terminating, phase
-from reconcilers.resources import ONE, Amounts, add, larger, pod_requests
+from reconcilers.resources import ONE, Amounts, add, larger
 
 # A pod that finds no room later than this is no longer part of a start. To requeue its gang would
 # throw away real work, so that is left to the owner's judgement of its health.
@@ -41,17 +41,16 @@ def usage_of(pod: Json) -> Usage:
     labels, spec = labels_of(pod), pod["spec"]
     number, node = labels.get(POD_SET, ""), spec.get("nodeName", "")
     identity = run_of(pod), int(number) if number.isdecimal() else None
-    requests = pod_requests(spec)
-    traits, charge = pod_charge(spec, requests)
+    requests, _, charge, traits = anywhere(spec)
     if has_ended(pod):
         succeeded = phase(pod) == "Succeeded" and not is_terminating(pod)
         return Usage(*identity, "", (), traits, ((OBJECT_COUNT, ONE),), succeeded)
     return Usage(
         *identity,
         node,
-        needs(requests | {PODS: ONE}),
+        requests,
         traits,
-        needs(charge),
+        charge,
         restarts_always=spec.get("restartPolicy") == "Always",
         unschedulable_since=None if node else _unschedulable_since(pod),
     )

@@ -50,6 +50,7 @@ class Ledger:
         self.leaving: dict[Key, Gang] = {}
         self._pods: dict[Key, Usage] = {}
         self._owed: dict[Key, Demand] = {}
+        self._stuck: set[Key] = set()
         self._stale: set[Key] = set()
         self._verdicts: dict[Placement, dict[str | None, tuple[str, ...]]] = {}
         self._node_lists: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -125,6 +126,13 @@ class Ledger:
         self._stale.discard(id)
         if any(demand := self.gangs[id].owed()):
             self._owed[id] = demand
+            if demand.unbound and self.gangs[id].stuck_since():
+                self._stuck.add(id)
+
+    @property
+    def needs_a_pass(self) -> bool:
+        """Whether any gang waits, or may be stranded. Otherwise there is nothing to decide."""
+        return bool(self.lines or self._stuck)
 
     @property
     def owed(self) -> dict[Key, Demand]:
@@ -188,6 +196,7 @@ class Ledger:
 
     def _touch(self, id: Key, gang: Gang) -> None:
         self._owed.pop(id, None)
+        self._stuck.discard(id)
         if gang.stage in (None, Stage.WAITING):
             self._stale.discard(id)
         else:

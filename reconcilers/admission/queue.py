@@ -1,7 +1,6 @@
 """Feeds the ledger from the cluster, runs a pass when something has changed, and tells owners."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
@@ -17,14 +16,13 @@ from reconcilers.admission.nodes import Node, trim_node, usable_node
 from reconcilers.admission.quotas import quota_of, trim_quota
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import PODS
-from reconcilers.admission.steps import Steps, in_slices
+from reconcilers.admission.steps import Allowance, Steps, in_slices
 from reconcilers.pods import POD, watch_pods
 from reconcilers.resources import ONE, Amounts
 
 NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
 PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
 
-_LONGEST_REST_S = 0.25
 _ANY_NUMBER = 2**31 * ONE
 
 Notify: TypeAlias = Callable[[Decision], None]
@@ -128,12 +126,11 @@ class Queue:
         self._decisions = Decisions(deadline=0.0)  # a pass is due
         for prepare in self._preparations:
             await prepare()
+        allowance = Allowance()
         while True:
             self._changed.clear()
-            started = time.thread_time()
-            await in_slices(self._round())
-            # Under a stream of events, passes would otherwise follow each other without a break.
-            await anyio.sleep(min(time.thread_time() - started, _LONGEST_REST_S))
+            await in_slices(self._round(), allowance)
+            await asyncio.sleep(allowance.rest())
             deadline = self._decisions.deadline
             with anyio.move_on_after(deadline and deadline - self._clock().timestamp()):
                 await self._changed.wait()

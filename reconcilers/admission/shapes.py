@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from controller import Json
 from reconcilers.admission.nodes import Placement, placement_of
 from reconcilers.admission.quotas import Traits, charge, pod_charge
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.resources import ONE, Amounts, add, pod_requests
+from reconcilers.resources import ONE, Amounts, add, once_for_each_size, pod_requests
 from reconcilers.workloads import PodSet
 
 Needs: TypeAlias = tuple[tuple[str, int], ...]
@@ -27,6 +28,14 @@ class Pod(NamedTuple):
     placement: Placement = Placement()
     charge: Needs = ()
     traits: Traits = Traits()
+
+
+@once_for_each_size
+def anywhere(spec: Json) -> Pod:
+    """The pod of a spec, less its placement."""
+    requests = pod_requests(spec)
+    traits, charged = pod_charge(spec, requests)
+    return Pod(needs(requests | {PODS: ONE}), charge=needs(charged), traits=traits)
 
 
 class Pods(NamedTuple):
@@ -85,9 +94,8 @@ def declared_shape(requests: Amounts, limits: Amounts) -> Shape:
 
 def _pods(pod_set: PodSet, settings: AdmissionSettings) -> Pods:
     spec = pod_set.spec
-    requests = pod_requests(spec)
-    traits, charged = pod_charge(spec, requests)
-    devices = [name for name in requests if "/" in name and settings.tolerate_requested_resources]
-    pod = Pod(needs(requests | {PODS: ONE}), placement_of(spec, devices), needs(charged), traits)
+    pod, tolerant = anywhere(spec), settings.tolerate_requested_resources
+    devices = [name for name, _ in pod.requests if "/" in name and tolerant]
+    pod = pod._replace(placement=placement_of(spec, devices))
     completions = pod_set.count if pod_set.completions is None else pod_set.completions
     return Pods(pod, pod_set.count, completions)

@@ -1,6 +1,7 @@
 """What an AppWrapper asks of the queue. Pure."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import sha256
 
 import orjson
@@ -16,6 +17,7 @@ from reconcilers.resources import Amounts, add, amounts
 from reconcilers.workloads import PodSet, pod_sets, workload_of
 
 _DIGEST_DIGITS = 16
+_NEEDS_KEPT = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +51,14 @@ def needs_of(wrapper: AppWrapper, settings: AdmissionSettings) -> Needs:
     endless = any(workload and workload.verdict is None for workload in workloads)
     kinds = frozenset(item.kind for item in wrapped)
     if settings.demand == "declared":
-        return Needs(declared, endless, kinds=kinds)
-    return Needs(shape, endless, tuple(items), kinds)
+        return _shared(Needs(declared, endless, kinds=kinds))
+    return _shared(Needs(shape, endless, tuple(items), kinds))
+
+
+@lru_cache(_NEEDS_KEPT)
+def _shared(needs: Needs) -> Needs:
+    """The first that was equal. A long queue holds a few kinds of job, many times over."""
+    return needs
 
 
 def digest(wrapper: AppWrapper) -> str:

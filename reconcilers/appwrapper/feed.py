@@ -8,14 +8,14 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from controller import Controller, Event, Key, Kind
-from reconcilers.admission import Decision, Fleet, Queue, Shape, Stage, urgency
+from reconcilers.admission import Claim, Decision, Fleet, Queue, Shape, Stage, urgency
 from reconcilers.appwrapper.api import AppWrapper
 from reconcilers.appwrapper.claims import Needs, claim_of, digest, leftovers_of, needs_of, stage_of
 from reconcilers.appwrapper.items import Unusable
 
 
 class _Fed(NamedTuple):
-    ids: set[Key]
+    ids: tuple[Key, ...]
     stage: Stage
     spec: tuple[str, int, bool]
     """The UID and the generation that `needs` were read from, and whether it was waiting."""
@@ -40,7 +40,7 @@ class ClaimFeed:
                 return  # it still runs, so it keeps its room
             wrapper = None  # it could not use an admission, and would keep that room from others
         self._fed.pop(event.key, None)
-        ids: set[Key] = set()
+        claims: list[Claim] = []
         if wrapper and (stage := stage_of(wrapper)):
             spec = wrapper.metadata.uid, wrapper.metadata.generation, stage is Stage.WAITING
             needs = (
@@ -48,20 +48,19 @@ class ClaimFeed:
                 if before and before.spec == spec
                 else self._needs(wrapper, stage, before)
             )
-            claims = [claim_of(wrapper, stage, needs)]
+            claim = claim_of(wrapper, stage, needs)
             if stage is Stage.WAITING:
+                claims += filter(None, [leftovers_of(wrapper, claim)])
                 # No one should lose their work for a job that would fail as soon as it started.
-                viable = all(map(self._may_create, needs.kinds))
-                claims = [
-                    replace(claims[0], may_preempt=viable),
-                    *filter(None, [leftovers_of(wrapper, claims[0])]),
-                ]
-            for claim in claims:
-                ids.add(claim.id)
-                self._queue.put(claim, partial(self._wake, event.key))
-            self._fed[event.key] = _Fed(ids, stage, spec, needs)
-        for id in before.ids - ids if before else ():
-            self._queue.drop(id)
+                if not all(map(self._may_create, needs.kinds)):
+                    claim = replace(claim, may_preempt=False)
+            claims.append(claim)
+            self._fed[event.key] = _Fed(tuple(each.id for each in claims), stage, spec, needs)
+        for claim in claims:
+            self._queue.put(claim, partial(self._wake, event.key))
+        for id in before.ids if before else ():
+            if all(id != claim.id for claim in claims):
+                self._queue.drop(id)
 
     def held(self, key: Key) -> Shape | None:
         """The room of an AppWrapper that is dispatched."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from controller import Controller, Informer, Kind, Manager, Watch
 from controller.manifests import READ, RECORD, Permission, allow
+from controller.predicates import not_
 from mappers.appwrapper import to_appwrapper
 from mappers.labels import APPWRAPPER
 from reconcilers import admission
@@ -30,7 +31,7 @@ from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.appwrapper.spokes import NAMESPACE, Spokes
 from reconcilers.appwrapper.unreadable import release_unreadable
 from reconcilers.metrics import JobMetrics
-from reconcilers.pods import POD, trim, watch_pods
+from reconcilers.pods import POD, is_only_bound, trim, watch_pods
 
 COMMON = (
     allow(AppWrapper, [*READ, "patch"]),
@@ -126,7 +127,10 @@ class Roles:
 
 
 def _watches(children: Children) -> list[Watch]:
-    return [Watch(kind, to_appwrapper, optional=True) for kind in {POD, *children.kinds}]
+    return [
+        Watch(POD, to_appwrapper, when=[not_(is_only_bound)], optional=True),
+        *(Watch(kind, to_appwrapper, optional=True) for kind in set(children.kinds) - {POD}),
+    ]
 
 
 def runner_permissions(settings: AppWrapperSettings) -> list[Permission]:
