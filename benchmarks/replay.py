@@ -24,7 +24,7 @@ _KINDS = {
     "/apis/workload.codeflare.dev/v1beta1": ("AppWrapper", "ClusterInfo"),
     "/apis/moorage.dev/v1alpha1": ("Task",),
 }
-_REMEMBERED_EVENTS = 10_000  # for a watch that begins a moment after its list
+_HISTORY = 10_000  # events, for a watch that begins a moment after its list
 _EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expired"}}\n'
 
 
@@ -33,7 +33,7 @@ class _Collection:
     objects: dict[str, bytes] = field(default_factory=dict)
     """By name: there is one namespace."""
     snapshot: tuple[int, list[bytes]] = field(default_factory=lambda: (0, []))
-    history: deque[tuple[int, bytes]] = field(default_factory=lambda: deque((), _REMEMBERED_EVENTS))
+    history: deque[tuple[int, bytes]] = field(default_factory=lambda: deque(maxlen=_HISTORY))
     watches: list[asyncio.Queue[bytes]] = field(default_factory=list)
 
 
@@ -85,7 +85,9 @@ class Replay:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        runner = web.ServerRunner(web.Server(self._answer, access_log=None, handler_cancellation=True))
+        runner = web.ServerRunner(
+            web.Server(self._answer, access_log=None, handler_cancellation=True)
+        )
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -107,7 +109,9 @@ class Replay:
         if name:
             return await self._one(request, plural, name)
         if request.method == "POST":
-            return self._create(plural, orjson.loads(await request.read()), "dryRun" in request.query)
+            return self._create(
+                plural, orjson.loads(await request.read()), "dryRun" in request.query
+            )
         if "watch" in request.query:
             return await self._watch(request, self._all[plural])
         return self._page(request, self._all[plural])
@@ -179,4 +183,6 @@ def _json(obj: Json, status: int = 200) -> web.Response:
 
 
 def _refusal(code: int, reason: str, name: str) -> web.Response:
-    return _json({"kind": "Status", "code": code, "reason": reason, "details": {"name": name}}, code)
+    return _json(
+        {"kind": "Status", "code": code, "reason": reason, "details": {"name": name}}, code
+    )

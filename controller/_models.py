@@ -11,7 +11,6 @@ from pydantic.alias_generators import to_camel
 
 from controller._kinds import Json, Key, Kind
 
-
 _ATOMS = frozenset({str, int, float, bool, type(None), datetime})
 
 

@@ -141,7 +141,7 @@ class WorkQueue(Generic[K]):
         return key, priority
 
     def begin_anew(self, key: K) -> None:
-        """The holder has read nothing yet, so its run also serves the adds since it took the key."""
+        """The holder has read nothing yet, so its run also serves the adds until now."""
         self._parked.pop(key, None)
 
     def done(self, key: K) -> None:

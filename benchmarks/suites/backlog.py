@@ -6,8 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from pathlib import Path
 from itertools import count
+from pathlib import Path
 
 from benchmarks import objects
 from benchmarks.figures import Figure
@@ -112,7 +112,9 @@ async def run(repeats: int) -> list[Figure]:
         return Figure(name, unit, seen["moorage", key], target=("at most", most))
 
     def latency(name: str, key: str) -> Figure:
-        return Figure(name, "ms", seen["moorage", key], "floor", seen["floor", key], ("at most", 1.5))
+        return Figure(
+            name, "ms", seen["moorage", key], "floor", seen["floor", key], ("at most", 1.5)
+        )
 
     return [
         Figure("Writes for each", "", [writes], target=("at most", 2)),

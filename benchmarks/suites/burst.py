@@ -35,7 +35,12 @@ async def run(repeats: int) -> list[Figure]:
         Figure("Jobs a second", "", [JOBS / each for each in times]),
         Figure("Writes for each", "", seen["moorage", "writes"], target=("at most", 5)),
         Figure(
-            "CPU for each", "ms", cpu_each, "API server", seen["moorage", "server"], ("at most", 0.2)
+            "CPU for each",
+            "ms",
+            cpu_each,
+            "API server",
+            seen["moorage", "server"],
+            ("at most", 0.2),
         ),
         Figure("CPU for each", "ms", cpu_each, "floor", seen["floor", "cpu"]),
     ]

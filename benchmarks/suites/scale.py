@@ -81,7 +81,9 @@ async def _record() -> Recording:
         cluster([Node("node-0", gpus=1)]) as rig,
         running(*MOORAGE, kubeconfig=rig.manager) as program,
     ):
-        others = [await rig.wire.send("POST", PODS, objects.stranger(n, "node-0", n)) for n in (1, 0)]
+        others = [
+            await rig.wire.send("POST", PODS, objects.stranger(n, "node-0", n)) for n in (1, 0)
+        ]
         waiting = await rig.expect(WRAPPERS, objects.state_is("Pending"))
         ended = await rig.expect(PODS, lambda pod: pod["status"]["phase"] == "Succeeded")
         await rig.wire.send("POST", WRAPPERS, objects.wrapper("job-0", objects.ENDED_BY_US, 1))
@@ -118,7 +120,9 @@ class World:
 
     def _pod(self, number: int) -> Json:
         has_gpu = number < self._nodes * GPUS
-        pod = _copy(self._recording.holder if has_gpu else self._recording.stranger, f"other-{number}")
+        pod = _copy(
+            self._recording.holder if has_gpu else self._recording.stranger, f"other-{number}"
+        )
         pod["spec"]["nodeName"] = f"node-{number % self._nodes}"
         return pod
 
@@ -145,7 +149,9 @@ async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
         if size:
             server.add("tasks", _in_default(objects.array("sweep", 2 * size, PARALLELISM)))
             for part in range(1, repeats + 1):
-                measures.member_ms.append(await _members(server, program, 2 * size * part // repeats))
+                measures.member_ms.append(
+                    await _members(server, program, 2 * size * part // repeats)
+                )
             await note_stall("in the array")
         measures.peak = program.peak_memory
     return measures

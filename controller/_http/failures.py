@@ -4,14 +4,16 @@ import os
 import ssl
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
+from controller._http.pool import Reply
 from controller.errors import ApiError, TransportError, _from_response
 
-NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 """Timeouts are among them: TimeoutError is an OSError."""
 
 
-def refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+def refusal(response: Reply, body: bytes) -> ApiError:
     if 300 <= response.status < 400:
         target = response.headers.get("Location", "").partition("?")[0]
         return ApiError(
@@ -30,9 +32,8 @@ def no_answer(route: str, error: BaseException) -> TransportError:
 
 def may_pass(error: BaseException | None) -> bool:
     """Whether the connection broke in a way that another one might not."""
-    return not isinstance(
-        error, TimeoutError | aiohttp.ClientSSLError | aiohttp.ClientResponseError
-    )
+    refused = aiohttp.ClientSSLError, aiohttp.ClientResponseError, HttpProcessingError
+    return not isinstance(error, (TimeoutError, *refused))
 
 
 def _explain(error: BaseException) -> str:
@@ -68,7 +69,7 @@ def _explain(error: BaseException) -> str:
             return "the connection fell silent. Something on the way may have dropped it"
         case TimeoutError():
             return "timed out. The server may be overloaded or out of reach"
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | HttpProcessingError():
             return "the reply is not HTTP. Check the server's scheme and port"
         case _:
             return f"the connection broke ({_reason(error)}). The server may be restarting"

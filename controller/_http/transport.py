@@ -1,13 +1,11 @@
 """Authenticated requests and streams to one API server, as bytes."""
 
 import asyncio
-import math
 import os
 import re
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import lru_cache, partial
 from typing import Self
 
 import aiohttp
@@ -21,6 +19,7 @@ from controller._http.credentials import Credentials, Headers, Identity
 from controller._http.failures import NETWORK_ERRORS, may_pass, no_answer, refusal
 from controller._http.kubeconfig import Connection, find_profile
 from controller._http.metrics import NO_RESPONSE, RequestMetrics
+from controller._http.pool import Pool, Reply, Route
 from controller._http.proxy import find_proxy
 from controller.errors import ApiError, Error, TransportError, Unauthorized
 
@@ -29,15 +28,7 @@ MAX_RECONNECTS = 2  # few, so that a server that is down is reported within seco
 RECONNECT_DELAY = 1  # seconds; client-go's
 POOL_SIZE = 100  # connections for requests; HTTP/1.1 carries one request on each
 REMEMBERED_WARNINGS = 1024  # texts can name objects, so there is no end to them
-_CONNECT_TIMEOUT = 10  # seconds for TCP and TLS together; client-go's limit for the handshake
-_POOL_IDLE = 30  # seconds; well under the 90 after which the API server closes a connection
 _CLOSE_TIMEOUT = 5  # seconds
-_KEEPALIVE = (  # a dead peer is noticed after 30 + 3 * 5 s, as with client-go's HTTP/2 pings
-    ("TCP_KEEPIDLE", 30),
-    ("TCP_KEEPALIVE", 30),  # the same, on macOS
-    ("TCP_KEEPINTVL", 5),
-    ("TCP_KEEPCNT", 3),
-)
 _LEASES = "/apis/coordination.k8s.io/"
 _WARNING_TEXT = r'299 \S+ "((?:[^"\\]|\\.)*)"'  # RFC 7234; Kubernetes uses only code 299
 
@@ -75,12 +66,7 @@ class Transport:
     async def __aenter__(self) -> Self:
         profile = await asyncio.to_thread(find_profile, self._connection)
         self.server, self.namespace = str(profile.url), profile.namespace
-        self._base = profile.url
-        self._prefix = profile.url.raw_path.rstrip("/")
-        self._tls_server_name = profile.cluster.tls_server_name
         proxy = find_proxy(profile.url, profile.cluster.proxy_url, os.environ)
-        self._proxy_url = proxy.url if proxy else None
-        self._proxy_headers = proxy.headers if proxy else None
         self._route = self.server + (f" (through {proxy.url})" if proxy else "")
         self._now = asyncio.get_running_loop().time
         self._metrics = RequestMetrics(self._registry, profile.url.raw_authority)
@@ -92,13 +78,12 @@ class Transport:
             "User-Agent": self._user_agent,
             "Accept-Encoding": "identity" if profile.cluster.disable_compression else "gzip",
         }
-        if proxy and profile.url.scheme == "http":  # no tunnel: the proxy reads each request
-            headers |= proxy.headers
+        route = Route(profile.url, profile.cluster.tls_server_name, proxy, headers)
         # Separate pools: watches hold their connections for minutes, and a backlog of requests
         # must not delay the renewal of a Lease until leadership is lost.
-        self._requests = self._open_pool(POOL_SIZE, headers, self._before_write)
-        self._leases = self._open_pool(POOL_SIZE, headers)
-        self._streams = self._open_pool(0, headers)
+        self._requests = self._open_pool(route, POOL_SIZE, self._before_write)
+        self._leases = self._open_pool(route, POOL_SIZE)
+        self._streams = self._open_pool(route, 0)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -124,17 +109,17 @@ class Transport:
         """
         until = self._now() + timeout
         pool = self._leases if path.startswith(_LEASES) else self._requests
-        url = self._url(path, params)
+        target = _target(path, params)
         headers: Headers = (("Accept", accept),)
         if body is not None:
             headers += (("Content-Type", content_type),)
         try:
-            return await self._fetch(pool, method, url, headers, body, until)
+            return await self._fetch(pool, method, target, headers, body, until)
         except (ApiError, TransportError) as error:
             if not retry or _retry_delay(method, error) is None:
                 raise
             failure = error
-        fetch = partial(self._fetch, pool, method, url, headers, body, until)
+        fetch = partial(self._fetch, pool, method, target, headers, body, until)
         return await self._retry(fetch, method, failure, until)
 
     @asynccontextmanager
@@ -153,65 +138,47 @@ class Transport:
         silence.
         """
         until = None if deadline is None else self._now() + deadline
-        url, headers = self._url(path, params), (("Accept", accept),)
-        async with await self._open(self._streams, "GET", url, headers, None, until, idle) as reply:
+        target, headers = _target(path, params), (("Accept", accept),)
+        reply = await self._open(self._streams, "GET", target, headers, None, until, idle)
+        with closing(reply):
             yield _Chunks(reply.content, self._route)
 
     def _open_pool(
-        self, limit: int, headers: dict[str, str], before_write: Callable[[], None] | None = None
-    ) -> aiohttp.ClientSession:
-        class Request(aiohttp.ClientRequest):
-            # The last moment: until here a request may wait for a retry, a login or a connection.
-            async def send(self, conn: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
-                if before_write and self.method != "GET":
-                    before_write()
-                return await super().send(conn)
-
-        pool = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
-            ),
-            headers=headers,
-            request_class=Request,
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        # Left alone, aiohttp repeats a PUT or DELETE whose connection broke, and a write that
-        # had succeeded comes back as Conflict or NotFound. There is no public switch.
-        pool._retry_connection = False
-        self._resources.push_async_callback(pool.close)
+        self, route: Route, limit: int, before_write: Callable[[], None] | None = None
+    ) -> Pool:
+        pool = Pool(route, limit, before_write)
+        self._resources.push_async_callback(pool.aclose)
         return pool
-
-    def _url(self, path: str, params: Mapping[str, str] | None) -> URL:
-        url = self._base.with_path(self._prefix + path, encoded=True)
-        return url.with_query(params) if params else url
 
     async def _fetch(
         self,
-        pool: aiohttp.ClientSession,
+        pool: Pool,
         method: str,
-        url: URL,
+        target: str,
         headers: Headers,
         body: bytes | None,
         until: float,
     ) -> bytes:
-        return await self._read(await self._open(pool, method, url, headers, body, until))
+        return await self._read(await self._open(pool, method, target, headers, body, until))
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+    async def _read(self, response: Reply) -> bytes:
         try:
-            return await response.read()  # which frees the connection, however it ends
+            return await response.content.read()
         except NETWORK_ERRORS as error:
             raise no_answer(self._route, error) from error
+        finally:
+            response.close()
 
     async def _open(
         self,
-        pool: aiohttp.ClientSession,
+        pool: Pool,
         method: str,
-        url: URL,
+        target: str,
         headers: Headers,
         body: bytes | None,
         until: float | None,
         idle: float | None = None,
-    ) -> aiohttp.ClientResponse:
+    ) -> Reply:
         """Returns a 2xx response whose body is still to be read."""
         refused: Identity | None = None
         while True:
@@ -221,24 +188,8 @@ class Transport:
                     async with asyncio.timeout_at(until):
                         identity = await self._credentials.refresh(refused=refused)
                     start = self._now()
-                if until is not None and start >= until:
-                    raise TimeoutError  # to aiohttp, no time left means no limit
-                response = await pool.request(
-                    method,
-                    url,
-                    data=body,
-                    headers=headers + identity.headers,
-                    ssl=identity.tls or True,
-                    server_hostname=self._tls_server_name if identity.tls else None,
-                    proxy=self._proxy_url,
-                    proxy_headers=self._proxy_headers,
-                    allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(
-                        total=None if until is None else until - start,
-                        sock_connect=_CONNECT_TIMEOUT,
-                        sock_read=idle,
-                        ceil_threshold=math.inf,
-                    ),
+                response = await pool.send(
+                    method, target, headers + identity.headers, body, identity.tls, until, idle
                 )
             except NETWORK_ERRORS as error:
                 self._metrics.observe(method, NO_RESPONSE, self._now() - start)
@@ -348,11 +299,10 @@ def _retry_delay(method: str, error: BaseException) -> float | None:
     return None
 
 
-def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, _, _ = address
-    sock = socket.socket(family, kind, protocol)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE:
-        if hasattr(socket, name):
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return sock
+def _target(path: str, params: Mapping[str, str] | None) -> str:
+    return f"{path}?{_query(tuple(params.items()))}" if params else path
+
+
+@lru_cache(maxsize=64)  # writes have a few, over and over
+def _query(params: tuple[tuple[str, str], ...]) -> str:
+    return URL().with_query(params).raw_query_string

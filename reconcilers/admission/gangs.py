@@ -1,6 +1,7 @@
 """A claim together with its pods, and what it is therefore still owed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
@@ -80,6 +81,14 @@ def demand_of(shape: Shape) -> Demand:
     return Demand(+pods, +pods, _beyond(shape.declared, shape.total()), dict(shape.declared_charge))
 
 
+def _tally(things: Iterable[object]) -> dict[object, int]:
+    """A Counter, at a fifth of its cost for the few pods of most gangs."""
+    counts: dict[object, int] = defaultdict(int)
+    for thing in things:
+        counts[thing] += 1
+    return counts
+
+
 def _beyond(wanted: Needs, covered: Amounts) -> Amounts:
     return {name: n - covered.get(name, 0) for name, n in wanted if n > covered.get(name, 0)}
 
@@ -123,25 +132,27 @@ class Gang:
         return Demand(
             self._missing(self.claim, bound),
             self._missing(self.claim, live),
-            _beyond(shape.declared, larger(shape.total(), used)),
+            _beyond(shape.declared, larger(shape.total(), used)) if shape.declared else {},
             _beyond(shape.declared_charge, charged),
         )
 
     def _missing(self, claim: Claim, present: list[Usage]) -> dict[Pod, int]:
-        missing: Counter[Pod] = Counter()
-        if self.stage is Stage.ADMITTED:
-            there = Counter(pod.pod_set for pod in present)
-            done = Counter(pod.pod_set for pod in self.pods.values() if pod.succeeded)
-            # MCAD's pods do not say which set they are of, so each fills any place of its size.
-            spare = Counter(pod.requests for pod in present if pod.pod_set is None)
-            for number, pods in enumerate(claim.shape.sets):
-                if number not in claim.ended:
-                    wanted = min(pods.size, pods.completions - done[number])
-                    unfilled = max(wanted - there[number], 0)
-                    filled = min(unfilled, spare[pods.pod.requests])
-                    spare[pods.pod.requests] -= filled
-                    missing[pods.pod] += unfilled - filled
-        return +missing
+        missing: dict[Pod, int] = {}
+        if self.stage is not Stage.ADMITTED:
+            return missing
+        there = _tally(pod.pod_set for pod in present)
+        done = _tally(pod.pod_set for pod in self.pods.values() if pod.succeeded)
+        # MCAD's pods do not say which set they are of, so each fills any place of its size.
+        spare = _tally(pod.requests for pod in present if pod.pod_set is None)
+        for number, pods in enumerate(claim.shape.sets):
+            if number not in claim.ended:
+                wanted = min(pods.size, pods.completions - done[number])
+                unfilled = max(wanted - there[number], 0)
+                filled = min(unfilled, spare[pods.pod.requests])
+                spare[pods.pod.requests] -= filled
+                if unfilled > filled:
+                    missing[pods.pod] = missing.get(pods.pod, 0) + unfilled - filled
+        return missing
 
     def stuck_since(self) -> float | None:
         """Since when the scheduler has been refusing a pod of a gang that is only just starting."""

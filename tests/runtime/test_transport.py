@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from yarl import URL
 
 from controller import errors
-from controller._http import Connection, Transport
+from controller._http import Connection, Transport, pool
 from controller._http import transport as module
 from controller.errors import TransportError
 from tests.runtime.http_peers import (
@@ -319,7 +319,7 @@ async def test_watches_requests_and_leases_do_not_wait_for_each_other(network, m
 
 
 def test_connections_probe_for_a_dead_peer():
-    with module._keepalive_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", ())) as sock:
+    with pool._keepalive_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", ())) as sock:
         idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE
         assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         assert sock.getsockopt(socket.IPPROTO_TCP, idle) == 30
