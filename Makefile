@@ -27,11 +27,8 @@ image: ## Build IMAGE, on BASE if that is given
 soak: $(READY) ## The two soaks, for 15 minutes
 	SOAK_MINUTES=15 $(BIN)/pytest -n 2 -rP --show-capture=stdout tests/e2e/test_soak.py
 
-bench: $(READY) ## The benchmarks
-	$(BIN)/python -m benchmarks.admission
-	$(BIN)/python -m benchmarks.reaction
-	$(BIN)/python -m benchmarks.array
-	$(BIN)/python -m benchmarks.status
+bench: $(READY) ## The benchmarks. ARGS=--help lists the suites and options
+	$(BIN)/python -m benchmarks $(ARGS)
 
 check: $(READY) ## Linter, formatter, types and import layers
 	$(BIN)/ruff check .

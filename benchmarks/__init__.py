@@ -6,5 +6,5 @@ floors     the least Python that sends the same requests
 peers      the same operators in kopf
 rig        a control plane, and programs on it
 replay     a stand-in for the API server, for sizes that a real one cannot reach here
-figures    what a suite returns, and report how that is shown
+figures    what a suite returns; report and chart show it
 """

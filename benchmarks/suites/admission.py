@@ -1,13 +1,11 @@
-"""How long admission keeps the event loop to itself, with 10,000 waiting gangs on 1,000 nodes.
+"""A pass of admission over 10,000 waiting gangs and 1,000 nodes
 
-The real queue runs on events from memory. The baseline, in the same run, is the same work with no
-pauses in it.
+This one looks inside: the real queue runs on events from memory. Times are CPU time.
 """
 
 import asyncio
 import gc
 import random
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -17,6 +15,7 @@ from typing import Any, cast
 
 import anyio
 
+from benchmarks.figures import Figure
 from controller import Event, Json, Key, Manager
 from controller._collector import short_pauses
 from controller.testing import Node
@@ -107,19 +106,16 @@ async def unbroken(shapes: int, occupied: bool) -> float:
     return time.thread_time() - before
 
 
-async def main() -> None:
-    print(f"{'cluster':8} {'shapes':>7} {'whole pass':>11} {'longest stall':>14} {'ratio':>7}")
-    worst = 0.0
-    for occupied in (False, True):
-        for shapes in (30, WAITING):
-            whole, stall = await unbroken(shapes, occupied), await longest_stall(shapes, occupied)
-            worst = max(worst, stall)
-            times = f"{whole * 1e3:8.0f} ms {stall * 1e3:11.1f} ms {stall / whole:7.3f}"
-            print(f"{'full' if occupied else 'empty':8} {shapes:7} {times}")
-    if worst * 1e3 > LIMIT_MS:
-        sys.exit(f"a stall was longer than {LIMIT_MS} ms")
-
-
-if __name__ == "__main__":
+async def run(repeats: int) -> list[Figure]:
+    figures = []
     with short_pauses():  # as in `moorage run`
-        asyncio.run(main())
+        for cluster, occupied in (("empty", False), ("full", True)):
+            for shapes in (30, WAITING):
+                whole = [await unbroken(shapes, occupied) * 1e3 for _ in range(repeats)]
+                stalls = [await longest_stall(shapes, occupied) * 1e3 for _ in range(repeats)]
+                name = f"Longest stall: {cluster} cluster, {shapes:,} shapes"
+                figures += [
+                    Figure(name, "ms", stalls, target=("at most", LIMIT_MS), worst=True),
+                    Figure(f"Whole pass: {cluster} cluster, {shapes:,} shapes", "ms", whole),
+                ]
+    return figures

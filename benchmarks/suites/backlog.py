@@ -33,7 +33,9 @@ class Backlog:
     async def fill(self) -> float:
         """Returns the writes for each job."""
         rig = self._rig
-        others = (objects.stranger(n, f"node-{n % NODES}", n < NODES * GPUS) for n in range(OTHERS))
+        others = (
+            objects.stranger(n, f"node-{n % NODES}", int(n < NODES * GPUS)) for n in range(OTHERS)
+        )
         await rig.create(PODS, others)
         async with running(*MOORAGE, kubeconfig=rig.manager) as program:
             waiting = await rig.expect(WRAPPERS, objects.state_is("Pending"), JOBS)

@@ -1,23 +1,19 @@
-"""How long `moorage status` takes for 5,000 jobs, on the sandbox's real control plane."""
+"""`moorage status`, with 5,000 waiting jobs"""
 
 import asyncio
-import resource
-import statistics
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import yaml
 
-from controller import Client, Json, logs
+from benchmarks.figures import Figure
+from benchmarks.programs import MOORAGE
+from controller import Client, Json
 from controller.testing import Node, Sandbox
 from moorage._install import install
 from moorage._samples import sample
 
-JOBS, ROUNDS, WRITERS = 5_000, 5, 16
-MOST_SECONDS, MOST_HELP_SECONDS = 3.0, 0.3
-PROGRAM = Path(sys.executable).with_name("moorage")
+JOBS, WRITERS = 5_000, 16
 WHY, THEN = "needs 2 nodes with 8 nvidia.com/gpu free; 1 has", "2025-01-01T00:00:00Z"
 PENDING = {"type": "Pending", "status": "True", "reason": "InsufficientResources", "message": WHY}
 WAITING: dict[str, Json] = {
@@ -31,7 +27,23 @@ WAITING: dict[str, Json] = {
 }
 
 
-async def fill(sandbox: Sandbox) -> None:
+async def run(repeats: int) -> list[Figure]:
+    usage, _ = _measure(repeats, "--help")
+    with Sandbox([Node(f"node-{n}", gpus=8) for n in range(4)]) as sandbox:
+        await _fill(sandbox)
+        flag = f"--kubeconfig={sandbox.kubeconfig}"
+        one, _ = _measure(repeats, "job-1", flag)
+        every, table = _measure(repeats, flag)
+    if table.count(WHY) != JOBS:
+        raise RuntimeError("the table does not show every job")
+    return [
+        Figure("`moorage status --help`", "s", usage, target=("at most", 0.3)),
+        Figure("`moorage status NAME`", "s", one),
+        Figure("`moorage status`", "s", every, target=("at most", 3)),
+    ]
+
+
+async def _fill(sandbox: Sandbox) -> None:
     """Half Tasks and half AppWrappers, as a manager leaves them while they wait."""
     await install(sandbox.connection)
     samples = [(yaml.safe_load(sample(name).read_bytes()), WAITING[name]) for name in WAITING]
@@ -48,34 +60,11 @@ async def fill(sandbox: Sandbox) -> None:
         await asyncio.gather(*(write(client) for _ in range(WRITERS)))
 
 
-def measure(*args: str) -> tuple[float, float, str]:
-    """The medians of its seconds and of its own CPU seconds, and what it printed."""
-    elapsed, cpu = [], []
-    for _ in range(ROUNDS):
-        started, before = time.perf_counter(), children_cpu()
-        done = subprocess.run([PROGRAM, *args], check=True, capture_output=True, text=True)
-        elapsed.append(time.perf_counter() - started)
-        cpu.append(children_cpu() - before)
-    return statistics.median(elapsed), statistics.median(cpu), done.stdout
-
-
-def children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-if __name__ == "__main__":
-    logs.configure("error")
-    results = {"status --help": measure("status", "--help")}
-    with Sandbox([Node(f"node-{n}", gpus=8) for n in range(4)]) as running:
-        asyncio.run(fill(running))
-        flag = f"--kubeconfig={running.kubeconfig}"
-        results["status job-1"] = measure("status", "job-1", flag)
-        results["status"] = measure("status", flag)
-    print(f"{f'with {JOBS} jobs':16} {'elapsed':>8} {'its CPU':>8}")
-    for command, (seconds, own, _) in results.items():
-        print(f"{command:16} {seconds:6.2f} s {own:6.2f} s")
-    if results["status"][2].count(WHY) != JOBS:
-        sys.exit("the table does not show every job")
-    if results["status"][0] > MOST_SECONDS or results["status --help"][0] > MOST_HELP_SECONDS:
-        sys.exit("the command takes longer than it should")
+def _measure(repeats: int, *args: str) -> tuple[list[float], str]:
+    """Its seconds, and what it printed."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        printed = subprocess.check_output([MOORAGE[0], "status", *args], text=True)
+        seconds.append(time.perf_counter() - started)
+    return seconds, printed

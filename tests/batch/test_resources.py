@@ -42,6 +42,22 @@ def test_a_pod_needs_what_the_scheduler_sets_aside(spec, millis):
     assert pod_requests(spec).get("cpu", 0) == millis
 
 
+SIZES = st.fixed_dictionaries({}, optional={"cpu": st.integers(0, 3)})
+RESOURCES = st.fixed_dictionaries({}, optional={"requests": SIZES, "limits": SIZES})
+CONTAINERS = st.lists(
+    st.fixed_dictionaries(
+        {}, optional={"resources": RESOURCES, "restartPolicy": st.just("Always")}
+    ),
+    max_size=3,
+)
+PARTS = {"containers": CONTAINERS, "initContainers": CONTAINERS, "resources": RESOURCES}
+
+
+@given(st.fixed_dictionaries({}, optional=PARTS | {"overhead": SIZES}))
+def test_pods_share_a_result_only_if_it_is_their_own(spec):
+    assert pod_requests(spec) == pod_requests.__wrapped__(spec)
+
+
 def test_overhead_adds_only_to_limits_that_exist():
     spec = {"containers": [container(limits={"cpu": 1})], "overhead": {"cpu": 1, "memory": 1}}
     assert pod_limits(spec) == {"cpu": 2000}

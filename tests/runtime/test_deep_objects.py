@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller import Key, Manager, Resource
-from controller._wire import is_incomplete, pack, parse
+from controller._wire import is_incomplete, pack, parse, parse_page
 from controller.errors import DecodeError
 from controller.testing import eventually
 from tests.runtime.scripted_api import THING, Rig, Thing, line, page, thing
@@ -65,6 +65,18 @@ def test_an_object_is_either_intact_or_marked_and_its_neighbours_are_intact(text
     packed = pack(obj)
     assert (before, after, obj[text]) == (text, {text: [text]}, text)
     assert is_incomplete(packed) != (packed == orjson.dumps(sent))
+
+
+@pytest.mark.parametrize("items", [b"", b',"items":null', b',"items":[]'])
+def test_an_empty_page_has_no_items(items):
+    metadata, found = parse_page(b'{"metadata":{"continue":"x"}%s}' % items)
+    assert (metadata, list(found)) == ({"continue": "x"}, [])
+
+
+@pytest.mark.parametrize("data", [b"[]", b"{}", b'{"metadata":1}', b'{"metadata":{},"items":[{'])
+def test_what_is_no_page_is_refused(data):
+    with pytest.raises(ValueError, match=r"no metadata|brackets"):
+        parse_page(data)
 
 
 @pytest.mark.parametrize("data", [b"", b"<html>", b"[" * 5000, b'{"a": "', b"][", b"{}}"])

@@ -51,6 +51,19 @@ async def test_a_key_added_while_held_runs_once_more_and_blocks_no_other():
     assert len(queue) == 0
 
 
+async def test_a_run_that_begins_anew_serves_the_adds_before_that_and_not_those_after():
+    queue = WorkQueue("test")
+    for key in "ab":
+        queue.add(key)
+        await queue.get()
+        queue.add(key)
+        queue.begin_anew(key)
+    queue.add("b")
+    for key in "ab":
+        queue.done(key)
+    assert await drain(queue) == [("b", 0)]
+
+
 async def test_an_event_replaces_a_delay_for_good():
     queue = WorkQueue("test")
     queue.add("a", after=10)

@@ -158,6 +158,16 @@ async def test_https_to_a_plain_port_says_so(network):
         await transport.request("GET", "/")
 
 
+@pytest.mark.parametrize(
+    ("path", "accept"), [("/a b", "*/*"), ("/a\r\nX: y", "*/*"), ("/", "*/*\r\nX: y")]
+)
+async def test_no_text_can_add_a_line_to_a_request(network, path, accept):
+    peer = await network.serve()
+    with pytest.raises((ValueError, TransportError), match="control character"):
+        await (await network.connect(peer.url)).request("GET", path, accept=accept)
+    assert not peer.requests
+
+
 async def test_a_redirect_is_not_followed(network):
     elsewhere = await network.serve()
     peer = await network.serve(status(307, Location=elsewhere.url))

@@ -1,0 +1,54 @@
+"""How the benchmarks judge and show their figures. `make bench` runs the suites themselves."""
+
+import importlib
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import report
+from benchmarks.__main__ import PAGE, SUITES
+from benchmarks.chart import chart
+from benchmarks.figures import Figure
+
+TIME = Figure("Time", "s", [2, 30, 4], "a <floor>", [1, 10, 4], ("at most", 2))
+
+
+@pytest.mark.parametrize(
+    ("figure", "met"),
+    [
+        (TIME, True),
+        (Figure("", "", [2, 3, 9], "floor", [1, 1, 9], ("at most", 1.5)), False),
+        (Figure("", "", [1, 1, 9], target=("at most", 1)), True),
+        (Figure("", "", [1, 1, 9], target=("at most", 1), worst=True), False),
+        (Figure("", "", [1, 2, 3], target=("at least", 2)), True),
+        (Figure("", "", [1, 2, 3], target=("at least", 2), worst=True), False),
+    ],
+)
+def test_a_target_is_for_the_ratios_within_each_repeat(figure, met):
+    assert figure.is_met == met
+
+
+def test_a_row_gives_the_median_the_spread_and_the_verdict():
+    missed = Figure("Memory", "MiB", [1234.5], target=("at most", 0))
+    assert report.table([TIME, missed]).splitlines()[2:] == [
+        "| Time | 4.00 s (2.00 to 30.0) | a <floor>: 4.00 s | 2.00 (1.00 to 3.00) | at most 2: met |",
+        "| Memory | 1,234 MiB |  |  | at most 0: **missed** |",
+    ]
+
+
+def test_publishing_replaces_only_a_suites_own_table():
+    page = "Text\n<!-- a -->\n| old |\n\nMore\n<!-- b -->\n| kept |\n"
+    published = report.with_tables(page, {"a": [TIME]})
+    assert published == page.replace("| old |", report.table([TIME]))
+
+
+def test_each_suite_loads_and_has_its_figures_in_the_docs():
+    for name in SUITES:
+        assert importlib.import_module(f"benchmarks.suites.{name}").run
+        assert f"<!-- {name} -->\n| | Moorage" in PAGE.read_text()
+
+
+def test_the_chart_has_a_bar_for_each_ratio_with_a_target():
+    svg = chart({"burst": [TIME, Figure("Rate", "", [1])]})
+    texts = [each.text for each in ElementTree.fromstring(svg).iter() if each.text]
+    assert [text for text in texts if text.startswith("burst")] == ["burst: time / a <floor>"]
