@@ -145,6 +145,7 @@ class Api:
                 metadata, items = parse_page(body)
             except ValueError:
                 raise self._unreadable() from None
+            del body  # or it would stay while the next one arrives
             yield Page(metadata.get("resourceVersion", ""), _of_kind(endpoint.kind, items))
             if not (token := metadata.get("continue")):
                 return

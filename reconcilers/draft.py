@@ -52,26 +52,44 @@ class Draft(Generic[R]):
 
     def changes(self) -> Json:
         """As a merge patch of the status."""
-        current = self._status.to_json(nulls=False)
-        return {
-            field: current.get(field)
-            for field in {**self._saved, **current}
-            if current.get(field) != self._saved.get(field)
-        }
+        return _patch_between(self._saved, self._status.to_json(nulls=False))
 
     async def save(self) -> None:
         """Raises `Conflict` if the object has changed since we decided all this."""
-        if changes := self.changes():
-            client, patch = self.ctx.client, {"status": changes}
+        wanted = self._status.to_json(nulls=False)
+        if changes := _patch_between(self._saved, wanted):
             try:
-                saved = await client.patch(self.obj, patch, subresource="status", if_unchanged=True)
+                answer = await self._patch({"status": changes}, "status")
             except NotFound as error:  # as routine as any other change
                 raise Conflict(str(error), code=409) from None
-            self._adopt(saved)
+            if answer.get("status") == wanted:
+                self.obj.metadata.resource_version = answer["metadata"]["resourceVersion"]
+                self._saved = wanted
+            else:  # a schema or a webhook has had its say
+                self._adopt(self.obj.model_validate(answer, by_name=False))
         while self._warnings:
             self.ctx.events.warning(self.obj, *self._warnings.pop(0))
         while self._once_saved:
             self._once_saved.pop(0)()
+
+    async def _patch(self, patch: Json, subresource: str = "") -> Json:
+        """The target is a dict, so that the answer is one too: to decode it is most of the cost."""
+        obj, meta = self.obj, self.obj.metadata
+        at = {
+            "namespace": meta.namespace,
+            "name": meta.name,
+            "resourceVersion": meta.resource_version,
+        }
+        target = {"apiVersion": obj.api_version, "kind": obj.kind, "metadata": at}
+        return await self.ctx.client.patch(
+            target, patch, subresource=subresource, if_unchanged=True
+        )
+
+
+def _patch_between(old: Json, new: Json) -> Json:
+    if old == new:
+        return {}
+    return {field: new.get(field) for field in old | new if new.get(field) != old.get(field)}
 
 
 def seconds(time: datetime | None) -> float:

@@ -1,6 +1,7 @@
 """Lists all pods and keeps each as JSON, less its managedFields."""
 
 import asyncio
+import gc
 
 import orjson
 import uvloop
@@ -22,4 +23,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()
     uvloop.run(main())

@@ -1,6 +1,7 @@
 """The two applies of examples/greeter.py, its two watches, and its one worker."""
 
 import asyncio
+import gc
 
 import uvloop
 
@@ -43,4 +44,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()
     uvloop.run(main())

@@ -5,6 +5,7 @@ With --gpu-is-free, the first starts at once.
 """
 
 import asyncio
+import gc
 import sys
 import time
 from collections import deque
@@ -126,4 +127,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()
     uvloop.run(main())

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeAlias
 
-from controller import Json
+from controller import Json, ObjectMeta
 from reconcilers import draft
 from reconcilers.appwrapper.api import AppWrapper, AppWrapperStatus, Role, State, Step, Transition
 
@@ -54,8 +54,8 @@ class Draft(draft.Draft[AppWrapper]):
             await self._patch_metadata({"finalizers": finalizers})
 
     async def _patch_metadata(self, patch: Json) -> None:
-        answer = await self.ctx.client.patch(self.wrapper, {"metadata": patch}, if_unchanged=True)
-        self.wrapper.metadata = answer.metadata
+        answer = await self._patch({"metadata": patch})
+        self.wrapper.metadata = ObjectMeta.model_validate(answer["metadata"])
 
 
 Steps: TypeAlias = dict[tuple[str, str], Callable[[Draft], Awaitable[float | None]]]

@@ -277,6 +277,33 @@ def test_counters_of_the_right_size_are_taken_up():
     assert (sorted(array.members), array.tally.failures(1)) == ([1, 2], (1, 2))
 
 
+def after_successes(count):
+    array = Array(count + 1, settings={"array": {"keptSucceeded": 0}})
+    for index in range(count):
+        array.see(exited(array.start(index)))
+    array.save()
+    return array
+
+
+@pytest.mark.parametrize(
+    ("ended", "later", "due"),
+    [(1, 0, 1), (1, 2, 2), (1, -3600, -3600), (3, 0.5, 1), (4, 0.5, 0.5)],
+    ids=["busy", "a lull", "a clock set back", "at the bound", "too many"],
+)
+def test_ended_pods_are_deleted_in_a_lull_or_once_they_pile_up(monkeypatch, ended, later, due):
+    monkeypatch.setattr("reconcilers.task.array.sweep._MOST_SPENT", 3)
+    sweep = after_successes(ended).sweep
+    assert (len(sweep.spent), sweep.has_chores) == (ended, True)
+    assert sweep.chores_at(NOW + later) == NOW + due
+
+
+def test_a_preemption_waits_for_no_lull():
+    array = after_successes(1)
+    array.start(1)
+    array.decide(PREEMPTED, 1)
+    assert (array.sweep.chores_at(NOW), array.sweep.clear_at(NOW)) == (NOW, NOW + 1)
+
+
 def pinned():
     array = Array(settings={"array": {"injectFinalizer": True}})
     return array, array.start()

@@ -1,15 +1,12 @@
 """The reconciler of arrays: does for each sweep the reading and writing that it calls for."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import islice
-from typing import TypeVar
 
 from controller import Context, Event, Json, Key, Manager, Result
-from controller.errors import ApiError, Error
+from controller.errors import ApiError
 from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, TASK_UID, labels_of
 from reconcilers.admission import Decision, Queue
@@ -19,6 +16,7 @@ from reconcilers.pods import POD, has_ended, watch_pods
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.api import ArrayStatus, Step, Task, TaskPhase
 from reconcilers.task.array import finalizer, relabel
+from reconcilers.task.array.batches import each, tidy
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, plugin
 from reconcilers.task.array.files import Files, is_settled
 from reconcilers.task.array.members import Is, Member, Members
@@ -33,11 +31,9 @@ from reconcilers.task.plugin import BadSpec
 from reconcilers.task.record import Record
 from reconcilers.task.site import Site
 
-T = TypeVar("T")
 _BY_ARRAY = "array-uid"
 _SAVE_INTERVAL_S = 1.0
 _ERROR_PAUSE_S = 1.0
-_REQUESTS_AT_ONCE = 32  # for one array. What is left over waits for the next reconcile
 _FAILED = "ArrayFailed"
 _NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
 
@@ -187,7 +183,7 @@ class ArrayLoop:
     async def _advance(self, record: Record, state: _Open) -> float | None:
         sweep, files = state.sweep, state.files
         state.shorten_pauses(record.now)
-        errors = await _each(state.stripped.values(), lambda pod: self._relabel(pod, state))
+        errors = await each(state.stripped.values(), lambda pod: self._relabel(pod, state))
         if not record.status.step and sweep.total and not state.fatal:
             state.fatal = await rehearse(attempts.build(plugin, sweep.array), self._site)
         sweep.members.set_priority(record.task.spec.priority or 0)
@@ -196,7 +192,7 @@ class ArrayLoop:
         sweep.catch_up(record.now)
         reading = sweep.members.that_are[Is.READING]
         urgent = reading.values() if files.ready else filter(is_settled, reading.values())
-        await _each(urgent, lambda member: files.read(member, record.now))
+        await each(urgent, lambda member: files.read(member, record.now))
         over = record.task.spec.abort or state.fatal or sweep.verdict is not None
         # A member that has ended is not aborted for being unread, unless the user will not wait.
         unread = reading and not state.fatal and (files.ready or not record.task.spec.abort)
@@ -209,7 +205,7 @@ class ArrayLoop:
             if record.now >= state.create_at:
                 state.over_quota = ""
                 admitted = sweep.members.that_are[Is.ADMITTED].values()
-                errors += await _each(admitted, lambda member: self._create(member, state, record))
+                errors += await each(admitted, lambda member: self._create(member, state, record))
                 if errors:
                     state.create_at = max(state.create_at, record.now + _ERROR_PAUSE_S)
         due = record.now >= state.save_at and self._open.get(record.task.key) is state
@@ -219,7 +215,9 @@ class ArrayLoop:
             sweep.members.stand_down(record.now)
         elif due:
             sweep.top_up(record.now)
-        if record.now >= state.tidy_at and (failures := await self._tidy(sweep)):
+        if record.now >= state.tidy_at and (
+            failures := await tidy(sweep, self._client, record.now)
+        ):
             errors, state.tidy_at = errors + failures, record.now + _ERROR_PAUSE_S
         if errors:  # not raised, since a growing backoff would hold up every other member
             record.ctx.log.error("a request for a member failed", error=str(errors[0]))
@@ -233,7 +231,7 @@ class ArrayLoop:
         if state.stripped:
             wake.append(record.now + _ERROR_PAUSE_S)
         if sweep.has_chores:
-            wake.append(max(state.tidy_at, record.now))
+            wake.append(max(state.tidy_at, sweep.chores_at(record.now)))
         if state.fatal and not sweep.stopped:
             wake.append(record.now)
         if sweep.members.that_are[Is.ADMITTED]:
@@ -334,37 +332,8 @@ class ArrayLoop:
         else:
             record.show(TaskPhase.RUNNING, state.files.outage or "gathers its outputs")
 
-    async def _tidy(self, sweep: Sweep) -> list[Error]:
-        async def unpin(pod: Json) -> None:
-            await finalizer.remove(pod, self._client)
-            del sweep.to_unpin[pod["metadata"]["uid"]]
-
-        async def delete(pod: Json) -> None:
-            await self._client.delete(pod, missing_ok=True)
-            del sweep.to_delete[pod["metadata"]["uid"]]
-
-        async def force(pod: Json) -> None:
-            await self._client.delete(pod, grace_period=0, missing_ok=True)
-            del sweep.to_force[pod["metadata"]["uid"]]
-
-        return [
-            *await _each(sweep.to_unpin.values(), unpin),
-            *await _each(sweep.to_delete.values(), delete),
-            *await _each(sweep.to_force.values(), force),
-        ]
-
     def _name(self, task: Task) -> str:
         return attempts.object_name(task, plugin)
-
-
-async def _each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> list[Error]:
-    """The first few, side by side. Returns the requests' errors, and raises any other."""
-    batch = list(islice(items, _REQUESTS_AT_ONCE))
-    results = await asyncio.gather(*map(act, batch), return_exceptions=True) if batch else []
-    for result in results:
-        if result is not None and not isinstance(result, Error):
-            raise result
-    return [result for result in results if isinstance(result, Error)]
 
 
 def _has_begun(array: ArrayStatus | None) -> bool:

@@ -30,6 +30,7 @@ from reconcilers.task.plugin import Attempt, BadSpec, Observation
 
 _QUEUED_AT_ONCE = 256  # members; enough for a pass to fill the room that one round of pods left
 _LINKS_KEPT = 20
+_LULL_S, _MOST_SPENT = 1.0, 1000
 
 
 class Sweep:
@@ -62,10 +63,13 @@ class Sweep:
         self._links = {link.name + link.uri: link for link in task.status.logs or ()}
         self.inbox: deque[tuple[Json, bool]] = deque()
         """The state of a pod, and whether it is gone."""
+        self._busy_at = float("-inf")
+        self.spent: dict[str, Json] = {}
+        """Pods that have ended, and for whose deletion no one waits."""
         self.to_delete: dict[str, Json] = {}
         self.to_force: dict[str, Json] = {}
         self.to_unpin: dict[str, Json] = {}
-        """Pods that no longer need our finalizer. All three are by UID."""
+        """Pods that no longer need our finalizer. All four are by UID."""
         self.requeues: list[Requeue] = []
         """To be counted after the next save."""
         self.wait: Wait | None = None
@@ -81,7 +85,16 @@ class Sweep:
 
     @property
     def has_chores(self) -> bool:
-        return bool(self.to_delete or self.to_force or self.to_unpin)
+        return bool(self.to_delete or self.to_force or self.to_unpin or self.spent)
+
+    def chores_at(self, now: float) -> float:
+        return now if self.to_delete or self.to_force or self.to_unpin else self.clear_at(now)
+
+    def clear_at(self, now: float) -> float:
+        """Deletions compete with the members' starts for the server, so they wait for a lull."""
+        lull = self._busy_at + _LULL_S
+        can_wait = len(self.spent) <= _MOST_SPENT and self._busy_at <= now < lull
+        return lull if can_wait else now
 
     @property
     def deadline(self) -> float | None:
@@ -124,13 +137,13 @@ class Sweep:
             members.move(next(iter(idle.values())), Is.QUEUED, now)
 
     def started(self, member: Member, pod: Json, now: float) -> None:
-        member.pod = pod
+        member.pod, self._busy_at = pod, now
         self.members.move(member, Is.STARTED, now)
         self._read(member, now)
 
     def judge(self, member: Member, phase: Phase, now: float) -> None:
         """One attempt of a member has ended."""
-        index, failure = member.index, phase.failure
+        index, failure, self._busy_at = member.index, phase.failure, now
         if member.state is Is.ADMITTED:
             member.pause = attempts.pause_after_refusals(member.attempt.number + 1)
         if failure is None:
@@ -175,10 +188,11 @@ class Sweep:
             if has_ended(pod) and self.tally.has_ended(index):
                 succeeded = self.tally.has_succeeded(index)
                 (kept := self._kept[succeeded]).append(pod)
-                if len(kept) <= (settings.kept_succeeded if succeeded else settings.kept_failed):
-                    continue
-                pod = kept.popleft()
-            self.to_delete[_uid(pod)] = pod
+                if len(kept) > (settings.kept_succeeded if succeeded else settings.kept_failed):
+                    oldest = kept.popleft()
+                    self.spent[_uid(oldest)] = oldest
+            else:
+                self.to_delete[_uid(pod)] = pod
         for member in list(self.members.that_are[Is.JUDGED].values()):
             if member.pod is None or has_ended(member.pod):
                 self._next_attempt(member, now)
