@@ -19,6 +19,8 @@ class Figure:
     """For the median: of the ratios if there is a baseline, and else of the samples."""
     worst: bool = False
     """The target is for every sample."""
+    place: str = ""
+    """The table of the docs that shows it, if that is not its suite's."""
 
     @property
     def ratios(self) -> list[float]:

@@ -3,23 +3,31 @@
 import math
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from benchmarks.figures import Figure
 
-_HEAD = "| | Moorage | Baseline | Ratio | Target |", "|---|---|---|---|---|"
+_HEAD = "", "Moorage", "Baseline", "Ratio", "Target"
 
 
 def table(figures: Sequence[Figure]) -> str:
-    return "\n".join([*_HEAD, *(f"| {' | '.join(_cells(each))} |" for each in figures)])
+    """A column that would be empty is left out."""
+    columns = [each for each in zip(_HEAD, *map(_cells, figures), strict=True) if any(each[1:])]
+    head, *rows = (f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
+    return "\n".join([head, "|---" * len(columns) + "|", *rows])
 
 
 def with_tables(page: str, suites: Mapping[str, Sequence[Figure]]) -> str:
-    """Each replaces the table that follows the comment with its suite's name."""
-    for name, figures in suites.items():
+    """Each replaces the table that follows the comment with its name."""
+    places: dict[str, list[Figure]] = defaultdict(list)
+    for suite, figures in suites.items():
+        for figure in figures:
+            places[figure.place or suite].append(figure)
+    for name, figures in places.items():
         found = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page)
         if not found:
-            raise ValueError(f"the page has no place for the suite {name}: add <!-- {name} -->")
+            raise ValueError(f"the page has no place for the table {name}: add <!-- {name} -->")
         page = f"{page[: found.start(1)]}{table(figures)}\n{page[found.end(1) :]}"
     return page
 

@@ -106,7 +106,7 @@ class Recorder:
         self._outbox: OrderedDict[_Series, None] = OrderedDict()
         self._overflowing = False
         self._has_mail = asyncio.Event()
-        self._writing = asyncio.Lock()  # `flush` may overlap `run`
+        self._writing = asyncio.Lock()  # `_flush` may overlap `run`
 
     def normal(
         self,
@@ -132,14 +132,14 @@ class Recorder:
         """Record that something went wrong. `reason` is CamelCase; `note` is for people."""
         self._record("Warning", obj, reason, note, action or reason, related)
 
-    async def run(self) -> None:
-        """Send Events until cancelled. One that was being sent is left for `flush`."""
+    async def _run(self) -> None:
+        """Send Events until cancelled. One that was being sent is left for `_flush`."""
         while True:
             await self._has_mail.wait()
             await self._drain(_TRIES)
             self._has_mail.clear()
 
-    async def flush(self) -> None:
+    async def _flush(self) -> None:
         """Send all that is unsent, repeats included, with one try each. Set a deadline."""
         await self._drain(1)
         for series in list(self._series.values()):

@@ -273,7 +273,7 @@ class Manager(Watchable):
                 if not self._stopping.is_set():
                     services.start_soon(self._supervise, partial(keep, service))
 
-            spawn(self.events.run)
+            spawn(self.events._run)
             self._cache.start(spawn, self._options.namespaces, self._watch_idle_timeout)
             for cluster in self._clusters.values():
                 shared = self._options.namespaces, self._watch_idle_timeout, self.registry
@@ -287,7 +287,7 @@ class Manager(Watchable):
                 await self._elector.release()
             if not isinstance(self._failure, LeadershipLost):
                 with anyio.move_on_after(_FLUSH_S):
-                    await self.events.flush()
+                    await self.events._flush()
             services.cancel_scope.cancel()
 
     async def _renew(self, elector: Elector) -> None:

@@ -26,7 +26,7 @@ MODULES = (
 REACHED = {"controller": [("controller._events", "Recorder")]}
 # The library makes these, so their constructors are not for users. Nor are these methods.
 MADE_BY_US = {"Cluster", "FakeContext", "Informer", "Recorder"}
-INTERNAL = {"Recorder.flush", "Recorder.run", "Resource.model_post_init"}
+INTERNAL = {"Resource.model_post_init"}
 WIDTH = 100  # characters, as in the source
 INTRODUCTION = """\
 # API reference

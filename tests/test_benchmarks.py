@@ -1,16 +1,19 @@
 """How the benchmarks judge and show their figures. `make bench` runs the suites themselves."""
 
 import importlib
+import re
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 
 from benchmarks import report
 from benchmarks.__main__ import PAGE, SUITES
 from benchmarks.chart import chart
 from benchmarks.figures import Figure
+from controller import Quantity
 
-TIME = Figure("Time", "s", [2, 30, 4], "a <floor>", [1, 10, 4], ("at most", 2))
+TIME = Figure("Time", "s", [2, 30, 4], "<floor>", [1, 10, 4], ("at most", 2))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +34,7 @@ def test_a_target_is_for_the_ratios_within_each_repeat(figure, met):
 def test_a_row_gives_the_median_the_spread_and_the_verdict():
     missed = Figure("Memory", "MiB", [1234.5], target=("at most", 0))
     assert report.table([TIME, missed]).splitlines()[2:] == [
-        "| Time | 4.00 s (2.00 to 30.0) | a <floor>: 4.00 s | 2.00 (1.00 to 3.00) | at most 2: met |",
+        "| Time | 4.00 s (2.00 to 30.0) | <floor>: 4.00 s | 2.00 (1.00 to 3.00) | at most 2: met |",
         "| Memory | 1,234 MiB |  |  | at most 0: **missed** |",
     ]
 
@@ -45,10 +48,22 @@ def test_publishing_replaces_only_a_suites_own_table():
 def test_each_suite_loads_and_has_its_figures_in_the_docs():
     for name in SUITES:
         assert importlib.import_module(f"benchmarks.suites.{name}").run
-        assert f"<!-- {name} -->\n| | Moorage" in PAGE.read_text()
+        assert f"<!-- {name} -->\n|  | Moorage" in PAGE.read_text()
+
+
+def test_the_deployments_memory_follows_from_the_sizing_table(pytestconfig):
+    table = PAGE.read_text().partition("<!-- sizing -->")[2].partition("\n\n")[0]
+    _, middle, last = (Quantity(f"{each}Mi") for each in re.findall(r"([\d.]+) MiB", table))
+    documents = yaml.safe_load_all(
+        (pytestconfig.rootpath / "config/manager/manager.yaml").read_text()
+    )
+    (deployment,) = (each for each in documents if each["kind"] == "Deployment")
+    resources = deployment["spec"]["template"]["spec"]["containers"][0]["resources"]
+    assert Quantity(resources["requests"]["memory"]) >= middle
+    assert Quantity(resources["limits"]["memory"]) >= last + last
 
 
 def test_the_chart_has_a_bar_for_each_ratio_with_a_target():
     svg = chart({"burst": [TIME, Figure("Rate", "", [1])]})
     texts = [each.text for each in ElementTree.fromstring(svg).iter() if each.text]
-    assert [text for text in texts if text.startswith("burst")] == ["burst: time / a <floor>"]
+    assert [text for text in texts if text.startswith("burst")] == ["burst: time / <floor>"]

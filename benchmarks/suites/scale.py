@@ -70,7 +70,12 @@ async def run(repeats: int) -> list[Figure]:
             for when, stalls in large.stall_ms.items()
         ),
         *(
-            Figure(f"Peak memory with {size:,} of each", "MiB", [measures.peak])
+            Figure(
+                f"{size:,} waiting jobs, {size:,} other pods",
+                "MiB",
+                [measures.peak],
+                place="sizing",
+            )
             for size, measures in ((0, none), (SMALL, small), (LARGE, large))
         ),
     ]

@@ -15,6 +15,7 @@ from controller._cache.partition import Handler, Partition
 from controller._cache.reflector import Reflector
 from controller._cache.scope import Scope
 from controller._cache.store import Entry, Term
+from controller._collector import count_change
 from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
 from controller._wire import is_incomplete, pack
@@ -106,6 +107,7 @@ class Informer:
         return (await reflector.discover()).namespaced
 
     def _prepare(self, obj: Json) -> tuple[Entry, Json]:
+        count_change()
         metadata = obj["metadata"]
         uid, version = metadata.get("uid", ""), metadata.get("resourceVersion", "")
         if not self._scope.keep_managed_fields:
@@ -141,6 +143,7 @@ class Informer:
         return obj | {"metadata": (obj.get("metadata") or {}) | identity}
 
     def _deliver(self, event: Event, handlers: Sequence[Handler]) -> None:
+        count_change()
         for handler in handlers:
             try:
                 handler(event)

@@ -15,6 +15,7 @@ from controller.errors import Error
 
 Handler = Callable[[Event], None]
 EVENTS_PER_SLICE = 25  # a few milliseconds of handlers, and then probes get their turn
+_FREED_PER_SLICE = 1000
 
 
 class Owner(Protocol):
@@ -49,7 +50,9 @@ class Partition:
             if not (version := page.version):
                 raise ValueError("it has no resourceVersion")
             for count, item in enumerate(page.items, 1):
-                fresh.put(Key.of(item), self._owner._prepare(item)[0])
+                key, entry = Key.of(item), self._owner._prepare(item)[0]
+                known = self.store.entries.get(key)
+                fresh.put(key, known if known and known == entry else entry)  # one copy, not two
                 if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
         stale, self.store, self.version, self.endpoint = self.store, fresh, version, endpoint
@@ -58,6 +61,8 @@ class Partition:
         await self._announce(_differences(stale, fresh, first=not self.synced))
         self.synced = True
         self._owner._health_changed()
+        while stale.shed(_FREED_PER_SLICE):
+            await anyio.lowlevel.checkpoint()
 
     def apply(self, change: str, obj: Json) -> None:
         version = obj["metadata"]["resourceVersion"]
@@ -93,11 +98,12 @@ class Partition:
             if entry := self.store.entries.get(key):
                 yield key, entry.data
 
-    async def _announce(self, events: Iterator[Event], only: Handler | None = None) -> None:
+    async def _announce(self, events: Iterator[Event | None], only: Handler | None = None) -> None:
         # A handler that is added meanwhile starts from the new store, and must not hear these.
         if handlers := (only,) if only else self._owner._handlers:
             for count, event in enumerate(events, 1):
-                self._owner._deliver(event, handlers)
+                if event:
+                    self._owner._deliver(event, handlers)
                 if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
 
@@ -110,10 +116,11 @@ def _changes(key: Key, old: Entry | None, new: Entry, obj: Json | bytes) -> list
     return [Event(key, old.data, obj, replayed=old.version == new.version)]
 
 
-def _differences(stale: Store, fresh: Store, *, first: bool) -> Iterator[Event]:
+def _differences(stale: Store, fresh: Store, *, first: bool) -> Iterator[Event | None]:
+    """With None for each key that is still there, so that the caller can pause in the search."""
     for key, entry in stale.entries.items():
-        if key not in fresh.entries:
-            yield Event(key, entry.data, None, final_state_unknown=True)
+        is_gone = key not in fresh.entries
+        yield Event(key, entry.data, None, final_state_unknown=True) if is_gone else None
     for key, entry in fresh.entries.items():
         if first:
             yield Event(key, None, entry.data, replayed=True)

@@ -5,6 +5,7 @@ them is the cheapest way to give each reader a copy of its own.
 """
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from controller._kinds import Key
@@ -50,6 +51,12 @@ class Store:
             if not self._by_namespace[key.namespace]:
                 del self._by_namespace[key.namespace]
         return old
+
+    def shed(self, count: int) -> bool:
+        """Drop some entries, and return whether any are left. To free all at once would stall."""
+        for key in list(islice(self.entries, count)):
+            self.pop(key)
+        return bool(self.entries)
 
     def keys(self, namespace: str | None, term: Term | None) -> Iterable[Key]:
         if term is None:

@@ -91,7 +91,8 @@ def _container(image: str, ports: dict[str, int]) -> Json:
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
         **(_probes() if "health" in ports else {}),
         # No limit on CPU: a throttled leader would be late to renew its Lease.
-        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}},
+        # The memory follows from the sizing table in docs/performance.md.
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,

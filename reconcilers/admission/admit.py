@@ -52,11 +52,11 @@ def admit(ledger: Ledger, now: float) -> Steps[Decisions]:
     """The ledger must not change until this has returned."""
     ledger.tidy()
     deadlines = []
-    for id, gang in list(ledger.paused.items()):
-        if _claim(gang).not_before <= now:
+    for id in list(ledger.paused):
+        if (not_before := _claim(ledger.paused[id]).not_before) <= now:
             ledger.line_up(id)
         else:
-            deadlines.append(_claim(gang).not_before)
+            deadlines.append(not_before)
         yield
     for id in ledger.stale():
         ledger.recount(id)

@@ -12,7 +12,7 @@ async def test_a_real_server_accepts_events_and_their_series(sandbox, namespace)
         for _ in range(3):
             recorder.warning(account, "Long", "€" * 1000, related=cluster_scoped)
             recorder.normal(cluster_scoped, "Seen", "")
-            await recorder.flush()
+            await recorder._flush()
 
         for obj in account, cluster_scoped:
             (event,) = await client.list(
