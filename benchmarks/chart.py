@@ -18,7 +18,7 @@ _LEGEND = (
 
 def chart(suites: Mapping[str, Sequence[Figure]]) -> str:
     rows = [
-        (f"{suite}: {each.name[0].lower()}{each.name[1:]} / {each.baseline}", each)
+        (f"{suite}: {each.name} / {each.baseline}", each)
         for suite, figures in suites.items()
         for each in figures
         if each.baseline and each.target
@@ -49,6 +49,7 @@ def _bar(label: str, figure: Figure, y: int, scale: float) -> Iterator[str]:
         round(_LABELS + each * scale)
         for each in (min(figure.ratios), max(figure.ratios), figure.target[1])
     )
+    label += " (more is better)" if figure.target[0] == "at least" else ""
     colour = _MET if figure.is_met else _MISSED
     yield _text(_LABELS - 8, y + 4, label, "end")
     yield f'<path d="M{_LABELS} {y}h{median * scale:.0f}" stroke="{colour}" stroke-width="14"/>'

@@ -66,4 +66,4 @@ def test_the_deployments_memory_follows_from_the_sizing_table(pytestconfig):
 def test_the_chart_has_a_bar_for_each_ratio_with_a_target():
     svg = chart({"burst": [TIME, Figure("Rate", "", [1])]})
     texts = [each.text for each in ElementTree.fromstring(svg).iter() if each.text]
-    assert [text for text in texts if text.startswith("burst")] == ["burst: time / <floor>"]
+    assert [text for text in texts if text.startswith("burst")] == ["burst: Time / <floor>"]

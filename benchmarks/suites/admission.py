@@ -33,12 +33,16 @@ class Feed:
     def __init__(self) -> None:
         self.handlers: dict[str, list[Callable[[Event], None]]] = defaultdict(list)
         self.clock = lambda: datetime.now(UTC)
+        self._tasks: list[Callable[[], Awaitable[None]]] = []
 
     def watch(self, kind: Any, **options: object) -> SimpleNamespace:
         return SimpleNamespace(subscribe=self.handlers[kind.name].append)
 
-    def add(self, task: Callable[[], Awaitable[None]]) -> None:
-        self.task = task
+    def add(self, task: Callable[[], Awaitable[None]], **options: object) -> None:
+        self._tasks.append(task)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(task() for task in self._tasks))
 
     def send(self, kind: str, obj: Json) -> None:
         for handler in self.handlers[kind]:
@@ -87,7 +91,7 @@ async def longest_stall(shapes: int, occupied: bool) -> float:
     feed, queue, answered = scenario(shapes, occupied)
     await anyio.sleep(0.01)  # loads anyio's backend, and lets the last scenario go
     gc.collect()
-    task, longest = asyncio.ensure_future(feed.task()), 0.0
+    task, longest = asyncio.ensure_future(feed.run()), 0.0
     while len(answered) < WAITING or queue._undecided:
         before = time.thread_time()
         await asyncio.sleep(0)
