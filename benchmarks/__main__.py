@@ -2,6 +2,9 @@
 
 import argparse
 import importlib
+import os
+import platform
+import re
 import sys
 from pathlib import Path
 
@@ -13,10 +16,12 @@ from benchmarks.chart import chart
 from benchmarks.figures import Figure
 from benchmarks.programs import ROOT
 from controller import logs
+from controller.testing._programs import KUBERNETES
 
 SUITES = "burst backlog reaction array greeter caching scale admission status".split()  # noqa: SIM905
 PAGE = ROOT / "docs" / "performance.md"
 _RESULTS = ROOT / ".bench"
+_REPEATS = 3
 
 
 def main() -> None:
@@ -27,7 +32,8 @@ def main() -> None:
         suite = importlib.import_module(f"benchmarks.suites.{name}")
         print(f"\n## {name}: {(suite.__doc__ or '').splitlines()[0]}\n", flush=True)
         figures = uvloop.run(suite.run(options.repeats))
-        _result(name).write_bytes(msgspec.json.encode(figures))
+        if options.repeats >= _REPEATS:  # a quick trial is not for the docs
+            _result(name).write_bytes(msgspec.json.encode(figures))
         print(report.table(figures), flush=True)
     if options.publish:
         _publish()
@@ -36,7 +42,9 @@ def main() -> None:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default all")
-    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="by default 3")
+    parser.add_argument(
+        "--repeats", type=int, default=_REPEATS, metavar="N", help="by default %(default)s"
+    )
     parser.add_argument(
         "--publish",
         action="store_true",
@@ -47,6 +55,8 @@ def _options() -> argparse.Namespace:
         parser.error(f"there is no suite {unknown[0]!r}: choose from {', '.join(SUITES)}")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if options.publish and options.repeats < _REPEATS:
+        parser.error(f"--publish needs at least {_REPEATS} repeats, for the spread")
     return options
 
 
@@ -56,8 +66,16 @@ def _publish() -> None:
     suites = {
         name: msgspec.json.decode(_result(name).read_bytes(), type=list[Figure]) for name in SUITES
     }
-    PAGE.write_text(report.with_tables(PAGE.read_text(), suites))
+    page = report.with_tables(PAGE.read_text(), suites)
+    PAGE.write_text(report.with_table(page, "machine", _machine()))
     PAGE.with_suffix(".svg").write_text(chart(suites))
+
+
+def _machine() -> str:
+    named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    processor = named[1] if named else platform.machine()
+    cells = processor, len(os.sched_getaffinity(0)), platform.python_version(), KUBERNETES
+    return report.markdown([("Processor", "Cores", "Python", "Kubernetes"), map(str, cells)])
 
 
 def _result(name: str) -> Path:

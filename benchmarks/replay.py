@@ -52,6 +52,9 @@ class Replay:
         obj: Json = orjson.loads(self._all[plural].objects[name])
         return obj
 
+    def has(self, plural: str, name: str) -> bool:
+        return name in self._all[plural].objects
+
     def add(self, plural: str, obj: Json) -> Json:
         born = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         obj["metadata"].update(uid=str(uuid.uuid4()), creationTimestamp=born, generation=1)
@@ -118,7 +121,7 @@ class Replay:
 
     async def _one(self, request: web.BaseRequest, plural: str, name: str) -> web.Response:
         patch = orjson.loads(await request.read()) if request.method == "PATCH" else {}
-        if name not in self._all[plural].objects:
+        if not self.has(plural, name):
             return _refusal(404, "NotFound", name)
         obj = self.get(plural, name)
         version = obj["metadata"]["resourceVersion"]

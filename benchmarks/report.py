@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from benchmarks.figures import Figure
 
@@ -14,22 +14,30 @@ _HEAD = "", "Moorage", "Baseline", "Ratio", "Target"
 def table(figures: Sequence[Figure]) -> str:
     """A column that would be empty is left out."""
     columns = [each for each in zip(_HEAD, *map(_cells, figures), strict=True) if any(each[1:])]
-    head, *rows = (f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
-    return "\n".join([head, "|---" * len(columns) + "|", *rows])
+    return markdown(zip(*columns, strict=True))
+
+
+def markdown(rows: Iterable[Iterable[str]]) -> str:
+    head, *body = (f"| {' | '.join(cells)} |" for cells in rows)
+    return "\n".join([head, "|---" * (head.count("|") - 1) + "|", *body])
 
 
 def with_tables(page: str, suites: Mapping[str, Sequence[Figure]]) -> str:
-    """Each replaces the table that follows the comment with its name."""
     places: dict[str, list[Figure]] = defaultdict(list)
     for suite, figures in suites.items():
         for figure in figures:
             places[figure.place or suite].append(figure)
     for name, figures in places.items():
-        found = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page)
-        if not found:
-            raise ValueError(f"the page has no place for the table {name}: add <!-- {name} -->")
-        page = f"{page[: found.start(1)]}{table(figures)}\n{page[found.end(1) :]}"
+        page = with_table(page, name, table(figures))
     return page
+
+
+def with_table(page: str, name: str, text: str) -> str:
+    """It replaces the table that follows the comment with its name."""
+    found = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page)
+    if not found:
+        raise ValueError(f"the page has no place for the table {name}: add <!-- {name} -->")
+    return f"{page[: found.start(1)]}{text}\n{page[found.end(1) :]}"
 
 
 def number(value: float) -> str:

@@ -239,7 +239,7 @@ class Workers:
                 informer, followed = self._primary
                 # The read would wait for our last write anyway, whose event asks for another run.
                 await informer._barrier.overdue([key])
-                self._queue.begin_anew(key)
+                priority = self._queue.begin_anew(key, priority)
                 client = client._for_reconcile(followed, key)
             runtime.check_lease()  # a blocked loop delays the renewals too
             ctx = Context(key, client, runtime.events, runtime.clock, self._controller.name)

@@ -14,9 +14,13 @@ from controller._kinds import Json, Key, Kind
 _ATOMS = frozenset({str, int, float, bool, type(None), datetime})
 
 
-@lru_cache(maxsize=1024)  # a status is written several times, with mostly the same times in it
 def _rfc3339(time: datetime) -> str:
-    return time.astimezone(UTC).replace(microsecond=0, tzinfo=None).isoformat() + "Z"
+    return _in_seconds(time.astimezone(UTC))  # a local hour that comes twice equals itself
+
+
+@lru_cache(maxsize=1024)  # a status is written several times, with mostly the same times in it
+def _in_seconds(utc: datetime) -> str:
+    return utc.replace(microsecond=0, tzinfo=None).isoformat() + "Z"
 
 
 Time: TypeAlias = Annotated[

@@ -140,9 +140,12 @@ class WorkQueue(Generic[K]):
         self._waited.observe(now - self._leave_level(key, priority))
         return key, priority
 
-    def begin_anew(self, key: K) -> None:
-        """The holder has read nothing yet, so its run also serves the adds until now."""
-        self._parked.pop(key, None)
+    def begin_anew(self, key: K, priority: int) -> int:
+        """The holder has read nothing yet, so its run also serves the adds until now.
+
+        Returns the highest priority of all that it serves.
+        """
+        return max(priority, self._parked.pop(key, priority))
 
     def done(self, key: K) -> None:
         """Let go of a key from `get`. If it was added meanwhile, it joins the back of its level."""

@@ -11,6 +11,7 @@ from benchmarks import report
 from benchmarks.__main__ import PAGE, SUITES
 from benchmarks.chart import chart
 from benchmarks.figures import Figure
+from benchmarks.suites import admission
 from controller import Quantity
 
 TIME = Figure("Time", "s", [2, 30, 4], "<floor>", [1, 10, 4], ("at most", 2))
@@ -49,6 +50,12 @@ def test_each_suite_loads_and_has_its_figures_in_the_docs():
     for name in SUITES:
         assert importlib.import_module(f"benchmarks.suites.{name}").run
         assert f"<!-- {name} -->\n|  | Moorage" in PAGE.read_text()
+
+
+async def test_the_suite_that_looks_inside_still_fits_the_queue(monkeypatch):
+    for name, size in {"NODES": 4, "WAITING": 40, "RUNNING": 8}.items():
+        monkeypatch.setattr(admission, name, size)
+    assert await admission.longest_stall(shapes=3, occupied=True) > 0
 
 
 def test_the_deployments_memory_follows_from_the_sizing_table(pytestconfig):

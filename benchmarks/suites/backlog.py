@@ -17,7 +17,7 @@ from benchmarks.rig import MANAGER, Rig, cluster, in_turns
 from controller.testing import Node
 
 JOBS, OTHERS, NODES, GPUS = 5_000, 5_000, 100, 8
-ROUNDS, IDLE_S = 15, 30
+ROUNDS, IDLE_S = 15, 60
 _LAST_WRITE_S = 6  # pod counts are written up to 5 s late
 _PAUSE_S = 0.25  # between two rounds, so that each finds the program at rest
 

@@ -11,6 +11,7 @@ from benchmarks.rig import MANAGER, Rig, cluster, in_turns
 from controller.testing import Node
 
 JOBS, NODES, WARM_UP = 1_000, 10, 20
+MCAD_RATE = 15  # jobs a second, at its best on a machine like that of the docs
 
 
 async def run(repeats: int) -> list[Figure]:
@@ -32,8 +33,11 @@ async def run(repeats: int) -> list[Figure]:
     times, cpu_each = seen["moorage", "time"], seen["moorage", "cpu"]
     return [
         Figure("Time", "s", times, "floor", seen["floor", "time"], ("at most", 1.25)),
-        Figure("Jobs a second", "", [JOBS / each for each in times]),
+        Figure(
+            "Jobs a second", "", [JOBS / each for each in times], target=("at least", 2 * MCAD_RATE)
+        ),
         Figure("Writes for each", "", seen["moorage", "writes"], target=("at most", 5)),
+        Figure("Writes for each", "", seen["moorage", "writes"], "floor", seen["floor", "writes"]),
         Figure(
             "CPU for each",
             "ms",

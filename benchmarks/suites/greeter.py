@@ -33,6 +33,7 @@ async def run(repeats: int) -> list[Figure]:
     return [
         Figure("CPU for each", "ms", cpu["moorage"], "floor", cpu["floor"], ("at most", 1.4)),
         Figure("CPU for each", "ms", cpu["moorage"], "kopf", cpu["kopf"], ("at most", 0.65)),
+        Figure("Writes for each", "", writes["moorage"], "floor", writes["floor"]),
         Figure("Writes for each", "", writes["moorage"], "kopf", writes["kopf"]),
     ]
 

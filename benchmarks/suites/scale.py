@@ -3,8 +3,9 @@
 import asyncio
 import re
 import socket
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -24,6 +25,8 @@ SMALL, LARGE = 5_000, 50_000
 """Waiting jobs. There are as many other pods, and an array of twice that."""
 PODS_PER_NODE, GPUS, PARALLELISM = 50, 8, 500
 EVENTS, EVENTS_A_SECOND = 2_000, 200
+ROUNDS = 15
+_PAUSE_S = 0.3  # between two of them
 _JOB_EVERY = 10  # replaced pods
 
 
@@ -41,6 +44,7 @@ class Recording:
 class Measures:
     event_ms: list[float] = field(default_factory=list)
     member_ms: list[float] = field(default_factory=list)
+    start_ms: list[float] = field(default_factory=list)
     stall_ms: dict[str, list[float]] = field(default_factory=dict)
     memory: float = 0.0
     peak: float = 0.0
@@ -57,6 +61,7 @@ async def run(repeats: int) -> list[Figure]:
     return [
         Figure("CPU for an event", "ms", large.event_ms, tenth, small.event_ms, ("at most", 1.5)),
         Figure("CPU for a member", "ms", large.member_ms, tenth, small.member_ms, ("at most", 1.5)),
+        Figure("From creation to pod, under events", "ms", large.start_ms, tenth, small.start_ms),
         Figure(
             "Memory for a job and a pod",
             "KiB",
@@ -148,6 +153,7 @@ async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
         measures.memory, churn = program.memory, world.churn()
         for _ in range(repeats if size else 0):
             measures.event_ms.append(await _events(server, program, churn))
+            measures.start_ms.append(await program.during(_starts(server, churn)))
             await note_stall("under events")
             await program.during(server.relist())
             await note_stall("in a relist")
@@ -162,14 +168,33 @@ async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
     return measures
 
 
-async def _events(server: Replay, program: Program, churn: Iterator[None]) -> float:
-    """Milliseconds of CPU for each. They come one by one, so none is saved by a batch."""
-    cpu, events, started = program.cpu, server.events, time.perf_counter()
-    for number in range(EVENTS):
+async def _play(churn: Iterator[None], numbers: Iterable[int]) -> None:
+    started = time.perf_counter()
+    for number in numbers:
         await asyncio.sleep(started + number / EVENTS_A_SECOND - time.perf_counter())
         next(churn)
+
+
+async def _events(server: Replay, program: Program, churn: Iterator[None]) -> float:
+    """Milliseconds of CPU for each. They come one by one, though a pass may take in several."""
+    cpu, events = program.cpu, server.events
+    await _play(churn, range(EVENTS))
     await program.settle()
     return (program.cpu - cpu) / (server.events - events) * 1e3
+
+
+async def _starts(server: Replay, churn: Iterator[None]) -> float:
+    """The median milliseconds from the creation of a job that needs no GPU to that of its pod."""
+    playing, times = asyncio.create_task(_play(churn, count())), []
+    for _ in range(ROUNDS):
+        await asyncio.sleep(_PAUSE_S)
+        name, started = f"small-{server.events}", time.perf_counter()
+        server.add("appwrappers", _in_default(objects.wrapper(name, objects.ENDS_AT_ONCE)))
+        while not server.has("pods", name):  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        times.append(time.perf_counter() - started)
+    playing.cancel()
+    return statistics.median(times) * 1e3
 
 
 async def _members(server: Replay, program: Program, until: int) -> float:

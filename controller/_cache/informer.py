@@ -207,7 +207,7 @@ class Informer:
     def _note_apply(self, key: Key, subresource: str, intent: bytes, version: str) -> None:
         is_whole = not (self._scope.transform or self._scope.metadata_only)
         if is_whole and (partition := self._partition(key.namespace)):
-            partition.store.applied.setdefault(key, {})[subresource] = intent, version
+            partition.store.note_apply(key, subresource, intent, version)
 
     async def _as_applied(self, key: Key, subresource: str, intent: bytes) -> Entry | None:
         """The object, if this was our last apply to it and nothing has changed it since."""

@@ -13,6 +13,8 @@ from controller._kinds import Key
 Term: TypeAlias = tuple[str, str]
 """The name of an index, and a value."""
 
+_UNSEEN_APPLIES = 1000
+
 
 class Entry(NamedTuple):
     data: bytes
@@ -51,6 +53,11 @@ class Store:
             if not self._by_namespace[key.namespace]:
                 del self._by_namespace[key.namespace]
         return old
+
+    def note_apply(self, key: Key, subresource: str, intent: bytes, version: str) -> None:
+        if len(self.applied) > len(self.entries) + _UNSEEN_APPLIES:  # outside our selector, say
+            self.applied = {each: self.applied[each] for each in self.applied.keys() & self.entries}
+        self.applied.setdefault(key, {})[subresource] = intent, version
 
     def shed(self, count: int) -> bool:
         """Drop some entries, and return whether any are left. To free all at once would stall."""

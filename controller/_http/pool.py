@@ -22,6 +22,7 @@ from controller._http.credentials import Headers
 from controller._http.proxy import Proxy
 
 _CONNECT_TIMEOUT = 10  # seconds for TCP and TLS together; client-go's limit for the handshake
+_CLOCK_SLACK = 0.01  # seconds by which a timer may be early
 _POOL_IDLE = 30  # seconds; well under the 90 after which the API server closes a connection
 _KEEPALIVE = (  # a dead peer is noticed after 30 + 3 * 5 s, as with client-go's HTTP/2 pings
     ("TCP_KEEPIDLE", 30),
@@ -152,8 +153,8 @@ class Pool:
         try:
             return await self._connector.connect(self._destination[1], [], limits)
         except TimeoutError as error:
-            if left is not None and left <= _CONNECT_TIMEOUT:
-                raise
+            if until is not None and self._loop.time() > until - _CLOCK_SLACK:
+                raise  # it may only have waited for its turn
             raise aiohttp.ConnectionTimeoutError from error
 
     def _describe(self, tls: ssl.SSLContext | None) -> aiohttp.ClientRequest:

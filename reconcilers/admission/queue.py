@@ -13,7 +13,7 @@ from reconcilers.admission.claims import Claim, Decision, Stage, Wait
 from reconcilers.admission.gangs import usage_of
 from reconcilers.admission.ledger import Ledger, line_of
 from reconcilers.admission.nodes import Node, trim_node, usable_node
-from reconcilers.admission.quotas import quota_of, trim_quota
+from reconcilers.admission.quotas import OBJECT_COUNT, quota_of, trim_quota
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import PODS
 from reconcilers.admission.steps import Allowance, Steps, in_slices
@@ -107,6 +107,11 @@ class Queue:
             return None
         waits, lines = self._decisions.waits, self._decisions.lines
         return gang.admission or waits.get(id) or lines.get(line_of(gang))
+
+    def charges_ended_pods(self, namespace: str) -> bool:
+        """Whether a pod there takes quota until it is deleted."""
+        quotas = self._ledger.quotas.get(namespace, {})
+        return any(OBJECT_COUNT in quota.hard for quota in quotas.values())
 
     def _post(self, setter: _Setter, key: object, value: object) -> None:
         self._inbox[setter, key] = value

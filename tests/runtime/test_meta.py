@@ -1,9 +1,10 @@
 import copy
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from controller._models import Condition, Resource
+from controller._models import Condition, Model, Resource, Time
 from controller.errors import OwnershipError
 from controller.meta import (
     controller_of,
@@ -130,3 +131,12 @@ def test_a_reason_that_the_server_would_refuse_changes_nothing():
     with pytest.raises(ValueError, match="reason"):
         set_condition(conditions, "Ready", False, "not camel case", now=LATER)
     assert conditions[0].status == "True"
+
+
+def test_the_hour_that_comes_twice_is_written_as_two_times():
+    class Stamped(Model):
+        at: Time
+
+    first = datetime(2025, 11, 2, 1, 30, tzinfo=ZoneInfo("America/New_York"))
+    written = [Stamped(at=first.replace(fold=fold)).to_json()["at"] for fold in (0, 1)]
+    assert written == ["2025-11-02T05:30:00Z", "2025-11-02T06:30:00Z"]

@@ -56,8 +56,8 @@ async def test_a_run_that_begins_anew_serves_the_adds_before_that_and_not_those_
     for key in "ab":
         queue.add(key)
         await queue.get()
-        queue.add(key)
-        queue.begin_anew(key)
+        queue.add(key, priority=3)
+        assert queue.begin_anew(key, 0) == 3
     queue.add("b")
     for key in "ab":
         queue.done(key)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from controller import Client, Controller, Key, Manager, Owns
+from controller._cache.store import Entry, Store
 from controller.testing import eventually
 from tests.runtime.widgets import CONFIG_MAP, install, make
 
@@ -107,3 +108,12 @@ async def test_it_is_sent_if_a_change_that_the_cache_lacks_would_not_run_the_key
 ):
     async with Operator(sandbox, namespace, widget[0], **wiring).running() as operator:
         assert await operator.applies_of_a_further_run() == {sent}
+
+
+def test_applies_to_objects_that_never_enter_the_cache_are_not_remembered_for_good():
+    store, cached = Store(), Key("ns", "cached")
+    store.put(cached, Entry(b"{}", "uid", "1", ()))
+    for key in cached, *(Key("ns", str(number)) for number in range(5000)):
+        store.note_apply(key, "", b"intent", "1")
+    assert cached in store.applied
+    assert len(store.applied) < 1100

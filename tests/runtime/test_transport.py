@@ -316,6 +316,19 @@ async def test_leaving_a_stream_closes_it_and_keeps_the_callers_error(network):
     await until(closed.is_set)
 
 
+async def test_a_long_wait_for_a_turn_is_not_blamed_on_the_address(network, monkeypatch):
+    monkeypatch.setattr(module, "POOL_SIZE", 1)
+    peer = await network.serve(stay_silent)
+    transport = await network.connect(peer.url)
+    first = asyncio.create_task(transport.request("GET", "/"))
+    await until(lambda: peer.requests)
+    monkeypatch.setattr(pool, "_CONNECT_TIMEOUT", 0.01)
+    with pytest.raises(TransportError, match="timed out") as caught:
+        await transport.request("GET", "/", timeout=0.05)
+    assert "connecting" not in str(caught.value)
+    first.cancel()
+
+
 async def test_watches_requests_and_leases_do_not_wait_for_each_other(network, monkeypatch):
     monkeypatch.setattr(module, "POOL_SIZE", 1)
     peer = await network.serve(*[streaming(stay_silent)] * 3, stay_silent)

@@ -31,6 +31,7 @@ class PaperQueue:
     """It decides what the test tells it to."""
 
     settings = AdmissionSettings()
+    counted = ()
 
     def __init__(self):
         self.claims, self._owners, self._decisions = {}, {}, {}
@@ -44,6 +45,9 @@ class PaperQueue:
 
     def decision(self, id):
         return self._decisions.get(id)
+
+    def charges_ended_pods(self, namespace):
+        return namespace in self.counted
 
     def decide(self, id, decision):
         self._decisions[id] = decision
@@ -295,6 +299,12 @@ def test_ended_pods_are_deleted_in_a_lull_or_once_they_pile_up(monkeypatch, ende
     sweep = after_successes(ended).sweep
     assert (len(sweep.spent), sweep.has_chores) == (ended, True)
     assert sweep.chores_at(NOW + later) == NOW + due
+
+
+def test_ended_pods_that_take_quota_wait_for_no_lull():
+    array = after_successes(1)
+    array.queue.counted = [array.sweep.array.task.metadata.namespace]
+    assert array.sweep.chores_at(NOW) == NOW
 
 
 def test_a_preemption_waits_for_no_lull():

@@ -123,6 +123,9 @@ class Members:
     def decision(self, member: Member) -> Decision | None:
         return self._queue.decision(member.id)
 
+    def charges_ended_pods(self, namespace: str) -> bool:
+        return self._queue.charges_ended_pods(namespace)
+
     def close(self) -> None:
         """For good: a reconcile that is under way when the Task goes must not revive a claim."""
         self._closed = True

@@ -94,7 +94,8 @@ class Sweep:
         """Deletions compete with the members' starts for the server, so they wait for a lull."""
         lull = self._busy_at + _LULL_S
         can_wait = len(self.spent) <= _MOST_SPENT and self._busy_at <= now < lull
-        return lull if can_wait else now
+        is_charged = self.members.charges_ended_pods(self.array.task.metadata.namespace)
+        return lull if can_wait and not is_charged else now
 
     @property
     def deadline(self) -> float | None:
