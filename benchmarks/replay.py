@@ -12,12 +12,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
 
 import orjson
 from aiohttp import web
 
 from benchmarks.floors.wire import Json
+from controller.testing._fake.patches import merge_patch
 
 _KINDS = {
     "/api/v1": ("Pod", "Node", "ResourceQuota", "PodTemplate"),
@@ -129,7 +129,7 @@ class Replay:
             return _refusal(409, "Conflict", name)
         if request.method != "GET":
             how = "DELETED" if request.method == "DELETE" else "MODIFIED"
-            obj = self.change(plural, _merged(obj, patch), how)
+            obj = self.change(plural, merge_patch(obj, patch), how)
         return _json(obj)
 
     def _create(self, plural: str, obj: Json, dry_run: bool) -> web.Response:
@@ -167,18 +167,6 @@ def _plural(kind: str) -> str:
 
 def _resource(kind: str) -> Json:
     return {"name": _plural(kind), "kind": kind, "namespaced": kind != "Node"}
-
-
-def _merged(obj: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    merged = obj if isinstance(obj, dict) else {}
-    for name, value in patch.items():
-        if value is None:
-            merged.pop(name, None)
-        else:
-            merged[name] = _merged(merged.get(name), value)
-    return merged
 
 
 def _json(obj: Json, status: int = 200) -> web.Response:

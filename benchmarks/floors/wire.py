@@ -1,9 +1,11 @@
 """aiohttp and orjson against one API server. It also drives the benchmarks, at little cost."""
 
+import asyncio
 import base64
 import os
 import ssl
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,6 +69,9 @@ class Wire:
         """Each new state of an object. The server may end a watch that has fallen behind."""
         while True:
             async with self._session.get(f"{path}?watch=true&resourceVersion={version}") as answer:
+                if answer.status == HTTPStatus.TOO_MANY_REQUESTS:  # a new CRD's cache is filling
+                    await asyncio.sleep(0.1)
+                    continue
                 answer.raise_for_status()
                 rest = b""
                 async for chunk in answer.content.iter_any():
