@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 from aiohttp import web
@@ -58,6 +58,27 @@ _OF_ANY_REQUEST = frozenset(Fault) - {
 }
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Finishes a handshake even if the manager hangs up meanwhile, and then sends nothing.
+
+    Cancelled just as one ends, uvloop writes to the closed socket and reports that to the loop's
+    exception handler, which fails whatever test is running.
+    """
+
+    async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
+        connecting = asyncio.create_task(super().connect(*args, **options))
+        try:
+            return await asyncio.shield(connecting)
+        except asyncio.CancelledError:
+            connecting.add_done_callback(_discard)
+            raise
+
+
+def _discard(connecting: asyncio.Task[aiohttp.connector.Connection]) -> None:
+    if not (connecting.cancelled() or connecting.exception()):
+        connecting.result().close()
+
+
 class Relay:
     """Use it in `async with`, and give a manager its `connection`. It listens on loopback.
 
@@ -106,7 +127,7 @@ class Relay:
             await self._credentials.load()
             self._session = await stack.enter_async_context(
                 aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
+                    connector=_Connector(limit=0), timeout=aiohttp.ClientTimeout()
                 )
             )
             app = web.Application(client_max_size=_LARGEST_BODY)
