@@ -1,8 +1,8 @@
 """The client: reads, and every form of write."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from hashlib import sha256
 from typing import Any, Literal, Self, TypeVar, overload
@@ -18,8 +18,9 @@ from controller._http import Connection
 from controller._identity import identify, version_of
 from controller._kinds import Json, Key, Kind
 from controller._models import AnyObject, Model, Resource
-from controller._reader import Reader, scoped
+from controller._reader import scoped
 from controller._repeats import Followed
+from controller._streams import Streams
 from controller._wire import INCOMPLETE, pack
 from controller.errors import AlreadyExists, ApiError, Conflict, NotFound, ServerError
 from controller.meta import set_owner
@@ -36,10 +37,9 @@ _PATCH_TYPES = {
 _APPLY = "application/apply-patch+yaml"
 _SERVER_SET = ("managedFields", "creationTimestamp", "generation")
 _CONFLICT_TRIES, _CONFLICT_WAIT_S = 5, 0.01  # client-go's DefaultRetry
-_LOG_IDLE_S = 60  # of silence, from a log that is not followed
 
 
-class Client(Reader):
+class Client(Streams):
     """Use `ctx.client` in a reconciler, and `async with Client() as client` elsewhere.
 
     A write takes a `Resource`, a dict or a model object of kubernetes-asyncio. It leaves that
@@ -231,28 +231,6 @@ class Client(Reader):
         _, kind, key = _like(obj)
         result: Json = await self._write("POST", (kind, kind, key), body, subresource=subresource)
         return result
-
-    @asynccontextmanager
-    async def read_log(
-        self,
-        pod: Resource | Json,
-        *,
-        container: str | None = None,
-        follow: bool = False,
-        tail: int | None = None,
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """A container's log, in chunks that need not end where lines do.
-
-        `follow` goes on until the container ends, and `tail` starts that many lines from the end.
-        """
-        _, kind, key = _like(pod)
-        endpoint = await self._api.discovery.resolve(kind)
-        path = endpoint.path(*scoped(endpoint, key), "log")
-        options = {"container": container, "follow": "true" if follow else None, "tailLines": tail}
-        params = {name: str(value) for name, value in options.items() if value is not None}
-        idle = None if follow else _LOG_IDLE_S
-        async with self._api.transport.stream(path, params=params, deadline=None, idle=idle) as log:
-            yield log
 
     async def delete(
         self,
