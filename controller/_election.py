@@ -224,7 +224,7 @@ class Elector:
     async def _request(self, method: str, path: str, body: Json | None = None) -> Json:
         timeout = max(self._options.renew_deadline / 2, 1.0)
         data = None if body is None else orjson.dumps(body)
-        transport = self._api.transport
-        return self._api.parse(
-            await transport.request(method, path, body=data, timeout=timeout, retry=False)
+        answer = await self._api.transport.request(
+            method, path, body=data, timeout=timeout, retry=False, for_election=True
         )
+        return self._api.parse(answer)

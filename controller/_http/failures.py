@@ -6,14 +6,13 @@ import ssl
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from controller._http.pool import Reply
 from controller.errors import ApiError, TransportError, _from_response
 
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 """Timeouts are among them: TimeoutError is an OSError."""
 
 
-def refusal(response: Reply, body: bytes) -> ApiError:
+def refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
     if 300 <= response.status < 400:
         target = response.headers.get("Location", "").partition("?")[0]
         return ApiError(

@@ -1,28 +1,20 @@
-"""Requests over aiohttp's connector and parser, without its session.
-
-The session's cookies, redirects, payload types and task for each body take a quarter of a small
-operator's CPU. It also repeats a PUT or DELETE whose connection broke, so that a write that had
-succeeded would come back as Conflict or NotFound.
-"""
+"""A pool of connections to the API server: an aiohttp session that sends each request once."""
 
 import asyncio
 import math
 import socket
-import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
-from multidict import MultiMapping
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
-from controller._http.credentials import Headers
+from controller._http.credentials import Headers, Identity
 from controller._http.proxy import Proxy
 
 _CONNECT_TIMEOUT = 10  # seconds for TCP and TLS together; client-go's limit for the handshake
-_CLOCK_SLACK = 0.01  # seconds by which a timer may be early
 _POOL_IDLE = 30  # seconds; well under the 90 after which the API server closes a connection
 _KEEPALIVE = (  # a dead peer is noticed after 30 + 3 * 5 s, as with client-go's HTTP/2 pings
     ("TCP_KEEPIDLE", 30),
@@ -43,132 +35,122 @@ class Route:
     """For every request."""
 
 
-class Reply:
-    """Holds a connection until `close`. Reading fails with TimeoutError from `until` on."""
-
-    status: int
-    headers: MultiMapping[str]
-    content: aiohttp.StreamReader
-
-    def __init__(self, connection: Connection, until: float | None) -> None:
-        self._connection = connection
-        self._begun = self._expired = False
-        self._timer = until and asyncio.get_running_loop().call_at(until, self._expire)
-
-    async def begin(self, protocol: ResponseHandler) -> None:
-        message, content = await protocol.read()
-        while 100 <= message.code < 200:  # informational: the answer is still to come
-            message, content = await protocol.read()
-        self.status, self.headers, self.content = message.code, message.headers, content
-        self._begun = True
-        if self._expired:  # in the very turn in which the headers came
-            self._expire()
-
-    def close(self) -> None:
-        """The connection serves again only if the answer has been read whole."""
-        if self._timer:
-            self._timer.cancel()
-        if self._begun and self.content.at_eof():
-            self._connection.release()
-        else:
-            self._connection.close()
-
-    def _expire(self) -> None:
-        self._expired = True
-        awaited = self.content if self._begun else self._connection.protocol
-        if awaited is not None and not awaited.is_eof():
-            awaited.set_exception(TimeoutError())
+class Request(NamedTuple):
+    method: str
+    target: str
+    """The path below the server's URL, with its query. It is percent-encoded already."""
+    headers: Headers
+    body: bytes | None = None
+    until: float | None = None
+    """The loop time by which the whole answer must have arrived."""
+    idle: float | None = None
+    """The longest silence, in seconds."""
+    check: Callable[[], None] | None = None
+    """Runs just before the request is written, and may raise to keep it from being sent."""
 
 
 class Pool:
-    def __init__(
-        self, route: Route, limit: int, before_write: Callable[[], None] | None = None
-    ) -> None:
-        """A `limit` of 0 is none. `before_write` may raise to keep a write from being sent."""
-        self._route, self._before_write = route, before_write
-        self._loop = asyncio.get_running_loop()
-        self._connector = aiohttp.TCPConnector(
-            limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
+    def __init__(self, route: Route, limit: int, *, read_buffer: int = 2**16) -> None:
+        """A `limit` of 0 is none. `read_buffer` is in bytes, and half the longest `readline`."""
+        self._server, self._tls_server_name = str(route.url).rstrip("/"), route.tls_server_name
+        self._now = asyncio.get_running_loop().time
+        self._proxy_headers = route.proxy.headers if route.proxy else None
+        headers = dict(route.headers)
+        if route.url.scheme == "http":
+            self._tls_server_name = None
+            headers |= self._proxy_headers or {}  # with no tunnel, the proxy reads each request
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
+            ),
+            headers=headers,
+            proxy=route.proxy.url if route.proxy else None,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=(_send_once,),
+            read_bufsize=read_buffer,
         )
-        self._destination: tuple[ssl.SSLContext | None, aiohttp.ClientRequest] | None = None
-        self._prefix = route.url.raw_path.rstrip("/")
-        headers = {"Host": route.url.host_port_subcomponent or "", **route.headers}
-        if route.proxy and route.url.scheme == "http":  # no tunnel: the proxy reads each request
-            self._prefix = str(route.url.origin()) + self._prefix
-            headers |= route.proxy.headers
-        self._header_lines = [f"{name}: {value}" for name, value in headers.items()]
 
     async def aclose(self) -> None:
-        await self._connector.close()
+        await self._session.close()
 
-    async def send(
-        self,
-        method: str,
-        target: str,
-        headers: Headers,
-        body: bytes | None,
-        tls: ssl.SSLContext | None,
-        until: float | None,
-        idle: float | None,
-    ) -> Reply:
-        """Returns once the answer's headers are there. `idle` is the longest silence."""
-        request = self._head(method, target, headers, body) + (body or b"")
-        connection = await self._connect(tls, until)
-        protocol, transport = connection.protocol, connection.transport
-        reply = Reply(connection, until)
-        try:
-            if protocol is None or transport is None or transport.is_closing():
-                raise aiohttp.ServerDisconnectedError
-            # The last moment: until here a request may wait for a retry, a login or a connection.
-            if self._before_write and method != "GET":
-                self._before_write()
-            protocol.set_response_params(read_until_eof=True, read_timeout=idle)
-            transport.write(request)
-            if idle:
-                protocol.start_timeout()
-            await reply.begin(protocol)
-        except BaseException:
-            reply.close()
-            raise
-        return reply
-
-    def _head(self, method: str, target: str, headers: Headers, body: bytes | None) -> bytes:
-        lines = [f"{method} {self._prefix}{target} HTTP/1.1", *self._header_lines]
-        lines += map(": ".join, headers)
-        if body is not None:
-            lines.append(f"Content-Length: {len(body)}")
-        if " " in target or not "".join(lines).isprintable():
-            raise ValueError("a path, a name or a header of the request holds a control character")
-        return "\r\n".join((*lines, "", "")).encode()
-
-    async def _connect(self, tls: ssl.SSLContext | None, until: float | None) -> Connection:
-        if self._destination is None or self._destination[0] is not tls:
-            self._destination = tls, self._describe(tls)
-        left = None if until is None else until - self._loop.time()
+    async def send(self, request: Request, identity: Identity) -> aiohttp.ClientResponse:
+        """Returns once the answer's headers are there. The caller reads it whole, or closes it."""
+        method, target, headers, body, until, idle, check = request
+        if " " in target or not target.isprintable():
+            raise ValueError("a path or a name of the request holds a space or a control character")
+        left = None if until is None else until - self._now()
         if left is not None and left <= 0:
             raise TimeoutError  # to aiohttp, no time left means no limit
-        limits = aiohttp.ClientTimeout(
-            connect=left, sock_connect=_CONNECT_TIMEOUT, ceil_threshold=math.inf
-        )
+        checked = _CheckedBody(body or b"", check) if check else None
         try:
-            return await self._connector.connect(self._destination[1], [], limits)
-        except TimeoutError as error:
-            if until is not None and self._loop.time() > until - _CLOCK_SLACK:
-                raise  # it may only have waited for its turn
-            raise aiohttp.ConnectionTimeoutError from error
+            return await self._session.request(
+                method,
+                URL(self._server + target, encoded=True),
+                headers=headers + identity.headers,
+                data=checked or body,
+                ssl=identity.tls or True,
+                server_hostname=self._tls_server_name,
+                proxy_headers=self._proxy_headers,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(
+                    total=left,
+                    sock_connect=_CONNECT_TIMEOUT,
+                    sock_read=idle,
+                    ceil_threshold=math.inf,
+                ),
+            )
+        except _DoNotRepeat as wrapper:
+            failure = wrapper.error
+        except aiohttp.ClientError as error:
+            failure = error
+        raise checked.refusal if checked and checked.refusal else failure
 
-    def _describe(self, tls: ssl.SSLContext | None) -> aiohttp.ClientRequest:
-        """The connector takes a request, and reads from it only where to connect."""
-        route = self._route
-        return aiohttp.ClientRequest(
-            "GET",
-            route.url,
-            loop=self._loop,
-            ssl=tls or True,
-            server_hostname=route.tls_server_name if tls else None,
-            proxy=route.proxy.url if route.proxy else None,
-            proxy_headers=route.proxy.headers if route.proxy else None,
-        )
+
+class _DoNotRepeat(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Hides from the session the errors after which it would repeat a PUT or a DELETE.
+
+    If the first one had landed, the second would come back as Conflict or NotFound.
+    """
+    try:
+        return await handler(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _DoNotRepeat(error) from None
+
+
+class _CheckedBody(aiohttp.Payload):
+    """Runs a check at the last moment: aiohttp holds the headers back until the body is written.
+
+    A middleware would be too early. After it a request may still wait for a connection, and for
+    its turn on an event loop that something else has blocked.
+    """
+
+    refusal: Exception | None = None
+
+    def __init__(self, body: bytes, check: Callable[[], None]) -> None:
+        super().__init__(body, content_type="application/json")
+        self._bytes, self._check = body, check
+
+    @property
+    def size(self) -> int:
+        return len(self._bytes)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._bytes.decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        try:
+            self._check()
+        except Exception as error:
+            self.refusal = error  # aiohttp reports it as a broken connection
+            raise
+        await writer.write(self._bytes)
 
 
 def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -3,9 +3,9 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Self
 
 import aiohttp
@@ -19,7 +19,7 @@ from controller._http.credentials import Credentials, Headers, Identity
 from controller._http.failures import NETWORK_ERRORS, may_pass, no_answer, refusal
 from controller._http.kubeconfig import Connection, find_profile
 from controller._http.metrics import NO_RESPONSE, RequestMetrics
-from controller._http.pool import Pool, Reply, Route
+from controller._http.pool import Pool, Request, Route
 from controller._http.proxy import find_proxy
 from controller.errors import ApiError, Error, TransportError, Unauthorized
 
@@ -29,7 +29,6 @@ RECONNECT_DELAY = 1  # seconds; client-go's
 POOL_SIZE = 100  # connections for requests; HTTP/1.1 carries one request on each
 REMEMBERED_WARNINGS = 1024  # texts can name objects, so there is no end to them
 _CLOSE_TIMEOUT = 5  # seconds
-_LEASES = "/apis/coordination.k8s.io/"
 _WARNING_TEXT = r'299 \S+ "((?:[^"\\]|\\.)*)"'  # RFC 7234; Kubernetes uses only code 299
 
 
@@ -80,10 +79,11 @@ class Transport:
         }
         route = Route(profile.url, profile.cluster.tls_server_name, proxy, headers)
         # Separate pools: watches hold their connections for minutes, and a backlog of requests
-        # must not delay the renewal of a Lease until leadership is lost.
-        self._requests = self._open_pool(route, POOL_SIZE, self._before_write)
-        self._leases = self._open_pool(route, POOL_SIZE)
-        self._streams = self._open_pool(route, 0)
+        # must not delay the election's renewal until leadership is lost.
+        self._requests, self._election = Pool(route, POOL_SIZE), Pool(route, POOL_SIZE)
+        self._streams = Pool(route, 0)
+        for pool in (self._requests, self._election, self._streams):
+            self._resources.push_async_callback(pool.aclose)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -101,26 +101,28 @@ class Transport:
         accept: str = "application/json",
         timeout: float = 60,
         retry: bool = True,
+        for_election: bool = False,
     ) -> bytes:
         """Returns the body of the answer within `timeout` seconds, retries included.
 
         With `retry`, a request is repeated when the server asks for that with Retry-After, and
-        a GET also when its connection breaks.
+        a GET also when its connection breaks. A request `for_election` has connections of its
+        own and skips `before_write`, because it is what decides who may write.
         """
         until = self._now() + timeout
-        pool = self._leases if path.startswith(_LEASES) else self._requests
-        target = _target(path, params)
+        pool = self._election if for_election else self._requests
+        check = None if for_election or method == "GET" else self._before_write
         headers: Headers = (("Accept", accept),)
         if body is not None:
             headers += (("Content-Type", content_type),)
+        request = Request(method, _target(path, params), headers, body, until, None, check)
         try:
-            return await self._fetch(pool, method, target, headers, body, until)
+            return await self._fetch(pool, request)
         except (ApiError, TransportError) as error:
             if not retry or _retry_delay(method, error) is None:
                 raise
             failure = error
-        fetch = partial(self._fetch, pool, method, target, headers, body, until)
-        return await self._retry(fetch, method, failure, until)
+        return await self._retry(pool, request, failure, until)
 
     @asynccontextmanager
     async def stream(
@@ -138,83 +140,64 @@ class Transport:
         silence.
         """
         until = None if deadline is None else self._now() + deadline
-        target, headers = _target(path, params), (("Accept", accept),)
-        reply = await self._open(self._streams, "GET", target, headers, None, until, idle)
-        with closing(reply):
-            yield _Chunks(reply.content, self._route)
+        request = Request("GET", _target(path, params), (("Accept", accept),), None, until, idle)
+        response = await self._send(self._streams, request)
+        with closing(response):
+            if not 200 <= response.status < 300:
+                raise self._refusal(response, await self._read(response))
+            yield _Chunks(response.content, self._route)
 
-    def _open_pool(
-        self, route: Route, limit: int, before_write: Callable[[], None] | None = None
-    ) -> Pool:
-        pool = Pool(route, limit, before_write)
-        self._resources.push_async_callback(pool.aclose)
-        return pool
+    async def _fetch(self, pool: Pool, request: Request) -> bytes:
+        response = await self._send(pool, request)
+        body = await self._read(response)
+        if 200 <= response.status < 300:
+            return body
+        raise self._refusal(response, body)
 
-    async def _fetch(
-        self,
-        pool: Pool,
-        method: str,
-        target: str,
-        headers: Headers,
-        body: bytes | None,
-        until: float,
-    ) -> bytes:
-        return await self._read(await self._open(pool, method, target, headers, body, until))
-
-    async def _read(self, response: Reply) -> bytes:
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         try:
-            return await response.content.read()
+            return await response.read()
         except NETWORK_ERRORS as error:
             raise no_answer(self._route, error) from error
-        finally:
-            response.close()
 
-    async def _open(
-        self,
-        pool: Pool,
-        method: str,
-        target: str,
-        headers: Headers,
-        body: bytes | None,
-        until: float | None,
-        idle: float | None = None,
-    ) -> Reply:
-        """Returns a 2xx response whose body is still to be read."""
+    async def _send(self, pool: Pool, request: Request) -> aiohttp.ClientResponse:
+        """Returns a response of any status, whose body is still to be read."""
         refused: Identity | None = None
         while True:
             identity, start = self._credentials.current, self._now()
+            if refused or start >= self._credentials.due:
+                identity = await self._refresh(refused, request.until)
+                start = self._now()
             try:
-                if refused or start >= self._credentials.due:
-                    async with asyncio.timeout_at(until):
-                        identity = await self._credentials.refresh(refused=refused)
-                    start = self._now()
-                response = await pool.send(
-                    method, target, headers + identity.headers, body, identity.tls, until, idle
-                )
+                response = await pool.send(request, identity)
             except NETWORK_ERRORS as error:
-                self._metrics.observe(method, NO_RESPONSE, self._now() - start)
+                self._metrics.observe(request.method, NO_RESPONSE, self._now() - start)
                 if isinstance(error, aiohttp.ClientSSLError):
                     self._credentials.reread_soon()
                 raise no_answer(self._route, error) from error
 
-            self._metrics.observe(method, response.status, self._now() - start)
+            self._metrics.observe(request.method, response.status, self._now() - start)
             if "Warning" in response.headers:
                 self._log_warnings(response.headers.getall("Warning"))
-            if 200 <= response.status < 300:
+            if response.status != 401 or refused:
                 return response
-            failure = refusal(response, await self._read(response))
-            if not isinstance(failure, Unauthorized):
-                raise failure
-            if refused:
-                raise self._unauthorized(failure, identity)
+            await self._read(response)
             refused = identity
-            self._metrics.count_retry(method, failure.code)
+            self._metrics.count_retry(request.method, response.status)
 
-    async def _retry(
-        self, fetch: Callable[[], Awaitable[bytes]], method: str, failure: Error, until: float
-    ) -> bytes:
+    async def _refresh(self, refused: Identity | None, until: float | None) -> Identity:
+        try:
+            async with asyncio.timeout_at(until):
+                return await self._credentials.refresh(refused=refused)
+        except TimeoutError as error:
+            raise TransportError(
+                f"timed out while the credentials for {self.server} were being renewed. "
+                "If a credential plugin asks you to log in, do so and try again"
+            ) from error
+
+    async def _retry(self, pool: Pool, request: Request, failure: Error, until: float) -> bytes:
         """Takes over after a first failure, so that a success pays nothing for tenacity."""
-        failures = [failure]
+        method, failures = request.method, [failure]
 
         def delay(_: tenacity.RetryCallState) -> float:
             return _retry_delay(method, failures[-1]) or 0
@@ -237,18 +220,20 @@ class Transport:
                     raise failure
                 self._metrics.count_retry(method, getattr(failures[-1], "code", NO_RESPONSE))
                 try:
-                    return await fetch()
+                    return await self._fetch(pool, request)
                 except Error as error:
                     failures.append(error)
                     raise
         raise AssertionError("tenacity re-raises the last failure")
 
-    def _unauthorized(self, failure: Unauthorized, identity: Identity) -> Unauthorized:
-        advice = (
-            f"They could not be renewed: {identity.problem}"
-            if identity.problem
-            else "Log in again, or get a new kubeconfig"
-        )
+    def _refusal(self, response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+        failure = refusal(response, body)
+        if not isinstance(failure, Unauthorized):
+            return failure
+        if problem := self._credentials.current.problem:
+            advice = f"They could not be renewed: {problem}"
+        else:
+            advice = "Log in again, or get a new kubeconfig"
         return Unauthorized(
             f"{failure}: the API server at {self.server} refused the credentials. {advice}",
             code=failure.code,

@@ -11,6 +11,7 @@ import yaml
 from aiohttp import web
 
 from controller._http import Connection, Transport
+from controller.errors import LeadershipLost
 
 
 def kubeconfig(server="https://api.invalid", *, cluster=None, user=None, name="main", **context):
@@ -53,6 +54,19 @@ async def hang_up(request):
 
 async def stay_silent(request):
     await asyncio.Event().wait()
+
+
+class Term:
+    """A term of leadership, whose `check` is a transport's `before_write`."""
+
+    is_over = False
+
+    def end(self):
+        self.is_over = True
+
+    def check(self):
+        if self.is_over:
+            raise LeadershipLost("the term is over")
 
 
 class Peer:
@@ -103,9 +117,11 @@ class Network:
         peer.url = f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
         return peer
 
-    async def connect(self, url, *, registry=None, **options):
+    async def connect(self, url, *, registry=None, before_write=None, **options):
         path = write(self._directory / "kubeconfig", kubeconfig(url, **options))
-        transport = Transport(Connection(path), user_agent="tests/1", registry=registry)
+        transport = Transport(
+            Connection(path), user_agent="tests/1", registry=registry, before_write=before_write
+        )
         return await self._stack.enter_async_context(transport)
 
 

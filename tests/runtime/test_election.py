@@ -164,20 +164,23 @@ async def test_a_leader_that_sees_another_holder_cancels_its_work(replica, admin
         await admin.patch(lease, {"spec": {"holderIdentity": "other"}})
 
 
+@pytest.mark.parametrize("kind", [CONFIG_MAP, LEASE], ids=lambda kind: kind.name)
 async def test_a_leader_that_wakes_past_its_deadline_sends_no_write(
-    replica, admin, namespace, skip_time, record
+    replica, admin, namespace, skip_time, record, kind
 ):
+    late = config_map("late", namespace) | {"apiVersion": kind.api_version, "kind": kind.name}
+
     async def freeze_then_write():
         skip_time(400)
         with anyio.CancelScope(shield=True):
-            await manager.client.create(config_map("late", namespace))
+            await manager.client.create(late)
 
     manager = replica(Controller(CONFIG_MAP, Calls(freeze_then_write)))
     run = asyncio.create_task(manager.run())
     await admin.create(config_map("any", namespace))
     with pytest.raises(LeadershipLost, match="was not renewed for 400 s"):
         await run
-    assert await admin.find(CONFIG_MAP, "late", namespace=namespace) is None
+    assert await admin.find(kind, "late", namespace=namespace) is None
     assert (await record())["holderIdentity"]  # it may be someone else's by now
 
 

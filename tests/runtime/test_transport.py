@@ -1,4 +1,5 @@
 import asyncio
+import select
 import socket
 import traceback
 from contextlib import AsyncExitStack
@@ -16,6 +17,7 @@ from controller._http import Connection, Transport, pool
 from controller._http import transport as module
 from controller.errors import TransportError
 from tests.runtime.http_peers import (
+    Term,
     hang_up,
     inline,
     network_fixture,  # noqa: F401
@@ -24,6 +26,8 @@ from tests.runtime.http_peers import (
     stay_silent,
     until,
 )
+
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/a/leases/b"
 
 
 @pytest.fixture(autouse=True)
@@ -329,7 +333,7 @@ async def test_a_long_wait_for_a_turn_is_not_blamed_on_the_address(network, monk
     first.cancel()
 
 
-async def test_watches_requests_and_leases_do_not_wait_for_each_other(network, monkeypatch):
+async def test_watches_requests_and_the_election_do_not_wait_for_each_other(network, monkeypatch):
     monkeypatch.setattr(module, "POOL_SIZE", 1)
     peer = await network.serve(*[streaming(stay_silent)] * 3, stay_silent)
     transport = await network.connect(peer.url)
@@ -338,7 +342,66 @@ async def test_watches_requests_and_leases_do_not_wait_for_each_other(network, m
             await stack.enter_async_context(watch(transport, deadline=30))
         stack.callback(asyncio.create_task(transport.request("GET", "/slow")).cancel)
         await until(lambda: len(peer.requests) == 4)
-        assert await transport.request("PUT", "/apis/coordination.k8s.io/v1/leases/a") == b"ok"
+        assert await transport.request("PUT", LEASE, for_election=True) == b"ok"
+
+
+async def test_a_programs_own_lease_waits_its_turn_like_any_request(network, monkeypatch):
+    monkeypatch.setattr(module, "POOL_SIZE", 1)
+    peer = await network.serve(stay_silent)
+    transport = await network.connect(peer.url)
+    first = asyncio.create_task(transport.request("GET", "/slow"))
+    await until(lambda: peer.requests)
+    with pytest.raises(TransportError, match="timed out"):
+        await transport.request("PUT", LEASE, timeout=0.05)
+    assert len(peer.requests) == 1
+    first.cancel()
+
+
+async def test_only_reads_and_the_election_pass_once_leadership_is_lost(network):
+    peer, term = await network.serve(), Term()
+    transport = await network.connect(peer.url, before_write=term.check)
+    term.end()
+    for method in ("POST", "PUT", "PATCH", "DELETE"):
+        for body in (b"{}", None):
+            with pytest.raises(errors.LeadershipLost):
+                await transport.request(method, LEASE, body=body)
+    await transport.request("GET", LEASE)
+    await transport.request("PUT", LEASE, body=b"{}", for_election=True)
+    assert [request.method for request in peer.requests] == ["GET", "PUT"]
+
+
+async def test_a_write_that_waited_for_a_connection_is_checked_afterwards(network, monkeypatch):
+    monkeypatch.setattr(module, "POOL_SIZE", 1)
+    term = Term()
+
+    async def end_the_term(request):
+        term.end()
+        return web.Response()
+
+    peer = await network.serve(end_the_term)
+    transport = await network.connect(peer.url, before_write=term.check)
+    read, write = transport.request("GET", "/"), transport.request("PUT", "/", body=b"{}")
+    _, outcome = await asyncio.gather(read, write, return_exceptions=True)
+    assert isinstance(outcome, errors.LeadershipLost)
+    assert len(peer.requests) == 1
+
+
+async def test_no_other_task_runs_between_the_check_and_the_write(network):
+    """Such a task could block the event loop until the term is over."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        loop = asyncio.get_running_loop()
+        arrived = loop.create_future()
+
+        def look():
+            with server.accept()[0] as connection:
+                readable, _, _ = select.select([connection], [], [], 30)
+                arrived.set_result(connection.recv(4096) if readable else b"")
+
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        transport = await network.connect(url, before_write=lambda: loop.call_soon(look))
+        with pytest.raises(TransportError):
+            await transport.request("PUT", "/", body=b"{}")
+    assert arrived.result().endswith(b"\r\n\r\n{}")
 
 
 def test_connections_probe_for_a_dead_peer():
