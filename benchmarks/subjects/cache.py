@@ -1,8 +1,5 @@
 """Caches all pods, with the defaults."""
 
-# A token makes the manager import this later, at a cost that is the same for any number of pods.
-import kubernetes_asyncio  # noqa: F401
-
 from controller import Kind, Manager, logs
 
 POD = Kind("v1", "Pod")

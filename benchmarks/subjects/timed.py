@@ -7,7 +7,6 @@ import asyncio
 import sys
 import time
 
-import kubernetes_asyncio  # noqa: F401  # as in a pod, whose token loads it
 from prometheus_client import Gauge
 
 from controller import Connection, logs

@@ -5,12 +5,12 @@ replaces it, when it is due or when the server has refused it.
 """
 
 import asyncio
+import base64
 import math
 import ssl
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
 from urllib.parse import quote
 
 import structlog
@@ -42,13 +42,23 @@ class Credentials:
     def __init__(self, profile: Profile) -> None:
         self.due = -math.inf
         """From this loop time on, call `refresh` before using `current`."""
+        self.are_withheld = profile.url.scheme != "https" and _has_credentials(profile.user)
+        """As with kubectl, a server without TLS gets no credentials, and no plugin is run."""
         self._profile = profile
-        self._load_authorization: Callable[[], Awaitable[str]] | None = None
         self._grant: Grant | None = None
         self._material: Material | None = None
         self._tls: ssl.SSLContext | None = None
         self._renewals = 0
         self._refreshing: asyncio.Task[None] | None = None
+        if self.are_withheld:
+            structlog.get_logger().warning(
+                "Credentials are not sent over plain HTTP. Use an https:// server",
+                server=str(profile.url),
+            )
+        elif _oidc_token(profile.user) and not (profile.user.token or profile.user.token_file):
+            structlog.get_logger().warning(
+                "The oidc auth-provider's token will not be renewed. Use an exec plugin (kubelogin)"
+            )
 
     async def load(self) -> None:
         """Reads every source, or raises ConfigError and leaves `current` as it was."""
@@ -116,10 +126,21 @@ class Credentials:
 
     async def _authorization(self) -> str | None:
         user = self._profile.user
-        if user.token or user.token_file or user.username or user.auth_provider:
-            if self._load_authorization is None:
-                self._load_authorization = await asyncio.to_thread(_authorization_loader, user)
-            return await self._load_authorization()
+        if self.are_withheld:
+            return None
+        if user.token_file:  # before `token`, as in client-go: only the file can be renewed
+            return f"Bearer {await asyncio.to_thread(_read_token, user.token_file)}"
+        if user.token:
+            return f"Bearer {user.token.strip()}"
+        if provider := user.auth_provider:
+            if token := _oidc_token(user):
+                return f"Bearer {token}"
+            raise ConfigError(
+                f"cannot log in through the auth-provider {provider.name!r}. "
+                "Switch to its exec plugin"
+            )
+        if user.username:
+            return f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}"
         # As in client-go, a plugin runs only for a user who has no other credentials.
         if user.exec and not (user.client_certificate or user.client_certificate_data):
             if self._grant is None or self._grant_lifetime() <= 0:
@@ -144,55 +165,28 @@ class Credentials:
         return self._tls
 
 
-def _authorization_loader(user: User) -> Callable[[], Awaitable[str]]:
-    """Has kubernetes-asyncio turn a token, a token file or a password into a header.
-
-    It is shown neither the kubeconfig, which it might rewrite, nor any key, which it would copy
-    to a temporary file. Importing it takes over half a second, so call this in a thread.
-    """
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
-
-    loader = KubeConfigLoader(
-        {
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "clusters": [{"name": "it", "cluster": {"server": "unused"}}],
-            "users": [{"name": "it", "user": _header_source(user)}],
-        },
-        active_context="it",
+def _has_credentials(user: User) -> bool:
+    certificate = user.client_certificate or user.client_certificate_data
+    return any(
+        (user.token, user.token_file, user.username, user.auth_provider, user.exec, certificate)
     )
-    configuration = Configuration()
-
-    async def load() -> str:
-        # The loader would answer an empty file with the previous token, or with none.
-        if user.token_file and not read_file(user.token_file, "token file").strip():
-            raise ConfigError(f"the token file {user.token_file} is empty")
-        try:
-            await loader.load_and_set(configuration)
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(f"cannot read the token file {user.token_file}: {error}") from None
-        return loader.token.strip()
-
-    return load
 
 
-def _header_source(user: User) -> dict[str, Any]:
-    if user.token_file:  # before `token`, as in client-go: only the file can be renewed
-        return {"tokenFile": str(user.token_file)}
-    if user.token:
-        return {"token": user.token}
-    if not (provider := user.auth_provider):
-        return {"username": user.username, "password": user.password}
-    # We do not spend an OIDC refresh token. Issuers replace it on use, which would log kubectl
-    # out unless we rewrote the kubeconfig, and the loader sends it without verifying the issuer.
-    if provider.name == "oidc" and (token := provider.config.get("id-token")):
-        structlog.get_logger().warning(
-            "The oidc auth-provider's token will not be renewed. Use an exec plugin (kubelogin)"
-        )
-        return {"token": token}
-    raise ConfigError(
-        f"cannot log in through the auth-provider {provider.name!r}. Switch to its exec plugin"
-    )
+def _read_token(path: Path) -> str:
+    try:
+        token = read_file(path, "token file").decode().strip()
+    except UnicodeError:
+        raise ConfigError(f"the token file {path} is not text. Check its path") from None
+    if not token:
+        raise ConfigError(f"the token file {path} is empty")
+    return token
+
+
+def _oidc_token(user: User) -> str:
+    """The refresh token is never spent: its issuer would replace it, and so log kubectl out."""
+    if user.auth_provider and user.auth_provider.name == "oidc":
+        return user.auth_provider.config.get("id-token", "").strip()
+    return ""
 
 
 def _impersonation(user: User) -> Headers:

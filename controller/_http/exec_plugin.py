@@ -4,15 +4,15 @@ kubernetes-asyncio's runner cannot stop a plugin that hangs, does not pass it th
 leaves the keys it returns in temporary files.
 """
 
-import asyncio
 import base64
 import os
 import subprocess
-from typing import Any, Literal
+import sys
+import tempfile
+from typing import IO, Any, Literal
 
 import anyio
 import orjson
-from anyio.abc import ByteReceiveStream
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
@@ -20,8 +20,10 @@ from controller._http.kubeconfig import Cluster, Exec, faults
 from controller._http.tls import read_authority
 from controller.errors import ConfigError
 
-TIMEOUT = 60  # seconds; time enough to log in through a browser
-_QUOTED_CHARACTERS = 1000  # from the end of stderr, where the cause usually is
+# client-go has no limit, so that a plugin that hangs stops a controller for good.
+TIMEOUT = 900  # seconds; a device code commonly lasts that long
+_LONGEST_REPLY = 2**20  # bytes; a token, or a certificate with its key, has a few thousand
+_STDIN = 0
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -43,34 +45,41 @@ class _ExecCredential(_Reply):
 
 
 async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
+    """The plugin writes to our standard error, and reads our standard input if it is a terminal."""
     name = f"the credential plugin {plugin.command!r}"
-    if plugin.interactive_mode == "Always":
+    interactive = plugin.interactive_mode != "Never" and os.isatty(_STDIN)
+    if plugin.interactive_mode == "Always" and not interactive:
         raise ConfigError(
-            f"{name} needs a terminal, which a controller cannot give it. "
-            "Log in with kubectl, then set interactiveMode to IfAvailable"
+            f"{name} needs a terminal, and standard input is not one. Run this in a terminal, "
+            "or log in with kubectl and set interactiveMode to IfAvailable"
         )
     environ = {
         **os.environ,
         **{variable.name: variable.value for variable in plugin.env},
-        "KUBERNETES_EXEC_INFO": _exec_info(plugin, cluster),
+        "KUBERNETES_EXEC_INFO": _exec_info(plugin, cluster, interactive=interactive),
     }
-    try:
-        process = await anyio.open_process(
-            [plugin.command, *plugin.args], env=environ, stdin=subprocess.DEVNULL
-        )
-    except OSError as error:
-        hint = plugin.install_hint.strip() or "Install it, or correct the user's exec.command"
-        raise ConfigError(f"cannot run {name}: {error.strerror}. {hint}") from None
-
-    stdout, stderr = bytearray(), bytearray()
-    async with process:
+    # A browser that the plugin leaves running inherits its output. It would keep a pipe from
+    # ending, and would die of SIGPIPE if we closed that pipe.
+    with _nameless_file() as output:
         try:
-            with anyio.move_on_after(TIMEOUT) as limit:
-                await asyncio.gather(_drain(process.stdout, stdout), _drain(process.stderr, stderr))
-                await process.wait()
-        finally:
-            if process.returncode is None:
-                process.kill()
+            process = await anyio.open_process(
+                [plugin.command, *plugin.args],
+                env=environ,
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=output,
+                stderr=None,
+            )
+        except OSError as error:
+            hint = plugin.install_hint.strip() or "Install it, or correct the user's exec.command"
+            raise ConfigError(f"cannot run {name}: {error.strerror}. {hint}") from None
+        async with process:
+            try:
+                with anyio.move_on_after(TIMEOUT) as limit:
+                    await process.wait()
+            finally:
+                if process.returncode is None:
+                    process.kill()
+        reply = os.pread(output.fileno(), _LONGEST_REPLY, 0)
 
     if limit.cancelled_caught or process.returncode:
         outcome = (
@@ -78,20 +87,22 @@ async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
             if limit.cancelled_caught
             else f"exited with status {process.returncode}"
         )
-        said = " ".join(stderr.decode(errors="replace").split())[-_QUOTED_CHARACTERS:]
-        quote = f" and said {said!r}" if said else ""
-        raise ConfigError(f"{name} {outcome}{quote}. Check that you are logged in")
-    return _parse(stdout, plugin, name)
+        raise ConfigError(
+            f"{name} {outcome}. See what it wrote to standard error, and check that you are "
+            "logged in"
+        )
+    return _parse(reply, plugin, name)
 
 
-async def _drain(pipe: ByteReceiveStream | None, into: bytearray) -> None:
-    assert pipe is not None
-    async for chunk in pipe:
-        into.extend(chunk)
+def _nameless_file() -> IO[bytes]:
+    """On Linux it is in memory, so that a token reaches no disk and no folder need be writable."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("exec-credential"), "w+b")
+    return tempfile.TemporaryFile()
 
 
-def _exec_info(plugin: Exec, cluster: Cluster) -> str:
-    spec: dict[str, Any] = {"interactive": False}
+def _exec_info(plugin: Exec, cluster: Cluster, *, interactive: bool) -> str:
+    spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         extensions = {entry.name: entry.extension for entry in cluster.extensions}
         facts = {
@@ -108,7 +119,7 @@ def _exec_info(plugin: Exec, cluster: Cluster) -> str:
     return orjson.dumps(info).decode()
 
 
-def _parse(output: bytearray, plugin: Exec, name: str) -> Grant:
+def _parse(output: bytes, plugin: Exec, name: str) -> Grant:
     try:
         reply = _ExecCredential.model_validate_json(output)
     except ValidationError as error:

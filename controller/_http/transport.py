@@ -21,7 +21,7 @@ from controller._http.kubeconfig import Connection, find_profile
 from controller._http.metrics import NO_RESPONSE, RequestMetrics
 from controller._http.pool import Pool, Request, Route
 from controller._http.proxy import find_proxy
-from controller.errors import ApiError, Error, TransportError, Unauthorized
+from controller.errors import ApiError, Error, Forbidden, TransportError, Unauthorized
 
 MAX_RETRIES = 10  # when the server asks for them with Retry-After; client-go's number
 MAX_RECONNECTS = 2  # few, so that a server that is down is reported within seconds
@@ -228,14 +228,16 @@ class Transport:
 
     def _refusal(self, response: aiohttp.ClientResponse, body: bytes) -> ApiError:
         failure = refusal(response, body)
-        if not isinstance(failure, Unauthorized):
+        if isinstance(failure, Unauthorized | Forbidden) and self._credentials.are_withheld:
+            cause = "got no credentials, which are sent only over TLS. Use an https:// server"
+        elif not isinstance(failure, Unauthorized):
             return failure
-        if problem := self._credentials.current.problem:
-            advice = f"They could not be renewed: {problem}"
+        elif problem := self._credentials.current.problem:
+            cause = f"refused the credentials. They could not be renewed: {problem}"
         else:
-            advice = "Log in again, or get a new kubeconfig"
-        return Unauthorized(
-            f"{failure}: the API server at {self.server} refused the credentials. {advice}",
+            cause = "refused the credentials. Log in again, or get a new kubeconfig"
+        return type(failure)(
+            f"{failure}: the API server at {self.server} {cause}",
             code=failure.code,
             reason=failure.reason,
             details=failure.details,

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import pytest
+import trustme
 import yaml
 from aiohttp import web
 
@@ -106,6 +107,7 @@ class Network:
     def __init__(self, directory, stack):
         self._directory = directory
         self._stack = stack
+        self._clusters = {}
 
     async def serve(self, *script, tls=None):
         peer = Peer(script)
@@ -117,10 +119,24 @@ class Network:
         peer.url = f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
         return peer
 
+    async def serve_https(self, *script):
+        """With a certificate that `connection` and `connect` trust."""
+        authority = trustme.CA()
+        peer = await self.serve(*script, tls=server_tls(authority))
+        self._clusters[peer.url] = {"certificate-authority-data": inline(authority.cert_pem)}
+        return peer
+
+    def connection(self, url, *, cluster=None, **options):
+        cluster = self._clusters.get(url, {}) | (cluster or {})
+        document = kubeconfig(url, cluster=cluster, **options)
+        return Connection(write(self._directory / "kubeconfig", document))
+
     async def connect(self, url, *, registry=None, before_write=None, **options):
-        path = write(self._directory / "kubeconfig", kubeconfig(url, **options))
         transport = Transport(
-            Connection(path), user_agent="tests/1", registry=registry, before_write=before_write
+            self.connection(url, **options),
+            user_agent="tests/1",
+            registry=registry,
+            before_write=before_write,
         )
         return await self._stack.enter_async_context(transport)
 
