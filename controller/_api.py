@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prometheus_client import CollectorRegistry
 
@@ -12,6 +12,9 @@ from controller._http import Connection, Transport
 from controller._kinds import Json, Key, Kind
 from controller._wire import parse, parse_page
 from controller.errors import Error, Expired, NotFound, TransportError
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
 
 PAGE_SIZE = 500  # objects; client-go's
 _SHORT_LIST = 100  # objects; from storage each costs the server six times what it does from memory
@@ -38,6 +41,8 @@ class Api:
         self.unconnected: Error | None = None
         """What a call raises while there is no connection, if that is not the caller's mistake."""
         self.returned = asyncio.Event()
+        self.blank_api_clients: dict[bool, ApiClient] = {}
+        """What `open_api_client` copies, by whether it speaks WebSocket."""
 
     def announce_return(self) -> None:
         """The server answers again, so that those who back off need not wait any longer."""

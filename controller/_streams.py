@@ -1,14 +1,21 @@
-"""The client's streams to and from a running pod."""
+"""The client's streams to and from a running pod, and its way to kubernetes-asyncio."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
+from controller._api_client import open_api_client
+from controller._exec import ExecProcess, ExecResult, communicate, open_exec
 from controller._identity import identify
-from controller._kinds import Json, Kind
+from controller._kinds import Json
 from controller._models import Resource
+from controller._pod_socket import POD
+from controller._port_forward import PortForward, port_forward
 from controller._reader import Reader, scoped
 
-_POD = Kind("v1", "Pod")
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
 _LOG_IDLE_S = 60  # of silence, from a log that is not followed
 
 
@@ -27,10 +34,65 @@ class Streams(Reader):
         `follow` goes on until the container ends, and `tail` starts that many lines from the end.
         """
         who = identify(pod)
-        endpoint = await self._api.discovery.resolve(_POD)
+        endpoint = await self._api.discovery.resolve(POD)
         path = endpoint.path(*scoped(endpoint, who.key), "log")
         options = {"container": container, "follow": "true" if follow else None, "tailLines": tail}
         params = {name: str(value) for name, value in options.items() if value is not None}
         idle = None if follow else _LOG_IDLE_S
         async with self._api.transport.stream(path, params=params, deadline=None, idle=idle) as log:
             yield log
+
+    async def exec(
+        self,
+        pod: Resource | Json,
+        command: Sequence[str],
+        *,
+        container: str | None = None,
+        stdin: bytes | str = b"",
+        check: bool = False,
+    ) -> ExecResult:
+        """Run a program with its arguments, with no shell, and wait for its end however long.
+
+        With `check`, an exit code other than 0 raises `StreamError`. `container` may be left out
+        if the pod has only one, or names its default.
+        """
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        async with self.open_exec(pod, command, container=container, stdin=bool(data)) as process:
+            return await communicate(process, data, check=check)
+
+    @asynccontextmanager
+    async def open_exec(
+        self,
+        pod: Resource | Json,
+        command: Sequence[str],
+        *,
+        container: str | None = None,
+        stdin: bool = False,
+        tty: bool = False,
+    ) -> AsyncIterator[ExecProcess]:
+        """Like `exec`, with input and output as streams. With `tty`, all output is `stdout`.
+
+        Leaving the block closes the connection, which need not end the command.
+        """
+        async with open_exec(self._api, identify(pod), command, container, stdin, tty) as process:
+            yield process
+
+    @asynccontextmanager
+    async def port_forward(
+        self, pod: Resource | Json, port: int, *, local_port: int = 0
+    ) -> AsyncIterator[PortForward]:
+        """Listen on loopback for the length of the block, and lead each connection to the pod.
+
+        A `local_port` of 0 takes a free one. Any user of this machine can connect to it.
+        """
+        async with port_forward(self._api, identify(pod), port, local_port) as forward:
+            yield forward
+
+    @asynccontextmanager
+    async def api_client(self) -> AsyncIterator["ApiClient"]:
+        """An `ApiClient` of kubernetes-asyncio, on this client's credentials and leadership check.
+
+        It passes the cache by, so a cached read may not yet show what it has written.
+        """
+        async with open_api_client(self._api) as client:
+            yield client

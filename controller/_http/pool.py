@@ -47,11 +47,13 @@ class Request(NamedTuple):
     """The longest silence, in seconds."""
     check: Callable[[], None] | None = None
     """Runs just before the request is written, and may raise to keep it from being sent."""
+    read_buffer: int | None = None
+    """In bytes. The answer's `readline` takes lines of up to twice that."""
 
 
 class Pool:
-    def __init__(self, route: Route, limit: int, *, read_buffer: int = 2**16) -> None:
-        """A `limit` of 0 is none. `read_buffer` is in bytes, and half the longest `readline`."""
+    def __init__(self, route: Route, limit: int) -> None:
+        """A `limit` of 0 is none."""
         self._server, self._tls_server_name = str(route.url).rstrip("/"), route.tls_server_name
         self._now = asyncio.get_running_loop().time
         self._proxy_headers = route.proxy.headers if route.proxy else None
@@ -67,7 +69,6 @@ class Pool:
             proxy=route.proxy.url if route.proxy else None,
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=(_send_once,),
-            read_bufsize=read_buffer,
         )
 
     async def aclose(self) -> None:
@@ -75,7 +76,7 @@ class Pool:
 
     async def send(self, request: Request, identity: Identity) -> aiohttp.ClientResponse:
         """Returns once the answer's headers are there. The caller reads it whole, or closes it."""
-        method, target, headers, body, until, idle, check = request
+        method, target, headers, body, until, idle, check, read_buffer = request
         if " " in target or not target.isprintable():
             raise ValueError("a path or a name of the request holds a space or a control character")
         left = None if until is None else until - self._now()
@@ -92,6 +93,7 @@ class Pool:
                 server_hostname=self._tls_server_name,
                 proxy_headers=self._proxy_headers,
                 allow_redirects=False,
+                read_bufsize=read_buffer,
                 timeout=aiohttp.ClientTimeout(
                     total=left,
                     sock_connect=_CONNECT_TIMEOUT,

@@ -21,6 +21,7 @@ from controller._http.kubeconfig import Connection, find_profile
 from controller._http.metrics import NO_RESPONSE, RequestMetrics
 from controller._http.pool import Pool, Request, Route
 from controller._http.proxy import find_proxy
+from controller._http.session import ForwardingSession
 from controller.errors import ApiError, Error, Forbidden, TransportError, Unauthorized
 
 MAX_RETRIES = 10  # when the server asks for them with Retry-After; client-go's number
@@ -29,6 +30,8 @@ RECONNECT_DELAY = 1  # seconds; client-go's
 POOL_SIZE = 100  # connections for requests; HTTP/1.1 carries one request on each
 REMEMBERED_WARNINGS = 1024  # texts can name objects, so there is no end to them
 _CLOSE_TIMEOUT = 5  # seconds
+_READS = ("GET", "HEAD", "OPTIONS")
+_STREAM_QUERY = r"(?i)[?&](watch|follow)=(true|1)"
 _WARNING_TEXT = r'299 \S+ "((?:[^"\\]|\\.)*)"'  # RFC 7234; Kubernetes uses only code 299
 
 
@@ -82,7 +85,8 @@ class Transport:
         # must not delay the election's renewal until leadership is lost.
         self._requests, self._election = Pool(route, POOL_SIZE), Pool(route, POOL_SIZE)
         self._streams = Pool(route, 0)
-        for pool in (self._requests, self._election, self._streams):
+        self._forwarded = Pool(route, POOL_SIZE)  # whose answers a program may fail to close
+        for pool in (self._requests, self._election, self._streams, self._forwarded):
             self._resources.push_async_callback(pool.aclose)
         return self
 
@@ -111,7 +115,7 @@ class Transport:
         """
         until = self._now() + timeout
         pool = self._election if for_election else self._requests
-        check = None if for_election or method == "GET" else self._before_write
+        check = None if for_election or method in _READS else self._before_write
         headers: Headers = (("Accept", accept),)
         if body is not None:
             headers += (("Content-Type", content_type),)
@@ -146,6 +150,21 @@ class Transport:
             if not 200 <= response.status < 300:
                 raise self._refusal(response, await self._read(response))
             yield _Chunks(response.content, self._route)
+
+    def session(self) -> ForwardingSession:
+        """For kubernetes-asyncio. It holds nothing until it is used."""
+        return ForwardingSession(self.server, self._user_agent, self._forward)
+
+    async def _forward(self, request: Request) -> aiohttp.ClientResponse:
+        """Raises for a refused WebSocket. Any other status is for the caller to judge."""
+        is_upgrade = any(name.lower() == "upgrade" for name, _ in request.headers)
+        if is_upgrade or request.method not in _READS:  # a command in a pod can change anything
+            request = request._replace(check=self._before_write)
+        is_stream = is_upgrade or re.search(_STREAM_QUERY, request.target)
+        response = await self._send(self._streams if is_stream else self._forwarded, request)
+        if is_upgrade and response.status >= 300:
+            raise self._refusal(response, await self._read(response))
+        return response
 
     async def _fetch(self, pool: Pool, request: Request) -> bytes:
         response = await self._send(pool, request)

@@ -73,6 +73,12 @@ class FakeTransport:
     def stream(self, path: str, **options: object) -> NoReturn:
         raise unsupported(f"logs or watches ({path})")
 
+    def session(self) -> NoReturn:
+        raise NotImplementedError(
+            "the fake client cannot do api_client, exec or port_forward: test an ApiClient "
+            "against a Sandbox, and the others on a cluster with real nodes"
+        )
+
 
 def _resource(served: Served) -> Json:
     return {"name": served.plural, "kind": served.kind.name, "namespaced": served.namespaced}
