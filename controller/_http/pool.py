@@ -77,8 +77,8 @@ class Pool:
     async def send(self, request: Request, identity: Identity) -> aiohttp.ClientResponse:
         """Returns once the answer's headers are there. The caller reads it whole, or closes it."""
         method, target, headers, body, until, idle, check, read_buffer = request
-        if " " in target or not target.isprintable():
-            raise ValueError("a path or a name of the request holds a space or a control character")
+        if " " in target or not "".join([target, *(value for _, value in headers)]).isprintable():
+            raise ValueError("a path, a name or a header of the request holds a control character")
         left = None if until is None else until - self._now()
         if left is not None and left <= 0:
             raise TimeoutError  # to aiohttp, no time left means no limit
