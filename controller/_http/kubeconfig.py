@@ -7,12 +7,9 @@ win), under which a controller could act on a different cluster than the user's 
 import base64
 import os
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -25,11 +22,10 @@ from pydantic import (
 )
 from yarl import URL
 
+from controller._yaml import LARGEST_FILE, as_kubectl, load
 from controller.errors import ConfigError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_LARGEST_FILE = 16 * 2**20  # bytes; a kubeconfig of a thousand clusters, keys and all, has 6 MiB
-_MOST_VALUES = 1_000_000  # a few lines of aliases can stand for billions
 
 
 @dataclass(frozen=True)
@@ -211,16 +207,16 @@ def find_profile(connection: Connection) -> Profile:
 def read_file(path: Path, what: str) -> bytes:
     try:
         with path.open("rb") as stream:
-            data = stream.read(_LARGEST_FILE + 1)
+            data = stream.read(LARGEST_FILE + 1)
     except OSError as error:
         raise ConfigError(
             f"cannot read the {what} {path}: {error.strerror}. Check its path and permissions"
         ) from None
     except ValueError:
         raise ConfigError(f"the {what} {str(path)!r} cannot be a file. Correct its path") from None
-    if len(data) > _LARGEST_FILE:
+    if len(data) > LARGEST_FILE:
         raise ConfigError(
-            f"the {what} {path} is larger than the limit, {_LARGEST_FILE >> 20} MiB. Check its path"
+            f"the {what} {path} is larger than the limit, {LARGEST_FILE >> 20} MiB. Check its path"
         )
     return data
 
@@ -331,53 +327,9 @@ def _from_files(paths: list[Path], name: str | None) -> Profile:
     )
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses what would be too large to build, or to print as a name."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        @cache  # so that counting does not itself expand the aliases
-        def count(node: yaml.Node) -> tuple[int, int]:
-            if isinstance(node, yaml.ScalarNode):
-                return 1, len(node.value)
-            is_mapping = isinstance(node, yaml.MappingNode)
-            parts = list(map(count, chain.from_iterable(node.value) if is_mapping else node.value))
-            return 1 + sum(part[0] for part in parts), sum(part[1] for part in parts)
-
-        values, characters = count(node)
-        if values > _MOST_VALUES or characters > _LARGEST_FILE:
-            problem = (
-                f"it has over {_MOST_VALUES} values or {_LARGEST_FILE} characters, counting "
-                "those that an alias (*) repeats"
-            )
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-        return super().construct_document(node)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        value = super().construct_object(node, deep)
-        return node.value if isinstance(value, int) and value.bit_length() > 64 else value
-
-
 def _parse_file(path: Path) -> dict[str, Any]:
-    try:
-        document = yaml.load(read_file(path, "kubeconfig"), _Loader)
-    except RecursionError:
-        raise ConfigError(
-            f"kubeconfig {path} is nested too deeply, or a value contains itself. Flatten it"
-        ) from None
-    # PyYAML lets the others out, as for `!!bool x`.
-    except (
-        yaml.YAMLError,
-        ValueError,
-        LookupError,
-        AttributeError,
-        TypeError,
-        OverflowError,
-    ) as error:
-        # The parser's own text quotes the line, which may hold a token.
-        detail = ""
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-            detail = f": line {error.problem_mark.line + 1}: {error.problem}"
-        raise ConfigError(f"kubeconfig {path} is not valid YAML{detail}") from None
+    data = read_file(path, "kubeconfig")
+    document = load(f"kubeconfig {path}", data, as_kubectl, kubeconfig=True).value
     if not isinstance(document, dict | None):
         raise ConfigError(f"{path} is not a kubeconfig: expected clusters, users and contexts")
     return document or {}

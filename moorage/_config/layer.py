@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-KeyPath = tuple[str | int, ...]
+from controller._yaml import KeyPath
 
 
 @dataclass
@@ -27,7 +27,3 @@ def from_flags(flags: Mapping[str, tuple[str, object]]) -> Layer:
         if value is not None:
             layer.set(tuple(key.split(".")), value, flag)
     return layer
-
-
-def dotted(path: KeyPath) -> str:
-    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from moorage._config.layer import KeyPath, Layer, dotted
+from controller._yaml import KeyPath, dotted
+from moorage._config.layer import Layer
 from moorage._config.schema import as_section, fields, leaves, types_in
 
 _LIST, _MAPPING = "a list, such as [a, b]", "lines of `key: value`, indented below it"

@@ -4,15 +4,13 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 
-import yaml
 from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 from pydantic.fields import FieldInfo
 
+from controller._yaml import NotYaml, as_json, load
 from controller.errors import ConfigError
-from moorage._config.file import UNFIT, Loader
 from moorage._config.layer import Layer
-from moorage._config.limits import check
 from moorage._config.schema import leaves, types_in
 
 _PREFIX = "MOORAGE_"
@@ -49,9 +47,8 @@ def _value(name: str, text: str, field: FieldInfo) -> object:
     ]
     if containers and text.startswith(("[", "{")):
         try:
-            check(name, text)
-            return yaml.load(text, Loader)
-        except (yaml.YAMLError, TypeError, *UNFIT):
+            return load(name, text, as_json).value
+        except NotYaml:
             raise ConfigError(
                 f"{name}: {text!r} is not valid YAML or JSON. Write [a, b] or {{key: value}}"
             ) from None

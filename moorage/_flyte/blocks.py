@@ -4,16 +4,14 @@ import base64
 import json
 from itertools import islice
 
-import yaml
 from flyteidl.plugins import dask_pb2, mpi_pb2, ray_pb2
 from flyteidl.plugins.kubeflow import mpi_pb2 as kubeflow_pb2
 from google.protobuf.json_format import MessageToJson, ParseDict, ParseError
 from google.protobuf.message import Message
 
 from controller import Json
+from controller._yaml import NotYaml, as_json, load
 from controller.errors import ConfigError
-from moorage._config.file import UNFIT
-from moorage._config.limits import check
 from moorage._flyte import pods
 from moorage._flyte.archive import REPACKAGE
 from moorage._flyte.pods import present
@@ -118,8 +116,9 @@ def _runtime_env(job: Json) -> object:
     try:
         if "runtimeEnvYaml" not in job:
             return json.loads(base64.b64decode(job.get("runtimeEnv", ""), validate=True) or "null")
-        check("its runtime_env", job["runtimeEnvYaml"])
-        tokens = json.JSONEncoder(default=str).iterencode(yaml.safe_load(job["runtimeEnvYaml"]))
+        # flytekit writes it with PyYAML, which quotes any text that could be taken for more.
+        written = load("its runtime_env", job["runtimeEnvYaml"], as_json).value
+        tokens = json.JSONEncoder().iterencode(written)
         return json.loads("".join(islice(tokens, _MOST_TOKENS)))
-    except (*UNFIT, TypeError, RecursionError, yaml.YAMLError):
+    except (NotYaml, ValueError, RecursionError):
         raise ConfigError(f"its runtime_env is damaged or too large. {REPACKAGE}") from None

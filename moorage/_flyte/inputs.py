@@ -9,7 +9,6 @@ from google.protobuf.message import DecodeError
 from ormsgpack import MsgpackEncodeError
 
 from controller.errors import ConfigError
-from moorage._config.file import decode
 from moorage._config.mistakes import suggestion
 from moorage._flyte import literals, written
 from moorage._flyte.archive import LARGEST_MESSAGE, read_at_most
@@ -59,7 +58,7 @@ def _from_flags(flags: Sequence[str]) -> dict[str, Any]:
 def _from_file(file: str) -> dict[str, Any]:
     data = read_at_most(file, LARGEST_MESSAGE)
     if not file.lower().endswith(".pb"):
-        return written.mapping(file, decode(file, data))
+        return written.mapping(file, data)
     try:
         return dict(LiteralMap.FromString(data).literals)
     except DecodeError:

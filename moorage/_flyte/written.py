@@ -5,11 +5,9 @@ import re
 import textwrap
 from typing import Any
 
-import yaml
-
 from controller import Json
+from controller._yaml import load
 from controller.errors import ConfigError
-from moorage._config.file import TAG, documents
 
 _FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]++\.?[0-9]*)(e[-+]?[0-9]+)?|\.?inf|\.?nan)", re.I)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
@@ -34,27 +32,16 @@ class Mistyped(ConfigError):
         self.path = path
 
 
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML declares it
-        None: [(TAG + "merge", re.compile("<<$")), (TAG + "bare", re.compile(""))]
-    }
-    yaml_constructors = {  # noqa: RUF012
-        None: yaml.SafeLoader.construct_undefined,
-        TAG + "str": yaml.SafeLoader.construct_yaml_str,
-        TAG + "bare": lambda _, node: Bare(node.value),
-    }
-
-
-def mapping(where: str, text: str) -> Json:
+def mapping(where: str, data: bytes | str) -> Json:
     try:  # first as JSON, since PyYAML takes seconds over a list of 100,000
-        if isinstance(found := json.loads(text, object_pairs_hook=_unique), dict):
+        if isinstance(found := json.loads(data, object_pairs_hook=_unique), dict):
             return found
     except (ValueError, RecursionError):
         pass  # YAML finds the same fault, and knows its line
-    layers = documents(where, text, _Loader)
-    if len(layers) > 1:
-        raise ConfigError(f"{layers[1].origins[()]}: a second document begins here. Remove it")
-    return layers[0].values if layers else {}
+    parsed = load(where, data, Bare)
+    if not isinstance(parsed.value, dict | None):
+        raise ConfigError(f"{parsed.origins[()]}: expected lines of `key: value`")
+    return parsed.value or {}
 
 
 def nested(value: Any, path: str) -> Any:

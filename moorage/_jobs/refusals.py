@@ -5,8 +5,8 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
+from controller._yaml import KeyPath, dotted
 from controller.errors import ApiError
-from moorage._config.layer import KeyPath, dotted
 from moorage._render.documents import Document
 
 _UNKNOWN = r'unknown field "([^"]+)"'

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import anyio
 
 from controller import Json, Kind
+from controller._yaml import KeyPath
 from controller.errors import (
     AlreadyExists,
     ApiError,
@@ -18,7 +19,6 @@ from controller.errors import (
     NotFound,
     UnknownKind,
 )
-from moorage._config.layer import KeyPath
 from moorage._jobs.cluster import POD, Cluster, Source, jobs_in, own_source
 from moorage._jobs.detail import progress
 from moorage._jobs.job import APPWRAPPER, TASK, Job

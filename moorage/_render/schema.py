@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from controller import Json, Quantity
-from moorage._config.layer import KeyPath, dotted
+from controller._yaml import KeyPath, dotted
 from moorage._config.mistakes import suggestion
 from reconcilers.settings import DURATION_PATTERN
 

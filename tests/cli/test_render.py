@@ -132,6 +132,13 @@ def test_scalars_mean_what_they_mean_to_kubectl(rendered):
     assert pod["spec"]["volumes"] == [{"name": "2024-01-02", "secret": secret}]
 
 
+def test_a_mapping_that_overrides_what_it_merges_can_be_used_again(rendered):
+    labels = "labels: &plain {team: a, tier: low}, annotations: &urgent {<<: *plain, tier: high}"
+    [pod] = rendered(TASK.replace("train", f"train, {labels}") + "  env: *urgent\n")
+    env = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+    assert (env["team"], env["tier"]) == ("a", "high")
+
+
 MISTAKES = [
     (TASK + "  retrys: 1", ":6: spec.retrys is not a field. Did you mean spec.retries?"),
     (TASK + "retries: 1", ":6: retries is not a field. Did you mean spec.retries?"),

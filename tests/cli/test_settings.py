@@ -57,11 +57,10 @@ def test_flags_beat_variables_which_beat_the_file(read):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-        CLEAN.encode("utf-16-le"),
         json.dumps(VALUES, separators=(",", ":")),
         json.dumps(VALUES, indent="\t").encode("utf-8-sig"),
     ],
-    ids=["clean", "crlf", "markers", "bom", "utf16", "utf16be", "no-bom", "json", "json-tabs"],
+    ids=["clean", "crlf", "markers", "bom", "utf16", "utf16be", "json", "json-tabs"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, content):
     assert read(content) == Settings.model_validate(VALUES)
@@ -70,6 +69,21 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
 @pytest.mark.parametrize("content", ["", "\ufeff", "---\n", "{}", "admission:\n  # demand: x\n"])
 def test_a_file_that_says_nothing_gives_the_defaults(read, content):
     assert read(content) == Settings()
+
+
+def test_a_mapping_that_overrides_what_it_merges_can_be_used_again(read):
+    settings = read("""
+        appWrapper:
+          allowedKinds:
+          - &job {group: batch, kind: Job, plural: jobs}
+          - &cron {<<: *job, kind: CronJob, plural: cronjobs}
+          - {<<: *cron, group: example.com}
+    """)
+    assert [(each.group, each.kind) for each in settings.app_wrapper.allowed_kinds] == [
+        ("batch", "Job"),
+        ("batch", "CronJob"),
+        ("example.com", "CronJob"),
+    ]
 
 
 def test_off_is_a_word_and_not_false(read):
@@ -107,6 +121,7 @@ def test_a_variable_holds_a_list(read, text):
         ("namespaces: &a [*a]", "s.yaml: a value contains itself"),
         ("zapDevel: !!python/name:os.getcwd ''", "s.yaml:1: this is not valid YAML"),
         ("\n# café".encode("latin-1"), "s.yaml:2: this is not UTF-8"),
+        ("zapDevel: true".encode("utf-16-le"), "s.yaml:1: there is a control character. Remove"),
     ],
 )
 def test_a_mistake_in_the_file_has_a_place_and_a_fix(read, content, message):

@@ -123,6 +123,19 @@ def test_unset_fields_and_broken_unused_entries_are_no_obstacle(tmp_path):
     assert (profile.namespace, profile.user.token_file) == ("default", None)
 
 
+def test_merged_entries_can_be_reused_and_the_last_of_a_repeated_key_wins(tmp_path):
+    (tmp_path / "config").write_text("""
+        current-context: old
+        clusters: [{name: c, cluster: {server: api.invalid}}]
+        contexts:
+        - {name: old, context: &old {cluster: c, namespace: a}}
+        - {name: new, context: &new {<<: *old, namespace: b}}
+        - {name: copy, context: *new}
+        current-context: copy
+    """)
+    assert find_profile(Connection(tmp_path / "config")).namespace == "b"
+
+
 def test_an_unknown_context_is_answered_with_the_known_ones(tmp_path):
     path = write(tmp_path / "config", kubeconfig())
     assert "no context 'mian'. Its contexts are 'main'" in complaint(
@@ -143,14 +156,15 @@ def test_an_unknown_context_is_answered_with_the_known_ones(tmp_path):
         (kubeconfig("https://me:hunter2@api.invalid"), "move the password"),
         (kubeconfig(user={"client-key-data": "hunter2!"}), "client-key-data: .*expected base64"),
         (kubeconfig(user={"token": ["hunter2"]}), "user 'main': token: "),
-        ("users:\n- user: {token: hunter2\n", "not valid YAML: line 3"),
-        ("\0hunter2", "not valid YAML"),
-        ("token: !!bool hunter2", "not valid YAML"),
-        ("token: !!timestamp hunter2", "not valid YAML"),
-        ("token: !!float ''", "not valid YAML"),
-        ('token: "\\UFFFFFFFF"', "not valid YAML"),
+        ("users:\n- user: {token: hunter2\n", ":3: this is not valid YAML"),
+        ("\0hunter2", ":1: there is a control character"),
+        ("token: !!bool hunter2", ":1: a value does not fit its !!tag"),
+        ("token: !!timestamp hunter2", ":1: this is not valid YAML"),
+        ("token: !hunter2", ":1: this is not valid YAML"),
+        ("token: !!float ''", ":1: a value does not fit its !!tag"),
+        ('token: "\\UFFFFFFFF"', "out of range"),
         ("users: &a [*a]", "a value contains itself"),
-        pytest.param("- " * 600, "nested too deeply", id="deep"),
+        pytest.param("- " * 600, "nested over 100 levels", id="deep"),
         pytest.param("current-context: 0x" + "f" * 4000, "has no context", id="long number"),
     ],
 )
