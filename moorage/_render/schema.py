@@ -7,27 +7,34 @@ the schema.
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from controller import Json, Quantity
 from controller._yaml import KeyPath, dotted
 from moorage._config.mistakes import suggestion
 from reconcilers.settings import DURATION_PATTERN
 
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
 Mistake: TypeAlias = tuple[KeyPath, str]
 """A field, and the rest of a sentence about it."""
 
 _OPEN = "x-kubernetes-preserve-unknown-fields"
-_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
-    "array": ((list,), "a list, such as [a, b]"),
-    "boolean": ((bool,), "true or false"),
-    "integer": ((int,), "a whole number"),
-    "number": ((int, float), "a number"),
-    "object": ((dict,), "lines of `key: value`, indented below it"),
-    "string": ((str,), "text"),
-    "int-or-string": ((int, str), "a whole number or text"),
+_INT_OR_STRING = "x-kubernetes-int-or-string"
+_ORIGINAL = "x-crd-schema"  # messages speak of the schema as the CRD has it
+_NULL = {"type": "null", "enum": None}
+_TYPES = {
+    "array": "a list, such as [a, b]",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "object": "lines of `key: value`, indented below it",
+    "string": "text",
 }
 _UNITS = {"Length": "characters", "Items": "items", "Properties": "keys"}
+# Of several faults in one value only the first is told, and those not listed come last.
+_PRECEDENCE = ("type", "enum", "minimum", "maximum", "minLength", "maxLength")
 _INT32 = {"minimum": -(2**31), "maximum": 2**31 - 1}
 _LONGEST_SHOWN = 60  # characters of a value
 
@@ -50,22 +57,116 @@ def without_nulls(value: Any, schema: Json) -> Any:
     }
 
 
-def mistakes(value: Any, schema: Json, path: KeyPath = ()) -> Iterator[Mistake]:
-    if value is None and schema.get("nullable"):
-        return
-    if isinstance(value, str) and _is_quantity(schema) and not _matches(schema["pattern"], value):
-        yield path, _bad_quantity(value)
-    elif expected := _wrong_type(value, schema) or next(_limits(value, schema), ""):
-        yield path, f"is {_shown(value)}, but should {expected}"
-    elif isinstance(value, dict):
-        yield from _members(value, schema, path)
+def mistakes(value: Any, schema: Json) -> Iterator[Mistake]:
+    """In the order of the file."""
+    from jsonschema import Draft4Validator  # commands that read no job start sooner without it
+
+    errors: dict[KeyPath, list[ValidationError]] = {}
+    for error in Draft4Validator(_as_draft4(schema)).iter_errors(value):
+        errors.setdefault(tuple(error.absolute_path), []).append(error)
+    return _explain(value, (), errors) if errors else iter(())
+
+
+def _as_draft4(schema: Json) -> Json:
+    """Says in JSON Schema's terms what the server reads into a CRD's."""
+    draft: Json = (_INT32 if schema.get("format") == "int32" else {}) | schema
+    if schema.get(_INT_OR_STRING):
+        draft["type"] = ["integer", "string"]
+        draft.pop("anyOf", None)
+    elif "type" in schema:
+        draft["type"] = [schema["type"]]
+    if schema.get("nullable"):
+        draft |= {key: [*draft[key], null] for key, null in _NULL.items() if key in draft}
+    if "pattern" in schema:
+        draft["pattern"] = _python_pattern(schema["pattern"])
+    if isinstance(schema.get("multipleOf"), float):  # only the server allows for rounding
+        del draft["multipleOf"]
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            draft[key] = _as_draft4(schema[key])
+    if "properties" in schema:
+        draft["properties"] = {key: _as_draft4(each) for key, each in schema["properties"].items()}
+        draft.setdefault("additionalProperties", bool(schema.get(_OPEN)))
+    return draft | {_ORIGINAL: schema}
+
+
+def _python_pattern(pattern: str) -> str:
+    """Go's $ does not match before a final newline."""
+    return re.sub(r"(?<!\\)\$$", r"\\Z", pattern)
+
+
+def _explain(
+    value: Any, path: KeyPath, errors: "dict[KeyPath, list[ValidationError]]"
+) -> Iterator[Mistake]:
+    failed = {str(error.validator): _crd_schema(error) for error in errors.get(path, ())}
+    closed, required = failed.pop("additionalProperties", None), failed.pop("required", None)
+    if failed:
+        keyword = next(each for each in (*_PRECEDENCE, *failed) if each in failed)
+        yield path, _problem(value, keyword, failed[keyword])
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from mistakes(item, schema.get("items", {}), (*path, index))
+            yield from _explain(item, (*path, index), errors)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if closed and key not in closed["properties"]:
+                yield (*path, key), f"is not a field. {_instead((*path, key), closed, value)}"
+            else:
+                yield from _explain(item, (*path, key), errors)
+        if required and not closed:  # a misspelt key also leaves the right one missing
+            missing = [key for key in required["required"] if key not in value]
+            yield from (((*path, key), "is missing. Add it") for key in missing)
+
+
+def _crd_schema(error: "ValidationError") -> Json:
+    assert isinstance(error.schema, dict)
+    return dict(error.schema.get(_ORIGINAL, error.schema))
+
+
+def _problem(value: Any, keyword: str, schema: Json) -> str:
+    is_text_quantity = isinstance(value, str) and _is_quantity(schema)
+    if is_text_quantity and not re.search(_python_pattern(schema["pattern"]), value):
+        return _bad_quantity(value)
+    return f"is {_shown(value)}, but should {_expected(value, keyword, schema)}"
+
+
+def _expected(value: Any, keyword: str, schema: Json) -> str:
+    limit = (_INT32 | schema).get(keyword)
+    match keyword:
+        case "type":
+            return _expected_type(value, schema)
+        case "enum":
+            return f"be one of {', '.join(map(str, schema['enum']))}"
+        case "minimum":
+            return f"be {'more than' if schema.get('exclusiveMinimum') else 'at least'} {limit}"
+        case "maximum":
+            return f"be {'less than' if schema.get('exclusiveMaximum') else 'at most'} {limit}"
+        case "minLength" | "minItems" | "minProperties":
+            return "not be empty" if limit == 1 else f"have at least {limit} {_UNITS[keyword[3:]]}"
+        case "maxLength" | "maxItems" | "maxProperties":
+            return f"have at most {limit} {_UNITS[keyword[3:]]}"
+        case "pattern" if limit == DURATION_PATTERN:
+            return "be a duration, such as 90s or 1h30m"
+        case "pattern":
+            return f"match {limit}"
+        case "multipleOf":
+            return f"be a multiple of {limit}"
+    return f"meet the schema's {keyword}: {json.dumps(limit)}"
+
+
+def _expected_type(value: Any, schema: Json) -> str:
+    types = ["integer", "string"] if schema.get(_INT_OR_STRING) else [schema["type"]]
+    expected = "be " + " or ".join(_TYPES[each] for each in types)
+    if "string" in types and isinstance(value, bool):
+        return f"{expected}. Put it in quotes, or YAML reads on, off, yes and no as booleans"
+    if "string" in types and isinstance(value, int | float):
+        return f"{expected}. Put it in quotes"
+    if {"integer", "number"} & {*types} and isinstance(value, str) and value.isdecimal():
+        return f"{expected}. Remove the quotes"
+    return expected
 
 
 def _is_quantity(schema: Json) -> bool:
-    return bool(schema.get("x-kubernetes-int-or-string")) and "KMGTPE" in schema.get("pattern", "")
+    return bool(schema.get(_INT_OR_STRING)) and "KMGTPE" in schema.get("pattern", "")
 
 
 def _bad_quantity(text: str) -> str:
@@ -81,67 +182,12 @@ def _member(schema: Json, key: str) -> Json | None:
     return inner
 
 
-def _members(value: Json, schema: Json, path: KeyPath) -> Iterator[Mistake]:
-    unknown = False
-    for key, item in value.items():
-        if (inner := _member(schema, key)) is not None:
-            yield from mistakes(item, inner, (*path, key))
-        elif "properties" in schema and not schema.get(_OPEN):
-            unknown = True
-            yield (*path, key), f"is not a field. {_instead((*path, key), schema, value)}"
-    if not unknown:  # a misspelt key also leaves the right one missing
-        required = schema.get("required", ())
-        yield from (((*path, key), "is missing. Add it") for key in required if key not in value)
-
-
 def _instead(path: KeyPath, schema: Json, siblings: Json) -> str:
     # A key that is spelt right but indented wrong is closer than any misspelling.
     for key, inner in schema["properties"].items():
         if key in siblings and path[-1] in inner.get("properties", ()):
             return f"Did you mean {dotted((*path[:-1], key, path[-1]))}?"
     return suggestion(path, schema["properties"])
-
-
-def _wrong_type(value: Any, schema: Json) -> str:
-    name = "int-or-string" if schema.get("x-kubernetes-int-or-string") else schema.get("type")
-    if name is None:
-        return ""
-    types, expected = _TYPES[name]
-    if type(value) in types:
-        return ""
-    if str in types and isinstance(value, bool):
-        return f"be {expected}. Put it in quotes, or YAML reads on, off, yes and no as booleans"
-    if str in types and isinstance(value, int | float):
-        return f"be {expected}. Put it in quotes"
-    if int in types and isinstance(value, str) and value.isdecimal():
-        return f"be {expected}. Remove the quotes"
-    return f"be {expected}"
-
-
-def _limits(value: Any, schema: Json) -> Iterator[str]:
-    if "enum" in schema and value not in schema["enum"]:
-        yield f"be one of {', '.join(map(str, schema['enum']))}"
-    if type(value) in (int, float):
-        bounds = (_INT32 if schema.get("format") == "int32" else {}) | schema
-        low, high = bounds.get("minimum"), bounds.get("maximum")
-        if low is not None and (value <= low if schema.get("exclusiveMinimum") else value < low):
-            yield f"be {'more than' if schema.get('exclusiveMinimum') else 'at least'} {low}"
-        if high is not None and (value >= high if schema.get("exclusiveMaximum") else value > high):
-            yield f"be {'less than' if schema.get('exclusiveMaximum') else 'at most'} {high}"
-    if isinstance(value, str | list | dict):
-        for keyword, unit in _UNITS.items():
-            if len(value) < (least := schema.get(f"min{keyword}", 0)):
-                yield "not be empty" if least == 1 else f"have at least {least} {unit}"
-            if len(value) > (most := schema.get(f"max{keyword}", len(value))):
-                yield f"have at most {most} {unit}"
-    if isinstance(value, str) and not _matches(pattern := schema.get("pattern", ""), value):
-        is_duration = pattern == DURATION_PATTERN
-        yield "be a duration, such as 90s or 1h30m" if is_duration else f"match {pattern}"
-
-
-def _matches(pattern: str, text: str) -> bool:
-    # Go's $ does not match before a final newline.
-    return re.search(re.sub(r"(?<!\\)\$$", r"\\Z", pattern), text) is not None
 
 
 def _shown(value: Any) -> str:

@@ -27,6 +27,13 @@ def test_help_and_version_import_nothing_heavy(moorage, args):
     assert not imported & {"controller", "pydantic", "aiohttp", "rich", "yaml"}
 
 
+def test_a_command_that_reads_no_job_does_not_import_the_validator(moorage):
+    result = moorage("status", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "moorage._jobs.status" in imported
+    assert "jsonschema" not in imported
+
+
 def test_manifests_need_no_cluster(quick):
     printed = list(yaml.safe_load_all(quick.succeeds("manifests")))
     assert printed == manifests.everything(Settings())

@@ -11,6 +11,7 @@ from controller.errors import ConfigError
 from moorage import manifests
 from moorage._render import render
 from moorage._render.documents import Document
+from moorage._render.schema import mistakes
 from moorage._samples import sample
 from moorage.settings import Settings
 from reconcilers.workloads import walk
@@ -181,6 +182,29 @@ def test_a_mistake_has_a_place_and_a_fix(quick, tmp_path, content, message):
     said = quick.refuses("render", "t.yaml")
     assert said.startswith("moorage: t.yaml")
     assert message in said
+
+
+def test_mistakes_come_in_the_order_of_the_file_and_one_for_each_field(quick):
+    content = TASK + "  timeout: 5\n  colour: red\n  env: {B: 1, A: 2}\n  retries: -0.5\n"
+    said = quick.refuses("render", "-", stdin=content.encode())
+    assert re.findall(r"<stdin>:\d+: (\S+)", said) == [
+        *("spec.timeout", "spec.colour", "spec.env.B", "spec.env.A", "spec.retries")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "problems"),
+    [
+        ({"type": "string", "enum": ["a"], "nullable": True}, None, []),
+        ({"type": "string", "pattern": "^a$"}, "a\n", ['is "a\\n", but should match ^a$']),
+        ({"type": "integer", "multipleOf": 2}, 3, ["is 3, but should be a multiple of 2"]),
+        ({"type": "number", "multipleOf": 0.1}, 0.3, []),
+        ({"minimum": 0, "exclusiveMinimum": True}, 0, ["is 0, but should be more than 0"]),
+        ({"not": {"enum": [1]}}, 1, ["""is 1, but should meet the schema's not: {"enum": [1]}"""]),
+    ],
+)
+def test_what_a_plugins_schema_may_say_is_checked_as_the_server_does(schema, value, problems):
+    assert [problem for _, problem in mistakes(value, schema)] == problems
 
 
 def test_a_missing_file_is_named(quick):
