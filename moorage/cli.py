@@ -20,6 +20,10 @@ __all__ = ["main"]
 _Config = Annotated[Path | None, Option(metavar="FILE", help="Settings, as YAML or JSON.")]
 _Kubeconfig = Annotated[
     Path | None,
+    Option(metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, then the pod's account."),
+]
+_ManagerKubeconfig = Annotated[
+    Path | None,
     Option(metavar="FILE", help="Default: $KUBECONFIG, the pod's account, then ~/.kube/config."),
 ]
 _Context = Annotated[str | None, Option(metavar="NAME", help="Default: the current context.")]
@@ -124,7 +128,7 @@ def _moorage(
 
 @exit_on_sigterm()
 def _run(
-    kubeconfig: _Kubeconfig = None,
+    kubeconfig: _ManagerKubeconfig = None,
     context: _Context = None,
     config: _Config = None,
     namespace: Annotated[
@@ -208,7 +212,8 @@ def _install(
     from moorage.settings import load
 
     settings = load(config)
-    for name in anyio.run(install, Connection(kubeconfig, context), settings):
+    connection = Connection(kubeconfig, context, prefer_service_account=False)
+    for name in anyio.run(install, connection, settings):
         print(f"{name} is installed")
 
 
@@ -226,7 +231,8 @@ def _uninstall(
     from controller import Connection
     from moorage._uninstall import uninstall
 
-    anyio.run(uninstall, Connection(kubeconfig, context), jobs, print)
+    connection = Connection(kubeconfig, context, prefer_service_account=False)
+    anyio.run(uninstall, connection, jobs, print)
 
 
 def _manifests(

@@ -43,6 +43,9 @@ class Connection:
     """A URL, in place of a kubeconfig. Both files are read again when they change."""
     token_file: str | os.PathLike[str] | None = None
     ca_file: str | os.PathLike[str] | None = None
+    prefer_service_account: bool = True
+    """False is kubectl's order, for a command that a person runs: ~/.kube/config comes before the
+    pod's service account, so that the user of a notebook acts as themselves."""
 
     def __post_init__(self) -> None:
         if self.server and (self.kubeconfig or self.context):
@@ -170,38 +173,47 @@ class Profile:
 
 
 def find_profile(connection: Connection) -> Profile:
-    """Looks where controller-runtime looks, in the same order."""
+    """Looks where controller-runtime looks, in its order or in kubectl's."""
     if connection.server:
         return _from_parts(connection, f"the connection to {connection.server}", "")
     if connection.kubeconfig:
-        return _from_files([Path(connection.kubeconfig).expanduser()], connection.context)
+        return _from_files(_Merged([Path(connection.kubeconfig).expanduser()]), connection.context)
 
     if listed := os.environ.get("KUBECONFIG"):
         paths = [Path(entry) for entry in listed.split(os.pathsep) if entry]
         if present := [path for path in paths if _exists(path)]:
-            return _from_files(present, connection.context)
+            return _from_files(_Merged(present), connection.context)
         raise ConfigError(
             f"no kubeconfig found: $KUBECONFIG is {listed!r}, which names no existing file. "
             "Correct or unset it, or pass --kubeconfig"
         )
 
-    token = SERVICE_ACCOUNT / "token"
-    if not in_cluster():
-        pod = "this is not a pod"
-    elif connection.context:
-        pod = f"a service account has no context {connection.context!r}"
-    elif not _exists(token):
-        pod = f"this pod has no {token} (see automountServiceAccountToken)"
-    else:
+    no_account = _why_no_service_account(connection)
+    if connection.prefer_service_account and not no_account:
         return _from_service_account()
 
     default = Path(os.path.expanduser("~/.kube/config"))  # noqa: PTH111 (Path's raises if homeless)
     if _exists(default):
-        return _from_files([default], connection.context)
+        merged = _Merged([default])
+        if merged.current_context or no_account:  # kubectl passes over a file that chooses nothing
+            return _from_files(merged, connection.context)
+    if not no_account:
+        return _from_service_account()
     raise ConfigError(
-        f"no kubeconfig found: $KUBECONFIG is not set, {pod}, and {default} does not exist. "
+        f"no kubeconfig found: $KUBECONFIG is not set, {no_account}, and {default} does not exist. "
         "Pass --kubeconfig or set $KUBECONFIG"
     )
+
+
+def _why_no_service_account(connection: Connection) -> str:
+    """Empty if the pod's service account can be used."""
+    if not in_cluster():
+        return "this is not a pod"
+    if connection.context:
+        return f"a service account has no context {connection.context!r}"
+    if not _exists(token := SERVICE_ACCOUNT / "token"):
+        return f"this pod has no {token} (see automountServiceAccountToken)"
+    return ""
 
 
 def read_file(path: Path, what: str) -> bytes:
@@ -307,8 +319,7 @@ def faults(error: ValidationError) -> str:
     )
 
 
-def _from_files(paths: list[Path], name: str | None) -> Profile:
-    merged = _Merged(paths)
+def _from_files(merged: _Merged, name: str | None) -> Profile:
     name = name or merged.current_context
     if not name:
         raise ConfigError(

@@ -190,7 +190,7 @@ def run(
     logs.configure("warn", "console")  # left alone, structlog writes to standard output
 
     async def connected() -> T:
-        connection = Connection(kubeconfig, context)
+        connection = Connection(kubeconfig, context, prefer_service_account=False)
         async with Client(connection, name=_AGENT) as client:
             return await verb(Cluster(connection, client, namespace))
 

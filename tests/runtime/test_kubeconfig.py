@@ -54,6 +54,21 @@ def test_order_is_flag_then_variable_then_pod_then_home(tmp_path, monkeypatch, p
     assert (host(), in_cluster()) == ("home.invalid", False)
 
 
+def test_kubectls_order_is_variable_then_home_then_pod(tmp_path, monkeypatch, pod):
+    monkeypatch.setenv("KUBECONFIG", str(write(tmp_path / "env", kubeconfig("env.invalid"))))
+    home = write(tmp_path / ".kube/config", kubeconfig("home.invalid"))
+    assert host(prefer_service_account=False) == "env.invalid"
+    monkeypatch.delenv("KUBECONFIG")
+    assert host(prefer_service_account=False) == "home.invalid"
+    home.write_text("users: [")
+    assert "not valid YAML" in complaint(prefer_service_account=False)
+    write(home, kubeconfig("home.invalid") | {"current-context": ""})
+    assert host(prefer_service_account=False) == "pod.invalid"
+    assert host(prefer_service_account=False, context="main") == "home.invalid"
+    home.unlink()
+    assert host(prefer_service_account=False) == "pod.invalid"
+
+
 def test_a_pod_uses_its_service_account_also_over_ipv6(monkeypatch, pod):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "2001:db8::1")
     profile = find_profile(Connection())
