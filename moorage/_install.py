@@ -8,30 +8,44 @@ import anyio
 from controller import Client, Connection, Json, Kind
 from controller.errors import ApiError, Error, Forbidden, UnknownKind
 from moorage import manifests
+from moorage._widening import how_to_prune, prunable, widened
+from moorage.manifests import PRUNE
 from moorage.settings import Settings
 from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import wrapped_items
+from reconcilers.task.crd import blocks_in
 
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole")
 _AGGREGATE_TO = "rbac.authorization.k8s.io/aggregate-to-"
 _APPWRAPPERS, _SUCCESSOR_VERSION = "appwrappers.workload.codeflare.dev", "v1beta2"
+_TASKS = "tasks.moorage.dev"
 _TIMEOUT_S = 60  # several API servers take 5 s to agree; the rest is for a busy one
 _POLL_S = 0.1
 _MOST_NAMED = 10
 
 
-async def install(connection: Connection, settings: Settings | None = None) -> list[str]:
-    """Return the titles of what was applied, once all of it is in force."""
+async def install(
+    connection: Connection,
+    settings: Settings | None = None,
+    note: Callable[[str], None] = lambda _: None,
+) -> list[str]:
+    """Return the titles of what was applied, once all of it is in force.
+
+    `note` is told of fields that stay in a CRD although this installation does not know them.
+    """
     settings = settings or Settings()
-    crds, policy, roles = manifests.crds(), manifests.policy(settings), manifests.tenant_roles()
+    policy, roles = manifests.policy(settings), manifests.tenant_roles()
     async with Client(connection, name="moorage") as client:
         try:
             await _refuse_successor(client)
             await _refuse_unlisted(client, settings)
             await _require_policies(client, policy[0])
+            crds = await _crds_that_prune_nothing(client, note)
             for each in (*policy, *crds):
-                await client.apply(each)
+                applied = await client.apply(each)
+                if prunable(applied):  # or it would also hold for a plugin that comes back later
+                    await client.patch(applied, {"metadata": {"annotations": {PRUNE: None}}})
             for crd in crds:
                 await _wait(f"{title(crd)} is not served", partial(_unserved, client, crd))
             for probe in manifests.probes(settings):
@@ -57,6 +71,24 @@ def title(obj: Json) -> str:
 def is_successors(crd: Json) -> bool:
     versions = [each["name"] for each in crd["spec"]["versions"]]
     return crd["metadata"]["name"] == _APPWRAPPERS and _SUCCESSOR_VERSION in versions
+
+
+async def _crds_that_prune_nothing(client: Client, note: Callable[[str], None]) -> list[Json]:
+    blocks: list[str] = []
+    if tasks := await client.find(CRD, _TASKS):
+        blocks = [name for name in blocks_in(tasks) if f"spec.{name}" not in prunable(tasks)]
+    crds = []
+    for crd in manifests.crds(blocks):
+        if installed := await client.find(CRD, crd["metadata"]["name"]):
+            crd, kept = widened(crd, installed)
+            if kept:
+                note(
+                    f"{title(crd)} keeps {', '.join(kept)}, from a plugin or a version that is not "
+                    "installed here. To remove that from every stored object, run "
+                    f"`{how_to_prune(crd, kept)}` and install again"
+                )
+        crds.append(crd)
+    return crds
 
 
 async def _refuse_successor(client: Client) -> None:

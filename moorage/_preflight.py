@@ -19,12 +19,17 @@ from controller.errors import (
     UnknownKind,
 )
 from controller.manifests import ELECT, allow
-from moorage import manifests, wiring
+from moorage import _leases, manifests, wiring
 from moorage._install import CRD
 from moorage._staleness import difference
 from moorage.settings import Settings
 
 _UPGRADE = "Run `moorage install` with this version and its plugins, or apply its manifests."
+_ADD_PLUGIN = "Give it that plugin's package or that version. Tasks that need either will wait."
+_NO_LEASE = (
+    "The Lease keeps two managers from acting at once. If you are sure that this is the only one, "
+    "--leader-elect=false runs without it."
+)
 _REVIEWS_AT_ONCE = 16  # a namespace takes about a hundred, each answered from memory
 _TRIES, _RETRY_S = 5, 0.2
 _MOST_LINES = 12  # of missing permissions, so that the fix stays on the screen
@@ -52,7 +57,10 @@ async def preflight(settings: Settings, connection: Connection) -> None:
                 ) from None
         denied = await _denied(client, _needed(settings, client.namespace))
         if denied := await _only_served(client, denied, wiring.optional_kinds(settings)):
-            raise StartupError(_explain(await _user(client), denied, manifests.name_for(settings)))
+            message = _explain(await _user(client), denied, manifests.name_for(settings))
+            if settings.leader_elect is None and any(a.resource == ELECT.resource for a in denied):
+                message += f"\n{_NO_LEASE}"
+            raise StartupError(message)
         await _check_schemas(client)
 
 
@@ -70,7 +78,8 @@ async def _check_schemas(client: Client) -> None:
             if found.fatal:
                 fatal.append(f"{found.text}.")
             else:
-                log.warning(found.text, fix=f"Unless this manager is being replaced: {_UPGRADE}")
+                fix = _ADD_PLUGIN if found.is_wider else _UPGRADE
+                log.warning(found.text, fix=f"Unless this manager is being replaced: {fix}")
     if fatal:
         raise StartupError("\n".join([*fatal, _UPGRADE]))
 
@@ -79,8 +88,8 @@ def _needed(settings: Settings, home: str) -> list[_Access]:
     scopes = manifests.scopes(settings)
     # Outside a pod the Lease has no default namespace, which the manager is about to say.
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-    if settings.leader_elect and (settings.leader_election_namespace or in_pod):
-        scopes.setdefault(settings.leader_election_namespace or home, []).append(ELECT)
+    if (election := _leases.election(settings)) and (election.namespace or in_pod):
+        scopes.setdefault(election.namespace or home, []).append(ELECT)
     needed = set()
     for namespace, permissions in scopes.items():
         for group, resource, verbs in permissions:

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 import tenacity
 
-from controller import Client, Connection, Manager, logs
+from controller import Client, Connection, LeaderElection, Manager, logs
 from controller.errors import StartupError
 from controller.testing import Node, Sandbox
 from moorage import manifests, wiring
@@ -22,6 +22,7 @@ from reconcilers.task.data.store import has_extra
 from reconcilers.task.settings import DataSettings
 
 _RBAC_TIMEOUT_S, _RBAC_POLL_S = 30, 0.1  # the authorizer learns of a new role through a watch
+_YEAR_S = 365 * 24 * 3600
 
 
 def uniform_nodes(count: int, *, cpus: int, gpus: int = 0) -> list[Node]:
@@ -53,8 +54,17 @@ def cluster(
             namespaces=settings.namespaces,
             metrics_address=asked.get("metrics_bind_address"),
             probe_address=asked.get("health_probe_bind_address"),
+            election=_lasting_election(settings),
         )
         yield sandbox, manager
+
+
+def _lasting_election(settings: Settings) -> LeaderElection:
+    """Makes a `moorage run` stand back. A laptop that sleeps must not lose it, and the cluster."""
+    namespace = settings.leader_election_namespace or manifests.NAMESPACE
+    return LeaderElection(
+        wiring.lease(settings), namespace, lease_duration=2 * _YEAR_S, renew_deadline=_YEAR_S
+    )
 
 
 def serve(settings: Settings, nodes: Sequence[Node], *, execute: bool) -> None:

@@ -15,6 +15,8 @@ class Difference(NamedTuple):
     text: str
     fatal: bool
     """The CRD is older than the manager, and has no room for what the manager must remember."""
+    is_wider: bool = False
+    """It has all of our fields and more. Installing again would keep them."""
 
 
 def difference(ours: Json, installed: Json) -> Difference | None:
@@ -26,14 +28,21 @@ def difference(ours: Json, installed: Json) -> Difference | None:
     name = ours["metadata"]["name"]
     our_fields, its_fields = _fields(wanted), _fields(found)
     missing, unknown = our_fields - its_fields, its_fields - our_fields
-    if not missing:
-        return Difference(f"the CRD {name} is from another version, or has other plugins", False)
-    fatal = _touches_status(missing) and not _touches_status(unknown)
-    outermost = sorted(".".join(path) for path in missing if path[:-1] not in missing)
+    if missing:
+        fatal = _touches_status(missing) and not _touches_status(unknown)
+        return Difference(f"the CRD {name} is stale: it lacks {_listed(missing)}", fatal)
+    if unknown:
+        text = f"the CRD {name} has {_listed(unknown)}, which this manager does not know"
+        return Difference(text, fatal=False, is_wider=True)
+    return Difference(f"the CRD {name} is from another version", fatal=False)
+
+
+def _listed(paths: set[tuple[str, ...]]) -> str:
+    outermost = sorted(".".join(path) for path in paths if path[:-1] not in paths)
     listed = ", ".join(outermost[:_FIELDS_NAMED])
     if len(outermost) > _FIELDS_NAMED:
         listed += f" and {len(outermost) - _FIELDS_NAMED} more"
-    return Difference(f"the CRD {name} is stale: it lacks {listed}", fatal)
+    return listed
 
 
 def _schemas(crd: Json) -> dict[str, Json]:

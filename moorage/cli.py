@@ -110,6 +110,12 @@ class _GoFlags(TyperCommand):
         return super().parse_args(ctx, [f"{arg}=true" if arg in switches else arg for arg in args])
 
 
+def _note(text: str) -> None:
+    from controller.logs import printable
+
+    print(f"moorage: {printable(text)}", file=sys.stderr)
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -161,10 +167,15 @@ def _run(
         Option(metavar="ADDRESS", help="For /healthz and /readyz; 0 is off. Default: :8081."),
     ] = None,
     leader_elect: Annotated[
-        str | None, Option(metavar="[=BOOL]", help="Act only while this replica holds the Lease.")
+        str | None,
+        Option(metavar="[=BOOL]", help="Wait for the Lease. Default: exit if it is held."),
     ] = None,
     leader_election_namespace: Annotated[
-        str | None, Option(metavar="NAME", help="Of the Lease. Default: the pod's.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Of the Lease. Default: moorage-system; with --leader-elect, the pod's.",
+        ),
     ] = None,
     zap_log_level: Annotated[
         str | None, Option(metavar="LEVEL", help="debug, info, warn or error. Default: info.")
@@ -213,7 +224,7 @@ def _install(
 
     settings = load(config)
     connection = Connection(kubeconfig, context, prefer_service_account=False)
-    for name in anyio.run(install, connection, settings):
+    for name in anyio.run(install, connection, settings, _note):
         print(f"{name} is installed")
 
 
@@ -268,7 +279,6 @@ def _render(
     ] = None,
 ) -> None:
     """Print what the Tasks and AppWrappers in a file would create. Needs no cluster."""
-    from controller.logs import printable
     from controller.manifests import to_yaml
     from moorage._flyte import load as load_jobs
     from moorage._render import render
@@ -278,7 +288,7 @@ def _render(
     documents = load_jobs(file, task=task, inputs=inputs or (), inputs_file=inputs_file, code=code)
     objects, notes = render(documents, settings, api_version or ())
     for note in notes:
-        print(f"moorage: {printable(note)}", file=sys.stderr)
+        _note(note)
     sys.stdout.write(to_yaml(objects))
 
 

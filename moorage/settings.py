@@ -57,10 +57,11 @@ class Settings(BaseSettings):
     """The key's file in that folder."""
     health_probe_bind_address: str = ":8081"
     """Where `/healthz` and `/readyz` are served. 0 turns them off."""
-    leader_elect: bool = False
-    """Lets several replicas run, of which one acts."""
+    leader_elect: bool | None = None
+    """True waits for the Lease, as one of several replicas. Unset takes it, or exits if another
+    manager has it. False takes none."""
     leader_election_namespace: _Namespace | None = None
-    """Of the Lease. In a pod the default is its own."""
+    """Of the Lease. The default is moorage-system, or with `leaderElect` the pod's own."""
     zap_log_level: str | None = None
     """debug, info, warn, error, or zap's verbosity as a number."""
     zap_encoder: Literal["json", "console"] | None = None

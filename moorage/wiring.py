@@ -1,6 +1,6 @@
 """Puts the reconcilers together. The CRDs and the manager's role follow from what is named here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from controller import Connection, Json, Kind, LeaderElection, Manager, Resource, SecureMetrics
 from controller.manifests import REVIEW, Permission, crd
@@ -16,10 +16,14 @@ from reconcilers.task.registry import installed
 RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper, appwrapper.ClusterInfo, Task)
 SYNC_TIMEOUT_S = 540
 """For the caches of a large cluster to fill."""
+# MCAD's names, so that the two never act at once.
+_DISPATCHER_LEASE, _RUNNER_LEASE = "f933c2fb.codeflare.dev", "a69497ab.codeflare.dev"
 
 
-def crds() -> list[Json]:
-    return [task_crd(installed()) if each is Task else crd(each) for each in RESOURCES]
+def crds(other_blocks: Collection[str] = ()) -> list[Json]:
+    return [
+        task_crd(installed(), other_blocks) if each is Task else crd(each) for each in RESOURCES
+    ]
 
 
 def permissions(settings: Settings) -> list[Permission]:
@@ -42,8 +46,12 @@ def optional_kinds(settings: Settings) -> list[Kind]:
 
 
 def lease(settings: Settings) -> str:
-    """MCAD's names, so that the two never act at once."""
-    return "a69497ab.codeflare.dev" if settings.mode == "runner" else "f933c2fb.codeflare.dev"
+    return _RUNNER_LEASE if settings.mode == "runner" else _DISPATCHER_LEASE
+
+
+def rival_leases(settings: Settings) -> list[str]:
+    """Those whose holder does some of the work that these settings would."""
+    return [_DISPATCHER_LEASE, _RUNNER_LEASE] if settings.mode == "unified" else [lease(settings)]
 
 
 def leader_election(settings: Settings) -> LeaderElection | None:
@@ -58,7 +66,9 @@ def build(
     namespaces: Sequence[str] = (),
     metrics_address: str | None = None,
     probe_address: str | None = None,
+    election: LeaderElection | None = None,
 ) -> Manager:
+    """`election` takes the place of the one that `leaderElect` asks for."""
     secure = SecureMetrics(
         settings.metrics_cert_path, settings.metrics_cert_name, settings.metrics_cert_key
     )
@@ -69,7 +79,7 @@ def build(
         metrics_address=metrics_address,
         secure_metrics=secure if settings.metrics_secure else None,
         probe_address=probe_address,
-        leader_election=leader_election(settings),
+        leader_election=election or leader_election(settings),
         sync_timeout=SYNC_TIMEOUT_S,
     )
     metrics = JobMetrics(manager)

@@ -3,6 +3,68 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: moorage-task-crd
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - customresourcedefinitions
+      resourceNames:
+      - tasks.moorage.dev
+      operations:
+      - UPDATE
+      scope: '*'
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+  variables:
+  - name: prunable
+    expression: oldObject.metadata.?annotations[?'moorage.dev/prune'].orValue('').replace(' ', '').split(',')
+  - name: lost
+    expression: 'dyn(oldObject).spec.versions.map(old, dyn(object).spec.versions.filter(new, new.name
+      == old.name).map(new, old.schema.openAPIV3Schema.?properties.orValue({}).map(key1, '''' + key1 in
+      variables.prunable ? '''' : key1 in new.schema.openAPIV3Schema.?properties.orValue({}) ? [old.schema.openAPIV3Schema.properties[key1].?items.orValue(old.schema.openAPIV3Schema.properties[key1])].map(old1,
+      [new.schema.openAPIV3Schema.properties[key1].?items.orValue(new.schema.openAPIV3Schema.properties[key1])].map(new1,
+      old1.?properties.orValue({}).map(key2, '''' + key1 + ''.'' + key2 in variables.prunable ? '''' :
+      key2 in new1.?properties.orValue({}) ? [old1.properties[key2].?items.orValue(old1.properties[key2])].map(old2,
+      [new1.properties[key2].?items.orValue(new1.properties[key2])].map(new2, old2.?properties.orValue({}).map(key3,
+      '''' + key1 + ''.'' + key2 + ''.'' + key3 in variables.prunable ? '''' : key3 in new2.?properties.orValue({})
+      ? [old2.properties[key3].?items.orValue(old2.properties[key3])].map(old3, [new2.properties[key3].?items.orValue(new2.properties[key3])].map(new3,
+      old3.?properties.orValue({}).map(key4, '''' + key1 + ''.'' + key2 + ''.'' + key3 + ''.'' + key4
+      in variables.prunable ? '''' : key4 in new3.?properties.orValue({}) ? '''' : has(new3.additionalProperties)
+      || ''x-kubernetes-preserve-unknown-fields'' in new3 ? '''' : '','' + '''' + key1 + ''.'' + key2
+      + ''.'' + key3 + ''.'' + key4).join())[0])[0] : has(new2.additionalProperties) || ''x-kubernetes-preserve-unknown-fields''
+      in new2 ? '''' : '','' + '''' + key1 + ''.'' + key2 + ''.'' + key3).join())[0])[0] : has(new1.additionalProperties)
+      || ''x-kubernetes-preserve-unknown-fields'' in new1 ? '''' : '','' + '''' + key1 + ''.'' + key2).join())[0])[0]
+      : has(new.schema.openAPIV3Schema.additionalProperties) || ''x-kubernetes-preserve-unknown-fields''
+      in new.schema.openAPIV3Schema ? '''' : '','' + '''' + key1).join()).join()).join()'
+  validations:
+  - expression: variables.lost == ''
+    messageExpression: '"these manifests lack a plugin or are older than the cluster''s, and every stored
+      Task would lose fields. Print them with the manager''s packages, or give those fields up: kubectl
+      annotate --overwrite crd tasks.moorage.dev moorage.dev/prune=" + variables.lost.substring(1)'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: moorage-task-crd
+  labels:
+    app.kubernetes.io/name: moorage
+spec:
+  policyName: moorage-task-crd
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: moorage-appwrappers
   labels:
     app.kubernetes.io/name: moorage

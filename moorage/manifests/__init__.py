@@ -10,7 +10,7 @@ _tree        all of that as files
 from controller import Json
 from moorage.manifests._crds import crds
 from moorage.manifests._deployment import deployment
-from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, name_for
+from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, PRUNE, name_for
 from moorage.manifests._policy import IN_FORCE, policy, probes
 from moorage.manifests._rbac import rbac, scopes
 from moorage.manifests._tenants import tenant_roles
@@ -22,6 +22,7 @@ __all__ = [
     "IN_FORCE",
     "LABELS",
     "NAMESPACE",
+    "PRUNE",
     "crds",
     "deployment",
     "everything",

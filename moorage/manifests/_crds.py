@@ -1,5 +1,7 @@
 """The CRDs, as they are installed."""
 
+from collections.abc import Collection
+
 from controller import Json
 from moorage import wiring
 from moorage.manifests._names import metadata
@@ -11,8 +13,9 @@ _NEVER_PRUNED = {
 }
 
 
-def crds() -> list[Json]:
-    definitions = wiring.crds()
+def crds(other_blocks: Collection[str] = ()) -> list[Json]:
+    """`other_blocks` names plugins that a cluster has, and that may be missing here."""
+    definitions = wiring.crds(other_blocks)
     for each in definitions:
         each["metadata"] |= metadata(each["metadata"]["name"])
         each["metadata"].setdefault("annotations", {}).update(_NEVER_PRUNED)

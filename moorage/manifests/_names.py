@@ -11,6 +11,8 @@ NAMESPACE = "moorage-system"
 ACCOUNT = "moorage"
 """The name of the service account, of its role and binding, and of the Deployment."""
 LABELS = {"app.kubernetes.io/name": "moorage"}
+PRUNE = "moorage.dev/prune"
+"""The annotation of a CRD that lists the fields which it may lose, with commas between them."""
 
 
 def name_for(settings: Settings) -> str:

@@ -1,14 +1,16 @@
-"""The admission policies that keep an author from borrowing the manager's rights.
+"""The admission policies: no author borrows the manager's rights, and no Task loses a field.
 
-The API server evaluates them, since only it knows who the author is. They match no subresource and
-none of the kinds that we create, so the manager's own writes never meet them.
+The API server evaluates them, since only it knows who the author is, and what the stored CRD holds.
+They match no subresource and none of the kinds that we create, so the manager's own writes never
+meet them.
 """
 
 import json
+from copy import deepcopy
 
 from controller import Json
 from controller.manifests import allow
-from moorage.manifests._names import digest, metadata
+from moorage.manifests._names import PRUNE, digest, metadata
 from moorage.settings import Settings
 from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.settings import AllowedKind
@@ -18,6 +20,10 @@ IN_FORCE = "the policy is in force"
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
 _WRAPPER_VERSION, _TASK_VERSION = "v1beta1", "v1alpha1"
+_GUARDED_LEVELS = 4  # as deep as spec.ray.workerGroups.name. CEL has no recursion
+# The server's defaults. It compares `matchConstraints` as a whole, so without them an apply would
+# conflict with whoever applied the same policy before.
+_MATCH_DEFAULTS: Json = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
 
 # `dyn`, because the type checker knows no field of a template.
 _TEMPLATES = (
@@ -45,10 +51,13 @@ _NEVER_DISPATCHED = (
 
 def policy(settings: Settings) -> list[Json]:
     """Each policy, followed by its binding."""
+    wrappers, tasks = _wrappers(settings), _tasks()
+    for probed in wrappers, tasks:
+        probed["validations"].insert(0, _answer_probe(probed))
     objects = []
-    for name, spec in (("appwrappers", _wrappers(settings)), ("tasks", _tasks())):
+    # The one that has no probe comes first, so that it is in force once the others are.
+    for name, spec in (("task-crd", _task_crd()), ("appwrappers", wrappers), ("tasks", tasks)):
         name = f"moorage-{name}"
-        spec["validations"].insert(0, _answer_probe(spec))
         binding = {"policyName": name, "validationActions": ["Deny"]}
         objects += [
             _object("ValidatingAdmissionPolicy", name, spec),
@@ -118,6 +127,65 @@ def _tasks() -> Json:
     }
 
 
+def _task_crd() -> Json:
+    """Manifests are printed with no look at the cluster, perhaps where a plugin is missing.
+
+    The AppWrapper's CRD has no plugins, and a cluster must be able to go back to MCAD's.
+    """
+    group, plural, _ = allow(Task, ())
+    rule = {
+        "apiGroups": ["apiextensions.k8s.io"],
+        "apiVersions": ["v1"],
+        "resources": ["customresourcedefinitions"],
+        "resourceNames": [f"{plural}.{group}"],
+        "operations": ["UPDATE"],
+        "scope": "*",
+    }
+    lost = _lost_fields("old.schema.openAPIV3Schema", "new.schema.openAPIV3Schema", "''", 1)
+    variables = {
+        "prunable": f"oldObject.metadata.?annotations[?'{PRUNE}'].orValue('')"
+        ".replace(' ', '').split(',')",
+        "lost": "dyn(oldObject).spec.versions.map(old, dyn(object).spec.versions"
+        f".filter(new, new.name == old.name).map(new, {lost}).join()).join()",
+    }
+    problem = json.dumps(
+        "these manifests lack a plugin or are older than the cluster's, and every stored Task "
+        "would lose fields. Print them with the manager's packages, or give those fields up: "
+        f"kubectl annotate --overwrite crd {plural}.{group} {PRUNE}="
+    )
+    return {
+        **_constraints(rule),
+        "variables": [{"name": name, "expression": text} for name, text in variables.items()],
+        "validations": [
+            {
+                "expression": "variables.lost == ''",
+                "messageExpression": f"{problem} + variables.lost.substring(1)",
+            }
+        ],
+    }
+
+
+def _lost_fields(old: str, new: str, prefix: str, level: int) -> str:
+    """CEL for the fields of the schema `old` that `new` would prune, each after a comma."""
+    key, inner_old, inner_new = f"key{level}", f"old{level}", f"new{level}"
+    path, within = f"{prefix} + {key}", "''"
+    if level < _GUARDED_LEVELS:
+        # CEL has no other way to name a value than to map a list of one.
+        old_field, new_field = (f"{each}.properties[{key}]" for each in (old, new))
+        within = (
+            f"[{old_field}.?items.orValue({old_field})].map({inner_old}, "
+            f"[{new_field}.?items.orValue({new_field})].map({inner_new}, "
+            + _lost_fields(inner_old, inner_new, f"{path} + '.'", level + 1)
+            + ")[0])[0]"
+        )
+    is_open = f"has({new}.additionalProperties) || 'x-kubernetes-preserve-unknown-fields' in {new}"
+    return (
+        f"{old}.?properties.orValue({{}}).map({key}, {path} in variables.prunable ? '' : "
+        f"{key} in {new}.?properties.orValue({{}}) ? {within} : "
+        f"{is_open} ? '' : ',' + {path}).join()"
+    )
+
+
 def _matching(kind: type[AppWrapper | Task], version: str, *operations: str) -> Json:
     """In every namespace: one that is not served today may be tomorrow, with what it holds."""
     group, plural, _ = allow(kind, ())
@@ -128,10 +196,12 @@ def _matching(kind: type[AppWrapper | Task], version: str, *operations: str) -> 
         "operations": list(operations),
         "scope": "*",
     }
-    # With the server's defaults. It compares this field as a whole, so without them an apply would
-    # conflict with whoever applied the same policy before.
-    defaults = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
-    return {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule], **defaults}}
+    return _constraints(rule)
+
+
+def _constraints(rule: Json) -> Json:
+    matched = {"resourceRules": [rule], **deepcopy(_MATCH_DEFAULTS)}
+    return {"failurePolicy": "Fail", "matchConstraints": matched}
 
 
 def _none_of(variable: str, message: str) -> Json:

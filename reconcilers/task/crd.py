@@ -1,5 +1,7 @@
 """The Task's CRD: the common fields, a block for each installed plugin, and the rules between."""
 
+import re
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import Field, create_model
@@ -31,10 +33,11 @@ def spec_model(plugins: Plugins) -> type[TaskSpec]:
     return create_model("TaskSpec", __base__=TaskSpec, __doc__=TaskSpec.__doc__, **blocks)
 
 
-def task_crd(plugins: Plugins) -> Json:
+def task_crd(plugins: Plugins, other_blocks: Collection[str] = ()) -> Json:
+    """`other_blocks` also count as a Task's one block. The caller must add their schemas."""
     spec = spec_model(plugins)
     fields = [field.alias or name for name, field in spec.model_fields.items()]
-    ruled: Any = Annotated[spec, *_rules(fields, [name for name in plugins if name != POD])]
+    ruled: Any = Annotated[spec, *_rules(fields, sorted({*plugins, *other_blocks} - {POD}))]
     model = create_model(
         "Task",
         __base__=Task,
@@ -54,6 +57,17 @@ def task_crd(plugins: Plugins) -> Json:
         {"rule": _NAME_RULE.expression, "message": _NAME_RULE.message}
     ]
     return definition
+
+
+def blocks_in(definition: Json) -> set[str]:
+    """The plugins of an installed CRD: the fields that its rule on a Task's one block counts."""
+    return {
+        name
+        for version in definition["spec"]["versions"]
+        for spec in [version["schema"]["openAPIV3Schema"].get("properties", {}).get("spec", {})]
+        for rule in spec.get("x-kubernetes-validations", ())
+        for name in re.findall(r"\(has\(self\.(\w+)\) \? 1 : 0\)", rule["rule"])
+    }
 
 
 def _rules(fields: list[str], blocks: list[str]) -> list[Rule]:

@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -14,6 +14,7 @@ from moorage.cli import main
 
 PROGRAM = Path(sys.executable).with_name("moorage")
 PATIENCE_S = 240
+_EXIT_S = 10
 
 
 @dataclass
@@ -63,6 +64,9 @@ class Command:
         try:
             yield process, printed
         finally:
+            process.terminate()  # so that a manager releases its Lease for the next test
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_S)
             process.kill()
             process.wait()
 

@@ -148,14 +148,17 @@ async def test_one_namespace_needs_only_its_own_rights_on_kinds_that_are_served(
     message = moorage.refuses("run", *flags, *NO_PORTS, "--namespace", namespace, "--namespace=b")
     assert "in namespace b" in message
     assert f"in namespace {namespace}" not in message
+    assert "leases.coordination.k8s.io in namespace moorage-system" in message
+    assert "--leader-elect=false" in message
 
     apply(sandbox, EMPTY_JOB, namespace=namespace)
-    scoped = ("--zap-devel", "--namespace", namespace)
+    scoped = ("--zap-devel", "--leader-elect=false", "--namespace", namespace)
     with moorage.running("run", *flags, *NO_PORTS, *scoped) as (_, printed):
         await eventually(lambda: "started" in printed())
         await eventually(lambda: state(sandbox, namespace) == "Running/created")
         sandbox.kubectl("delete", CRD, "empty", "-n", namespace)
         assert "[info " in printed()
+        assert "cannot tell whether another manager is acting" in printed()
         assert "forbidden" not in printed()
 
 

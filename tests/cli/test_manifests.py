@@ -168,7 +168,7 @@ def test_no_sync_prunes_a_crd():
         ("status.attempts", None, True, "lacks status.attempts"),
         ("status.attempts", "spec.echo", True, "lacks status.attempts"),
         ("spec.dask", None, False, "lacks spec.dask"),
-        (None, "status.later", False, "another version"),
+        (None, "status.later", False, "has status.later, which this manager does not know"),
         ("status.attempts", "status.later", False, "lacks status.attempts"),
     ],
 )

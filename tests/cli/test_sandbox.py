@@ -7,6 +7,7 @@ import pytest
 
 from controller.testing import eventually
 from tests.cli.command import PATIENCE_S
+from tests.runtime.programs import NO_PORTS
 
 pytestmark = pytest.mark.slow
 
@@ -25,9 +26,13 @@ async def test_its_instructions_work_when_pasted_and_sigterm_removes_it(moorage)
         shell = shell_output("\n".join(script), moorage.env)
         assert shell.endswith("5 5 5 2 2 2")
 
+        kubeconfig = export.partition("=")[2].strip("'")
+        second = moorage("run", f"--kubeconfig={kubeconfig}", *NO_PORTS)
+        assert "another manager is acting" in second.stderr
+
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
-    assert not Path(export.partition("=")[2].strip("'")).parent.exists()
+    assert not Path(kubeconfig).parent.exists()
 
 
 def shell_output(script, env):
