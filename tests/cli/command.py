@@ -21,10 +21,11 @@ _EXIT_S = 10
 class Command:
     env: dict[str, str]
     folder: Path
+    program: Path = PROGRAM
 
     def __call__(self, *args, **variables):
         return subprocess.run(
-            [PROGRAM, *args],
+            [self.program, *args],
             env=self.env | variables,
             cwd=self.folder,
             capture_output=True,
@@ -53,7 +54,7 @@ class Command:
         output = self.folder / "output"
         with output.open("w") as file:
             process = subprocess.Popen(
-                [PROGRAM, *args], env=self.env, cwd=self.folder, stdout=file, stderr=file
+                [self.program, *args], env=self.env, cwd=self.folder, stdout=file, stderr=file
             )
 
         def printed():
