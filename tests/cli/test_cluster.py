@@ -148,7 +148,10 @@ async def test_one_namespace_needs_only_its_own_rights_on_kinds_that_are_served(
     message = moorage.refuses("run", *flags, *NO_PORTS, "--namespace", namespace, "--namespace=b")
     assert "in namespace b" in message
     assert f"in namespace {namespace}" not in message
-    assert "leases.coordination.k8s.io in namespace moorage-system" in message
+
+    message = moorage.refuses("run", *flags, *NO_PORTS, "--namespace", namespace)
+    needs = [line.strip() for line in message.splitlines() if line.startswith("  - ")]
+    assert needs == ["- create, get, update leases.coordination.k8s.io in namespace moorage-system"]
     assert "--leader-elect=false" in message
 
     apply(sandbox, EMPTY_JOB, namespace=namespace)
