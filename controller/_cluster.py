@@ -13,7 +13,7 @@ from controller._client import Client
 from controller._http import Connection
 from controller._http.kubeconfig import find_profile
 from controller._kinds import Json
-from controller._models import AnyKind, kind_of
+from controller._models import AnyKind
 from controller._selectors import Selector
 from controller.errors import ConfigError, Error, TransportError
 from controller.logs import _traceback
@@ -51,7 +51,7 @@ class Watchable:
             keep_managed_fields,
         )
         given = None if scope == Scope() else scope
-        return self._cache.informer(kind_of(kind), optional=optional, scope=given)
+        return self._cache.informer(kind, optional=optional, scope=given)
 
 
 class Cluster(Watchable):

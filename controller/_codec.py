@@ -29,29 +29,34 @@ def decode(model: type[R], data: bytes | Json) -> R:
             return model.model_validate_json(data, by_name=False, by_alias=True)
         return model.model_validate(data, by_name=False, by_alias=True)
     except ValidationError as error:
-        key = Key.of(orjson.loads(data) if isinstance(data, bytes) else data)
         problems = "; ".join(
             f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
             for problem in error.errors()[:_PROBLEMS_SHOWN]
         )
-        raise DecodeError(
-            f"{kind_of(model).name} {key} does not fit its model ({problems}): "
-            "correct or delete the object"
-        ) from None
+    except Exception as error:  # pydantic passes on whatever else a validator raises
+        problems = f"a validator raised {error!r}"
+    key = Key.of(orjson.loads(data) if isinstance(data, bytes) else data)
+    raise DecodeError(
+        f"{kind_of(model).name} {key} does not fit its model ({problems}): "
+        "correct or delete the object"
+    )
 
 
-def to_json(obj: Model | Json | GeneratedModel, *, nulls: bool = True) -> Json:
+def to_json(
+    obj: Model | Json | GeneratedModel, *, nulls: bool = True, defaults: bool = True
+) -> Json:
     if isinstance(obj, dict):
         metadata = obj.get("metadata")  # the one part that the client itself looks into
         if isinstance(metadata, dict | None):
             return obj
         return {**obj, "metadata": to_json(metadata, nulls=nulls)}
-    return obj.to_json(nulls=nulls) if isinstance(obj, Model) else _fields(obj)
+    return obj.to_json(nulls=nulls, defaults=defaults) if isinstance(obj, Model) else _fields(obj)
 
 
-def encode(value: object, *, nulls: bool = True) -> bytes:
+def encode(value: object, *, nulls: bool = True, defaults: bool = True) -> bytes:
     """Models may stand anywhere inside a dict."""
-    return orjson.dumps(value, default=partial(to_json, nulls=nulls), option=orjson.OPT_UTC_Z)
+    convert = partial(to_json, nulls=nulls, defaults=defaults)
+    return orjson.dumps(value, default=convert, option=orjson.OPT_UTC_Z)
 
 
 def _fields(obj: Any) -> Json:

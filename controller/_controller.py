@@ -49,6 +49,8 @@ class Controller:
     :param watches: kinds whose events run the keys that a map function returns
     :param when: predicates on the events of `kind` itself
     :param name: for logs and metrics; the kind in lower case by default
+    :param field_manager: its applies are made as `MANAGER/field_manager`. The default is `name`.
+        Controllers that each apply the whole of one object need the same
     :param workers: how many objects are reconciled at once
     :param timeout: seconds after which a reconcile is cancelled and counts as an error
     :param optional: let the manager start without the CRD, and begin when it appears
@@ -64,6 +66,7 @@ class Controller:
         watches: Sequence[Watch] = (),
         when: Sequence[Predicate] = (),
         name: str | None = None,
+        field_manager: str | None = None,
         workers: int = 1,
         timeout: float | None = None,
         optional: bool = False,
@@ -78,6 +81,7 @@ class Controller:
         watches: Sequence[Watch] = (),
         when: Sequence[Predicate] = (),
         name: str | None = None,
+        field_manager: str | None = None,
         workers: int = 1,
         timeout: float | None = None,
         optional: bool = False,
@@ -91,6 +95,7 @@ class Controller:
         watches: Sequence[Watch] = (),
         when: Sequence[Predicate] = (),
         name: str | None = None,
+        field_manager: str | None = None,
         workers: int = 1,
         timeout: float | None = None,
         optional: bool = False,
@@ -100,7 +105,12 @@ class Controller:
                 obj = await ctx.client.find(kind, key.name, namespace=key.namespace)
             except (UnknownKind, NotWatched):  # no CRD, or a namespace that is not ours to serve
                 return None
-            except (DecodeError, ValueError) as error:  # a misfit, or a key that can name nothing
+            except DecodeError as error:
+                stored = await ctx.client._read_plain(kind_of(kind), key)
+                if stored:
+                    ctx.events.warning(stored, "InvalidObject", str(error))
+                raise TerminalError(str(error)) from error
+            except ValueError as error:  # a key that can name nothing
                 raise TerminalError(str(error)) from error
             if obj is None:
                 return None
@@ -110,7 +120,8 @@ class Controller:
                 return None
             return await reconcile(obj, ctx)
 
-        self._setup(name or kind_of(kind).name.lower(), fetch_and_reconcile, workers, timeout)
+        name = name or kind_of(kind).name.lower()
+        self._setup(name, field_manager, fetch_and_reconcile, workers, timeout)
         self._primary: Owns | None = Owns(kind, when=when, optional=optional)
         self._owns = [entry if isinstance(entry, Owns) else Owns(entry) for entry in owns]
         self._watches = tuple(watches)
@@ -122,6 +133,7 @@ class Controller:
         reconcile: Callable[[Key, Context], Awaitable[Result | None]],
         *,
         watches: Sequence[Watch] = (),
+        field_manager: str | None = None,
         workers: int = 1,
         timeout: float | None = None,
     ) -> Self:
@@ -130,13 +142,14 @@ class Controller:
         Use it to hear of objects that are gone, or for keys that name no object.
         """
         self = cls.__new__(cls)
-        self._setup(name, reconcile, workers, timeout)
+        self._setup(name, field_manager, reconcile, workers, timeout)
         self._primary, self._owns, self._watches = None, [], tuple(watches)
         return self
 
     def _setup(
         self,
         name: str,
+        field_manager: str | None,
         reconcile: Callable[[Key, Context], Awaitable[Result | None]],
         workers: int,
         timeout: float | None,
@@ -148,6 +161,7 @@ class Controller:
                 f"the controller {name} needs a timeout above 0 or None, not {timeout}"
             )
         self.name = name
+        self._field_manager = field_manager or name
         self._reconcile = reconcile
         self._workers = workers
         self._timeout = timeout
@@ -170,7 +184,7 @@ class Controller:
         def informer(source: Owns | Watch) -> Informer:
             other = source.cluster if isinstance(source, Watch) else None
             cache = other._cache if other else runtime.cache
-            return cache.informer(kind_of(source.kind), optional=source.optional)
+            return cache.informer(source.kind, optional=source.optional)
 
         if self._primary:
             router.objects(informer(self._primary), self._primary.when)
@@ -233,14 +247,15 @@ class Workers:
 
     async def _work(self) -> None:
         runtime, metrics = self._runtime, self._metrics
+        applies_as = f"{runtime.client._name}/{self._controller._field_manager}"
         while taken := await self._queue.get():
-            (key, priority), client = taken, runtime.client
+            (key, priority), followed = taken, None
             if self._primary:
                 informer, followed = self._primary
                 # The read would wait for our last write anyway, whose event asks for another run.
                 await informer._barrier.overdue([key])
                 priority = self._queue.begin_anew(key, priority)
-                client = client._for_reconcile(followed, key)
+            client = runtime.client._for_reconcile(applies_as, followed, key)
             runtime.check_lease()  # a blocked loop delays the renewals too
             ctx = Context(key, client, runtime.events, runtime.clock, self._controller.name)
             started = time.perf_counter()

@@ -6,20 +6,32 @@ references, one type for each node, and only the keywords that it knows.
 
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
 from typing import Any
 
 from pydantic import GetJsonSchemaHandler
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import CoreSchema, core_schema
 
+from controller import _durations
 from controller._kinds import Json
-from controller._models import Column, Model, ObjectMeta, OwnerReference, Resource, kind_of
+from controller._models import (
+    Column,
+    Condition,
+    Model,
+    ObjectMeta,
+    OwnerReference,
+    Resource,
+    kind_of,
+)
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
+_LIST_TYPE = "x-kubernetes-list-type"
 _VALIDATIONS = "x-kubernetes-validations"
 # Rules travel under a key of their own, because `json_schema_extra` overwrites what it names.
 _RULES = "x-rules"
+_IS_CONDITION = "x-condition"
 
 _SHARED_KEYWORDS = frozenset(
     {"type", "format", "description", "default", "enum", "nullable", "example", "externalDocs"}
@@ -120,11 +132,13 @@ class _Generator(GenerateJsonSchema):
                 issubclass(model, Resource) and name in ("apiVersion", "kind")
             ):
                 field.pop("default", None)
-        return result
+        return result | {_IS_CONDITION: True} if issubclass(model, Condition) else result
 
     def encode_default(self, dft: Any) -> Any:
         if isinstance(dft, Model):
             return dft.to_json(nulls=False)
+        if isinstance(dft, timedelta):
+            return _durations.to_text(dft)
         if isinstance(dft, list | tuple):
             return [self.encode_default(item) for item in dft]
         if isinstance(dft, dict) and all(type(key) is str for key in dft):
@@ -163,9 +177,11 @@ class _Converter:
         }
         if _RULES in node:
             schema[_VALIDATIONS] = schema.get(_VALIDATIONS, []) + deepcopy(node[_RULES])
-        # Where a field can be left out, None means just that: the server drops a null.
-        if node.get("acceptsNone") and not omissible:
+        # Where absent means None, the server may drop a null. Elsewhere it must keep it.
+        if node.get("acceptsNone") and not (omissible and "default" not in schema):
             schema["nullable"] = True
+            if "enum" in schema:  # a null is checked against `enum`, but not against `allOf`
+                schema["allOf"] = [*schema.get("allOf", ()), {"enum": schema.pop("enum")}]
         _convert_bounds(node, schema)
 
         if schema.get("type") == "object":
@@ -174,14 +190,21 @@ class _Converter:
             if "prefixItems" in node:
                 raise _unsupported(path, "it is a tuple of fixed length", "Use a list or a model")
             schema["items"] = self.convert(node.get("items", {}), f"{path}[]", within)
+            # Conditions are keyed by type, so that each writer of a status can manage its own.
+            if _LIST_TYPE not in schema and self._is_condition(node.get("items", {})):
+                schema |= {_LIST_TYPE: "map", "x-kubernetes-list-map-keys": ["type"]}
             # The server refuses `uniqueItems`, which would take it quadratic time.
             if node.get("uniqueItems") and schema["items"].get("type") in _SCALAR_TYPES.values():
-                schema.setdefault("x-kubernetes-list-type", "set")
+                schema.setdefault(_LIST_TYPE, "set")
         elif "type" not in schema and not schema.get(_INT_OR_STRING):
             schema[_PRESERVE] = True
         if schema.get(_PRESERVE) is False:  # the server wants it true or absent
             del schema[_PRESERVE]
         return dict(sorted(schema.items()))
+
+    def _is_condition(self, node: Json) -> bool:
+        model = self._definitions.get(node.get("$ref", "").rpartition("/")[2], node)
+        return _IS_CONDITION in model
 
     def _members(self, node: Json, path: str, within: tuple[str, ...]) -> Json:
         if "properties" in node:

@@ -20,7 +20,8 @@ from controller._collector import short_pauses
 from controller._deployment import LABEL, Operator
 from controller._election import LeaderElection
 from controller._http import Connection
-from controller._models import AnyKind, kind_of
+from controller._models import Resource
+from controller._own_crds import own_crds
 from controller._watches import Owns
 from controller.errors import Error
 
@@ -68,7 +69,11 @@ def serve(manager: "Manager") -> None:
 
 
 def main(
-    manager: "Manager", args: Sequence[str] | None, permissions: Iterable[manifests.Permission]
+    manager: "Manager",
+    args: Sequence[str] | None,
+    crds: Sequence[type[Resource]],
+    external: Sequence[type[Resource]],
+    permissions: Iterable[manifests.Permission],
 ) -> None:
     flags, options = _parser(manager).parse_args(args), manager._options
     if flags.image is not None and flags.command != "manifests":
@@ -90,7 +95,8 @@ def main(
     options.secure_metrics = secure if flags.metrics_secure == "true" else None
     if flags.command == "manifests":
         try:
-            sys.stdout.write(manifests.to_yaml(_manifests(manager, flags, permissions)))
+            objects = own_crds(manager._cache.models, crds, external)
+            sys.stdout.write(manifests.to_yaml(objects + _manifests(manager, flags, permissions)))
         except (TypeError, ValueError) as error:  # such as a model with no schema, or a bad image
             sys.exit(f"{manager.name}: {error}")
         return
@@ -149,15 +155,12 @@ def _namespace(name: str) -> str:
 def _manifests(
     manager: "Manager", flags: argparse.Namespace, permissions: Iterable[manifests.Permission]
 ) -> "list[Json]":
-    """A CRD for each reconciled model outside Kubernetes' groups, and a role for the wiring."""
+    """A role for the wiring, and with an image, what runs it."""
     rules = [*permissions, manifests.RECORD]
     rules += [manifests.allow(informer.kind, manifests.READ) for informer in manager._cache]
-    custom: dict[AnyKind, Json] = {}
     for controller in manager._controllers:
         if isinstance(primary := controller._primary, Owns):
-            kind, group = primary.kind, kind_of(primary.kind).group
-            if isinstance(kind, type) and "." in group and not group.endswith(".k8s.io"):
-                custom[kind] = manifests.crd(kind)
+            kind = primary.kind
             rules.append(manifests.allow(kind, ["update", "patch"]))
             rules.append(manifests.allow(kind, ["update", "patch"], subresource="status"))
             rules.append(manifests.allow(kind, ["update"], subresource="finalizers"))
@@ -166,7 +169,7 @@ def _manifests(
         rules.append(manifests.ELECT)
     if manager._options.secure_metrics:
         rules += manifests.REVIEW
-    objects = [*custom.values(), manifests.cluster_role(manager.name, rules)]
+    objects = [manifests.cluster_role(manager.name, rules)]
     return objects if flags.image is None else objects + _operator(manager, flags).manifests()
 
 

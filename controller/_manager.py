@@ -23,6 +23,7 @@ from controller._election import Elector, LeaderElection
 from controller._events import Recorder
 from controller._http import Connection, in_cluster
 from controller._metrics import Metrics
+from controller._models import Resource
 from controller._servers import Check, probe_app, serve, serve_metrics
 from controller._watches import really_cancelled
 from controller.errors import ConfigError, Error, LeadershipLost, ServerError, StartupError
@@ -47,7 +48,7 @@ class _Options:
 class Manager(Watchable):
     """Runs controllers over one shared cache and client. It starts once.
 
-    :param name: the field manager, user agent and reporter of Events
+    :param name: the user agent, the reporter of Events, and the start of each field manager
     :param connection: the default is `$KUBECONFIG`, then the pod's own, then `~/.kube/config`
     :param namespaces: cache only these; the default is all
     :param metrics_address: `host:port` for `/metrics`; off by default, and `:8080` under `main`
@@ -83,6 +84,7 @@ class Manager(Watchable):
         self.registry = registry or CollectorRegistry()
         """Register your own metrics here."""
         self.client = Client(name=name)
+        self.client._applies_as = f"{name}/manager"
         self.events = Recorder(self.client, name, clock)
         self._options = _Options(
             connection or Connection(),
@@ -219,13 +221,22 @@ class Manager(Watchable):
         _main.serve(self)
 
     def main(
-        self, args: Sequence[str] | None = None, *, permissions: Sequence[Permission] = ()
+        self,
+        args: Sequence[str] | None = None,
+        *,
+        crds: Sequence[type[Resource]] = (),
+        external: Sequence[type[Resource]] = (),
+        permissions: Sequence[Permission] = (),
     ) -> None:
         """`serve`, with the standard flags and logging. `manifests` prints what deploys it.
 
+        `manifests` needs each watched model of a custom kind to be in `crds` or in `external`.
+
+        :param crds: the models whose CRDs are this program's own, and which `manifests` prints
+        :param external: the models whose CRDs something else installs
         :param permissions: for its role, beyond those that follow from the wiring
         """
-        _main.main(self, args, permissions)
+        _main.main(self, args, crds, external, permissions)
 
     async def _open(self, stack: AsyncExitStack) -> None:
         """Serve and connect. A login or a silent server can take a minute, so `stop` cuts in."""

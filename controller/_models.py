@@ -1,17 +1,26 @@
 """Typed objects: pydantic models that survive a round trip without losing or inventing fields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, lru_cache
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    PlainSerializer,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema
 
+from controller import _durations
 from controller._kinds import Json, Key, Kind
-
-_ATOMS = frozenset({str, int, float, bool, type(None), datetime})
+from controller._serialization import dump, wire_name
 
 
 def _rfc3339(time: datetime) -> str:
@@ -34,8 +43,8 @@ Time: TypeAlias = Annotated[
 class Model(BaseModel):
     """A part of an object: snake_case in Python, camelCase on the wire.
 
-    Fields that the model does not declare are kept and written back. A docstring under a field
-    becomes its description in `kubectl explain`.
+    Fields that the model does not declare are kept and written back, and can be given as keywords
+    too. A docstring under a field becomes its description in `kubectl explain`.
     """
 
     model_config = ConfigDict(
@@ -46,57 +55,44 @@ class Model(BaseModel):
         defer_build=True,
     )
 
-    def to_json(self, *, nulls: bool = True) -> Json:
-        """The wire form: what was read, set or changed in place, and no untouched default.
+    if not TYPE_CHECKING:  # type checkers know the declared fields, and go on checking those
 
-        A default that is sent would be claimed by a server-side apply.
+        def __init__(self, /, **fields):
+            super().__init__(**fields)
+            if extra := self.__pydantic_extra__:
+                self.__pydantic_extra__ = {wire_name(type(self), k): v for k, v in extra.items()}
+
+        # Without this, pydantic would also call it for what it reads, whose names are the wire's.
+        __init__.__pydantic_base_init__ = True
+
+        def __setattr__(self, name, value):
+            model = type(self)
+            if not (name in model.__pydantic_fields__ or name[0] == "_" or hasattr(model, name)):
+                name = wire_name(model, name)
+            super().__setattr__(name, value)
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /
+    ) -> CoreSchema:
+        schema = handler(source)
+        if not cls.__pydantic_complete__:
+            _durations.adapt_fields(handler.resolve_ref_schema(schema))
+        return schema
+
+    def to_json(self, *, nulls: bool = True, defaults: bool = False) -> Json:
+        """The wire form: what was read, set or changed in place, with secrets in the clear.
+
+        `defaults` adds the untouched defaults that are not None or empty, as `create` and `apply`
+        do. Without `nulls`, None is left out, unless its field is required.
         """
-        _note_changes(self)
-        return self.model_dump(
-            mode="json", by_alias=True, exclude_unset=True, exclude_none=not nulls
-        )
-
-
-@cache
-def _mutable_defaults(model: type[Model]) -> dict[str, Any]:
-    defaults = {
-        name: field.get_default(call_default_factory=True, validated_data={})
-        for name, field in model.model_fields.items()
-    }
-    return {name: d for name, d in defaults.items() if isinstance(d, Model | list | dict | set)}
-
-
-def _differs(value: object, default: object) -> bool:
-    if value != default:
-        return True
-    if isinstance(value, Model) and isinstance(default, Model):  # set, but to its default value?
-        _note_changes(value)
-        return not value.__pydantic_fields_set__ <= default.__pydantic_fields_set__
-    return False
-
-
-def _note_changes(value: object) -> None:
-    """Mark defaults that were changed in place, as in `meta.labels["a"] = "b"`, as set."""
-    children: Iterable[object]
-    if isinstance(value, dict):
-        children = value.values()
-    elif isinstance(value, list):
-        children = value
-    elif isinstance(value, Model):
-        fields, given = value.__dict__, value.__pydantic_fields_set__
-        for name, default in _mutable_defaults(type(value)).items():
-            if name not in given and _differs(fields[name], default):
-                given.add(name)
-        children = map(fields.get, given)
-    else:
-        return
-    for child in children:
-        if type(child) not in _ATOMS:
-            _note_changes(child)
+        return dump(self, nulls=nulls, defaults=defaults)
 
 
 class OwnerReference(Model):
     """An entry of `metadata.ownerReferences`. `meta.set_owner` writes one."""
+
+    __built_in__: ClassVar[bool] = True
 
     api_version: str
     kind: str
@@ -108,6 +104,8 @@ class OwnerReference(Model):
 
 class ObjectMeta(Model):
     """As in Go, an absent string is empty and an absent collection has no entries."""
+
+    __built_in__: ClassVar[bool] = True
 
     name: str = ""
     generate_name: str = ""

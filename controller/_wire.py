@@ -18,6 +18,8 @@ from controller._kinds import Json
 
 INCOMPLETE = "moorage.dev/incomplete"
 """The top-level key that marks an object of which parts are missing."""
+PARTIAL = "moorage.dev/partial"
+"""The key in `metadata` that marks an object of which the cache was told to keep only a part."""
 
 _MARKED = b'{"%s":' % INCOMPLETE.encode()
 _PARSED_LEVELS = 300  # more than orjson writes, so that `pack` notices whatever `parse` has cut

@@ -66,7 +66,7 @@ class DecodeError(Error):
 
 
 class OwnershipError(Error):
-    """An owner reference cannot be set."""
+    """An owner reference cannot be set, or a write would take what belongs to someone else."""
 
 
 class ApiError(Error):

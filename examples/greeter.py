@@ -34,4 +34,4 @@ manager = Manager("greeter")
 manager.add(Controller(Greeting, reconcile, owns=[ConfigMap]))
 
 if __name__ == "__main__":
-    manager.main()
+    manager.main(crds=[Greeting])

@@ -11,6 +11,7 @@ from controller._cache.store import Entry, Term
 from controller._discovery import Endpoint
 from controller._identity import identify, version_of
 from controller._kinds import ANY_VERSION, Json, Key, Kind
+from controller._models import AnyKind, Resource, kind_of
 from controller.errors import NotWatched, StartupError, UnknownKind
 
 Spawn = Callable[[Callable[[], Awaitable[None]]], None]
@@ -20,6 +21,8 @@ class Cache:
     def __init__(self, api: Api, on_health: Callable[[], None] = lambda: None) -> None:
         self._on_health = on_health
         self._api = api
+        self.models: list[type[Resource]] = []
+        """Those that were named when a kind was watched."""
         self._informers: dict[Kind, Informer] = {}
         # Versions of a kind are views of the same objects: a write to one concerns them all.
         self._views: dict[tuple[str, str], list[Informer]] = {}
@@ -28,8 +31,11 @@ class Cache:
     def __iter__(self) -> Iterator[Informer]:
         return iter(tuple(self._informers.values()))
 
-    def informer(self, kind: Kind, *, optional: bool, scope: Scope | None = None) -> Informer:
+    def informer(self, form: AnyKind, *, optional: bool, scope: Scope | None = None) -> Informer:
         """The informer for a kind. It is optional only if everyone who wants it says so."""
+        kind = kind_of(form)
+        if not isinstance(form, Kind) and form not in self.models:
+            self.models.append(form)
         informer = self._informers.get(kind)
         if informer is None:
             informer = self._informers[kind] = Informer(kind, optional=optional)
@@ -91,6 +97,15 @@ class Cache:
         raise NotWatched(
             f"{kind} is not in the cache: name it in a controller's owns or watches, "
             "call manager.watch, or read it with live=True"
+        )
+
+    def holding(self, kind: Kind, key: Key) -> Informer | None:
+        """The informer that has this object if it exists and is selected, once that has filled."""
+        informer = self._informers.get(kind)
+        return (
+            informer
+            if informer and informer._endpoint and informer._covers(key.namespace)
+            else None
         )
 
     async def get(self, informer: Informer, key: Key) -> bytes | None:
@@ -171,7 +186,7 @@ class Cache:
         for informer in self._concerned(kind, key):
             informer._barrier.expect(key, gone=uid or _stored_uid(informer, key), since=since)
 
-    def doubt(self, kind: Kind, key: Key) -> None:
+    def invalidate(self, kind: Kind, key: Key) -> None:
         """The object may differ from our copy in a way that we cannot name."""
         for informer in self._concerned(kind, key):
             informer._barrier.expect(key, unsure=True)

@@ -14,11 +14,12 @@ from controller._cache.event import Event
 from controller._cache.partition import Handler, Partition
 from controller._cache.reflector import Reflector
 from controller._cache.scope import Scope
-from controller._cache.store import Entry, Term
+from controller._cache.store import Applier, Entry, Term
 from controller._collector import count_change
 from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
-from controller._wire import is_incomplete, pack
+from controller._managed_fields import status_appliers
+from controller._wire import PARTIAL, is_incomplete, pack
 from controller.errors import Error, NotWatched, UnknownKind
 from controller.logs import _traceback
 
@@ -110,10 +111,13 @@ class Informer:
         count_change()
         metadata = obj["metadata"]
         uid, version = metadata.get("uid", ""), metadata.get("resourceVersion", "")
+        appliers = status_appliers(obj)
         if not self._scope.keep_managed_fields:
             metadata.pop("managedFields", None)
         if self._scope.transform:
             obj = self._transform(self._scope.transform, obj)
+        if self._scope.is_partial:
+            obj["metadata"][PARTIAL] = True
         terms: set[Term] = set()
         for name, values in self._indexes.items():
             try:
@@ -127,7 +131,7 @@ class Informer:
         if is_incomplete(data):
             self._log.warning("object cannot be stored whole", object=str(Key.of(obj)))
         # orjson's result keeps a buffer of up to twice its length; the copy does not.
-        return Entry(bytes(memoryview(data)), uid, version, tuple(terms)), obj
+        return Entry(bytes(memoryview(data)), uid, version, tuple(terms), appliers), obj
 
     def _transform(self, transform: Callable[[Json], Json], obj: Json) -> Json:
         identity = {name: obj["metadata"][name] for name in _IDENTITY if name in obj["metadata"]}
@@ -204,15 +208,18 @@ class Informer:
         partition = self._partition(key.namespace)
         return (partition.version, partition.store.entries.get(key)) if partition else ("", None)
 
-    def _note_apply(self, key: Key, subresource: str, intent: bytes, version: str) -> None:
-        is_whole = not (self._scope.transform or self._scope.metadata_only)
-        if is_whole and (partition := self._partition(key.namespace)):
-            partition.store.note_apply(key, subresource, intent, version)
+    async def _after_our_writes(self, key: Key) -> Entry | None:
+        await self._barrier.overdue([key])
+        return self._observe(key)[1]
 
-    async def _as_applied(self, key: Key, subresource: str, intent: bytes) -> Entry | None:
+    def _note_apply(self, key: Key, applier: Applier, intent: bytes, version: str) -> None:
+        if not self._scope.is_partial and (partition := self._partition(key.namespace)):
+            partition.store.note_apply(key, applier, intent, version)
+
+    async def _as_applied(self, key: Key, applier: Applier, intent: bytes) -> Entry | None:
         """The object, if this was our last apply to it and nothing has changed it since."""
         partition = self._partition(key.namespace)
-        last = partition.store.applied.get(key, {}).get(subresource) if partition else None
+        last = partition.store.applied.get(key, {}).get(applier) if partition else None
         if not last or last[0] != intent or self.problem or await self._barrier.overdue([key]):
             return None
         entry = self._observe(key)[1]

@@ -27,6 +27,10 @@ class Scope:
                 f"cannot read the field selector {self.fields!r}: write path=value or path!=value"
             )
 
+    @property
+    def is_partial(self) -> bool:
+        return self.metadata_only or self.transform is not None
+
     def selectors(self) -> dict[str, str]:
         both = {"labelSelector": str(self.labels or ""), "fieldSelector": self.fields}
         return {name: text for name, text in both.items() if text}

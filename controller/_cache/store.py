@@ -12,6 +12,8 @@ from controller._kinds import Key
 
 Term: TypeAlias = tuple[str, str]
 """The name of an index, and a value."""
+Applier: TypeAlias = tuple[str, str]
+"""A field manager, and the subresource that it applies."""
 
 _UNSEEN_APPLIES = 1000
 
@@ -21,13 +23,15 @@ class Entry(NamedTuple):
     uid: str
     version: str
     terms: tuple[Term, ...]
+    status_appliers: tuple[str, ...] | None = None
+    """From its managed fields, which are not stored. None if the status has other writers."""
 
 
 class Store:
     def __init__(self) -> None:
         self.entries: dict[Key, Entry] = {}
-        self.applied: dict[Key, dict[str, tuple[bytes, str]]] = {}
-        """By subresource: the hash of our last apply, and the version that it left."""
+        self.applied: dict[Key, dict[Applier, tuple[bytes, str]]] = {}
+        """The hash of each last apply, and the version that it left."""
         self._by_term: dict[Term, set[Key]] = {}
         self._by_namespace: dict[str, set[Key]] = {}
 
@@ -54,10 +58,10 @@ class Store:
                 del self._by_namespace[key.namespace]
         return old
 
-    def note_apply(self, key: Key, subresource: str, intent: bytes, version: str) -> None:
+    def note_apply(self, key: Key, applier: Applier, intent: bytes, version: str) -> None:
         if len(self.applied) > len(self.entries) + _UNSEEN_APPLIES:  # outside our selector, say
             self.applied = {each: self.applied[each] for each in self.applied.keys() & self.entries}
-        self.applied.setdefault(key, {})[subresource] = intent, version
+        self.applied.setdefault(key, {})[applier] = intent, version
 
     def shed(self, count: int) -> bool:
         """Drop some entries, and return whether any are left. To free all at once would stall."""

@@ -1,11 +1,15 @@
 """What the models of built-in kinds are made of."""
 
+from typing import ClassVar
+
 from pydantic import ConfigDict
 
 from controller._models import Model, Time
 
 
 class Part(Model):
+    __built_in__: ClassVar[bool] = True
+
     model_config = ConfigDict(
         # It declares only some of its fields, so a CRD that embeds it must not prune the others.
         json_schema_extra={"x-kubernetes-preserve-unknown-fields": True},

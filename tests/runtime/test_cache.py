@@ -11,6 +11,7 @@ from controller._cache import Scope
 from controller._cache.store import Entry, Store
 from controller.errors import DecodeError, NotWatched
 from tests.runtime.scripted_api import THING, Rig, Thing, line, page, status, thing
+from tests.runtime.widgets import marked_partial
 
 pytestmark = pytest.mark.virtual_time
 
@@ -174,7 +175,7 @@ async def test_managed_fields_are_dropped_unless_asked_for(keep):
 async def test_a_transform_runs_before_storing_and_cannot_lose_the_identity():
     rig = Rig(thing("a", 1, size=1, bulk="x"), transform=lambda obj: {"size": obj["size"]})
     async with rig.running():
-        assert await rig.find("a") == rig.events[0].new == thing("a", 1, size=1)
+        assert await rig.find("a") == rig.events[0].new == marked_partial(thing("a", 1, size=1))
 
 
 async def test_a_transform_that_misbehaves_affects_only_that_object():
@@ -183,6 +184,6 @@ async def test_a_transform_that_misbehaves_affects_only_that_object():
 
     rig = Rig(thing("raises", 1), thing("set", 2, size=1), transform=transform)
     async with rig.running():
-        assert await rig.find("raises") == thing("raises", 1)
+        assert await rig.find("raises") == marked_partial(thing("raises", 1))
         with pytest.raises(DecodeError, match="ns/set"):
             await rig.find("set")

@@ -51,13 +51,13 @@ async def stored(client, namespace):
     return await client.get(WIDGET, "a", namespace=namespace)
 
 
-async def test_a_model_gives_a_model_and_untouched_defaults_are_not_sent(client, widget, namespace):
+async def test_a_model_gives_a_model_and_is_sent_with_its_defaults(client, widget, namespace):
     widget.spec.colour = "red"
     created = await client.create(widget)
     assert created.metadata.uid
     assert not widget.metadata.uid
     assert await client.list(Widget, namespace=namespace) == [created]
-    assert (await stored(client, namespace))["spec"] == {"colour": "red"}
+    assert (await stored(client, namespace))["spec"] == {"colour": "red", "partCount": 1}
     with pytest.raises(AlreadyExists):
         await client.create(widget)
 
@@ -128,7 +128,7 @@ async def test_custom_resources_refuse_a_strategic_patch(client, widget):
     assert refused.value.code == 415
 
 
-@pytest.mark.parametrize("patch", [{"spec": {}}, [{"op": "add", "path": "/spec", "value": {}}]])
+@pytest.mark.parametrize("patch", [{"extra": {}}, [{"op": "add", "path": "/extra", "value": {}}]])
 async def test_a_conditional_patch_conflicts_once_the_object_has_changed(client, widget, patch):
     created = await client.create(widget)
     await client.patch(created, patch, if_unchanged=True)

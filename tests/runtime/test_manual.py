@@ -6,7 +6,7 @@ from types import ModuleType
 
 import pytest
 
-from controller import Controller, Manager, ObjectMeta, TerminalError
+from controller import Controller, Manager, ObjectMeta, TerminalError, meta
 from controller.k8s.core.v1 import ConfigMap
 from controller.testing import fake_context
 from examples.greeter import Greeting, GreetingSpec
@@ -42,6 +42,8 @@ async def test_the_tutorials_tests_pass(tutorial, sandbox, namespace):
 @pytest.mark.parametrize("cell", manual.cells())
 async def test_a_row_of_the_comparison_runs(comparison, cell):
     obj, child = hello(), ConfigMap(metadata=ObjectMeta(name="text"))
+    obj.metadata.namespace, obj.metadata.uid, child.metadata.namespace = "default", "1", "default"
+    meta.set_owner(child, obj)
     ctx, manager = fake_context(obj, child), Manager("greeter")
     controller = Controller(Greeting, comparison["reconcile"], name="other")
     manager.add(controller)

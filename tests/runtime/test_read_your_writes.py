@@ -21,6 +21,7 @@ from tests.runtime.scripted_api import (
     status,
     thing,
 )
+from tests.runtime.widgets import marked_partial
 
 pytestmark = pytest.mark.virtual_time
 MINE = {"labels": {"mine": "yes"}}
@@ -102,9 +103,9 @@ async def test_with_a_stalled_watch_a_read_goes_live_and_waits_only_once():
         await write(rig, thing("a", 11))
         server.answers.extend([thing("a", 11), thing("a", 12)])
         started = anyio.current_time()
-        assert await rig.find("a") == thing("a", 11, seen=True)
+        assert await rig.find("a") == marked_partial(thing("a", 11, seen=True))
         assert anyio.current_time() - started == pytest.approx(PATIENCE_S, abs=0.01)
-        assert await at_once(rig.find("a")) == thing("a", 12, seen=True)
+        assert await at_once(rig.find("a")) == marked_partial(thing("a", 12, seen=True))
 
 
 async def test_with_a_stalled_watch_an_indexed_list_fetches_only_the_late_keys():

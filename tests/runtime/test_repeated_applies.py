@@ -37,9 +37,11 @@ class Operator:
         self.manager.add(self._controller)
 
     async def _reconcile(self, obj, ctx):
+        before = self.sent.copy()
         text, owner = obj["spec"]["text"], obj if self._owned else None
         self.answer = await ctx.client.apply(child(ctx.key.namespace, text), owner=owner)
         await ctx.client.apply_status(obj, {"text": text})
+        self._last_run = set(self.sent - before)
         self._runs += 1
 
     @asynccontextmanager
@@ -57,10 +59,10 @@ class Operator:
 
     async def applies_of_a_further_run(self):
         for _ in range(3):  # the first two take in the events of its own writes
-            before, runs = self.sent.copy(), self._runs
+            runs = self._runs
             self._controller.enqueue(self._key)
             await eventually(lambda runs=runs: self._runs > runs)
-        return set(self.sent - before)
+        return self._last_run
 
 
 async def test_the_same_again_is_answered_by_the_cache_and_any_change_is_repaired(
@@ -89,8 +91,8 @@ async def test_the_same_again_is_answered_by_the_cache_and_any_change_is_repaire
         assert await operator.applies_of_a_further_run() == set()
 
         before = operator.sent["ConfigMap"]
-        for _ in range(2):
-            await operator.manager.client.apply(child(namespace, "first"), owner=obj)
+        for _ in range(2):  # outside a reconciler, nothing would repair a wrong answer
+            await operator.manager.client.apply(make(CONFIG_MAP, namespace, "unowned"))
         assert operator.sent["ConfigMap"] == before + 2
 
 

@@ -45,3 +45,8 @@ def make(kind, namespace, name="a", *, labels=None, **fields):
 
 def names(objects):
     return [obj["metadata"]["name"] for obj in objects]
+
+
+def marked_partial(obj):
+    """As a cache with a transform gives it."""
+    return obj | {"metadata": obj["metadata"] | {"moorage.dev/partial": True}}

@@ -1125,6 +1125,9 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               holdTimestamp:
                 description: Since when it has been holding back later jobs.
                 format: date-time

@@ -332,6 +332,9 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               endedItems:
                 description: The items that have ended in this attempt.
                 items:

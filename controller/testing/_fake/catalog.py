@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from controller._crd import crd
 from controller._kinds import Json, Kind
@@ -51,19 +52,45 @@ class Served:
             return ("type",) if path == ("status", "conditions") else None
         schema = self._schema
         for name in path:
-            others = schema.get("additionalProperties")
-            schema = schema.get("properties", {}).get(name, others if others is not True else {})
-            schema = schema or {}
+            schema = _member(schema, name) or {}
         if schema.get("x-kubernetes-list-type") in ("map", "set"):
             return tuple(schema.get("x-kubernetes-list-map-keys", ()))
         return None
+
+    def without_nulls(self, obj: Json) -> Json:
+        kept: Json = _without_nulls(obj, self._schema)
+        return kept
 
     @cached_property
     def _schema(self) -> Json:
         if self.model is None:
             return {}
-        schema: Json = crd(self.model)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        try:
+            schema: Json = crd(self.model)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        except TypeError:  # a model of another project's kind need not be able to have a CRD
+            return {}
         return schema
+
+
+def _member(schema: Json, name: str) -> Json | None:
+    member: Json | None = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+    return member
+
+
+def _without_nulls(value: Any, schema: Json) -> Any:
+    """A null stays where the schema allows it, and where nothing is checked."""
+    if isinstance(value, list):
+        return [_without_nulls(item, schema.get("items", schema)) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for name, child in value.items():
+        member = _member(schema, name)
+        if member is None and schema.get("x-kubernetes-preserve-unknown-fields"):
+            kept[name] = child
+        elif child is not None or (member or {}).get("nullable"):
+            kept[name] = _without_nulls(child, member or {})
+    return kept
 
 
 class Catalog:

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import orjson
 
 from controller._cache import Cache, Informer
-from controller._client import Client, _like
+from controller._client import Client
 from controller._codec import encode
 from controller._events import Recorder
 from controller._http import Transport
@@ -15,6 +15,7 @@ from controller._identity import identify
 from controller._kinds import Json, Key, Kind
 from controller._models import AnyKind, AnyObject, ObjectMeta, Resource, kind_of
 from controller._reconcile import Context
+from controller._writer import Target
 from controller.testing._fake.fields import Writer
 from controller.testing._fake.transport import FakeTransport
 
@@ -44,15 +45,13 @@ class FakeContext(Context):
     def __init__(self, key: Key, name: str, time: datetime) -> None:
         self.time, self.recorded = time, []
         self._transport = FakeTransport(self._now)
-        client = self.client_as(name)
+        client = self.client_as(name)._for_reconcile(name, None, key)
         self._cache = client._cache = _LiveCache(client._api)
         super().__init__(key, client, _Notebook(self.recorded), self._now, name)
 
     def client_as(self, name: str) -> Client:
         """A client for the same objects under another field manager, to play a user or a peer."""
-        client = Client(name=name)
-        client._api.use(cast(Transport, self._transport))
-        return client
+        return _FakeClient(name, self._transport)
 
     def _now(self) -> datetime:
         if self.time.tzinfo is None:
@@ -61,7 +60,7 @@ class FakeContext(Context):
 
     def _seed(self, obj: Resource | Json) -> None:
         body = orjson.loads(encode(obj))
-        _, kind, key = _like(body)
+        _, kind, key = Target.of(body)
         served = self._transport.catalog.learn(obj, kind, key.namespace)
         namespace = key.namespace or self._transport.namespace
         body["metadata"] = (body.get("metadata") or {}) | {"namespace": namespace}
@@ -97,6 +96,19 @@ def fake_context(
         for index, values in functions.items():
             ctx._cache.serving(kind_of(kind)).add_index(index, values)
     return ctx
+
+
+class _FakeClient(Client):
+    """Sees who manages which field, which the objects that a test gets do not show."""
+
+    def __init__(self, name: str, transport: FakeTransport) -> None:
+        super().__init__(name=name)
+        self._fake = transport
+        self._api.use(cast(Transport, transport))
+
+    def _managed_fields(self, stored: Json) -> list[Json]:
+        _, kind, key = Target.of(stored)
+        return self._fake._stores[kind].managed_fields(key)
 
 
 class _LiveCache(Cache):

@@ -21,7 +21,7 @@ class Writer(NamedTuple):
 
 
 class _Item(str):
-    """In a path, an entry of a list that is merged by key."""
+    """In a path, an entry of a list that is merged by key, spelt as in `managedFields`."""
 
 
 Path: TypeAlias = tuple[str, ...]
@@ -50,7 +50,9 @@ def apply(
                 # The server merges some of these by a key, which only its own schema names.
                 raise unsupported(f"an apply to the list {where}, which {other.name!r} wrote")
             if not force:
-                raise refusal("Conflict", f'Apply failed: conflict with "{other.name}": {where}')
+                error = refusal("Conflict", f'Apply failed: conflict with "{other.name}": {where}')
+                error.details["causes"] = [{"reason": "FieldManagerConflict", "field": where}]
+                raise error
     dropped = owners.get(writer, frozenset()).difference(sent, *others.values())
     kept = {path: value for path, value in before.items() if path not in dropped}
     new = _assemble(kept | sent)
@@ -59,6 +61,22 @@ def apply(
     } | new.get("metadata", {})
     result = {each: paths - changed for each, paths in others.items()} | {writer: frozenset(sent)}
     return new, {each: paths for each, paths in result.items() if paths}
+
+
+def managed_fields(owners: Owners) -> Iterator[Json]:
+    """As the server lists them in an object's metadata."""
+    for writer, paths in owners.items():
+        fields: Json = {}
+        for path in paths:
+            node = fields
+            for name in path:
+                node = node.setdefault(name if isinstance(name, _Item) else f"f:{name}", {})
+        yield {
+            "manager": writer.name,
+            "operation": "Apply" if writer.applies else "Update",
+            "subresource": writer.subresource,
+            "fieldsV1": fields,
+        }
 
 
 def _holds_objects(value: object) -> bool:
@@ -78,8 +96,8 @@ def _leaves(served: Served, value: Any, path: Path) -> Iterator[tuple[Path, Any]
             yield from _leaves(served, child, (*path, name))
     elif value and isinstance(value, list) and (keys := served.list_keys(path)) is not None:
         for item in value:
-            identity = [item.get(key) for key in keys] or [item]
-            yield (*path, _Item(orjson.dumps(identity).decode())), item
+            prefix, identity = ("k", {key: item.get(key) for key in keys}) if keys else ("v", item)
+            yield (*path, _Item(f"{prefix}:{orjson.dumps(identity).decode()}")), item
     else:
         yield path, value
 

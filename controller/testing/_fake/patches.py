@@ -29,9 +29,3 @@ def json_patch(target: Json, patch: list[Json]) -> Json:
         name = target["metadata"]["name"]
         raise refusal("Invalid", f"cannot patch {target['kind']} {name}: {error}") from None
     return result
-
-
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: without_nulls(child) for name, child in value.items() if child is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value

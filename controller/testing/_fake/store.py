@@ -12,7 +12,6 @@ from controller._models import _rfc3339
 from controller.testing._fake import fields
 from controller.testing._fake.catalog import Served
 from controller.testing._fake.fields import Owners, Writer
-from controller.testing._fake.patches import without_nulls
 from controller.testing._fake.refusals import refusal, unsupported
 
 _SERVER_SET = (
@@ -53,10 +52,20 @@ class Store:
             raise refusal("NotFound", f"{self._named(key)} not found", key.name)
         return self._entries[key].obj
 
+    def managed_fields(self, key: Key) -> list[Json]:
+        return list(fields.managed_fields(self._entries[key].owners))
+
     def seed(self, obj: Json, writer: Writer) -> Json:
         """Store an object as it is, with its status and whatever the server would have set."""
-        new = self._born(self._tidy(obj))
+        new = self._with_server_fields(self._tidy(obj))
         new["metadata"] |= self._tidy(obj)["metadata"]
+        if "deletionTimestamp" in new["metadata"]:
+            new["metadata"].setdefault("deletionGracePeriodSeconds", self._grace(new, None))
+        if is_gone(new):
+            raise ValueError(
+                f"{self._named(Key.of(new))} has a deletionTimestamp and nothing that holds it, so "
+                "a server would have removed it: give it a finalizer, or for a pod, a nodeName"
+            )
         return self._insert(new, fields.after_update(self.served, {}, new, {}, writer), False)
 
     def create(self, obj: Json, writer: Writer, *, dry_run: bool) -> Json:
@@ -65,7 +74,7 @@ class Store:
             raise refusal(
                 "InternalError", "resourceVersion should not be set on objects to be created"
             )
-        new = self._born(self._confine({}, obj, ""))
+        new = self._with_server_fields(self._confine({}, obj, ""))
         return self._insert(new, fields.after_update(self.served, {}, new, {}, writer), dry_run)
 
     def replace(self, key: Key, obj: Json, writer: Writer) -> Json:
@@ -89,7 +98,7 @@ class Store:
             if uid := obj["metadata"].get("uid"):
                 raise refusal("Conflict", f"uid mismatch: {self._named(key)} with {uid} is gone")
             new, owners = fields.apply(self.served, intent, intent, {}, writer, force=force)
-            return self._insert(self._born(self._tidy(new)), owners, dry_run)
+            return self._insert(self._with_server_fields(self._tidy(new)), owners, dry_run)
         old = self.get(key)
         self._check_identity(old, obj, writer)
         owners = self._entries[key].owners
@@ -121,8 +130,8 @@ class Store:
         return spec.get("terminationGracePeriodSeconds", _POD_GRACE_S) if asked is None else asked
 
     def _tidy(self, obj: Json) -> Json:
-        """A copy with no null and no empty metadata, neither of which the server keeps."""
-        obj, kind = dict(without_nulls(obj)), self.served.kind
+        """A copy without the nulls and the empty metadata that the server does not keep."""
+        obj, kind = self.served.without_nulls(obj), self.served.kind
         metadata = {name: value for name, value in obj.get("metadata", {}).items() if value}
         if not self.served.namespaced:
             metadata.pop("namespace", None)
@@ -136,7 +145,7 @@ class Store:
         confined = {name: value for name, value in rest.items() if name != "status"}
         return confined | ({"status": status["status"]} if "status" in status else {})
 
-    def _born(self, obj: Json) -> Json:
+    def _with_server_fields(self, obj: Json) -> Json:
         metadata = {k: v for k, v in obj["metadata"].items() if k not in _SERVER_SET}
         if "name" not in metadata:
             if "generateName" not in metadata:

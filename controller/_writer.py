@@ -1,0 +1,224 @@
+"""The one path of every write, and what the forms of write share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeVar
+
+import orjson
+import tenacity
+
+from controller._api import is_absent
+from controller._cache.cache import is_gone
+from controller._cache.store import Entry
+from controller._codec import GeneratedModel, encode, to_json
+from controller._identity import identify
+from controller._kinds import Json, Key, Kind
+from controller._lenient import decode_leniently
+from controller._models import AnyKind, AnyObject, Resource, kind_of
+from controller._reader import Reader, scoped
+from controller._repeats import Followed
+from controller._wire import INCOMPLETE, PARTIAL, pack
+from controller.errors import AlreadyExists, ApiError, Conflict, DecodeError, NotFound, ServerError
+from controller.meta import set_owner
+
+T = TypeVar("T", bound=Resource | Json)
+V = TypeVar("V")
+
+APPLY = "application/apply-patch+yaml"
+SERVER_SET = ("managedFields", "creationTimestamp", "generation")
+_CONFLICT_TRIES, _CONFLICT_WAIT_S = 5, 0.01  # client-go's DefaultRetry
+_COLLECTOR_FINALIZERS = frozenset({"orphan", "foregroundDeletion"})
+
+
+class Target(NamedTuple):
+    """What a write goes to."""
+
+    form: AnyKind
+    """The model in which to return the answer, or the kind for a dict."""
+    kind: Kind
+    key: Key
+
+    @classmethod
+    def of(cls, obj: AnyObject | GeneratedModel, body: Json | None = None) -> Self:
+        who = identify(body or plain(obj))
+        if not (who.api_version and who.kind):
+            raise ValueError(f"the {who} needs both apiVersion and kind")
+        kind = Kind(who.api_version, who.kind)
+        return cls(type(obj) if isinstance(obj, Resource) else kind, kind, who.key)
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {self.key}"
+
+    def gone(self) -> NotFound:
+        return NotFound(
+            f"{self} not found: it was deleted, though another may have taken its name",
+            code=404,
+            reason="NotFound",
+            details={"name": self.key.name},
+        )
+
+
+@dataclass
+class Reconciling:
+    """The run of a reconciler that a client serves."""
+
+    key: Key
+    followed: Followed | None
+    statuses_applied: set[tuple[str, str]] = field(default_factory=set)
+    """The UID and version of each object that this run has given to `apply_status`."""
+    is_cleanup: bool = False
+    """Whether the object is invalid, and is reconciled only so that its deletion can finish."""
+
+    def is_of(self, kind: Kind, key: Key) -> bool:
+        return self.followed is not None and (kind, key) == (self.followed.primary, self.key)
+
+
+class Writer(Reader):
+    _name: str
+    _reconciling: Reconciling | None = None
+
+    async def _write(
+        self,
+        method: str,
+        target: Target,
+        body: object,
+        content_type: str = "application/json",
+        *,
+        subresource: str = "",
+        since: str = "",
+        **params: str,
+    ) -> Json:
+        """Every write passes here, so that the cache hears of each outcome, known or not.
+
+        `since` is a version at which an object that is to be deleted is known to have existed.
+        """
+        if isinstance(body, dict) and INCOMPLETE in body:
+            raise ValueError(f"this copy of {target} is incomplete: patch it instead")
+        kind = target.kind
+        endpoint = await self._api.discovery.resolve(kind)
+        key = scoped(endpoint, target.key)
+        name = None if method == "POST" and not subresource else key.name
+        path = endpoint.path(key.namespace, name, subresource)
+        data = encode(body, nulls=content_type != APPLY)
+        if method != "DELETE":
+            params.setdefault("fieldManager", self._name)
+        cache = None if "dryRun" in params else self._cache
+        try:
+            raw = await self._api.call(
+                method, endpoint, path, params=params, body=data, content_type=content_type
+            )
+            answer = self._api.parse(raw)
+        except BaseException as error:
+            # These show our copy to be stale; with no clear answer, the write may have landed.
+            telling = isinstance(error, Conflict | AlreadyExists | NotFound | ServerError)
+            if cache and name and not subresource and is_absent(error, name):
+                cache.removed(kind, key, "", since)
+            elif cache and (telling or not isinstance(error, ApiError)):
+                cache.invalidate(kind, key)
+            raise
+        if cache is None:
+            pass
+        elif method == "DELETE" and is_deleted(answer):
+            last = answer.get("details" if answer.get("kind") == "Status" else "metadata") or {}
+            cache.removed(kind, key, last.get("uid", ""), last.get("resourceVersion", since))
+        elif answer.get("kind") == kind.name:
+            cache.wrote(kind, answer)
+        else:  # a Status or a Scale, which tells us no version of the object itself
+            cache.invalidate(kind, key)
+        return answer
+
+    def _answer(self, target: Target, answer: Json) -> Any:
+        if isinstance(target.form, Kind):  # even an unreadable object can be patched and deleted
+            pack(answer)
+            return answer
+        return self._decode(target.form, answer)
+
+    def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
+        """A reconciler gets its own object even if it is invalid, once that awaits clean-up."""
+        try:
+            return super()._decode(kind, data)
+        except DecodeError:
+            run, stored = self._reconciling, orjson.loads(data) if isinstance(data, bytes) else data
+            if not (run and run.is_of(kind_of(kind), Key.of(stored))):
+                raise
+            run.is_cleanup |= _awaits_cleanup(stored)  # until the last finalizer has gone
+            if not run.is_cleanup:
+                raise
+            return stored if isinstance(kind, Kind) else decode_leniently(kind, stored)
+
+    def _cached(self, target: Target, version: str) -> Entry | None:
+        """What the cache has of the object, if that is of this very version."""
+        informer = self._cache.holding(target.kind, target.key) if self._cache else None
+        entry = informer._observe(target.key)[1] if informer else None
+        return entry if entry and entry.version == version else None
+
+    async def _stored(self, target: Target) -> Json | None:
+        """The object as the server has it now, with its managed fields."""
+        endpoint = await self._api.discovery.resolve(target.kind)
+        return await self._api.find(endpoint, scoped(endpoint, target.key))
+
+    async def _with_owner(self, body: Json, owner: AnyObject | None) -> Json:
+        if owner is None:
+            return body
+        owner, metadata = plain(owner), dict(body.get("metadata") or {})
+        metadata["ownerReferences"] = [to_json(r) for r in metadata.get("ownerReferences") or ()]
+        if not (await self._api.discovery.resolve(Target.of(body).kind)).namespaced:
+            metadata.pop("namespace", None)  # the server would drop it, and keep a dead reference
+        elif not metadata.get("namespace") and (namespace := identify(owner).namespace):
+            metadata["namespace"] = namespace
+        body = {**body, "metadata": metadata}
+        set_owner(body, owner)
+        return body
+
+
+def whole(obj: AnyObject | GeneratedModel, *, nulls: bool = True) -> Json:
+    """The body that stands for all of an object, which a copy with parts missing cannot."""
+    body = to_json(obj, nulls=nulls)
+    if PARTIAL in (body.get("metadata") or ()):
+        raise ValueError(
+            f"this copy of {Target.of(body)} is from a cache that keeps only a part of it, so "
+            "writing it would lose the rest: use patch or modify, or read it with live=True"
+        )
+    return body
+
+
+def _awaits_cleanup(obj: Json) -> bool:
+    """Whether it is being deleted, and waits for more than the garbage collector."""
+    metadata = obj["metadata"]
+    held = not _COLLECTOR_FINALIZERS.issuperset(metadata.get("finalizers") or ())
+    return held and "deletionTimestamp" in metadata
+
+
+def plain(obj: AnyObject | GeneratedModel) -> AnyObject:
+    return obj if isinstance(obj, Resource) else to_json(obj)
+
+
+def checks(dry_run: bool, strict: bool) -> dict[str, str]:
+    return ({"dryRun": "All"} if dry_run else {}) | (
+        {"fieldValidation": "Strict"} if strict else {}
+    )
+
+
+def is_deleted(answer: Json) -> bool:
+    """Some kinds answer a delete with a Status, and others with their last state."""
+    if answer.get("kind") == "Status":
+        return True
+    return "deletionTimestamp" not in answer["metadata"] or is_gone(answer)
+
+
+async def retrying(
+    attempt: Callable[[], Awaitable[V]], raced: Callable[[BaseException], bool]
+) -> V:
+    try:
+        return await attempt()  # so that a success pays nothing for tenacity
+    except Exception as error:
+        if not raced(error):
+            raise
+    await asyncio.sleep(_CONFLICT_WAIT_S)
+    return await tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(raced),
+        stop=tenacity.stop_after_attempt(_CONFLICT_TRIES - 1),
+        wait=tenacity.wait_random(_CONFLICT_WAIT_S, _CONFLICT_WAIT_S * 1.1),
+        reraise=True,
+    )(attempt)
