@@ -7,7 +7,7 @@ from reconcilers.settings import Duration, Section
 
 
 class AllowedKind(Section):
-    group: str = Field(default="", pattern=r"^[a-z0-9.-]*$")
+    group: str = Field(default="", pattern=r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$")
     """Empty for the core group."""
     kind: str = Field(pattern=r"^[A-Za-z0-9]+$")
     plural: str = Field(pattern=r"^[a-z0-9-]+$")

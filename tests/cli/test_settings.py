@@ -78,11 +78,13 @@ def test_a_mapping_that_overrides_what_it_merges_can_be_used_again(read):
           - &job {group: batch, kind: Job, plural: jobs}
           - &cron {<<: *job, kind: CronJob, plural: cronjobs}
           - {<<: *cron, group: example.com}
+          - *cron
     """)
     assert [(each.group, each.kind) for each in settings.app_wrapper.allowed_kinds] == [
         ("batch", "Job"),
         ("batch", "CronJob"),
         ("example.com", "CronJob"),
+        ("batch", "CronJob"),
     ]
 
 
@@ -110,6 +112,10 @@ def test_a_variable_holds_a_list(read, text):
         ("namespaces:\n- a\n- B/c", "s.yaml:3: namespaces[1] is 'B/c', but should "),
         ("admission: 3", "s.yaml:1: admission is 3, but should be lines of `key: value`"),
         ("admission:\n  demand: all", "s.yaml:2: admission.demand is 'all', but should be "),
+        (
+            "appWrapper: {allowedKinds: [{group: batch., kind: Job, plural: jobs}]}",
+            "s.yaml:1: appWrapper.allowedKinds[0].group is 'batch.', but should match",
+        ),
         ("- a", "s.yaml:1: expected lines of `key: value`"),
         ("namespaces: [a\n\nzapDevel: true", "s.yaml:3: this is not valid YAML"),
         ("zapDevel: {{ .Values.x }}", "s.yaml:1: a key must be a word"),
