@@ -162,20 +162,40 @@ class Applier(Writer):
         for entry in self._managed_fields(stored):
             is_ours = managed.is_apply(entry, (self._applies_as, self._name), "status")
             (ours if is_ours else theirs).append(entry.get("fieldsV1", {}))
-        root = Place(
-            sent={"status": sent},
-            given={"status": orjson.loads(encode(status, nulls=False, defaults=False))},
-            read=orjson.loads(encode(obj, nulls=False)),
-            stored=stored,
-            ours=managed.union(ours),
-            theirs=managed.union(theirs),
-        )
         is_outdated = version_of(plain(obj)) != version_of(stored)
-        try:
+
+        def against(read: AnyObject) -> Json:
+            root = Place(
+                sent={"status": sent},
+                given={"status": orjson.loads(encode(status, nulls=False, defaults=False))},
+                read=orjson.loads(encode(read, nulls=False)),
+                stored=stored,
+                ours=managed.union(ours),
+                theirs=managed.union(theirs),
+            )
             return narrow(root.child("status"), removals_are_theirs=is_first and is_outdated)
+
+        target, run = Target.of(obj), self._reconciling
+        version = (identify(plain(obj)).uid, version_of(plain(obj)))
+        try:
+            # The program may have edited `obj`, which then no longer shows what it read.
+            if not is_outdated:
+                return against(self._decode(target.form, encode(stored)))
+            if run and version in run.as_read:
+                return against(self._decode(target.form, run.as_read[version]))
+            intent = against(obj)
+            if status is _status_of(obj) and intent != against(stored):
+                raise Conflict(
+                    f"{target} has changed since it was read, and a status that was edited in "
+                    "place does not show which values are new: read it again, or edit a copy",
+                    code=409,
+                    reason="Conflict",
+                    details={"causes": [{"field": ".status"}]},
+                )
+            return intent
         except WouldEraseConditions as erased:
             raise OwnershipError(
-                f"this status would erase another writer's conditions on {Target.of(obj)} "
+                f"this status would erase another writer's conditions on {target} "
                 f"({', '.join(erased.args[0])}), because its CRD makes them an atomic list: "
                 "update the CRD to key them by type, or start from the object's own conditions"
             ) from None
@@ -264,6 +284,10 @@ def _require_owner(target: Target, stored: Json, owner: OwnerReference, adopt: b
 def _is_outdated(error: BaseException) -> bool:
     """Whether the version was wrong. A conflict over fields has them as its causes."""
     return isinstance(error, Conflict) and not error.details.get("causes")
+
+
+def _status_of(obj: AnyObject) -> object:
+    return obj.get("status") if isinstance(obj, dict) else getattr(obj, "status", None)
 
 
 def _bare(target: Target) -> Json:

@@ -12,7 +12,7 @@ from controller._api import is_absent
 from controller._cache.cache import is_gone
 from controller._cache.store import Entry
 from controller._codec import GeneratedModel, encode, to_json
-from controller._identity import identify
+from controller._identity import identify, version_of
 from controller._kinds import Json, Key, Kind
 from controller._lenient import decode_leniently
 from controller._models import AnyKind, AnyObject, Resource, kind_of
@@ -67,11 +67,10 @@ class Reconciling:
     followed: Followed | None
     statuses_applied: set[tuple[str, str]] = field(default_factory=set)
     """The UID and version of each object that this run has given to `apply_status`."""
+    as_read: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    """The object by UID and version, as this run was given it. The run may edit its own copy."""
     is_cleanup: bool = False
     """Whether the object is invalid, and is reconciled only so that its deletion can finish."""
-
-    def is_of(self, kind: Kind, key: Key) -> bool:
-        return self.followed is not None and (kind, key) == (self.followed.primary, self.key)
 
 
 class Writer(Reader):
@@ -130,22 +129,30 @@ class Writer(Reader):
 
     def _answer(self, target: Target, answer: Json) -> Any:
         if isinstance(target.form, Kind):  # even an unreadable object can be patched and deleted
-            pack(answer)
+            self._remember(answer, pack(answer))
             return answer
         return self._decode(target.form, answer)
 
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
         """A reconciler gets its own object even if it is invalid, once that awaits clean-up."""
-        try:
+        run = self._reconciling
+        if not (run and run.followed and run.followed.primary == kind_of(kind)):
             return super()._decode(kind, data)
+        packed = data if isinstance(data, bytes) else pack(data)
+        try:
+            obj = super()._decode(kind, packed)
         except DecodeError:
-            run, stored = self._reconciling, orjson.loads(data) if isinstance(data, bytes) else data
-            if not (run and run.is_of(kind_of(kind), Key.of(stored))):
+            stored = orjson.loads(packed)
+            run.is_cleanup |= Key.of(stored) == run.key and _awaits_cleanup(stored)
+            if not (run.is_cleanup and Key.of(stored) == run.key):
                 raise
-            run.is_cleanup |= _awaits_cleanup(stored)  # until the last finalizer has gone
-            if not run.is_cleanup:
-                raise
-            return stored if isinstance(kind, Kind) else decode_leniently(kind, stored)
+            obj = stored if isinstance(kind, Kind) else decode_leniently(kind, stored)
+        self._remember(obj, packed)
+        return obj
+
+    def _remember(self, obj: AnyObject, packed: bytes) -> None:
+        if (run := self._reconciling) and identify(obj).key == run.key:
+            run.as_read[identify(obj).uid, version_of(obj)] = packed
 
     def _cached(self, target: Target, version: str) -> Entry | None:
         """What the cache has of the object, if that is of this very version."""

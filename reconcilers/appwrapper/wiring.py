@@ -29,7 +29,6 @@ from reconcilers.appwrapper.reported import reported_fleet
 from reconcilers.appwrapper.runner import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.appwrapper.spokes import NAMESPACE, Spokes
-from reconcilers.appwrapper.unreadable import release_unreadable
 from reconcilers.metrics import JobMetrics
 from reconcilers.pods import POD, is_only_bound, trim, watch_pods
 
@@ -109,7 +108,6 @@ class Roles:
         workers = self._settings.workers
         controller = Controller(AppWrapper, reconciler, watches=watches, workers=workers)
         self._manager.add(controller)
-        release_unreadable(self._manager, reconciler.removes)
         return controller
 
     def _feed(

@@ -196,6 +196,46 @@ async def test_a_stale_object_neither_drops_nor_reverts_another_writers_parts(wr
     assert db.status.backups == 2
 
 
+async def test_a_status_that_is_edited_in_place_changes_what_another_writer_set(writers):
+    us, them, db = writers
+    db = await them.apply_status(db, Status(conditions=conditions("Ready"), note="theirs"))
+    db.status.note = "ours"
+    set_condition(db.status.conditions, "Ready", False, "Checked", now=NOW)
+    db = await us.apply_status(db, db.status)
+    assert (states(db), db.status.note) == ({"Ready": "False"}, "ours")
+
+
+async def test_outside_a_reconciler_a_stale_status_that_was_edited_in_place_is_a_conflict(
+    admin, sandbox, meta
+):
+    db = await admin.apply_status(await admin.create(Database(metadata=meta)), Status(note="1"))
+    newest = await admin.apply_status(db, Status(note="2"))
+    db.status.note = "ours"
+    async with Client(sandbox.connection, name="us") as us:
+        with pytest.raises(Conflict, match="read it again, or edit a copy"):
+            await us.apply_status(db, db.status)
+    assert await reread(admin, db) == newest
+
+
+async def test_a_stale_reconcile_that_edits_in_place_sends_its_change_and_no_other(
+    admin, manager, meta
+):
+    results = []
+
+    async def reconcile(db, ctx):
+        if not results:
+            await admin.apply_status(db, Status(note="theirs", backups=2))
+            db.status.note = "ours"
+            results.append(await ctx.client.apply_status(db, db.status))
+
+    db = await admin.create(Database(metadata=meta))
+    await admin.apply_status(db, Status(note="theirs", backups=1))
+    manager.add(Controller(Database, reconcile))
+    async with manager.running():
+        (db,) = await eventually(lambda: results)
+    assert (db.status.note, db.status.backups) == ("ours", 2)
+
+
 async def test_a_writer_can_go_back_to_the_value_that_it_read(writers):
     us, _, db = writers
     db = await us.apply_status(db, Status(conditions=conditions("Ready"), note="done"))
