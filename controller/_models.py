@@ -23,7 +23,9 @@ from controller._kinds import Json, Key, Kind
 from controller._serialization import dump, wire_name
 
 
-def _rfc3339(time: datetime) -> str:
+def _rfc3339(time: datetime | str) -> str:
+    if isinstance(time, str):  # as stored, in an invalid object that awaits clean-up
+        return time
     return _in_seconds(time.astimezone(UTC))  # a local hour that comes twice equals itself
 
 

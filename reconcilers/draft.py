@@ -93,5 +93,8 @@ def _patch_between(old: Json, new: Json) -> Json:
 
 
 def seconds(time: datetime | None) -> float:
-    """Deadlines are sums of these. A user's int64 of seconds would overflow a `datetime`."""
-    return time.timestamp() if time else 0.0
+    """Deadlines are sums of these. A user's int64 of seconds would overflow a `datetime`.
+
+    An invalid job that awaits clean-up may hold text instead, such as a time in the year 0.
+    """
+    return time.timestamp() if isinstance(time, datetime) else 0.0

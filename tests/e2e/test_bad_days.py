@@ -212,8 +212,8 @@ async def test_a_job_that_is_made_again_under_its_name_inherits_nothing(h):
 
 
 async def spoil(h, name, kind):
-    field = "requeueTimestamp" if kind == WRAPPER else "holdTimestamp"
-    patch = {"status": {field: YEAR_ZERO}}
+    fields = ["holdTimestamp", *["requeueTimestamp", "dispatchTimestamp"] * (kind == WRAPPER)]
+    patch = {"status": dict.fromkeys(fields, YEAR_ZERO)}
     await h.admin.patch(await h.get(name, kind), patch, subresource="status")
 
 
