@@ -24,7 +24,7 @@ QUIETLY = (
     "--health-probe-bind-address=127.0.0.1:0",
     "--zap-log-level=error",
 )
-MOORAGE = Path(sys.executable).with_name("moorage"), "run", *QUIETLY
+MOORAGE = Path(sys.executable).with_name("moorage"), "run", "--leader-elect=false", *QUIETLY
 
 
 def module(name: str, *args: str) -> tuple[str, ...]:
