@@ -20,11 +20,15 @@ from controller.meta import controller_of
 
 # No object has this version. The server ignores it when it creates one, and else finds a conflict.
 _ONLY_IF_ABSENT = "1"
+_READS_KEPT = 256  # a client outside a reconciler lives long, and needs only the latest
 
 
 class Applier(Writer):
     _applies_as: str
     """The field manager of applies. In a manager, each controller has its own."""
+    _once_managed: dict[tuple[str, str], managed.FieldSet | None]
+    """By the UID and version that were given to `apply_status`: the fields that this writer has
+    managed since, and so may have removed itself. None stands for all."""
 
     @overload
     async def apply(
@@ -120,8 +124,6 @@ class Applier(Writer):
         """
         target, uid, version = Target.of(obj), identify(plain(obj)).uid, version_of(plain(obj))
         sent = orjson.loads(encode(status, nulls=False))
-        run = self._reconciling
-        is_first = run is not None and (uid, version) not in run.statuses_applied
         needs_stored = not (version and self._is_only_status_writer(target, plain(obj)))
 
         async def attempt() -> Json:
@@ -131,14 +133,14 @@ class Applier(Writer):
                 stored = await self._stored(target)
                 if stored is None or (uid and identify(stored).uid != uid):
                     raise target.gone()
-                intent, at = self._narrow(obj, status, sent, stored, is_first), version_of(stored)
+                intent, at = self._narrow(obj, status, sent, stored), version_of(stored)
+            else:
+                self._note_managed((uid, version), None)
             needs_stored = True
             # The status endpoint of a custom resource ignores a UID, but honours a version.
             body = _at_version(_bare(target) | {"status": intent}, at)
             return await self._apply(target, body, "status", {"force": "true"})
 
-        if run:
-            run.statuses_applied.add((uid, version))
         send = partial(retrying, attempt, _is_outdated)
         result: T = await self._unless_repeated(target, None, "status", (uid, sent), send)
         return result
@@ -154,15 +156,21 @@ class Applier(Writer):
             )
         return appliers in ((), (self._applies_as,))
 
-    def _narrow(
-        self, obj: AnyObject, status: Model | Json, sent: Json, stored: Json, is_first: bool
-    ) -> Json:
+    def _note_managed(self, read: tuple[str, str], fields: managed.FieldSet | None) -> None:
+        self._once_managed[read] = fields
+        if len(self._once_managed) > _READS_KEPT:
+            del self._once_managed[next(iter(self._once_managed))]
+
+    def _narrow(self, obj: AnyObject, status: Model | Json, sent: Json, stored: Json) -> Json:
         ours: list[managed.FieldSet] = []
         theirs: list[managed.FieldSet] = []
         for entry in self._managed_fields(stored):
             is_ours = managed.is_apply(entry, (self._applies_as, self._name), "status")
             (ours if is_ours else theirs).append(entry.get("fieldsV1", {}))
-        is_outdated = version_of(plain(obj)) != version_of(stored)
+        target, run = Target.of(obj), self._reconciling
+        version = (identify(plain(obj)).uid, version_of(plain(obj)))
+        is_outdated = version[1] != version_of(stored)
+        earlier = self._once_managed.get(version, {})
 
         def against(read: AnyObject) -> Json:
             root = Place(
@@ -172,11 +180,13 @@ class Applier(Writer):
                 stored=stored,
                 ours=managed.union(ours),
                 theirs=managed.union(theirs),
+                once_ours=earlier,
             )
-            return narrow(root.child("status"), removals_are_theirs=is_first and is_outdated)
+            others_removed = is_outdated and earlier is not None
+            return narrow(root.child("status"), others_may_have_removed=others_removed)
 
-        target, run = Target.of(obj), self._reconciling
-        version = (identify(plain(obj)).uid, version_of(plain(obj)))
+        if earlier is not None:
+            self._note_managed(version, managed.union([earlier, *ours]))
         try:
             # The program may have edited `obj`, which then no longer shows what it read.
             if not is_outdated:

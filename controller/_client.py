@@ -52,6 +52,7 @@ class Client(Applier, Streams):
         """`name` is the user agent, and the field manager of every write."""
         self._connection = connection or Connection()
         self._name = self._applies_as = name
+        self._once_managed = {}
         self._api = Api()
         self._exit = AsyncExitStack()
 
@@ -65,7 +66,10 @@ class Client(Applier, Streams):
     def _for_reconcile(self, applies_as: str, followed: Followed | None, key: Key) -> Self:
         view = object.__new__(type(self))
         view.__dict__.update(
-            self.__dict__, _applies_as=applies_as, _reconciling=Reconciling(key, followed)
+            self.__dict__,
+            _applies_as=applies_as,
+            _once_managed={},
+            _reconciling=Reconciling(key, followed),
         )
         return view
 
@@ -93,6 +97,7 @@ class Client(Applier, Streams):
         """With an `owner`, it is controlled by that object and defaults to its namespace.
 
         `strict` refuses fields that the server does not know, which it would otherwise drop.
+        A model of a built-in kind is always strict.
         """
         body = await self._with_owner(whole(obj), owner)
         target = Target.of(obj, body)

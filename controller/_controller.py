@@ -105,12 +105,7 @@ class Controller:
                 obj = await ctx.client.find(kind, key.name, namespace=key.namespace)
             except (UnknownKind, NotWatched):  # no CRD, or a namespace that is not ours to serve
                 return None
-            except DecodeError as error:
-                stored = await ctx.client._read_plain(kind_of(kind), key)
-                if stored:
-                    ctx.events.warning(stored, "InvalidObject", str(error))
-                raise TerminalError(str(error)) from error
-            except ValueError as error:  # a key that can name nothing
+            except (DecodeError, ValueError) as error:  # the latter for a key that names nothing
                 raise TerminalError(str(error)) from error
             if obj is None:
                 return None
@@ -262,6 +257,8 @@ class Workers:
             metrics.active += 1
             try:
                 self._requeue(ctx, priority, await self._attempt(ctx))
+                if (run := client._reconciling) and run.invalid:
+                    runtime.events.warning(run.invalid[0], "InvalidObject", run.invalid[1])
             finally:
                 metrics.active -= 1
                 metrics.time.observe(time.perf_counter() - started)

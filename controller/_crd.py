@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import CoreSchema, core_schema
 
 from controller import _durations
+from controller._durations import ISO_8601_PATTERN
 from controller._kinds import Json
 from controller._models import (
     Column,
@@ -182,6 +183,8 @@ class _Converter:
             schema["nullable"] = True
             if "enum" in schema:  # a null is checked against `enum`, but not against `allOf`
                 schema["allOf"] = [*schema.get("allOf", ()), {"enum": schema.pop("enum")}]
+        if schema.get("format") == "duration":
+            schema.setdefault("pattern", ISO_8601_PATTERN)
         _convert_bounds(node, schema)
 
         if schema.get("type") == "object":

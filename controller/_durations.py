@@ -24,6 +24,8 @@ _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _TERM = f"({_NUMBER}) ?({'|'.join(_MICROSECONDS)})"
 _WITH_UNITS = f"[-+]?(?:0|(?:{_TERM})+)"
 _ISO_8601 = f"[-+]?P(?:[0-9]+[YMWD])*(?:T(?:[0-9]+H)?(?:[0-9]+M)?(?:{_NUMBER}S)?)?"
+ISO_8601_PATTERN = f"^{_ISO_8601}$"
+"""All that pydantic reads by itself, as in a class that does not derive from `Model`."""
 # The format alone would admit any text with a number and a unit somewhere in it.
 _JSON_SCHEMA = {"type": "string", "format": "duration", "pattern": f"^({_WITH_UNITS}|{_ISO_8601})$"}
 

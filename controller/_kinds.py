@@ -42,6 +42,11 @@ class Kind:
         return self.api_version.rpartition("/")[0]
 
     @property
+    def is_custom(self) -> bool:
+        """Kubernetes keeps the groups that have no dot, and those under k8s.io, for itself."""
+        return "." in self.group and not self.group.endswith(".k8s.io")
+
+    @property
     def version(self) -> str:
         return self.api_version.rpartition("/")[2]
 

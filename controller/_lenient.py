@@ -9,6 +9,14 @@ from pydantic import BaseModel, TypeAdapter
 from controller._kinds import Json
 
 M = TypeVar("M", bound=BaseModel)
+_COLLECTOR_FINALIZERS = frozenset({"orphan", "foregroundDeletion"})
+
+
+def awaits_cleanup(obj: Json) -> bool:
+    """Whether it is being deleted, and waits for more than the garbage collector."""
+    metadata = obj["metadata"]
+    held = not _COLLECTOR_FINALIZERS.issuperset(metadata.get("finalizers") or ())
+    return held and "deletionTimestamp" in metadata
 
 
 def decode_leniently(model: type[M], data: Json) -> M:

@@ -86,7 +86,7 @@ class Model(BaseModel):
         """The wire form: what was read, set or changed in place, with secrets in the clear.
 
         `defaults` adds the untouched defaults that are not None or empty, as `create` and `apply`
-        do. Without `nulls`, None is left out, unless its field is required.
+        do. Without `nulls`, None is left out where it is the default.
         """
         return dump(self, nulls=nulls, defaults=defaults)
 

@@ -30,7 +30,8 @@ def own_crds(
                 f"{_crd_name(model)}, and one CRD would replace the other: keep the complete one"
             )
     placed = own.keys() | others
-    unplaced = {_crd_name(m): m for m in watched if _is_custom(m) and _crd_name(m) not in placed}
+    custom = (model for model in watched if kind_of(model).is_custom)
+    unplaced = {_crd_name(model): model for model in custom if _crd_name(model) not in placed}
     if unplaced:
         models = list(unplaced.values())
         raise ValueError(
@@ -45,12 +46,6 @@ def _crd_name(model: type[Resource]) -> str:
     """The same for each version of a kind, and for each model of it."""
     kind = kind_of(model)
     return f"{kind.name}.{kind.group}"
-
-
-def _is_custom(model: type[Resource]) -> bool:
-    """Kubernetes keeps the groups that have no dot, and those under k8s.io, for itself."""
-    group = kind_of(model).group
-    return "." in group and not group.endswith(".k8s.io")
 
 
 def _listed(models: Iterable[type[Resource]]) -> str:

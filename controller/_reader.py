@@ -168,11 +168,6 @@ class Reader:
         endpoint = await self._api.discovery.resolve(kind)
         return await self._api.find(endpoint, scoped(endpoint, key))
 
-    async def _read_plain(self, kind: Kind, key: Key) -> Json | None:
-        """With no check, for an object that cannot be decoded."""
-        data = await self._read(kind, key, live=False)
-        return orjson.loads(data) if isinstance(data, bytes) else data
-
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
         """Bytes are the cache's and a dict is the server's. Both meet the same limits."""
         packed = data if isinstance(data, bytes) else pack(data)

@@ -74,7 +74,8 @@ class _Selection:
         for name, default in declared.items():
             value = fields.get(name)
             if value is None:
-                if not self._nulls and default is not ...:  # a required field cannot be left out
+                # Left out, a required field would be missing, and a default would take its place.
+                if not self._nulls and (default is None or (built_in and default is not ...)):
                     chosen.discard(name)
             elif type(value) in _ATOMS:
                 if self._defaults and (value or not built_in):

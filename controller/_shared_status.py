@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from controller._kinds import Json
-from controller._managed_fields import FieldSet, has_keys, is_conditions, keyed_items
+from controller._managed_fields import FieldSet, has_keys, is_conditions, keyed_items, union
 
 _ABSENT: Any = object()
 
@@ -27,19 +27,21 @@ class Place(NamedTuple):
     stored: Any
     ours: FieldSet | None
     theirs: FieldSet | None
+    once_ours: FieldSet | None
+    """Ours before an earlier apply since the read. If it is gone, this writer removed it."""
 
     def child(self, name: str) -> "Place":
         sent, given, read, stored = (
             each.get(name, _ABSENT) if isinstance(each, dict) else _ABSENT for each in self[:4]
         )
-        ours, theirs = ((each or {}).get(f"f:{name}") for each in (self.ours, self.theirs))
-        return Place(sent, given, read, stored, ours, theirs)
+        ours, theirs, once_ours = ((each or {}).get(f"f:{name}") for each in self[4:])
+        return Place(sent, given, read, stored, ours, theirs, once_ours)
 
 
 @dataclass(frozen=True)
 class Narrowing:
-    removals_are_theirs: bool
-    """Whether what has gone since the read was removed by others, and not by this writer."""
+    others_may_have_removed: bool
+    """Whether another writer may have removed fields since the read."""
 
     def of(self, place: Place) -> Any:
         """What to send in this place."""
@@ -47,10 +49,10 @@ class Narrowing:
         if isinstance(sent, dict) and sent and theirs != {}:
             kept = {name: self.of(place.child(name)) for name in sent}
             return {name: value for name, value in kept.items() if value is not _ABSENT} or _ABSENT
-        if isinstance(sent, list) and any(keyed_items((ours or {}) | (theirs or {}))):
+        if isinstance(sent, list) and any(keyed_items(union(filter(None, place[4:])))):
             return [item for item in sent if self._keeps_item(item, place)]
         is_copy = sent == place.read
-        if is_copy and place.stored is _ABSENT and self.removals_are_theirs:
+        if is_copy and place.stored is _ABSENT and self._was_theirs(place):
             return _ABSENT
         if (is_copy or place.given is _ABSENT) and ours is None and theirs is not None:
             return _ABSENT
@@ -61,14 +63,16 @@ class Narrowing:
     def _keeps_item(self, item: Any, place: Place) -> bool:
         if not (isinstance(place.read, list) and item in place.read):
             return True
-        ours, theirs = (
-            any(has_keys(item, keys) for keys in keyed_items(fields or {}))
-            for fields in (place.ours, place.theirs)
+        ours, theirs, once_ours = (
+            any(has_keys(item, keys) for keys in keyed_items(fields or {})) for fields in place[4:]
         )
         if ours or theirs:
             return ours
         is_stored = isinstance(place.stored, list) and item in place.stored
-        return is_stored or not self.removals_are_theirs
+        return is_stored or once_ours or not self.others_may_have_removed
+
+    def _was_theirs(self, place: Place) -> bool:
+        return self.others_may_have_removed and place.once_ours is None
 
     def _atomic_conditions(self, place: Place) -> list[Json]:
         """The server replaces such a list as a whole, so the merge by type is done here."""
@@ -80,12 +84,12 @@ class Narrowing:
         erased = [name for name in stored if name in read and name not in sent]
         if erased and place.ours is None and place.theirs is not None and not copied:
             raise WouldEraseConditions(erased)
-        if place.theirs is not None or self.removals_are_theirs:
+        if place.theirs is not None or self._was_theirs(place):
             sent |= {name: stored.get(name) for name in copied}
         unseen = {name: item for name, item in stored.items() if name not in read}
         return [item for item in (sent | unseen | sent).values() if item]
 
 
-def narrow(status: Place, *, removals_are_theirs: bool) -> Json:
-    narrowed = Narrowing(removals_are_theirs).of(status)
+def narrow(status: Place, *, others_may_have_removed: bool) -> Json:
+    narrowed = Narrowing(others_may_have_removed).of(status)
     return {} if narrowed is _ABSENT else narrowed

@@ -11,7 +11,8 @@ from controller._cache import Event, Informer
 from controller._cluster import Cluster
 from controller._codec import R, decode
 from controller._kinds import Json, Key, Kind
-from controller._models import AnyKind
+from controller._lenient import awaits_cleanup, decode_leniently
+from controller._models import AnyKind, Resource
 from controller._queue import LOW_PRIORITY, WorkQueue
 from controller.errors import DecodeError
 from controller.logs import _traceback
@@ -195,7 +196,7 @@ class Pump:
     def _call(self, event: Event, state: Json) -> Keys:
         kind = self._watch.kind
         try:
-            keys = self._watch.map(state if isinstance(kind, Kind) else decode(kind, state))
+            keys = self._watch.map(state if isinstance(kind, Kind) else _decoded(kind, state))
             return keys if inspect.isawaitable(keys) else _checked(keys)
         except DecodeError as error:
             self._log.warning("cannot map an event", error=str(error))
@@ -219,6 +220,16 @@ class Pump:
         for keys in results:
             for key in keys:
                 self._queue.add(key, priority=_priority(event))
+
+
+def _decoded(model: type[Resource], state: Json) -> Resource:
+    """An invalid object that awaits clean-up is mapped too, or its reconciler would never run."""
+    try:
+        return decode(model, state)
+    except DecodeError:
+        if awaits_cleanup(state):
+            return decode_leniently(model, state)
+        raise
 
 
 def _checked(result: Iterable[Key]) -> list[Key]:

@@ -14,7 +14,7 @@ from controller._cache.store import Entry
 from controller._codec import GeneratedModel, encode, to_json
 from controller._identity import identify, version_of
 from controller._kinds import Json, Key, Kind
-from controller._lenient import decode_leniently
+from controller._lenient import awaits_cleanup, decode_leniently
 from controller._models import AnyKind, AnyObject, Resource, kind_of
 from controller._reader import Reader, scoped
 from controller._repeats import Followed
@@ -28,7 +28,6 @@ V = TypeVar("V")
 APPLY = "application/apply-patch+yaml"
 SERVER_SET = ("managedFields", "creationTimestamp", "generation")
 _CONFLICT_TRIES, _CONFLICT_WAIT_S = 5, 0.01  # client-go's DefaultRetry
-_COLLECTOR_FINALIZERS = frozenset({"orphan", "foregroundDeletion"})
 
 
 class Target(NamedTuple):
@@ -65,10 +64,10 @@ class Reconciling:
 
     key: Key
     followed: Followed | None
-    statuses_applied: set[tuple[str, str]] = field(default_factory=set)
-    """The UID and version of each object that this run has given to `apply_status`."""
     as_read: dict[tuple[str, str], bytes] = field(default_factory=dict)
     """The object by UID and version, as this run was given it. The run may edit its own copy."""
+    invalid: tuple[Json, str] | None = None
+    """The object and what is wrong with it, if it does not fit its model."""
     is_cleanup: bool = False
     """Whether the object is invalid, and is reconciled only so that its deletion can finish."""
 
@@ -102,6 +101,9 @@ class Writer(Reader):
         data = encode(body, nulls=content_type != APPLY)
         if method != "DELETE":
             params.setdefault("fieldManager", self._name)
+        # A built-in model passes on fields that it does not declare, and so catches no typo.
+        if method != "DELETE" and isinstance(target.form, type) and not kind.is_custom:
+            params.setdefault("fieldValidation", "Strict")
         cache = None if "dryRun" in params else self._cache
         try:
             raw = await self._api.call(
@@ -136,15 +138,17 @@ class Writer(Reader):
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
         """A reconciler gets its own object even if it is invalid, once that awaits clean-up."""
         run = self._reconciling
-        if not (run and run.followed and run.followed.primary == kind_of(kind)):
+        if not run or (run.followed and run.followed.primary != kind_of(kind)):
             return super()._decode(kind, data)
         packed = data if isinstance(data, bytes) else pack(data)
         try:
             obj = super()._decode(kind, packed)
-        except DecodeError:
-            stored = orjson.loads(packed)
-            run.is_cleanup |= Key.of(stored) == run.key and _awaits_cleanup(stored)
-            if not (run.is_cleanup and Key.of(stored) == run.key):
+        except DecodeError as error:
+            if Key.of(stored := orjson.loads(packed)) != run.key:
+                raise
+            run.is_cleanup |= awaits_cleanup(stored)  # and so until the last finalizer has gone
+            if not run.is_cleanup:
+                run.invalid = stored, str(error)
                 raise
             obj = stored if isinstance(kind, Kind) else decode_leniently(kind, stored)
         self._remember(obj, packed)
@@ -188,13 +192,6 @@ def whole(obj: AnyObject | GeneratedModel, *, nulls: bool = True) -> Json:
             "writing it would lose the rest: use patch or modify, or read it with live=True"
         )
     return body
-
-
-def _awaits_cleanup(obj: Json) -> bool:
-    """Whether it is being deleted, and waits for more than the garbage collector."""
-    metadata = obj["metadata"]
-    held = not _COLLECTOR_FINALIZERS.issuperset(metadata.get("finalizers") or ())
-    return held and "deletionTimestamp" in metadata
 
 
 def plain(obj: AnyObject | GeneratedModel) -> AnyObject:

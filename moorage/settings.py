@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_settings import (
     BaseSettings,
@@ -15,6 +15,7 @@ from pydantic_settings import (
 )
 
 from controller.errors import ConfigError
+from controller.logs import _LEVELS as LEVELS
 from moorage._config import Layer, explain, from_file, from_flags, from_variables
 from reconcilers.admission import AdmissionSettings
 from reconcilers.appwrapper import AppWrapperSettings
@@ -22,7 +23,15 @@ from reconcilers.task.settings import TaskSettings
 
 __all__ = ["Settings", "load"]
 
+
+def _known_level(level: str) -> str:
+    if not (level.isdecimal() or level.lower() in LEVELS):
+        raise ValueError(f"write one of {', '.join(LEVELS)}, or a number")
+    return level
+
+
 _Namespace = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+_LogLevel = Annotated[str, AfterValidator(_known_level)]
 _Sources = tuple[PydanticBaseSettingsSource, ...]
 
 
@@ -62,7 +71,7 @@ class Settings(BaseSettings):
     manager has it. False takes none."""
     leader_election_namespace: _Namespace | None = None
     """Of the Lease. The default is moorage-system, or with `leaderElect` the pod's own."""
-    zap_log_level: str | None = None
+    zap_log_level: _LogLevel | None = None
     """debug, info, warn, error, or zap's verbosity as a number."""
     zap_encoder: Literal["json", "console"] | None = None
     """The default is console in a terminal, and json elsewhere."""

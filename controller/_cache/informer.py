@@ -24,7 +24,8 @@ from controller.errors import Error, NotWatched, UnknownKind
 from controller.logs import _traceback
 
 _RESYNC_S = 10 * 3600  # controller-runtime's, spread by a tenth either way
-_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+# No transform removes these. A finalizer is added by writing the whole list.
+_ALWAYS_KEPT = ("name", "namespace", "uid", "resourceVersion", "finalizers", "deletionTimestamp")
 
 
 class Informer:
@@ -134,7 +135,7 @@ class Informer:
         return Entry(bytes(memoryview(data)), uid, version, tuple(terms), appliers), obj
 
     def _transform(self, transform: Callable[[Json], Json], obj: Json) -> Json:
-        identity = {name: obj["metadata"][name] for name in _IDENTITY if name in obj["metadata"]}
+        identity = {name: obj["metadata"][name] for name in _ALWAYS_KEPT if name in obj["metadata"]}
         kind = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
         try:
             obj = transform(obj) | kind

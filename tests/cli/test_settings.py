@@ -116,6 +116,7 @@ def test_a_variable_holds_a_list(read, text):
             "appWrapper: {allowedKinds: [{group: batch., kind: Job, plural: jobs}]}",
             "s.yaml:1: appWrapper.allowedKinds[0].group is 'batch.', but should match",
         ),
+        ("zapLogLevel: debug.", "s.yaml:1: zapLogLevel"),
         ("- a", "s.yaml:1: expected lines of `key: value`"),
         ("namespaces: [a\n\nzapDevel: true", "s.yaml:3: this is not valid YAML"),
         ("zapDevel: {{ .Values.x }}", "s.yaml:1: a key must be a word"),

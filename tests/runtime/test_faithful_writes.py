@@ -8,6 +8,7 @@ from kubernetes_asyncio import client as generated
 from pydantic import BaseModel, ConfigDict, Field, SecretBytes, SecretStr, field_validator
 
 from controller import Client, Kind, Manager, Model, ObjectMeta, Resource, Time
+from controller.errors import ApiError
 from controller.k8s.apps import v1 as apps
 from controller.k8s.apps.v1 import Deployment
 from controller.k8s.batch import v1 as batch
@@ -172,6 +173,24 @@ async def test_an_object_from_a_partial_cache_cannot_replace_the_whole(
         await manager.client.patch(cached, {"metadata": {"labels": {"a": "b"}}})
         await manager.client.modify(cached, lambda obj: None)
     assert (await client.get(Secret, "a", namespace=meta.namespace)).data == secret.data
+
+
+async def test_a_transform_cannot_hide_others_finalizers_from_ours(sandbox, client, meta):
+    meta.finalizers = ["example.com/theirs"]
+    await client.create(Secret(metadata=meta))
+    manager = Manager("partial", connection=sandbox.connection, namespaces=[meta.namespace])
+    manager.watch(Secret, transform=lambda obj: {"metadata": {}})
+    async with manager.running():
+        cached = await eventually(lambda: manager.client.get(Secret, "a", namespace=meta.namespace))
+        stored = await manager.client.add_finalizer(cached, "example.com/ours")
+    assert stored.metadata.finalizers == ["example.com/theirs", "example.com/ours"]
+
+
+@pytest.mark.parametrize("write", ["create", "apply"])
+async def test_an_unknown_key_inside_an_undeclared_field_is_refused(client, meta, write):
+    spec = PodSpec(containers=[{"name": "a", "image": "a"}], affinity={"node_affinity": {}})
+    with pytest.raises(ApiError, match="node_affinity"):
+        await getattr(client, write)(Pod(metadata=meta, spec=spec))
 
 
 async def test_a_change_may_return_a_copy_and_may_be_async(client, meta, stored_spec):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from pydantic import Field, field_validator, model_validator
 
-from controller import Client, Controller, Kind, Manager, Model, Resource
+from controller import Client, Controller, Kind, Manager, Model, Resource, Watch
 from controller.testing import eventually
 from tests.runtime.custom import install_crd, plain_kind
 from tests.runtime.widgets import make
@@ -63,7 +63,10 @@ class Backup(Resource, api_version="invalid.example.com/v1"):
         ({"volumes": [{"claimName": "other"}]}, "a validator raised KeyError('other')"),
     ],
 )
-async def test_it_gets_an_event_and_only_its_clean_up_runs(sandbox, namespace, mistake, cause):
+@pytest.mark.parametrize("by_key", [False, True])
+async def test_it_gets_an_event_and_only_its_clean_up_runs(
+    sandbox, namespace, mistake, cause, by_key
+):
     reconciled, cleaned, failures = [], [], []
 
     async def reconcile(backup, ctx):
@@ -79,6 +82,10 @@ async def test_it_gets_an_event_and_only_its_clean_up_runs(sandbox, namespace, m
         except Exception as error:
             failures.append(error)
 
+    async def reconcile_key(key, ctx):
+        if backup := await ctx.client.find(Backup, key.name, namespace=key.namespace):
+            await reconcile(backup, ctx)
+
     async def reported():
         return [e for e in await user.list(EVENT, namespace=namespace) if cause in e["note"]]
 
@@ -87,7 +94,9 @@ async def test_it_gets_an_event_and_only_its_clean_up_runs(sandbox, namespace, m
 
     kind = plain_kind(Backup)
     manager = Manager("backups", connection=sandbox.connection, namespaces=[namespace])
-    manager.add(Controller(Backup, reconcile))
+    watches = [Watch(Backup, lambda backup: [backup.key])]
+    keyed = Controller.for_keys("backups", reconcile_key, watches=watches)
+    manager.add(keyed if by_key else Controller(Backup, reconcile))
     async with Client(sandbox.connection) as user:
         await install_crd(user, Backup)
         async with manager.running():

@@ -9,7 +9,7 @@ from uuid import UUID
 import pytest
 from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
-from pydantic import Field, SecretStr, create_model
+from pydantic import BaseModel, Field, SecretStr, create_model
 
 from controller import Client, Model, ObjectMeta, Quantity, Resource, Time
 from controller.errors import BadRequest, Invalid
@@ -138,6 +138,40 @@ async def test_a_duration_is_read_as_people_write_it(client, namespace, text, se
     await client.create(make(plain_kind(Sample), namespace, spec={"every": text}))
     sample = await client.get(Sample, "a", namespace=namespace)
     assert sample.spec.every == timedelta(seconds=seconds)
+
+
+class Plain(BaseModel):
+    every: timedelta
+
+
+class RetentionSpec(Model):
+    days: int | None = 7
+    plain: Plain | None = None
+
+
+class Retention(Resource, api_version="agreement.example.com/v1"):
+    spec: RetentionSpec
+
+
+@pytest.mark.parametrize("write", ["create", "apply"])
+async def test_none_is_stored_where_the_default_is_a_value(client, namespace, write):
+    await install_crd(client, Retention)
+    forever = Retention(metadata={"name": "a", "namespace": namespace}, spec={"days": None})
+    assert (await getattr(client, write)(forever)).spec.days is None
+
+
+async def test_the_server_refuses_a_duration_that_a_plain_pydantic_model_cannot_read(
+    client, namespace
+):
+    def every(text):
+        return make(plain_kind(Retention), namespace, spec={"plain": {"every": text}})
+
+    await install_crd(client, Retention)
+    with pytest.raises(Invalid, match="every"):
+        await client.create(every("30s"))
+    await client.create(every("PT30S"))
+    found = await client.get(Retention, "a", namespace=namespace)
+    assert found.spec.plain.every == timedelta(seconds=30)
 
 
 def test_a_duration_is_written_as_go_reads_it():

@@ -253,6 +253,21 @@ async def test_a_stale_reconcile_does_not_bring_back_what_another_writer_removed
     assert (states(db), db.status.note) == ({"Ours": "True"}, None)
 
 
+@pytest.mark.parametrize("earlier_applies", [0, 1, 2])
+async def test_no_later_apply_of_a_stale_copy_brings_back_what_another_writer_removed(
+    writers, earlier_applies
+):
+    us, them, db = writers
+    stale = await them.apply_status(db, Status(conditions=conditions("Degraded"), note="slow"))
+    latest = stale
+    for _ in range(earlier_applies):
+        latest = await us.apply_status(stale, copied(stale, "Ours", status=False))
+    ours = [each for each in latest.status.conditions if each.type == "Ours"]
+    await them.apply_status(latest, Status(conditions=ours))
+    db = await us.apply_status(stale, copied(stale, "Ours"))
+    assert (states(db), db.status.note) == ({"Ours": "True"}, None)
+
+
 async def test_an_atomic_list_is_not_replaced_by_one_that_lacks_anothers_condition(
     admin, sandbox, meta
 ):
