@@ -17,7 +17,7 @@ from moorage import manifests
 from moorage._install import is_successors, title
 from moorage._jobs.job import KINDS, Job
 from moorage.settings import Settings
-from reconcilers.appwrapper.api import DISPATCHER_FINALIZER, LEGACY_FINALIZER, RUNNER_FINALIZER
+from reconcilers.api.appwrapper import DISPATCHER_FINALIZER, LEGACY_FINALIZER, RUNNER_FINALIZER
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task import remote
 from reconcilers.task.array import finalizer

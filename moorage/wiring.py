@@ -7,7 +7,7 @@ from controller.manifests import REVIEW, Permission, crd
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
 from reconcilers.appwrapper import wiring as wrappers
-from reconcilers.metrics import JobMetrics
+from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.task import Task
 from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
@@ -87,7 +87,7 @@ def build(
     if settings.mode == "runner":
         (roles.spoke if settings.multicluster else roles.runner)()
         return manager
-    queue = admission.Queue(manager, settings.admission)
+    queue = admission.add_queue(manager, settings.admission, manager)
     if settings.multicluster:
         roles.hub(settings.admission)
     else:

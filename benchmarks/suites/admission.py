@@ -19,7 +19,7 @@ from benchmarks.figures import Figure
 from controller import Event, Json, Key, Manager
 from controller._collector import short_pauses
 from controller.testing import Node
-from reconcilers.admission import AdmissionSettings, Claim, Queue, Stage, shape_of
+from reconcilers.admission import AdmissionSettings, Claim, Queue, Stage, add_queue, shape_of
 from reconcilers.workloads import PodSet
 
 NODES, WAITING, RUNNING = 1_000, 10_000, 2_000
@@ -58,7 +58,10 @@ def pod_spec(gpus: int, millicpus: int, **fields: object) -> Json:
 
 def scenario(shapes: int, occupied: bool) -> tuple[Feed, Queue, set[Key]]:
     feed, settings, answered = Feed(), AdmissionSettings(preemption="cluster"), set()
-    queue, pick = Queue(cast(Manager, feed), settings), random.Random(1).choice
+    queue, pick = (
+        add_queue(cast(Manager, feed), settings, cast(Manager, feed)),
+        random.Random(1).choice,
+    )
 
     def put(name: str, stage: Stage, spec: Json, count: int, priority: int) -> None:
         id, shape = (
@@ -84,6 +87,7 @@ def scenario(shapes: int, occupied: bool) -> tuple[Feed, Queue, set[Key]]:
         selector = {"zone": str(kind % 4)} if kind % 3 == 0 else {}
         spec = pod_spec((2, 4, 8)[kind % 3], 1000 + kind, nodeSelector=selector)
         put(f"waiting-{number}", Stage.WAITING, spec, (1, 2, 4, 16, 64)[kind % 5], kind % 4)
+    queue.start()
     return feed, queue, answered
 
 

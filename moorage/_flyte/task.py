@@ -18,7 +18,7 @@ from moorage._flyte import blocks, maps, pods
 from moorage._flyte.archive import REPACKAGE
 from moorage._flyte.package import without_hash
 from moorage._flyte.pods import present
-from reconcilers.task.api import LONGEST_INLINE, Task
+from reconcilers.api.task import LONGEST_INLINE, Task
 from reconcilers.task.data.literals import LARGEST_FILE
 
 _PLAIN = ("python-task", "container", "raw-container", "sidecar")

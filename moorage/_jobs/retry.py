@@ -8,7 +8,7 @@ from controller.errors import AlreadyExists, Error
 from moorage._jobs.cluster import Cluster
 from moorage._jobs.job import Job
 from moorage._jobs.submission import written_metadata
-from reconcilers.appwrapper.api import RESOURCES_DELETED
+from reconcilers.api.codes import RESOURCES_DELETED
 from reconcilers.task import BadSpec, Task
 from reconcilers.task.array.retry import spec_of_retry
 

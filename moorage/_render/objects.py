@@ -11,12 +11,13 @@ from controller.manifests import crd
 from moorage._render import checks
 from moorage._render.documents import Document
 from moorage.settings import Settings
+from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.claims import needs_of
-from reconcilers.appwrapper.items import Unusable, build_all, wrapped_items
-from reconcilers.task import BadSpec, Task, attempts, registry
+from reconcilers.appwrapper.items import build_all, wrapped_items
+from reconcilers.task import Task, attempts, registry
 from reconcilers.task.crd import task_crd
-from reconcilers.task.placeholders import names_in
+from reconcilers.task.data.placeholders import names_in
 from reconcilers.task.site import POD_TEMPLATE
 
 _TASK, _APPWRAPPER = Task.__definition__.kind, AppWrapper.__definition__.kind
@@ -52,7 +53,7 @@ def render(
                 objects += renderer.appwrapper(document)
             elif kind != POD_TEMPLATE:
                 notes.append(f"{document.where()}: skipped a {kind}")
-        except (BadSpec, Unusable) as error:
+        except BadSpec as error:
             where = document.where(_field_named_by(error))
             raise ConfigError(f"{where}: this {kind.name} would fail: {error}") from None
     if renderer.used_stand_in:
@@ -166,7 +167,7 @@ class _Renderer:
         allowed = {(each.group, each.kind) for each in self._settings.app_wrapper.allowed_kinds}
         for item in items:
             if (item.kind.group, item.kind.name) not in allowed:
-                raise Unusable(
+                raise BadSpec(
                     f"{item.kind} may not be wrapped. If the cluster's appWrapper.allowedKinds "
                     "has it, pass those settings with --config"
                 )

@@ -9,10 +9,10 @@ queue            not pure: it feeds the ledger and tells the owners
 fleet            a queue for each of several clusters, behind the face of one
 """
 
-from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait, urgency
+from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait
 from reconcilers.admission.fleet import Fleet
 from reconcilers.admission.nodes import usable_node
-from reconcilers.admission.queue import NODE, PERMISSIONS, Queue, ReportedQueue, watch_nodes
+from reconcilers.admission.queue import NODE, PERMISSIONS, Queue, add_queue, watch_nodes
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import Shape, declared_shape, shape_of
 from reconcilers.admission.steering import mark_pod_sets
@@ -27,14 +27,13 @@ __all__ = [
     "Evict",
     "Fleet",
     "Queue",
-    "ReportedQueue",
     "Shape",
     "Stage",
     "Wait",
+    "add_queue",
     "declared_shape",
     "mark_pod_sets",
     "shape_of",
-    "urgency",
     "usable_node",
     "watch_nodes",
 ]

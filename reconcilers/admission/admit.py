@@ -21,6 +21,7 @@ from reconcilers.admission.promises import Outlook
 from reconcilers.admission.room import Room
 from reconcilers.admission.shapes import PODS, Shape
 from reconcilers.admission.steps import Steps
+from reconcilers.api.codes import RequeueReason
 
 
 @dataclass
@@ -139,14 +140,16 @@ class _Pass:
 
     def _preempt(self, claim: Claim, line: Line, demand: Demand) -> Steps[bool]:
         # A stranded gang's leaving may make any victim needless, and the next pass will know.
-        if not line.may_preempt or any(e.stranded for e in self._decisions.evicted.values()):
+        if not line.may_preempt or any(
+            e.reason is RequeueReason.STRANDED for e in self._decisions.evicted.values()
+        ):
             return False
         victims = yield from self._preemption.victims(
             demand, line.namespace, line.priority, self._holds.closed
         )
         for gang in victims:
             cause = f"preempted by {claim.title}, of priority {line.priority}"
-            self._decisions.evicted[_claim(gang).id] = Evict(cause)
+            self._decisions.evicted[_claim(gang).id] = Evict(RequeueReason.PREEMPTED, cause)
             self._blocked.clear()
         return bool(victims)
 
@@ -211,7 +214,7 @@ class _Pass:
                 deadlines.append(due)
                 continue
             cause = "the scheduler placed pods so that no node has room for the rest of the gang"
-            self._decisions.evicted[_claim(gang).id] = Evict(cause, stranded=True)
+            self._decisions.evicted[_claim(gang).id] = Evict(RequeueReason.STRANDED, cause)
             break
         return deadlines
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from controller import Key
 from reconcilers.admission.shapes import Shape
+from reconcilers.api.codes import RequeueReason, WaitReason
 
 
 class Stage(Enum):
@@ -61,7 +62,7 @@ class Admit:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    reason: str
+    reason: WaitReason
     cause: str
     detail: str
     """Figures that change too often to be worth a write of their own."""
@@ -73,27 +74,17 @@ class Wait:
     def message(self) -> str:
         return f"{self.cause}; {self.detail}"
 
-    def is_told_by(self, message: str) -> bool:
-        """Whether an earlier message gives the same cause, and so may stand."""
-        return message.startswith(f"{self.cause}; ")
+    def message_replacing(self, earlier: str | None) -> str:
+        """The earlier message stays while the cause is the same, which saves a write."""
+        return earlier if earlier and earlier.startswith(f"{self.cause}; ") else self.message
 
 
 @dataclass(frozen=True, slots=True)
 class Evict:
     """Delete the gang and queue it again. It is not to blame, so it spends no retry."""
 
+    reason: RequeueReason
     cause: str
-    stranded: bool = False
-    """It was not preempted: the scheduler placed pods so that the rest of it has no room."""
-
-    @property
-    def reason(self) -> str:
-        return "Stranded" if self.stranded else "Preempted"
 
 
 Decision: TypeAlias = Admit | Wait | Evict
-
-
-def urgency(decision: Decision) -> int:
-    """For a work queue. A new explanation can concern thousands, and must not delay a start."""
-    return -10 if isinstance(decision, Wait) else 0

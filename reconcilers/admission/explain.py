@@ -6,10 +6,10 @@ from reconcilers.admission.claims import Wait
 from reconcilers.admission.planner import NoNode, OverQuota, OverTotal, Planner
 from reconcilers.admission.room import Room
 from reconcilers.admission.shapes import PODS
+from reconcilers.api.codes import WaitReason
 from reconcilers.resources import ONE, quantity, show
 
-RESOURCES, QUOTA = "InsufficientResources", "InsufficientQuota"
-_FROM_QUOTA = " from the ResourceQuota "
+RESOURCES, QUOTA = WaitReason.INSUFFICIENT_RESOURCES, WaitReason.INSUFFICIENT_QUOTA
 _TOO_LARGE = "would not fit even if all ready, schedulable nodes were empty"
 _NO_HOLD = "so it holds back no other job"
 
@@ -80,16 +80,11 @@ def _obstacle(planner: Planner, shortfall: NoNode) -> str | None:
 def explain_quota(shortfall: OverQuota) -> Wait:
     name, hard = shortfall.resource, shortfall.quota.hard[shortfall.resource]
     amount = _some(shortfall.needed // ONE, "pod") if name == PODS else show(name, shortfall.needed)
-    cause = f"needs {amount}{_FROM_QUOTA}{shortfall.quota.name}"
+    cause = f"needs {amount} from the ResourceQuota {shortfall.quota.name}"
     if shortfall.needed > hard:
         cause += f", which allows only {quantity(name, hard)} in all"
     detail = f"{quantity(name, shortfall.left)} of {quantity(name, hard)} left"
     return Wait(QUOTA, f"{cause}, and holds back no other job", detail)
-
-
-def reason_of(message: str) -> str:
-    """For an owner that stores a wait's message, and not its reason."""
-    return QUOTA if _FROM_QUOTA in message else RESOURCES
 
 
 def _some(count: int, noun: str) -> str:

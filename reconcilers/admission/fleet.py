@@ -13,7 +13,7 @@ from functools import partial
 from controller import Cluster, Key, Manager
 from reconcilers.admission.claims import Admit, Claim, Decision, Stage, Wait
 from reconcilers.admission.explain import RESOURCES
-from reconcilers.admission.queue import Notify, Queue
+from reconcilers.admission.queue import Notify, Queue, add_queue
 from reconcilers.admission.settings import AdmissionSettings
 
 _LONGEST_NAME = 63  # characters, of a label's value
@@ -40,13 +40,24 @@ class Fleet:
         self._entries: dict[Key, _Entry] = {}
         self._refused: set[Key] = set()  # they may preempt in one more, once no pass is awaited
         self._passes_awaited = 0
+        self._is_started = False
 
     def follow(self, manager: Manager, cluster: Cluster) -> None:
-        self.add(cluster.name, Queue(manager, self.settings, cluster))
+        self.add(cluster.name, add_queue(manager, self.settings, cluster))
         cluster.subscribe(lambda: self.set_up(cluster.name, not cluster.problem))
 
     def add(self, name: str, queue: Queue) -> None:
         self._queues[name] = queue
+        if self._is_started:
+            queue.start()
+
+    def start(self) -> None:
+        self._is_started = True
+        for queue in self._queues.values():
+            queue.start()
+
+    def has_started(self, id: Key) -> bool:
+        return any(queue.has_started(id) for queue in self._queues.values())
 
     def set_up(self, name: str, up: bool) -> None:
         if self._up.get(name) != up:

@@ -104,6 +104,7 @@ class Gang:
     admission: Admit | None = None
     admitted_at: float = 0.0
     eviction: Evict | None = None
+    started: bool = False
 
     @property
     def stage(self) -> Stage | None:
@@ -159,6 +160,7 @@ class Gang:
         assert self.claim
         if (
             self.claim.started
+            or self.started
             or self.claim.ended
             or any(pod.succeeded for pod in self.pods.values())
         ):

@@ -96,7 +96,7 @@ class Ledger:
         self._count_lasting(gang, -1)
         gang.claim, gang.admission = claim, None
         if claim is None or claim.stage is not Stage.ADMITTED:
-            gang.eviction = None
+            gang.eviction, gang.started = None, False
         if claim:
             priority = self.settings.capped(id.namespace, claim.priority)
             gang.rank, gang.admitted_at = (-priority, claim.created, claim.uid, id), claim.since
@@ -124,7 +124,9 @@ class Ledger:
 
     def recount(self, id: Key) -> None:
         self._stale.discard(id)
-        if any(demand := self.gangs[id].owed()):
+        demand = (gang := self.gangs[id]).owed()
+        gang.started |= gang.stage is Stage.ADMITTED and bool(gang.pods) and not demand.unbound
+        if any(demand):
             self._owed[id] = demand
             if demand.unbound and self.gangs[id].stuck_since():
                 self._stuck.add(id)

@@ -1,7 +1,7 @@
 """Feeds the ledger from the cluster, runs a pass when something has changed, and tells owners."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import anyio
@@ -34,16 +34,13 @@ def watch_nodes(source: Manager | Cluster) -> Informer:
 
 
 class Queue:
-    """The first pass must see every claim: put them from informer handlers, or `before_first_pass`.
+    """The first pass must see every claim, so put those of the stored jobs before `start`.
 
     Changes collect in an inbox, and enter the ledger between passes. A pass can therefore yield to
     the event loop as often as it likes, and still works on one state.
     """
 
-    def __init__(
-        self, manager: Manager, settings: AdmissionSettings, cluster: Cluster | None = None
-    ) -> None:
-        """It keeps the books of `cluster`, or else of the manager's own."""
+    def __init__(self, manager: Manager, settings: AdmissionSettings) -> None:
         self.settings = settings
         self._clock = manager.clock
         self._ledger = Ledger(settings)
@@ -54,11 +51,8 @@ class Queue:
         self._undecided: set[Key] = set()  # claims that the pass under way is new to
         self._decisions = Decisions()
         self._leading = False
-        self._preparations: list[Callable[[], Awaitable[None]]] = []
         self._after_pass: list[Callable[[], None]] = []
-        self._follow(cluster or manager)
         manager.add(self._run, leader_only=False)
-        manager.add(self._lead)
 
     def _follow(self, source: Manager | Cluster) -> None:
         ledger = self._ledger
@@ -76,9 +70,14 @@ class Queue:
         watch_pods(source).subscribe(on_pod)
         source.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
 
-    def before_first_pass(self, put_claims: Callable[[], Awaitable[None]]) -> None:
-        """For an owner that cannot make its claims without reading other objects."""
-        self._preparations.append(put_claims)
+    def start(self) -> None:
+        """Begin to decide. Until then it only follows the cluster, as on a standby."""
+        self._leading = True
+        self._changed.set()
+
+    def set_total(self, free: Amounts) -> None:
+        """For a cluster of which only the summed capacity is known."""
+        self._post(self._ledger.set_node, "all", Node("all", {}, (), {PODS: _ANY_NUMBER} | free))
 
     def after_next_pass(self, call: Callable[[], None]) -> None:
         """Once, when every change so far has been judged and the owners have been told."""
@@ -108,6 +107,11 @@ class Queue:
         waits, lines = self._decisions.waits, self._decisions.lines
         return gang.admission or waits.get(id) or lines.get(line_of(gang))
 
+    def has_started(self, id: Key) -> bool:
+        """Whether all pods of an admitted gang have had a node at once."""
+        gang = self._ledger.gangs.get(id)
+        return gang is not None and gang.started
+
     def charges_ended_pods(self, namespace: str) -> bool:
         """Whether a pod there takes quota until it is deleted."""
         quotas = self._ledger.quotas.get(namespace, {})
@@ -115,10 +119,6 @@ class Queue:
 
     def _post(self, setter: _Setter, key: object, value: object) -> None:
         self._inbox[setter, key] = value
-        self._changed.set()
-
-    async def _lead(self) -> None:
-        self._leading = True
         self._changed.set()
 
     async def _run(self) -> None:
@@ -129,8 +129,6 @@ class Queue:
             await self._changed.wait()
         self._unseen.update(self._owners)
         self._decisions = Decisions(deadline=0.0)  # a pass is due
-        for prepare in self._preparations:
-            await prepare()
         allowance = Allowance()
         while True:
             self._changed.clear()
@@ -186,14 +184,14 @@ class Queue:
             self._owners[id][1](decision)
 
 
-class ReportedQueue(Queue):
-    """For a cluster of which only the summed room is known. With no pods, claims count whole."""
-
-    def _follow(self, source: Manager | Cluster) -> None:
-        pass
-
-    def report(self, room: Amounts) -> None:
-        self._post(self._ledger.set_node, "all", Node("all", {}, (), {PODS: _ANY_NUMBER} | room))
+def add_queue(
+    manager: Manager, settings: AdmissionSettings, source: Manager | Cluster | None
+) -> Queue:
+    """A queue for the nodes, pods and quotas of `source`. With none, call `set_total`."""
+    queue = Queue(manager, settings)
+    if source:
+        queue._follow(source)
+    return queue
 
 
 def _same_cause(first: Wait | None, second: Wait | None) -> bool:

@@ -15,8 +15,8 @@ These are pure: items (what to create), claims (what it needs), and policy, endi
 it is doing).
 """
 
-from reconcilers.appwrapper.api import AppWrapper
-from reconcilers.appwrapper.cluster_info import ClusterInfo
+from reconcilers.api.appwrapper import AppWrapper
+from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.appwrapper.settings import AppWrapperSettings
 
 __all__ = ["AppWrapper", "AppWrapperSettings", "ClusterInfo"]

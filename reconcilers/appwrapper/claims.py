@@ -10,10 +10,12 @@ from controller import Key, Kind
 from controller.meta import find_condition
 from mappers.labels import ASSIGNED_CLUSTER
 from reconcilers.admission import AdmissionSettings, Claim, Shape, Stage, declared_shape, shape_of
-from reconcilers.appwrapper.api import HEALING, KEPT, AppWrapper, State, Step
-from reconcilers.appwrapper.items import Unusable, wrapped_items
-from reconcilers.draft import seconds
+from reconcilers.api.appwrapper import AppWrapper
+from reconcilers.api.codes import HEALING, KEPT, WrapperState, WrapperStep
+from reconcilers.api.job import BadSpec
+from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.resources import Amounts, add, amounts
+from reconcilers.times import seconds
 from reconcilers.workloads import PodSet, pod_sets, workload_of
 
 _DIGEST_DIGITS = 16
@@ -32,7 +34,7 @@ class Needs:
 
 
 def needs_of(wrapper: AppWrapper, settings: AdmissionSettings) -> Needs:
-    """Raises `Unusable`."""
+    """Raises `BadSpec`."""
     declared, wrapped = declared_shape(*_declared(wrapper)), wrapped_items(wrapper)
     sets: list[PodSet] = []
     items: list[int] = []
@@ -40,13 +42,13 @@ def needs_of(wrapper: AppWrapper, settings: AdmissionSettings) -> Needs:
         try:
             found = pod_sets(item.template)
         except ValueError as error:
-            raise Unusable(f"cannot read {item}: {error}") from None
+            raise BadSpec(f"cannot read {item}: {error}") from None
         sets += found
         items += [item.index] * len(found)
     try:
         shape = shape_of(sets, dict(declared.declared), settings)
     except ValueError as error:
-        raise Unusable(f"cannot read the pod templates: {error}") from None
+        raise BadSpec(f"cannot read the pod templates: {error}") from None
     workloads = (workload_of(item.template) for item in wrapped)
     endless = any(workload and workload.verdict is None for workload in workloads)
     kinds = frozenset(item.kind for item in wrapped)
@@ -77,7 +79,7 @@ def _declared(wrapper: AppWrapper) -> tuple[Amounts, Amounts]:
                 add(requests, amounts(pods.requests), pods.replicas)
                 add(limits, amounts(pods.limits), pods.replicas)
             except (ValueError, TypeError) as error:
-                raise Unusable(f"custompodresources of item {index}: {error}") from None
+                raise BadSpec(f"custompodresources of item {index}: {error}") from None
     return requests, limits
 
 
@@ -85,19 +87,19 @@ def stage_of(wrapper: AppWrapper) -> Stage | None:
     """Room is held from dispatch until idle."""
     state, step = wrapper.position
     deleted = wrapper.metadata.deletion_timestamp is not None
-    if state in (State.NEW, State.PENDING):
+    if state in (WrapperState.NEW, WrapperState.PENDING):
         return None if deleted else Stage.WAITING
-    if step == Step.IDLE:
+    if step == WrapperStep.IDLE:
         return None
     if deleted:
         return Stage.RELEASING
-    if step in (Step.DELETING, Step.DELETED):
+    if step in (WrapperStep.DELETING, WrapperStep.DELETED):
         return Stage.ENDED if find_condition(wrapper.status.conditions, KEPT) else Stage.RELEASING
-    return Stage.ADMITTED if state == State.RUNNING else Stage.ENDED
+    return Stage.ADMITTED if state == WrapperState.RUNNING else Stage.ENDED
 
 
 def claim_id(wrapper: AppWrapper) -> Key:
-    waiting = wrapper.position[0] in (State.NEW, State.PENDING)
+    waiting = wrapper.position[0] in (WrapperState.NEW, WrapperState.PENDING)
     return Key(wrapper.metadata.namespace, wrapper.next_run if waiting else wrapper.run)
 
 

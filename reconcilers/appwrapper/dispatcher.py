@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 from controller.meta import find_condition
 from reconcilers.admission import Admit, Evict, Fleet, Queue, Wait
-from reconcilers.appwrapper.api import PENDING, Role, State, Step
+from reconcilers.api.appwrapper import Role
+from reconcilers.api.codes import PENDING, WrapperState, WrapperStep
 from reconcilers.appwrapper.claims import claim_id, digest
 from reconcilers.appwrapper.draft import Draft, Steps
-from reconcilers.draft import seconds
-from reconcilers.metrics import Job, JobMetrics, Requeue
+from reconcilers.jobs.metrics import Job, JobMetrics, Requeue
+from reconcilers.times import seconds
 
 _ME = Role.DISPATCHER
 _STRANDED = "stranded: "
@@ -19,26 +20,26 @@ class Dispatcher:
         self._queue = queue
         self._metrics = metrics
         self.steps: Steps = {
-            (State.NEW, Step.IDLE): self._enter,
-            (State.PENDING, Step.IDLE): self._wait,
-            (State.RUNNING, Step.DISPATCHING): self._hand_over,
-            (State.RUNNING, Step.DELETED): self._take_back,
-            (State.FAILED, Step.DELETED): self._close,
+            (WrapperState.NEW, WrapperStep.IDLE): self._enter,
+            (WrapperState.PENDING, WrapperStep.IDLE): self._wait,
+            (WrapperState.RUNNING, WrapperStep.DISPATCHING): self._hand_over,
+            (WrapperState.RUNNING, WrapperStep.DELETED): self._take_back,
+            (WrapperState.FAILED, WrapperStep.DELETED): self._close,
         }
 
     def evict(self, draft: Draft) -> bool:
         """Begin to requeue a running AppWrapper if the queue says that it must leave."""
         state, step = draft.wrapper.position
-        if state != State.RUNNING or step in (Step.DELETING, Step.DELETED):
+        if state != WrapperState.RUNNING or step in (WrapperStep.DELETING, WrapperStep.DELETED):
             return False
         decision = self._queue.decision(claim_id(draft.wrapper))
         if not isinstance(decision, Evict):
             return False
-        if decision.stranded:
+        if decision.reason == "Stranded":
             draft.status.strandings = (draft.status.strandings or 0) + 1
-        reason = _STRANDED + decision.cause if decision.stranded else decision.cause
+        reason = _STRANDED + decision.cause if decision.reason == "Stranded" else decision.cause
         draft.status.requeue_timestamp = draft.ctx.now()
-        draft.move(_ME, State.RUNNING, Step.DELETING, reason)
+        draft.move(_ME, WrapperState.RUNNING, WrapperStep.DELETING, reason)
         draft.warn(decision.reason, decision.cause)
         draft.once_saved(self._metrics.requeued, Job.APPWRAPPER, Requeue(decision.reason))
         return True
@@ -46,14 +47,14 @@ class Dispatcher:
     async def _enter(self, draft: Draft) -> None:
         # The decision is a moment away and will wake us. Waiting for it saves a write.
         if self._queue.decision(claim_id(draft.wrapper)) is not None:
-            draft.move(_ME, State.PENDING)
+            draft.move(_ME, WrapperState.PENDING)
 
     async def _wait(self, draft: Draft) -> None:
         status = draft.status
         match self._queue.decision(claim_id(draft.wrapper)):
             case Wait() as wait:
                 told = find_condition(status.conditions, PENDING)
-                if not (told and wait.is_told_by(told.message)):
+                if not (told and wait.message_replacing(told.message) == told.message):
                     draft.explain(PENDING, True, wait.reason, wait.message)
                 if wait.holding_since:
                     status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
@@ -67,14 +68,16 @@ class Dispatcher:
                 status.preferred_nodes = (
                     [list(each) for each in hosts] if status.strandings else None
                 )
-                draft.move(_ME, State.RUNNING, Step.DISPATCHING)
+                draft.move(_ME, WrapperState.RUNNING, WrapperStep.DISPATCHING)
 
     async def _hand_over(self, draft: Draft) -> None:
-        draft.move(_ME, State.RUNNING, Step.ACCEPTING)
+        draft.move(_ME, WrapperState.RUNNING, WrapperStep.ACCEPTING)
 
     async def _take_back(self, draft: Draft) -> None:
         status = draft.status
-        ending = next((t for t in reversed(status.transitions) if t.step == Step.DELETING), None)
+        ending = next(
+            (t for t in reversed(status.transitions) if t.step == WrapperStep.DELETING), None
+        )
         cause = ending.reason if ending and ending.reason else "the last attempt failed"
         evicted = ending is not None and ending.controller == _ME
         if not evicted:
@@ -84,10 +87,10 @@ class Dispatcher:
         unlucky = evicted and cause.startswith(_STRANDED) and status.strandings == 1
         status.requeue_timestamp = None if unlucky else draft.ctx.now()
         draft.explain(PENDING, True, "Requeued", f"requeued: {cause}")
-        draft.move(_ME, State.PENDING)
+        draft.move(_ME, WrapperState.PENDING)
 
     async def _close(self, draft: Draft) -> None:
-        draft.move(_ME, State.FAILED)
+        draft.move(_ME, WrapperState.FAILED)
 
 
 def _waited(draft: Draft) -> float:

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import TypeAlias
 
 from controller import Json, ObjectMeta
-from reconcilers import draft
-from reconcilers.appwrapper.api import AppWrapper, AppWrapperStatus, Role, State, Step, Transition
+from reconcilers.api.appwrapper import AppWrapper, AppWrapperStatus, Role, Transition
+from reconcilers.api.codes import WrapperState, WrapperStep
+from reconcilers.jobs import draft
 
 _TRANSITIONS_KEPT = 20  # MCAD's
 LONGEST_REASON = 1024  # characters; twenty of them stay far below the limit on an object's size
@@ -20,7 +21,7 @@ class Draft(draft.Draft[AppWrapper]):
     def status(self) -> AppWrapperStatus:
         return self.obj.status
 
-    def move(self, by: Role, state: str, step: str = Step.IDLE, reason: str = "") -> None:
+    def move(self, by: Role, state: str, step: str = WrapperStep.IDLE, reason: str = "") -> None:
         status, reason = self.status, reason[:LONGEST_REASON]
         status.state, status.step = state, step or None
         self.restate_for_v1_clients()
@@ -37,7 +38,7 @@ class Draft(draft.Draft[AppWrapper]):
 
     def restate_for_v1_clients(self) -> None:
         status = self.status
-        status.canrun, status.queuejobstate = status.state == State.RUNNING, status.state
+        status.canrun, status.queuejobstate = status.state == WrapperState.RUNNING, status.state
 
     def assume(self, status: AppWrapperStatus, *, but: Collection[str] = ()) -> None:
         """Take the status that it has on another cluster."""

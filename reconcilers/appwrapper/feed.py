@@ -8,10 +8,10 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from controller import Controller, Event, Key, Kind
-from reconcilers.admission import Claim, Decision, Fleet, Queue, Shape, Stage, urgency
-from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.admission import Claim, Decision, Fleet, Queue, Shape, Stage, Wait
+from reconcilers.api.appwrapper import AppWrapper
+from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper.claims import Needs, claim_of, digest, leftovers_of, needs_of, stage_of
-from reconcilers.appwrapper.items import Unusable
 
 
 class _Fed(NamedTuple):
@@ -76,8 +76,8 @@ class ClaimFeed:
             return before.needs if before and before.stage is not Stage.WAITING else Needs(Shape())
         try:
             return needs_of(wrapper, self._queue.settings)
-        except Unusable:  # let it through: the runner fails it, with the cause, and creates nothing
+        except BadSpec:  # let it through: the runner fails it, with the cause, and creates nothing
             return Needs(Shape())
 
     def _wake(self, key: Key, decision: Decision) -> None:
-        self._controller.enqueue(key, priority=urgency(decision))
+        self._controller.enqueue(key, priority=-10 if isinstance(decision, Wait) else 0)

@@ -9,17 +9,14 @@ import orjson
 from controller import Json, Kind
 from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
 from reconcilers.admission import mark_pod_sets
-from reconcilers.appwrapper.api import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
+from reconcilers.api.job import BadSpec
 from reconcilers.workloads import is_pod_template, pod_sets, walk
 
 # As the API server does it: five characters that spell no words, in a name that fits a label.
 _SUFFIX_ALPHABET, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
 # A template may be the output of `kubectl get`. These would be refused, or would mislead.
 _SERVER_SET = ("uid", "resourceVersion", "managedFields", "deletionTimestamp")
-
-
-class Unusable(Exception):
-    """The AppWrapper can never run as it is written. The text is the reason for its failure."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +41,15 @@ class Wrapped:
 
 
 def wrapped_items(wrapper: AppWrapper, *, skip_unusable: bool = False) -> list[Wrapped]:
-    """Raises `Unusable`, unless told to leave out the items that could never have been created."""
+    """Raises `BadSpec`, unless told to leave out the items that could never have been created."""
     items: dict[tuple[str, str, str], Wrapped] = {}
     for index in range(len(wrapper.items)):
         try:
             item = _read(wrapper, index)
             twin = items.setdefault((item.kind.group, item.kind.name, item.name), item)
             if twin is not item:
-                raise Unusable(f"items {twin.index} and {index} are both {item}: rename one")
-        except Unusable:
+                raise BadSpec(f"items {twin.index} and {index} are both {item}: rename one")
+        except BadSpec:
             if not skip_unusable:
                 raise
     return list(items.values())
@@ -62,16 +59,16 @@ def _read(wrapper: AppWrapper, index: int) -> Wrapped:
     item, namespace = wrapper.items[index], wrapper.metadata.namespace
     template = item.generictemplate
     if not template or not all(_text(template, field) for field in ("apiVersion", "kind")):
-        raise Unusable(f"item {index} needs a generictemplate with an apiVersion and a kind")
+        raise BadSpec(f"item {index} needs a generictemplate with an apiVersion and a kind")
     metadata, subject = template.get("metadata"), f"item {index} ({template['kind']})"
     name = _text(metadata, "name")
     if not name and (prefix := _text(metadata, "generateName")):
         ours = prefix[:_LONGEST_PREFIX] + _suffix(f"{wrapper.run}/{index}")
         name = _adopted_name(wrapper, index) or ours
     if not name or name in (".", "..") or "/" in name:
-        raise Unusable(f"{subject} needs a valid metadata.name or metadata.generateName")
+        raise BadSpec(f"{subject} needs a valid metadata.name or metadata.generateName")
     if (other := _text(metadata, "namespace")) not in ("", namespace):
-        raise Unusable(
+        raise BadSpec(
             f"{subject} is in the namespace {other}, and the AppWrapper in {namespace}: "
             "remove the item's namespace, or submit the AppWrapper there"
         )

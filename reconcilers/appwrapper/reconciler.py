@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 from controller import Context, Result
 from controller.errors import NotFound
-from reconcilers.appwrapper.api import (
+from reconcilers.api.appwrapper import (
     DISPATCHER_FINALIZER,
     LEGACY_FINALIZER,
     RUNNER_FINALIZER,
     AppWrapper,
-    State,
-    Step,
 )
+from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.dispatcher import Dispatcher
 from reconcilers.appwrapper.draft import Draft, Steps
-from reconcilers.owned import Unfinished
+from reconcilers.jobs.owned import Unfinished
 
 _BOTH = (DISPATCHER_FINALIZER, RUNNER_FINALIZER)
 
@@ -45,10 +44,10 @@ class Reconciler:
         while True:
             state, step = position = draft.wrapper.position
             act = self.steps.get(position)
-            if self.dispatcher or (act and state != State.NEW):
+            if self.dispatcher or (act and state != WrapperState.NEW):
                 await self._add_finalizers(draft)
             # A job that has just finished should complete, and not be preempted.
-            if step != Step.CREATED and self._evict(draft):
+            if step != WrapperStep.CREATED and self._evict(draft):
                 continue
             wake = await act(draft) if act else None
             if draft.wrapper.position == position and not self._evict(draft):

@@ -9,27 +9,27 @@ from mappers.appwrapper import to_appwrapper
 from mappers.labels import APPWRAPPER
 from reconcilers import admission
 from reconcilers.admission import AdmissionSettings, Fleet, Queue
-from reconcilers.appwrapper import handoff
-from reconcilers.appwrapper.api import (
+from reconcilers.api.appwrapper import (
     DISPATCHER_FINALIZER,
     LEGACY_FINALIZER,
     RUNNER_FINALIZER,
     AppWrapper,
-    State,
-    Step,
 )
-from reconcilers.appwrapper.children import Children
-from reconcilers.appwrapper.cluster_info import Capacity, ClusterInfo
+from reconcilers.api.cluster_info import ClusterInfo
+from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.dispatcher import Dispatcher
 from reconcilers.appwrapper.feed import ClaimFeed
-from reconcilers.appwrapper.hub import Hub
-from reconcilers.appwrapper.metrics import Totals, capacity_gauges
+from reconcilers.appwrapper.hub.reported import reported_fleet
+from reconcilers.appwrapper.hub.spokes import NAMESPACE, Spokes
+from reconcilers.appwrapper.hub.steps import Hub
+from reconcilers.appwrapper.mcad import handoff
+from reconcilers.appwrapper.mcad.cluster_info import Capacity
+from reconcilers.appwrapper.mcad.metrics import Totals, capacity_gauges
 from reconcilers.appwrapper.reconciler import Reconciler
-from reconcilers.appwrapper.reported import reported_fleet
-from reconcilers.appwrapper.runner import Runner
+from reconcilers.appwrapper.runner.children import Children
+from reconcilers.appwrapper.runner.steps import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.appwrapper.spokes import NAMESPACE, Spokes
-from reconcilers.metrics import JobMetrics
+from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.pods import POD, is_only_bound, trim, watch_pods
 
 COMMON = (
@@ -75,7 +75,7 @@ class Roles:
 
     def spoke(self) -> None:
         runner, children = self._runner(watch_pods(self._manager))
-        steps = runner.steps | {(State.NEW, Step.IDLE): handoff.receive}
+        steps = runner.steps | {(WrapperState.NEW, WrapperStep.IDLE): handoff.receive}
         reconciler = Reconciler(steps, None, runner.clean_up, adds=(RUNNER_FINALIZER,))
         self._add(reconciler, _watches(children))
         self._report_capacity()
@@ -113,6 +113,11 @@ class Roles:
     def _feed(
         self, queue: Queue | Fleet, controller: Controller, may_create: Callable[[Kind], bool]
     ) -> Totals:
+        async def start() -> None:
+            queue.start()
+
+        if isinstance(queue, Fleet):
+            self._manager.add(start)
         feed = ClaimFeed(queue, controller, may_create)
         totals = Totals(self._metrics, feed.held)
         self._manager.watch(AppWrapper).subscribe(feed)

@@ -13,11 +13,12 @@ array         a plugin with a loop of its own, as its members start and end one 
 plugins       ours, found by entry point like anyone's
 """
 
-from reconcilers.task.api import Resources, Task
-from reconcilers.task.base_pod import BasePod, base_pod
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Resources, Task
 from reconcilers.task.phases import ErrorKind, Exit, Failure, LogSource, Phase, State
-from reconcilers.task.plugin import Attempt, BadSpec, Observation, Plugin
-from reconcilers.task.reading import read_pod
+from reconcilers.task.plugin import Attempt, Observation, Plugin
+from reconcilers.task.pod.base import BasePod, base_pod
+from reconcilers.task.pod.status import read_pod
 
 __all__ = [
     "Attempt",

@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from controller import Json, Kind
 from mappers import labels
 from reconcilers.admission import AdmissionSettings, Shape, mark_pod_sets, shape_of
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Task, TaskSpec
 from reconcilers.settings import parse_duration
-from reconcilers.task.api import Task, TaskSpec
-from reconcilers.task.base_pod import run_metadata
-from reconcilers.task.plugin import Attempt, BadSpec, Config, Plugin
+from reconcilers.task.plugin import Attempt, Config, Plugin
+from reconcilers.task.pod.base import run_metadata
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import is_pod_template, walk
 

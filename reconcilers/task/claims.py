@@ -9,11 +9,13 @@ from pydantic import ValidationError
 
 from controller import Event, Json, Key
 from reconcilers.admission import Admit, Claim, Decision, Queue, Shape, Stage
-from reconcilers.draft import seconds
+from reconcilers.api.codes import TaskStep
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Task
 from reconcilers.task import attempts
-from reconcilers.task.api import Step, Task
-from reconcilers.task.plugin import Attempt, BadSpec
+from reconcilers.task.plugin import Attempt
 from reconcilers.task.site import Site
+from reconcilers.times import seconds
 
 
 class _Held(NamedTuple):
@@ -62,7 +64,7 @@ class Claims:
     async def update(self, task: Task) -> None:
         """For a Task that holds room, or has just stopped waiting for it."""
         held = self._held.get(task.key)
-        if task.status.step == Step.READING:  # its pods count for as long as they run
+        if task.status.step == TaskStep.READING:  # its pods count for as long as they run
             self.drop(task.key)
             return
         if not task.status.step:
@@ -72,7 +74,7 @@ class Claims:
         shape = (
             held.claim.shape if held and held.claim.id == _id(task) else await self._recover(task)
         )
-        stage = Stage.RELEASING if task.status.step == Step.STOPPING else Stage.ADMITTED
+        stage = Stage.RELEASING if task.status.step == TaskStep.STOPPING else Stage.ADMITTED
         self._put(task, _Held(_claim(task, shape, stage), None))
 
     def drop(self, key: Key) -> None:

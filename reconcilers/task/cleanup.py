@@ -5,14 +5,14 @@ from contextlib import suppress
 from controller import Json
 from controller.errors import NotFound
 from controller.meta import is_controlled_by, owner_reference
-from reconcilers.draft import seconds
-from reconcilers.owned import UNWATCHED_POLL_S, Unfinished, is_watched
+from reconcilers.api.job import BadSpec
+from reconcilers.jobs.owned import UNWATCHED_POLL_S, Unfinished, is_watched
 from reconcilers.pods import has_ended, is_terminating, phase
 from reconcilers.task import attempts
-from reconcilers.task.plugin import BadSpec
 from reconcilers.task.record import Record
 from reconcilers.task.settings import TaskSettings
 from reconcilers.task.site import Site
+from reconcilers.times import seconds
 from reconcilers.workloads import Outcome, workload_of
 
 _OPERATOR_LAG_S = 15.0  # for an operator to notice what we saw in a pod, and tidy up by itself

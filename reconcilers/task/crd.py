@@ -8,7 +8,7 @@ from pydantic import Field, create_model
 
 from controller import Column, Json
 from controller.manifests import Rule, crd
-from reconcilers.task.api import Task, TaskSpec
+from reconcilers.api.task import Task, TaskSpec
 from reconcilers.task.registry import POD, Plugins
 
 _MUTABLE = ("priority", "abort", "ttlAfterFinished")

@@ -2,9 +2,9 @@
 
 from controller import Json
 from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid, NotFound
-from reconcilers.owned import exceeds_quota, is_transient
+from reconcilers.api.task import Task
+from reconcilers.jobs.owned import exceeds_quota, is_transient
 from reconcilers.pods import POD
-from reconcilers.task.api import Task
 from reconcilers.task.phases import ErrorKind, Phase, State
 from reconcilers.task.site import Site
 

@@ -15,22 +15,24 @@ from datetime import UTC, datetime
 from controller import Context, Event, Json, Kind, Result
 from controller.errors import UnknownKind
 from reconcilers.admission import Admit, Evict, Wait
-from reconcilers.draft import seconds
-from reconcilers.metrics import Job, JobMetrics, Requeue
-from reconcilers.owned import UNWATCHED_POLL_S, is_watched, state_before_deletion
+from reconcilers.api.codes import TaskPhase, TaskStep
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Task
+from reconcilers.jobs.metrics import Job, JobMetrics, Requeue
+from reconcilers.jobs.owned import UNWATCHED_POLL_S, is_watched, state_before_deletion
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task import attempts, cleanup
-from reconcilers.task.api import Step, Task, TaskPhase
 from reconcilers.task.claims import Claims, Unqueued
 from reconcilers.task.data.exchange import RETRY_S, Exchange, was_stopped
 from reconcilers.task.data.store import WAITING, StoreDown
 from reconcilers.task.launch import QUOTA_RETRY_S, launch, rehearse
-from reconcilers.task.links import links
 from reconcilers.task.metrics import requeue_after
 from reconcilers.task.phases import ErrorKind, Exit, Phase, State
-from reconcilers.task.plugin import Attempt, BadSpec, Observation
+from reconcilers.task.plugin import Attempt, Observation
+from reconcilers.task.pod.links import links
 from reconcilers.task.record import Record
 from reconcilers.task.site import Site
+from reconcilers.times import seconds
 
 _SHOWN = {
     State.WAITING_FOR_RESOURCES: TaskPhase.WAITING_FOR_RESOURCES,
@@ -79,19 +81,19 @@ class Loop:
     async def _step(self, record: Record) -> float | None:
         """Moves on, or returns when to be woken, if ever."""
         task, step = record.task, record.status.step
-        if step == Step.CREATED:  # what has just ended is neither aborted nor preempted
+        if step == TaskStep.CREATED:  # what has just ended is neither aborted nor preempted
             wake = await self._watch(record)
-            if record.status.step == Step.CREATED:
+            if record.status.step == TaskStep.CREATED:
                 self._interrupt(record)
             return wake
         if not task.finished and self._interrupt(record):
             return None
-        if step == Step.CREATING:
+        if step == TaskStep.CREATING:
             return await self._create(record)
-        if step == Step.READING:
+        if step == TaskStep.READING:
             await self._read(record)
             return None
-        if step == Step.STOPPING:
+        if step == TaskStep.STOPPING:
             return await self._stop(record)
         return await (
             cleanup.expire(record, self._settings) if task.finished else self._queue(record)
@@ -103,7 +105,10 @@ class Loop:
             record.abort(name)
             return True
         decision = self._claims.decision(record.task)
-        if isinstance(decision, Evict) and record.status.step in (Step.CREATING, Step.CREATED):
+        if isinstance(decision, Evict) and record.status.step in (
+            TaskStep.CREATING,
+            TaskStep.CREATED,
+        ):
             record.evict(name, decision)
             record.once_saved(self._metrics.requeued, Job.TASK, Requeue(decision.reason))
             return True
@@ -129,7 +134,7 @@ class Loop:
             decision = self._claims.decision(task)
         match decision:
             case Wait() as wait:
-                if not wait.is_told_by(status.message or ""):
+                if wait.message_replacing(status.message) != status.message:
                     record.show(TaskPhase.QUEUED, wait.message)
                 if wait.holding_since:
                     status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
@@ -138,7 +143,7 @@ class Loop:
                 waited = record.now - seconds(ended or task.metadata.creation_timestamp)
                 record.once_saved(self._metrics.admitted, Job.TASK, waited)
                 record.show(TaskPhase.QUEUED, "admitted")
-                status.step, status.start_time = Step.CREATING, record.ctx.now()
+                status.step, status.start_time = TaskStep.CREATING, record.ctx.now()
                 status.hold_timestamp = None
                 status.preferred_nodes = [list(h) for h in hosts] if status.strandings else None
 
@@ -168,7 +173,7 @@ class Loop:
         except UnknownKind:
             return record.now  # its CRD has just gone, which the next look will report
         if refusal is None:
-            status.step, status.start_time = Step.CREATED, record.ctx.now()
+            status.step, status.start_time = TaskStep.CREATED, record.ctx.now()
         elif refusal.ended:
             self._end(record, refusal)
         else:
@@ -241,9 +246,9 @@ class Loop:
     async def _wait_for_store(self, record: Record, error: StoreDown) -> float:
         """With no claim, since room that is promised to it would lie idle."""
         status = record.status
-        if status.step == Step.CREATING:
+        if status.step == TaskStep.CREATING:
             if await self._site.find(record.task):  # made before a restart
-                status.step = Step.CREATED
+                status.step = TaskStep.CREATED
                 return record.now
             status.step = status.start_time = None
         self._claims.drop(record.task.key)

@@ -6,9 +6,8 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from controller import Event, Json, Key
-from reconcilers.admission.explain import reason_of
-from reconcilers.metrics import Job, JobMetrics, Requeue, Waiting, timestamp
-from reconcilers.task.api import Step, TaskPhase
+from reconcilers.api.codes import TaskPhase, TaskStep
+from reconcilers.jobs.metrics import Job, JobMetrics, Requeue, Waiting, timestamp
 from reconcilers.task.phases import ErrorKind, Failure
 
 
@@ -49,9 +48,16 @@ def _waiting(task: Json) -> Waiting | None:
     if phase == TaskPhase.WAITING_FOR_RESOURCES:
         return Waiting(TaskPhase.WAITING_FOR_RESOURCES.value, timestamp(status["phaseTime"]))
     # An array has a step from the start, and is Queued while none of its members is admitted.
-    admitted = status.get("step") in (Step.CREATING, Step.CREATED) and "array" not in status
+    admitted = status.get("step") in (TaskStep.CREATING, TaskStep.CREATED) and "array" not in status
     if phase != TaskPhase.QUEUED or admitted:
         return None
     last = (status.get("attempts") or [{}])[-1].get("error") or {}
     paused = message.startswith("attempt ") or message == last.get("message")
-    return Waiting("Requeued" if paused else reason_of(message), timestamp(status["phaseTime"]))
+    return Waiting(
+        "Requeued"
+        if paused
+        else "InsufficientQuota"
+        if "ResourceQuota" in message
+        else "InsufficientResources",
+        timestamp(status["phaseTime"]),
+    )

@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from controller import Json, Kind, Model
-from reconcilers.task.api import Task
+from reconcilers.api.task import Task
 from reconcilers.task.phases import Phase
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import PodSet, pod_sets
 
 Config = TypeVar("Config", bound=Model)
-
-
-class BadSpec(Exception):
-    """The Task can never run as it is written. Name the field, the cause and the fix."""
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,11 @@
 from collections.abc import Sequence
 
 from reconcilers.admission import Evict
-from reconcilers.draft import Draft
-from reconcilers.task.api import (
-    COMPLETE,
-    FAILED,
-    AttemptRecord,
-    LogLink,
-    Step,
-    Task,
-    TaskError,
-    TaskPhase,
-    TaskStatus,
-    UnreadAttempt,
-)
+from reconcilers.api.codes import COMPLETE, FAILED, TaskPhase, TaskStep
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import AttemptRecord, LogLink, Task, TaskError, TaskStatus, UnreadAttempt
+from reconcilers.jobs.draft import Draft
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
-from reconcilers.task.plugin import BadSpec
 from reconcilers.task.settings import TaskSettings
 from reconcilers.task.text import storable
 
@@ -75,7 +65,7 @@ class Record(Draft[Task]):
         record = self._attempt(name, phase.cause if phase.failed else None, phase.exit)
         permanent = phase.state is State.PERMANENT_FAILURE
         self.status.unread = UnreadAttempt(**dict(record), permanent=permanent)
-        self.status.step = Step.READING
+        self.status.step = TaskStep.READING
 
     def deferred(self) -> Phase:
         if (unread := self.status.unread) is None:
@@ -90,13 +80,13 @@ class Record(Draft[Task]):
     def evict(self, name: str, eviction: Evict) -> None:
         """It spends neither budget."""
         self._close(name, Failure(eviction.reason, eviction.cause, ErrorKind.SYSTEM), None)
-        if eviction.stranded:
+        if eviction.reason == "Stranded":
             self.status.strandings = (self.status.strandings or 0) + 1
         self.show(TaskPhase.QUEUED, eviction.cause)
         self.warn(eviction.reason, eviction.cause)
 
     def abort(self, name: str) -> None:
-        if self.status.step in (Step.CREATING, Step.CREATED, Step.READING):
+        if self.status.step in (TaskStep.CREATING, TaskStep.CREATED, TaskStep.READING):
             self._close(name, Failure("Aborted", "spec.abort was set"), None)
         self._finish(TaskPhase.ABORTED, "Aborted", "spec.abort was set")
 
@@ -107,7 +97,7 @@ class Record(Draft[Task]):
         status.error = record.error
         status.attempts = [*status.attempts, record][-_ATTEMPTS_KEPT:]
         if status.step:
-            status.step = Step.STOPPING
+            status.step = TaskStep.STOPPING
 
     def _attempt(self, name: str, failure: Failure | None, exit: Exit | None) -> AttemptRecord:
         record = AttemptRecord(

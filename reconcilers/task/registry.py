@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from controller import Json
 from controller.errors import ConfigError
-from reconcilers.task.api import TaskSpec
+from reconcilers.api.task import TaskSpec
 from reconcilers.task.plugin import Plugin
 
 GROUP = "moorage.plugins"

@@ -10,8 +10,9 @@ from typing import Any
 from controller import Cluster, Context, Event, Json, Key, Manager, Result
 from controller.errors import UnknownKind
 from mappers.labels import TASK, TASK_UID, labels_of
+from reconcilers.api.codes import TaskPhase, TaskStep
+from reconcilers.api.task import Task
 from reconcilers.pods import POD, trim
-from reconcilers.task.api import Step, Task, TaskPhase
 from reconcilers.task.data.store import Store
 from reconcilers.task.loop import Loop
 from reconcilers.task.plugin import Plugin
@@ -76,7 +77,7 @@ class RemoteLoop:
 
     async def _wait(self, record: Record) -> None:
         if self._is_known and not record.task.finished:
-            started = record.status.step in (Step.CREATED, Step.READING)
+            started = record.status.step in (TaskStep.CREATED, TaskStep.READING)
             phase = record.status.phase if started else None
             message = f"waits for the cluster {self._cluster.name}, which is down"
             record.show(phase or TaskPhase.WAITING_FOR_RESOURCES, message)

@@ -10,12 +10,13 @@ from controller import Cluster, Informer, Json, Key, Kind, Manager
 from controller.errors import Error, UnknownKind
 from controller.meta import is_controlled_by
 from mappers.labels import INDEX, PLUGIN, RUN, TASK, labels_of
-from reconcilers.owned import LastStates, owner_uids, watch_owned
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Task
+from reconcilers.jobs.owned import LastStates, owner_uids, watch_owned
 from reconcilers.pods import POD, watch_pods
-from reconcilers.task.api import Task
 from reconcilers.task.attempts import attempt_of, object_name
 from reconcilers.task.data.store import Store
-from reconcilers.task.plugin import Attempt, BadSpec, Plugin
+from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.settings import TaskSettings
 
 POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")

@@ -10,11 +10,12 @@ from controller.manifests import READ, RECORD, Permission, allow
 from controller.predicates import has_labels
 from mappers.labels import PLUGIN
 from mappers.task import to_task
-from reconcilers.admission import Decision, Queue, urgency
-from reconcilers.metrics import JobMetrics
+from reconcilers.admission import Decision, Queue, Wait
+from reconcilers.api.codes import TaskPhase
+from reconcilers.api.task import Task
+from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.pods import POD
 from reconcilers.task import array, registry
-from reconcilers.task.api import Task, TaskPhase
 from reconcilers.task.array.loop import ArrayLoop
 from reconcilers.task.claims import Claims, Unqueued
 from reconcilers.task.data.store import Store
@@ -37,8 +38,17 @@ def setup(
     manager.watch(Task).subscribe(Totals(metrics).on_task)
     manager.watch(Task).add_index(_BY_PLUGIN, lambda task: [plugin_name(task["spec"])])
     store = Store(settings.data, lambda: manager.is_leader) if settings.data.root else None
-    for plugin in plugins.values():
+    controllers = [
         _PluginController(manager, queue, settings, store, plugin, plugins, metrics)
+        for plugin in plugins.values()
+    ]
+
+    async def start() -> None:
+        for each in controllers:
+            await each._prime()
+        queue.start()
+
+    manager.add(start)
 
 
 def permissions(plugins: Plugins) -> list[Permission]:
@@ -98,7 +108,6 @@ class _PluginController:
             manager.watch(Task).subscribe(self._remote.on_event)
         manager.add(self._controller)
         manager.watch(Task).subscribe(self._loop.on_event)
-        queue.before_first_pass(self._prime)
 
     def _serves(self, spec: dict[str, Any]) -> bool:
         """The pod plugin also answers for blocks whose plugin this manager lacks."""
@@ -140,4 +149,4 @@ class _PluginController:
             self._controller.enqueue(key, priority=_AFTER_NEWS)
 
     def _wake(self, key: Key, decision: Decision | None) -> None:
-        self._controller.enqueue(key, priority=urgency(decision) if decision else 0)
+        self._controller.enqueue(key, priority=-10 if isinstance(decision, Wait) else 0)

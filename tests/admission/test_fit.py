@@ -168,7 +168,7 @@ def test_a_message_stands_while_only_its_figures_change():
     world.pod("y", "n2", spec(5))
     world.decide()
     assert world.why("gang") != first
-    assert world.wait("gang").is_told_by(first)
+    assert world.wait("gang").message_replacing(first) == first
 
 
 def test_declared_demand_above_the_templates_needs_the_sum_and_is_held_until_idle():
@@ -267,7 +267,7 @@ def test_of_two_gangs_that_block_each_other_only_the_later_is_sent_back():
     world.now += 10
     world.decide()
     assert world.evicted == ["second"]
-    assert all(eviction.stranded for eviction in world.decisions.evicted.values())
+    assert all(eviction.reason == "Stranded" for eviction in world.decisions.evicted.values())
     world.restart()
     world.decide()
     assert world.evicted == []

@@ -54,7 +54,10 @@ class StandIn:
             elif soon:
                 soon, answers[claim.id] = soon - 1, SOON
             elif claim.may_preempt and lower:
-                self.evicted[lower[-1].id], answers[claim.id] = Evict("preempted"), SOON
+                self.evicted[lower[-1].id], answers[claim.id] = (
+                    Evict("Preempted", "preempted"),
+                    SOON,
+                )
             else:
                 answers[claim.id] = FULL
         return answers | {c.id: self.evicted[c.id] for c in running if c.id in self.evicted}
@@ -130,7 +133,7 @@ def test_each_job_preempts_once_and_in_the_first_cluster_where_that_helps():
     assert clusters.victims() == ["e"]
     clusters.put("b", 1)
     assert clusters.victims() == ["e", "w2"]
-    assert clusters.says("w2") == Evict("preempted")
+    assert clusters.says("w2") == Evict("Preempted", "preempted")
     for victim in ("e", "w2"):
         clusters.fleet.drop(Key("a", victim))
     assert [clusters.says(name).cluster for name in "ab"] == ["east", "west"]

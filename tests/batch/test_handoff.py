@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reconcilers.appwrapper.handoff import parse
+from reconcilers.appwrapper.mcad.handoff import parse
 
 SENT = {"state": "Running", "step": "dispatching", "attempt": 2}
 

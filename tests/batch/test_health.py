@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from controller.meta import set_condition
-from reconcilers.appwrapper import AppWrapper, health
-from reconcilers.appwrapper.endings import ending_of
-from reconcilers.appwrapper.health import Broken, Completed, Counts, Healthy, Observed, Short
+from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import wrapped_items
-from reconcilers.appwrapper.policy import Policy
+from reconcilers.appwrapper.runner import health
+from reconcilers.appwrapper.runner.endings import ending_of
+from reconcilers.appwrapper.runner.health import Broken, Completed, Counts, Healthy, Observed, Short
+from reconcilers.appwrapper.runner.policy import Policy
 from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
 
 DISPATCHED = datetime(2030, 1, 1, tzinfo=UTC)

@@ -4,7 +4,7 @@ import json
 
 from controller import Kind
 from controller.testing import eventually
-from reconcilers.appwrapper.api import DISPATCHER_FINALIZER, RUNNER_FINALIZER, SERIALIZED_STATUS
+from reconcilers.api.appwrapper import DISPATCHER_FINALIZER, RUNNER_FINALIZER, SERIALIZED_STATUS
 from tests.batch.builders import MANUAL, pod, wrapper
 from tests.batch.harness import CLUSTER_INFO, EVENT, POD, story
 

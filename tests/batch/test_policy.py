@@ -5,7 +5,7 @@ import yaml
 
 from moorage.settings import load
 from reconcilers.appwrapper import AppWrapper, AppWrapperSettings
-from reconcilers.appwrapper.policy import PREFIX, Policy, policy_of
+from reconcilers.appwrapper.runner.policy import PREFIX, Policy, policy_of
 from tests.batch.builders import wrapper
 from tests.batch.harness import ROOT
 

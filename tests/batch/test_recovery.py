@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from controller import Kind
 from controller.testing import eventually
-from reconcilers.appwrapper.policy import PREFIX
+from reconcilers.appwrapper.runner.policy import PREFIX
 from tests.batch.builders import MANUAL, job, pod, pod_spec, runs, stand_in_crd, wrapper
 from tests.batch.harness import EVENT, POD, condition, container_status, position, reasons
 

@@ -8,9 +8,10 @@ import pytest
 import yaml
 
 from reconcilers.admission import AdmissionSettings
+from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.claims import needs_of
-from reconcilers.appwrapper.items import Unusable, build_all, wrapped_items
+from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.resources import amounts, pod_requests
 from reconcilers.workloads import Outcome, pod_sets, walk, workload_of
 from tests.batch.builders import config_map, job, pod, pod_spec, wrapper
@@ -218,7 +219,7 @@ def test_two_billion_replicas_are_one_pod_set():
 
 @pytest.mark.parametrize("count", ["3", -1, 1.5, True])
 def test_a_bad_count_is_refused_with_the_item_and_the_field(count):
-    with pytest.raises(Unusable, match=r"cannot read Job j: parallelism is .*whole number"):
+    with pytest.raises(BadSpec, match=r"cannot read Job j: parallelism is .*whole number"):
         needs_of(owner_of(job("j", parallelism=count)), AdmissionSettings())
 
 
@@ -230,7 +231,7 @@ def test_a_wrong_type_anywhere_is_refused_or_left_to_the_server_and_never_crashe
         for wrong in (None, 7, "text", [7], {"key": 7}):
             broken = deepcopy(template)
             dict(paths(broken))[path[:-1]][path[-1]] = wrong
-            with suppress(Unusable):
+            with suppress(BadSpec):
                 needs_of(owner_of(broken), settings)
                 assert len(build(broken)) == 1
 

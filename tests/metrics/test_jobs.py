@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from controller import Event, Key, LeaderElection, Manager
 from controller.testing import eventually
-from reconcilers.appwrapper.metrics import Totals
-from reconcilers.metrics import Job, JobMetrics, Waiting
+from reconcilers.appwrapper.mcad.metrics import Totals
+from reconcilers.jobs.metrics import Job, JobMetrics, Waiting
 from tests.batch.builders import FOREVER, MANUAL, item, pod, runs, wrapper
 from tests.batch.harness import NODE
 from tests.tasks.paper import TASK, in_phase, task

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller.testing._kubelet.environment import expand
-from reconcilers.task.api import Resources
-from reconcilers.task.base_pod import base_pod, run_metadata
-from reconcilers.task.plugin import BadSpec
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Resources
 from reconcilers.task.plugins.pod import plugin
+from reconcilers.task.pod.base import base_pod, run_metadata
 from reconcilers.workloads import walk
 from tests.tasks.paper import attempt
 

@@ -1,6 +1,6 @@
-from reconcilers.task.links import links
 from reconcilers.task.phases import LogSource
 from reconcilers.task.plugins.pod import plugin
+from reconcilers.task.pod.links import links
 from tests.tasks.paper import attempt
 
 START_S = 1767225600

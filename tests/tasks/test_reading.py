@@ -4,7 +4,7 @@ from reconcilers.pods import trim
 from reconcilers.task.phases import ErrorKind, Exit, State
 from reconcilers.task.plugin import Observation
 from reconcilers.task.plugins.pod import plugin
-from reconcilers.task.reading import read_pod
+from reconcilers.task.pod.status import read_pod
 from tests.tasks.paper import attempt
 
 START, START_S = "2026-01-01T00:00:00Z", 1767225600

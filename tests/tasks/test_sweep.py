@@ -8,6 +8,8 @@ import pytest
 
 from controller import Key
 from reconcilers.admission import AdmissionSettings, Admit, Evict, Stage
+from reconcilers.api.codes import RequeueReason
+from reconcilers.api.job import BadSpec
 from reconcilers.task import attempts
 from reconcilers.task.array import finalizer
 from reconcilers.task.array.config import FINALIZER, plugin
@@ -16,14 +18,16 @@ from reconcilers.task.array.pool import Pool
 from reconcilers.task.array.sweep import Sweep
 from reconcilers.task.array.tally import End, Tally
 from reconcilers.task.phases import ErrorKind, Phase
-from reconcilers.task.plugin import BadSpec
 from tests.batch.harness import container_status
 from tests.tasks.paper import TASK, attempt
 
 NOW = 1767225600.0
 BEFORE, DELETED, AFTER = (f"2026-01-01T00:00:0{second}Z" for second in (1, 2, 3))
 OWNER = {"apiVersion": TASK.api_version, "kind": "Task", "name": "train", "controller": True}
-PREEMPTED, STRANDED = Evict("a more urgent job"), Evict("no room", stranded=True)
+PREEMPTED, STRANDED = (
+    Evict(RequeueReason.PREEMPTED, "urgent"),
+    Evict(RequeueReason.STRANDED, "no room"),
+)
 REFUSED = Phase.retryable("Refused", "a webhook is down", ErrorKind.SYSTEM)
 
 

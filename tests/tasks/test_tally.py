@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reconcilers.api.task import LogLink, TaskError, TaskStatus
 from reconcilers.task import BadSpec
-from reconcilers.task.api import LogLink, TaskError, TaskStatus
 from reconcilers.task.array import ranges
 from reconcilers.task.array.config import MOST_RETRIES, ArrayConfig, plugin
 from reconcilers.task.array.retry import spec_of_retry

@@ -845,12 +845,37 @@ spec:
           status:
             description: Where the Task is in its life.
             properties:
+              started:
+                description: Whether all pods of this attempt have had a node.
+                type: boolean
+              holdTimestamp:
+                description: Since when it has been holding back later jobs.
+                format: date-time
+                type: string
+              requeueReason:
+                description: 'Why its last attempt was evicted: Preempted or Stranded.'
+                type: string
+              strandings:
+                description: How many times the scheduler left part of it with no room.
+                format: int32
+                type: integer
+              preferredNodes:
+                description: 'After a stranding: for each pod template, the nodes that its pods are steered
+                  to.'
+                items:
+                  items:
+                    type: string
+                  type: array
+                type: array
               phase:
                 description: Queued, WaitingForResources, Initializing, Running, Succeeded, Failed or
                   Aborted.
                 type: string
               message:
                 description: Why it is in that phase.
+                type: string
+              reason:
+                description: 'While it waits: the cause as a code, such as InsufficientResources or InsufficientQuota.'
                 type: string
               phaseTime:
                 description: When the phase last changed.
@@ -1128,22 +1153,6 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-              holdTimestamp:
-                description: Since when it has been holding back later jobs.
-                format: date-time
-                type: string
-              strandings:
-                description: How many times the scheduler left part of it with no room.
-                format: int32
-                type: integer
-              preferredNodes:
-                description: 'After a stranding: for each pod template, the nodes that its pods are steered
-                  to.'
-                items:
-                  items:
-                    type: string
-                  type: array
-                type: array
             type: object
         required:
         - spec

@@ -241,6 +241,28 @@ spec:
           status:
             description: Where the AppWrapper is in its life.
             properties:
+              started:
+                description: Whether all pods of this attempt have had a node.
+                type: boolean
+              holdTimestamp:
+                description: Since when it has been holding back later jobs.
+                format: date-time
+                type: string
+              requeueReason:
+                description: 'Why its last attempt was evicted: Preempted or Stranded.'
+                type: string
+              strandings:
+                description: How many times the scheduler left part of it with no room.
+                format: int32
+                type: integer
+              preferredNodes:
+                description: 'After a stranding: for each pod template, the nodes that its pods are steered
+                  to.'
+                items:
+                  items:
+                    type: string
+                  type: array
+                type: array
               state:
                 description: Pending, Running, Completed or Failed.
                 type: string
@@ -363,25 +385,6 @@ spec:
                 description: Of the resources as they were admitted. An edit changes nothing for a running
                   attempt.
                 type: string
-              started:
-                description: Whether all pods of this attempt have started.
-                type: boolean
-              holdTimestamp:
-                description: Since when it has been holding back later jobs.
-                format: date-time
-                type: string
-              strandings:
-                description: How many times the scheduler left part of it with no room.
-                format: int32
-                type: integer
-              preferredNodes:
-                description: 'After a stranding: for each pod template, the nodes that its pods are steered
-                  to.'
-                items:
-                  items:
-                    type: string
-                  type: array
-                type: array
               cluster:
                 description: 'On a hub: the cluster that it was last dispatched to.'
                 type: string

@@ -7,11 +7,12 @@ from decimal import Decimal
 from pydantic import ConfigDict, Field
 
 from controller import Json, Model
+from reconcilers.api.job import BadSpec
 from reconcilers.pods import POD
 from reconcilers.task.array import ranges
-from reconcilers.task.base_pod import base_pod
-from reconcilers.task.plugin import Attempt, BadSpec, Plugin
+from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.plugins.pod import phase
+from reconcilers.task.pod.base import base_pod
 
 FINALIZER = "flyte/array"
 LARGEST = 100_000

@@ -6,8 +6,8 @@ from controller import Client, Context, Controller, Event, Json, Result
 from controller.errors import NotFound, NotWatched
 from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, labels_of
+from reconcilers.api.task import Task
 from reconcilers.pods import POD, is_terminating
-from reconcilers.task.api import Task
 from reconcilers.task.array.config import FINALIZER
 
 _RECHECK_S = 10.0

@@ -10,11 +10,12 @@ from controller.errors import ApiError
 from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, TASK_UID, labels_of
 from reconcilers.admission import Decision, Queue
-from reconcilers.draft import seconds
-from reconcilers.metrics import Job, JobMetrics
+from reconcilers.api.codes import TaskPhase, TaskStep
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import ArrayStatus, Task
+from reconcilers.jobs.metrics import Job, JobMetrics
 from reconcilers.pods import POD, has_ended, watch_pods
 from reconcilers.task import attempts, cleanup
-from reconcilers.task.api import ArrayStatus, Step, Task, TaskPhase
 from reconcilers.task.array import finalizer, relabel
 from reconcilers.task.array.batches import each, tidy
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, plugin
@@ -27,9 +28,9 @@ from reconcilers.task.claims import is_readable
 from reconcilers.task.data.exchange import RETRY_S, Exchange
 from reconcilers.task.launch import QUOTA_RETRY_S, refusal, rehearse
 from reconcilers.task.phases import Phase, State
-from reconcilers.task.plugin import BadSpec
 from reconcilers.task.record import Record
 from reconcilers.task.site import Site
+from reconcilers.times import seconds
 
 _BY_ARRAY = "array-uid"
 _SAVE_INTERVAL_S = 1.0
@@ -274,7 +275,7 @@ class ArrayLoop:
             waited = record.now - seconds(record.task.metadata.creation_timestamp)
             record.once_saved(self._metrics.admitted, Job.TASK, waited)
         if not status.step:
-            status.step, status.start_time = Step.CREATED, record.ctx.now()
+            status.step, status.start_time = TaskStep.CREATED, record.ctx.now()
         status.hold_timestamp = (
             datetime.fromtimestamp(members.holding_since, UTC) if members.holding_since else None
         )
@@ -307,7 +308,7 @@ class ArrayLoop:
             done = sweep.tally.counts
             phase = TaskPhase.RUNNING
             message = f"{done[End.SUCCEEDED]} of {sweep.total} succeeded, {done[End.FAILED]} failed"
-        elif wait is None or wait.is_told_by(record.status.message or ""):
+        elif wait is None or wait.message_replacing(record.status.message) == record.status.message:
             phase = TaskPhase(record.status.phase or TaskPhase.QUEUED)
             message = record.status.message or ""
         else:

@@ -7,12 +7,12 @@ from functools import partial
 
 from controller import Json, Key
 from reconcilers.admission import Claim, Decision, Queue, Shape, Stage
-from reconcilers.draft import seconds
 from reconcilers.task import attempts
 from reconcilers.task.array.config import plugin
 from reconcilers.task.array.pool import Pool
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
+from reconcilers.times import seconds
 
 
 class Is(Enum):

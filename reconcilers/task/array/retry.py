@@ -1,8 +1,8 @@
 """The spec of a new Task that does what a finished one left undone. Pure."""
 
 from controller import Json
+from reconcilers.api.task import MOST_EARLIER_TASKS, Task
 from reconcilers.task import attempts
-from reconcilers.task.api import MOST_EARLIER_TASKS, Task
 from reconcilers.task.array import ranges
 from reconcilers.task.array.config import ArrayConfig, plugin
 from reconcilers.task.array.tally import End, Tally

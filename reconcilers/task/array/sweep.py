@@ -14,19 +14,20 @@ from controller import Json
 from controller.meta import is_controlled_by
 from mappers.labels import ATTEMPT, INDEX, labels_of
 from reconcilers.admission import Admit, Evict, Wait
-from reconcilers.metrics import Requeue
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import LogLink
+from reconcilers.jobs.metrics import Requeue
 from reconcilers.pods import container_statuses, has_ended, is_terminating
 from reconcilers.pods import phase as phase_of
 from reconcilers.task import attempts
-from reconcilers.task.api import LogLink
 from reconcilers.task.array.config import FINALIZER, ArrayConfig, member_of, plugin
 from reconcilers.task.array.members import Is, Member, Members
 from reconcilers.task.array.pool import Pool
 from reconcilers.task.array.tally import MOST_SYSTEM_RETRIES, End, Tally
-from reconcilers.task.links import links
 from reconcilers.task.metrics import requeue_after
 from reconcilers.task.phases import ErrorKind, LogSource, Phase, State
-from reconcilers.task.plugin import Attempt, BadSpec, Observation
+from reconcilers.task.plugin import Attempt, Observation
+from reconcilers.task.pod.links import links
 
 _QUEUED_AT_ONCE = 256  # members; enough for a pass to fill the room that one round of pods left
 _LINKS_KEPT = 20
@@ -328,7 +329,7 @@ class Sweep:
                 self._next_attempt(member, now)
             case Evict() as eviction, Is.STARTED if member.pod:
                 self.requeues.append(Requeue(eviction.reason))
-                member.pause = attempts.LONGEST_PAUSE_S if eviction.stranded else 0.0
+                member.pause = attempts.LONGEST_PAUSE_S if eviction.reason == "Stranded" else 0.0
                 self.to_delete[_uid(member.pod)] = member.pod
                 self._leave(member, now)
 

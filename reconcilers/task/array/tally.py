@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from enum import IntEnum
 
-from reconcilers.task.api import ArrayError, ArrayStatus
+from reconcilers.api.task import ArrayError, ArrayStatus
 from reconcilers.task.array import ranges
 from reconcilers.task.text import storable
 

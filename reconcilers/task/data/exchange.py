@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from reconcilers.task.api import TaskData, TaskOutputs
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import TaskData, TaskOutputs
 from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
+from reconcilers.task.data.placeholders import names_in, words_of_inputs
 from reconcilers.task.data.store import BadPath, Store, TooLarge
 from reconcilers.task.phases import Phase
-from reconcilers.task.placeholders import names_in, words_of_inputs
-from reconcilers.task.plugin import Attempt, BadSpec
+from reconcilers.task.plugin import Attempt
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

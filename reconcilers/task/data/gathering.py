@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flyteidl.core.literals_pb2 import Literal, LiteralMap, Scalar, Void
 
-from reconcilers.task.api import TaskOutputs
+from reconcilers.api.task import TaskOutputs
 from reconcilers.task.data import literals
 from reconcilers.task.data.exchange import Exchange, Verdict
 from reconcilers.task.data.locations import OUTPUTS, Locations, member_results

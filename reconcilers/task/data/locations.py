@@ -10,7 +10,8 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from reconcilers.task.plugin import Attempt, BadSpec
+from reconcilers.api.job import BadSpec
+from reconcilers.task.plugin import Attempt
 
 INPUTS, OUTPUTS, ERROR, TEMPLATE = "inputs.pb", "outputs.pb", "error.pb", "task.pb"
 _CHECKPOINTS = "_flytecheckpoints"

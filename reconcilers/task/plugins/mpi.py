@@ -24,7 +24,7 @@ from reconcilers.task import (
     base_pod,
     read_pod,
 )
-from reconcilers.task.placeholders import escape
+from reconcilers.task.data.placeholders import escape
 from reconcilers.task.plugins._roles import (
     MOST_WORKERS,
     Role,

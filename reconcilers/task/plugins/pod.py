@@ -1,11 +1,12 @@
 """A Task with no plugin block: one pod, which ends when its primary container does."""
 
 from controller import Json, Model
+from reconcilers.api.job import BadSpec
 from reconcilers.pods import POD
-from reconcilers.task.base_pod import base_pod
 from reconcilers.task.phases import Phase
-from reconcilers.task.plugin import Attempt, BadSpec, Observation, Plugin
-from reconcilers.task.reading import read_pod
+from reconcilers.task.plugin import Attempt, Observation, Plugin
+from reconcilers.task.pod.base import base_pod
+from reconcilers.task.pod.status import read_pod
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 

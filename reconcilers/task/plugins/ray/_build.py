@@ -10,7 +10,7 @@ from reconcilers.task.plugins._roles import PROBES
 from reconcilers.task.plugins.ray._config import AutoscalerOptions, Group, Ray, WorkerGroup
 from reconcilers.task.plugins.ray._entrypoint import entrypoint
 from reconcilers.task.plugins.ray._overlay import with_overlay
-from reconcilers.task.pod_environment import without_overridden
+from reconcilers.task.pod.environment import without_overridden
 
 HEAD, WORKER, SUBMITTER = "ray-head", "ray-worker", "ray-job-submitter"  # containers
 LEGACY_VERSION = "v1alpha1"

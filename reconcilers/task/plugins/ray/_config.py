@@ -6,7 +6,7 @@ from pydantic import Field
 
 from controller import Json, Model
 from controller.manifests import Rule
-from reconcilers.task.api import EnvVar, PodMetadata, Resources
+from reconcilers.api.task import EnvVar, PodMetadata, Resources
 
 _INT32_MAX = 2**31 - 1  # what the RayJob's own fields hold
 _MOST_GROUPS = 64  # the API server needs a bound to estimate the cost of the rules

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from reconcilers.api.task import PodTemplate
 from reconcilers.task import Attempt, BadSpec
-from reconcilers.task.api import PodTemplate
 from reconcilers.task.plugins.ray._config import PodOverlay
-from reconcilers.task.pod_source import source_of
+from reconcilers.task.pod.source import source_of
 
 _MERGED_BY = {
     "containers": "name",

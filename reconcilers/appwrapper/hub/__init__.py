@@ -1,0 +1,1 @@
+"""A dispatcher for several clusters: the hub, which sends each AppWrapper to one of its spokes."""

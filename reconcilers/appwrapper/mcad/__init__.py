@@ -1,0 +1,1 @@
+"""What only a replacement for MCAD needs: its running jobs, hand-off, metrics and ClusterInfo."""

@@ -1,0 +1,67 @@
+"""Which nodes a Task's pod may run on: tolerations, the selector and node affinity."""
+
+from copy import deepcopy
+
+from controller import Json
+from reconcilers.api.task import Accelerator
+from reconcilers.task.pod.resources import resource_name
+from reconcilers.task.pod.source import all_containers
+from reconcilers.task.settings import PodSettings
+
+
+def tolerate(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
+    mentioned = _mentioned(spec, "requests") | _mentioned(spec, "limits")
+    ours = [
+        toleration
+        for name, tolerations in sorted(settings.resource_tolerations.items())
+        if resource_name(name, settings) in mentioned
+        for toleration in tolerations
+    ]
+    if interruptible:
+        ours += settings.interruptible_tolerations
+    if ours := ours + settings.default_tolerations:
+        spec["tolerations"] = deepcopy(ours) + spec.get("tolerations", [])
+
+
+def select_nodes(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
+    selector = settings.default_node_selector | spec.get("nodeSelector", {})
+    if interruptible:
+        selector |= settings.interruptible_node_selector
+    if selector:
+        spec["nodeSelector"] = dict(sorted(selector.items()))
+
+
+def require_nodes(
+    spec: Json, settings: PodSettings, accelerator: Accelerator | None, *, interruptible: bool
+) -> None:
+    """Call this last. Terms are alternatives, so one added later would be a way around these."""
+    if requirement := (
+        settings.interruptible_node_selector_requirement
+        if interruptible
+        else settings.non_interruptible_node_selector_requirement
+    ):
+        _require(spec, requirement)
+    if accelerator and settings.gpu_resource_name in _mentioned(spec, "limits"):
+        for key, value in (
+            (settings.gpu_device_node_label, accelerator.device),
+            (settings.gpu_partition_size_node_label, accelerator.partition_size),
+        ):
+            if value:
+                _require(spec, {"key": key, "operator": "In", "values": [value]})
+                spec.setdefault("tolerations", []).append(
+                    {"key": key, "operator": "Equal", "value": value, "effect": "NoSchedule"}
+                )
+
+
+def _require(spec: Json, requirement: Json) -> None:
+    nodes = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = nodes.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    required["nodeSelectorTerms"] = required.get("nodeSelectorTerms") or [{}]
+    for term in required["nodeSelectorTerms"]:
+        term.setdefault("matchExpressions", []).append(deepcopy(requirement))
+
+
+def _mentioned(spec: Json, side: str) -> set[str]:
+    return {
+        name for each in all_containers(spec) for name in each.get("resources", {}).get(side, ())
+    }

@@ -1,0 +1,59 @@
+"""A container's requests and limits: names, defaults and caps."""
+
+from controller import Json, Quantity
+from reconcilers.api.job import BadSpec
+from reconcilers.task.settings import PodSettings
+
+_FLYTE_NAMES = {"CPU": "cpu", "MEMORY": "memory", "EPHEMERAL_STORAGE": "ephemeral-storage"}
+_DROPPED = ("storage", "STORAGE")  # Flyte has it, and a container cannot ask for it
+
+
+def resource_name(name: str, settings: PodSettings) -> str:
+    return settings.gpu_resource_name if name in ("gpu", "GPU") else _FLYTE_NAMES.get(name, name)
+
+
+def size(holder: Json, settings: PodSettings, field: str, *, complete: bool = False) -> None:
+    """Rewrite a container's resources in place, within the caps.
+
+    With `complete`, it gets cpu and memory, and both a request and a limit for each resource.
+    """
+    resources = holder.pop("resources", {})
+    requests, limits = (
+        _quantities(resources.pop(side, None) or {}, settings, f"{field}.{side}")
+        for side in ("requests", "limits")
+    )
+    if complete:
+        defaults = {"cpu": settings.default_cpus, "memory": settings.default_memory}
+        requests = {name: each for name, each in defaults.items() if each} | limits | requests
+        limits = requests | limits
+    caps = {
+        resource_name(name, settings): cap for name, cap in settings.max_resources.items() if cap
+    }
+    limits = _capped(limits, caps)
+    requests = _capped(requests, caps | limits)
+    for side, quantities in (("requests", requests), ("limits", limits)):
+        if quantities:
+            resources[side] = {name: str(quantities[name]) for name in sorted(quantities)}
+    if resources:
+        holder["resources"] = resources
+
+
+def _capped(quantities: dict[str, Quantity], caps: dict[str, Quantity]) -> dict[str, Quantity]:
+    return {name: min(each, caps.get(name, each)) for name, each in quantities.items()}
+
+
+def _quantities(written: Json, settings: PodSettings, field: str) -> dict[str, Quantity]:
+    quantities: dict[str, Quantity] = {}
+    for key, value in written.items():
+        if value is None or key in _DROPPED:
+            continue
+        try:
+            quantity = Quantity(value)
+        except ValueError as error:
+            raise BadSpec(f"{field}.{key}: {error}") from None
+        if quantity.nano < 0:
+            raise BadSpec(f"{field}.{key}: {value} is negative: ask for 0 or more")
+        name = resource_name(key, settings)
+        if quantity and quantities.setdefault(name, quantity) != quantity:
+            raise BadSpec(f"{field}.{key}: {name} is given twice, under two names: remove one")
+    return quantities
