@@ -107,13 +107,15 @@ class Applier(Writer):
 
     async def _version_if_owned(self, target: Target, owner: OwnerReference) -> str | None:
         """From the cache. None if the server must be asked, as it must before any refusal."""
-        if not (self._cache and (informer := self._cache.holding(target.kind, target.key))):
-            return None
-        entry = await informer._after_our_writes(target.key)
-        if entry is None:
-            return _ONLY_IF_ABSENT
-        controller = controller_of(orjson.loads(entry.data))
-        return entry.version if controller and controller.uid == owner.uid else None
+        informers = self._cache.holding(target.kind, target.key) if self._cache else ()
+        version = _ONLY_IF_ABSENT if informers else None
+        for informer in informers:
+            if entry := await informer._after_our_writes(target.key):
+                controller = controller_of(orjson.loads(entry.data))
+                if controller and controller.uid == owner.uid:
+                    return entry.version
+                version = None
+        return version
 
     async def apply_status(self, obj: T, status: Model | Json) -> T:
         """Server-side apply of the status alone. It never reaches a later object of that name.

@@ -37,21 +37,24 @@ class Watchable:
         keep_managed_fields: bool = False,
         optional: bool = False,
     ) -> Informer:
-        """Cache a kind, or shape the cache of one that a controller watches. Give options once.
+        """The informer for exactly this kind and these options. Equal calls share one.
 
-        To every controller, an object outside the selectors is absent. `namespaces=()` means all,
+        A controller or a read that names only the kind uses the kind's one informer. If the kind
+        has several, it uses the one with no options, so pass the informer to use another.
+
+        An object outside the selectors is absent from the informer. `namespaces=()` means all,
         whatever the manager's. `transform` trims an object before it is stored.
         """
+        selector = Selector.of(labels or "")
         scope = Scope(
-            None if namespaces is None else distinct(namespaces),
-            None if labels is None else Selector.of(labels),
-            fields,
+            None if namespaces is None else tuple(sorted(distinct(namespaces))),
+            None if selector == Selector() else selector,
+            ",".join(sorted(fields.split(","))),
             metadata_only,
             transform,
             keep_managed_fields,
         )
-        given = None if scope == Scope() else scope
-        return self._cache.informer(kind, optional=optional, scope=given)
+        return self._cache.informer(kind, scope, optional=optional)
 
 
 class Cluster(Watchable):

@@ -10,12 +10,13 @@ from typing import Any, Self, overload
 import anyio
 
 from controller._cache import Cache, Informer
+from controller._cache.informer import Source, form_of, kind_of_source
 from controller._client import Client
 from controller._codec import R
 from controller._events import Recorder
 from controller._kinds import Json, Key, Kind
 from controller._metrics import Metrics
-from controller._models import AnyKind, kind_of
+from controller._models import kind_of
 from controller._queue import WorkQueue
 from controller._reconcile import Context, Result
 from controller._repeats import Followed
@@ -45,6 +46,8 @@ class Controller:
     The reconciler is not told what changed, is not called for an object that is gone, and never
     runs twice at once for one object.
 
+    :param kind: a model gives typed objects, and a `Kind` or an `Informer` gives dicts
+    :param informer: which informer of `kind` to follow and read, if it has several
     :param owns: kinds whose events run the object that their owner reference names
     :param watches: kinds whose events run the keys that a map function returns
     :param when: predicates on the events of `kind` itself
@@ -62,7 +65,8 @@ class Controller:
         kind: type[R],
         reconcile: Callable[[R, Context], Awaitable[Result | None]],
         *,
-        owns: Sequence[AnyKind | Owns] = (),
+        informer: Informer | None = None,
+        owns: Sequence[Source | Owns] = (),
         watches: Sequence[Watch] = (),
         when: Sequence[Predicate] = (),
         name: str | None = None,
@@ -74,10 +78,11 @@ class Controller:
     @overload
     def __init__(
         self,
-        kind: Kind,
+        kind: Kind | Informer,
         reconcile: Callable[[Json, Context], Awaitable[Result | None]],
         *,
-        owns: Sequence[AnyKind | Owns] = (),
+        informer: Informer | None = None,
+        owns: Sequence[Source | Owns] = (),
         watches: Sequence[Watch] = (),
         when: Sequence[Predicate] = (),
         name: str | None = None,
@@ -88,10 +93,11 @@ class Controller:
     ) -> None: ...
     def __init__(
         self,
-        kind: AnyKind,
+        kind: Source,
         reconcile: Callable[[Any, Context], Awaitable[Result | None]],
         *,
-        owns: Sequence[AnyKind | Owns] = (),
+        informer: Informer | None = None,
+        owns: Sequence[Source | Owns] = (),
         watches: Sequence[Watch] = (),
         when: Sequence[Predicate] = (),
         name: str | None = None,
@@ -100,9 +106,15 @@ class Controller:
         timeout: float | None = None,
         optional: bool = False,
     ) -> None:
+        form = self._form = form_of(kind)
+        if informer and informer.kind != kind_of(form):
+            raise ValueError(
+                f"a controller of {kind_of(form)} cannot use an informer of {informer.kind}"
+            )
+
         async def fetch_and_reconcile(key: Key, ctx: Context) -> Result | None:
             try:
-                obj = await ctx.client.find(kind, key.name, namespace=key.namespace)
+                obj = await ctx.client._find(informer or kind, form, key, live=False)
             except (UnknownKind, NotWatched):  # no CRD, or a namespace that is not ours to serve
                 return None
             except (DecodeError, ValueError) as error:  # the latter for a key that names nothing
@@ -115,9 +127,9 @@ class Controller:
                 return None
             return await reconcile(obj, ctx)
 
-        name = name or kind_of(kind).name.lower()
+        name = name or kind_of(form).name.lower()
         self._setup(name, field_manager, fetch_and_reconcile, workers, timeout)
-        self._primary: Owns | None = Owns(kind, when=when, optional=optional)
+        self._primary: Owns | None = Owns(informer or kind, when=when, optional=optional)
         self._owns = [entry if isinstance(entry, Owns) else Owns(entry) for entry in owns]
         self._watches = tuple(watches)
 
@@ -174,44 +186,49 @@ class Controller:
         if self._queue is not None:
             raise RuntimeError(f"the controller {self.name} already belongs to a manager")
         self._queue = WorkQueue(self.name, runtime.metrics.queues)
-        router = Router(self._queue, self.name, runtime.on_standby)
-
-        def informer(source: Owns | Watch) -> Informer:
-            other = source.cluster if isinstance(source, Watch) else None
-            cache = other._cache if other else runtime.cache
-            return cache.informer(source.kind, optional=source.optional)
-
-        if self._primary:
-            router.objects(informer(self._primary), self._primary.when)
-            for owns in self._owns:
-                router.owners(informer(owns), owns, informer(self._primary))
-        for watch in self._watches:
-            router.mapped(informer(watch), watch)
-        if not (primary := self._primary):
-            return Workers(self, self._queue, router, runtime)
-        owned = {kind_of(each.kind): informer(each) for each in self._owns if not each.when}
-        own = informer(primary)
-        followed = Followed(own.kind, None if primary.when else own, owned)
-        return Workers(self, self._queue, router, runtime, (own, followed))
+        return Workers(self, self._queue, runtime)
 
 
 class Workers:
-    def __init__(
-        self,
-        controller: Controller,
-        queue: WorkQueue[Key],
-        router: Router,
-        runtime: Runtime,
-        primary: tuple[Informer, Followed] | None = None,
-    ) -> None:
-        self._primary = primary
+    def __init__(self, controller: Controller, queue: WorkQueue[Key], runtime: Runtime) -> None:
+        self._primary: tuple[Informer, Followed] | None = None
+        self._is_wired = False
         self._controller = controller
         self._queue = queue
-        self._router = router
+        self._router = Router(queue, controller.name, runtime.on_standby)
         self._runtime = runtime
         self._metrics = runtime.metrics.controller(controller.name, controller._workers)
         self._draining = False
         self._mapping: anyio.CancelScope | None = None
+
+    def wire(self) -> None:
+        """Subscribe to the informers. Until the start, a `watch` can change what a kind means."""
+        if self._is_wired:
+            return
+        controller, cache, router = self._controller, self._runtime.cache, self._router
+
+        def informer(source: Owns | Watch) -> Informer:
+            if isinstance(source, Watch) and source.cluster:
+                return source.cluster._cache.for_wiring(source.kind, optional=source.optional)
+            if isinstance(source, Watch) and isinstance(source.kind, Informer):
+                return source.kind  # it may be another cluster's
+            return cache.for_wiring(source.kind, optional=source.optional)
+
+        # Every informer is found before the first subscription, so that an error leaves none.
+        primary = controller._primary
+        own = informer(primary) if primary else None
+        children = [(each, informer(each)) for each in controller._owns]
+        watched = [(each, informer(each)) for each in controller._watches]
+        self._is_wired = True
+        if primary and own:
+            cache.note_model(controller._form)
+            router.objects(own, primary.when)
+            for owns, child in children:
+                router.owners(child, owns, own)
+            owned = {kind_of_source(each.kind): child for each, child in children if not each.when}
+            self._primary = own, Followed(own.kind, None if primary.when else own, owned)
+        for watch, source in watched:
+            router.mapped(source, watch)
 
     async def run(self) -> None:
         """Returns after `drain`, once the running reconciles have."""

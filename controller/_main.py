@@ -15,6 +15,7 @@ import anyio
 import structlog
 
 from controller import logs, manifests
+from controller._cache.informer import form_of
 from controller._certificates import SecureMetrics
 from controller._collector import short_pauses
 from controller._deployment import LABEL, Operator
@@ -23,7 +24,7 @@ from controller._http import Connection
 from controller._models import Resource
 from controller._own_crds import own_crds
 from controller._watches import Owns
-from controller.errors import Error
+from controller.errors import Error, NotWatched
 
 if TYPE_CHECKING:
     from controller._kinds import Json
@@ -95,9 +96,10 @@ def main(
     options.secure_metrics = secure if flags.metrics_secure == "true" else None
     if flags.command == "manifests":
         try:
+            manager._wire()
             objects = own_crds(manager._cache.models, crds, external)
             sys.stdout.write(manifests.to_yaml(objects + _manifests(manager, flags, permissions)))
-        except (TypeError, ValueError) as error:  # such as a model with no schema, or a bad image
+        except (TypeError, ValueError, NotWatched) as error:  # such as a model with no schema
             sys.exit(f"{manager.name}: {error}")
         return
     if flags.kubeconfig or flags.context:
@@ -160,11 +162,11 @@ def _manifests(
     rules += [manifests.allow(informer.kind, manifests.READ) for informer in manager._cache]
     for controller in manager._controllers:
         if isinstance(primary := controller._primary, Owns):
-            kind = primary.kind
+            kind = form_of(primary.kind)
             rules.append(manifests.allow(kind, ["update", "patch"]))
             rules.append(manifests.allow(kind, ["update", "patch"], subresource="status"))
             rules.append(manifests.allow(kind, ["update"], subresource="finalizers"))
-        rules += [manifests.allow(owns.kind, manifests.WRITE) for owns in controller._owns]
+        rules += [manifests.allow(form_of(owns.kind), manifests.WRITE) for owns in controller._owns]
     if manager._options.leader_election and flags.image is None:  # else it gets a Role
         rules.append(manifests.ELECT)
     if manager._options.secure_metrics:

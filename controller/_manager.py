@@ -143,7 +143,10 @@ class Manager(Watchable):
                 raise ValueError(f"the controller {work.name} can run only on the leader")
             if any(other.name == work.name for other in self._controllers):
                 raise ValueError(f"there is already a controller named {work.name}: pass name=...")
-            workers = self._controllers[work] = work._attach(self._runtime)
+            workers = work._attach(self._runtime)
+            if self._spent:
+                workers.wire()
+            self._controllers[work] = workers
             if self._stopping.is_set():
                 workers.drain()
         elif not callable(work):
@@ -186,6 +189,7 @@ class Manager(Watchable):
             raise RuntimeError(f"the manager {self.name} has already run: make a new one")
         self._spent = True
         try:
+            self._wire()
             async with AsyncExitStack() as stack:
                 await self._open(stack)
                 if not self._stopping.is_set():
@@ -237,6 +241,10 @@ class Manager(Watchable):
         :param permissions: for its role, beyond those that follow from the wiring
         """
         _main.main(self, args, crds, external, permissions)
+
+    def _wire(self) -> None:
+        for workers in self._controllers.values():
+            workers.wire()
 
     async def _open(self, stack: AsyncExitStack) -> None:
         """Serve and connect. A login or a silent server can take a minute, so `stop` cuts in."""

@@ -73,10 +73,13 @@ class Metrics:
             "1 while the cache of a kind follows the server",
             labels=["group", "version", "kind"],
         )
+        healthy: dict[Kind, bool] = {}  # a kind has one series, however many informers it has
         for informer in self._cache:
             if not informer._dormant:
-                kind, healthy = informer.kind, informer._endpoint and not informer.problem
-                up.add_metric([kind.group, kind.version, kind.name], 1 if healthy else 0)
+                follows = informer._endpoint is not None and not informer.problem
+                healthy[informer.kind] = follows and healthy.get(informer.kind, True)
+        for kind, follows in healthy.items():
+            up.add_metric([kind.group, kind.version, kind.name], int(follows))
         yield up
 
 

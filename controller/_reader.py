@@ -8,7 +8,8 @@ import orjson
 import structlog
 
 from controller._api import Api
-from controller._cache import Cache
+from controller._cache import Cache, Informer
+from controller._cache.informer import Source, form_of
 from controller._codec import R, decode
 from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
@@ -25,6 +26,9 @@ class Reader:
 
     A manager's client reads from the cache, never older than this process's own writes, unless
     `live=True`. A client with no manager always asks the server.
+
+    An `Informer` in place of the kind chooses the cache to read, and gives dicts. A live read uses
+    only its kind, and so returns whole objects whatever its selectors.
     """
 
     _api: Api
@@ -55,21 +59,19 @@ class Reader:
     ) -> R: ...
     @overload
     async def get(
-        self, kind: Kind, name: str, *, namespace: str = "", live: bool = False
+        self, kind: Kind | Informer, name: str, *, namespace: str = "", live: bool = False
     ) -> Json: ...
-    async def get(
-        self, kind: AnyKind, name: str, *, namespace: str = "", live: bool = False
-    ) -> Any:
+    async def get(self, kind: Source, name: str, *, namespace: str = "", live: bool = False) -> Any:
         """Raises `NotFound` if it is absent, and `DecodeError` if it does not fit the model."""
-        data = await self._read(kind_of(kind), Key(namespace, name), live)
-        if data is None:
+        obj = await self._find(kind, form_of(kind), Key(namespace, name), live)
+        if obj is None:
             raise NotFound(
-                f"{kind_of(kind).name} {Key(namespace, name)} not found",
+                f"{kind_of(form_of(kind)).name} {Key(namespace, name)} not found",
                 code=404,
                 reason="NotFound",
                 details={"name": name},
             )
-        return self._decode(kind, data)
+        return obj
 
     @overload
     async def find(
@@ -77,14 +79,13 @@ class Reader:
     ) -> R | None: ...
     @overload
     async def find(
-        self, kind: Kind, name: str, *, namespace: str = "", live: bool = False
+        self, kind: Kind | Informer, name: str, *, namespace: str = "", live: bool = False
     ) -> Json | None: ...
     async def find(
-        self, kind: AnyKind, name: str, *, namespace: str = "", live: bool = False
+        self, kind: Source, name: str, *, namespace: str = "", live: bool = False
     ) -> Any:
         """Like `get`, but None if the object is absent. No other failure gives None."""
-        data = await self._read(kind_of(kind), Key(namespace, name), live)
-        return None if data is None else self._decode(kind, data)
+        return await self._find(kind, form_of(kind), Key(namespace, name), live)
 
     @overload
     async def list(
@@ -101,7 +102,7 @@ class Reader:
     @overload
     async def list(
         self,
-        kind: Kind,
+        kind: Kind | Informer,
         *,
         namespace: str = "",
         labels: Labels | None = None,
@@ -112,7 +113,7 @@ class Reader:
     ) -> builtins.list[Json]: ...
     async def list(
         self,
-        kind: AnyKind,
+        kind: Source,
         *,
         namespace: str = "",
         labels: Labels | None = None,
@@ -129,7 +130,8 @@ class Reader:
         `allow_stale` lets the server answer a long list from its watch cache, which is several
         times faster and may lack recent writes. Use it to show objects, and never to decide.
         """
-        plain = kind_of(kind)
+        form = form_of(kind)
+        plain = kind_of(form)
         selector = None if labels is None else Selector.of(labels)
         found: Sequence[bytes | Json]
         if self._cache is None or live:
@@ -146,7 +148,8 @@ class Reader:
                 f"the cache cannot select {plain} by fields: add an index, or list with live=True"
             )
         else:
-            stored = await self._cache.list(self._cache.serving(plain), namespace, index)
+            informer = self._cache.serving(kind if isinstance(kind, Informer) else plain)
+            stored = await self._cache.list(informer, namespace, index)
             found = [
                 stored[key]
                 for key in sorted(stored)
@@ -155,18 +158,23 @@ class Reader:
         decoded = []
         for data in found:
             try:
-                decoded.append(self._decode(kind, data))
+                decoded.append(self._decode(form, data))
             except DecodeError as error:
                 structlog.get_logger().warning("left out of a list", error=str(error))
         return decoded
 
-    async def _read(self, kind: Kind, key: Key, live: bool) -> bytes | Json | None:
+    async def _find(self, source: Source, form: AnyKind, key: Key, live: bool) -> Any:
+        data: bytes | Json | None
         if self._cache is not None and not live:
-            informer = self._cache.serving(kind)
-            endpoint = informer._endpoint or await self._api.discovery.resolve(kind)
-            return await self._cache.get(informer, scoped(endpoint, key))
-        endpoint = await self._api.discovery.resolve(kind)
-        return await self._api.find(endpoint, scoped(endpoint, key))
+            informer = self._cache.serving(
+                source if isinstance(source, Informer) else kind_of(form)
+            )
+            endpoint = informer._endpoint or await self._api.discovery.resolve(kind_of(form))
+            data = await self._cache.get(informer, scoped(endpoint, key))
+        else:
+            endpoint = await self._api.discovery.resolve(kind_of(form))
+            data = await self._api.find(endpoint, scoped(endpoint, key))
+        return None if data is None else self._decode(form, data)
 
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
         """Bytes are the cache's and a dict is the server's. Both meet the same limits."""

@@ -8,11 +8,12 @@ from typing import Any, overload
 import structlog
 
 from controller._cache import Event, Informer
+from controller._cache.informer import Source, form_of
 from controller._cluster import Cluster
 from controller._codec import R, decode
 from controller._kinds import Json, Key, Kind
 from controller._lenient import awaits_cleanup, decode_leniently
-from controller._models import AnyKind, Resource
+from controller._models import Resource
 from controller._queue import LOW_PRIORITY, WorkQueue
 from controller.errors import DecodeError
 from controller.logs import _traceback
@@ -27,6 +28,8 @@ class Watch:
     On an update `map` sees both the old and the new object. It may be `async`, to read through
     the client. Every predicate in `when` must pass. An `optional` watch does not hold up the
     start, and begins when its CRD appears. With a `cluster`, it is that one's objects.
+
+    An `Informer` in place of the kind gives dicts, and has its own `optional` and cluster.
     """
 
     @overload
@@ -42,7 +45,7 @@ class Watch:
     @overload
     def __init__(
         self,
-        kind: Kind,
+        kind: Kind | Informer,
         map: Callable[[Json], Keys],
         *,
         when: Sequence[Predicate] = (),
@@ -51,7 +54,7 @@ class Watch:
     ) -> None: ...
     def __init__(
         self,
-        kind: AnyKind,
+        kind: Source,
         map: Callable[[Any], Keys],
         *,
         when: Sequence[Predicate] = (),
@@ -70,7 +73,7 @@ class Owns:
 
     def __init__(
         self,
-        kind: AnyKind,
+        kind: Source,
         *,
         when: Sequence[Predicate] = (),
         every_owner: bool = False,
@@ -194,7 +197,7 @@ class Pump:
     # Each state is mapped by itself: a failure on the old one must not hide the new one.
 
     def _call(self, event: Event, state: Json) -> Keys:
-        kind = self._watch.kind
+        kind = form_of(self._watch.kind)
         try:
             keys = self._watch.map(state if isinstance(kind, Kind) else _decoded(kind, state))
             return keys if inspect.isawaitable(keys) else _checked(keys)

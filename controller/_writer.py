@@ -160,9 +160,7 @@ class Writer(Reader):
 
     def _cached(self, target: Target, version: str) -> Entry | None:
         """What the cache has of the object, if that is of this very version."""
-        informer = self._cache.holding(target.kind, target.key) if self._cache else None
-        entry = informer._observe(target.key)[1] if informer else None
-        return entry if entry and entry.version == version else None
+        return self._cache.entry_at(target.kind, target.key, version) if self._cache else None
 
     async def _stored(self, target: Target) -> Json | None:
         """The object as the server has it now, with its managed fields."""

@@ -35,7 +35,8 @@ Every public name of `controller`. [The library](library.md) shows how they work
 manifests` writes this page from the source.
 
 In signatures, `AnyKind` is a `Resource` class or a `Kind`, and `AnyObject` is a `Resource` or a \
-dict. `R` stands for one `Resource` class throughout a call, and `T` for that or a dict. `Labels` \
+dict. A `Source` is an `AnyKind` or an `Informer`. \
+`R` stands for one `Resource` class throughout a call, and `T` for that or a dict. `Labels` \
 is a `Selector`, its text or a dict of labels. A `Predicate` is a function from `Event` to bool, \
 and a `GeneratedModel` is a model object of kubernetes-asyncio."""
 

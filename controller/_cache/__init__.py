@@ -1,4 +1,4 @@
-"""The shared cache: one informer for each kind.
+"""The shared cache: one informer for each kind and scope.
 
 reflector   lists and watches one namespace, and recovers
 store       holds what it found, as compact JSON, with indexes

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 import anyio
 
 from controller._api import Api
-from controller._cache.informer import Informer
-from controller._cache.scope import Scope
+from controller._cache.informer import Informer, Source
+from controller._cache.scope import WHOLE, Scope
 from controller._cache.store import Entry, Term
 from controller._discovery import Endpoint
 from controller._identity import identify, version_of
@@ -23,35 +23,44 @@ class Cache:
         self._api = api
         self.models: list[type[Resource]] = []
         """Those that were named when a kind was watched."""
-        self._informers: dict[Kind, Informer] = {}
+        self._informers: dict[Kind, list[Informer]] = {}
         # Versions of a kind are views of the same objects: a write to one concerns them all.
         self._views: dict[tuple[str, str], list[Informer]] = {}
+        self._wired: dict[Kind, Informer] = {}
+        """What each bare kind meant when a controller was wired to it. It keeps that meaning."""
         self._launch: Callable[[Informer], None] | None = None
 
     def __iter__(self) -> Iterator[Informer]:
-        return iter(tuple(self._informers.values()))
+        return iter([each for of_kind in self._informers.values() for each in of_kind])
 
-    def informer(self, form: AnyKind, *, optional: bool, scope: Scope | None = None) -> Informer:
-        """The informer for a kind. It is optional only if everyone who wants it says so."""
+    def informer(self, form: AnyKind, scope: Scope, *, optional: bool) -> Informer:
+        """The informer for exactly this scope. It is optional only if every caller says so."""
         kind = kind_of(form)
-        if not isinstance(form, Kind) and form not in self.models:
-            self.models.append(form)
-        informer = self._informers.get(kind)
+        self.note_model(form)
+        of_kind = self._informers.setdefault(kind, [])
+        informer = next((each for each in of_kind if each._scope == scope), None)
         if informer is None:
-            informer = self._informers[kind] = Informer(kind, optional=optional)
+            informer = Informer(kind, scope, optional=optional)
             informer._on_health = self._on_health
+            of_kind.append(informer)
             self._views.setdefault((kind.group, kind.name), []).append(informer)
             if self._launch:
                 self._launch(informer)
         informer._optional &= optional
-        if scope is not None and scope != informer._scope:
-            if informer._scope != Scope() or informer._partitions:
-                raise ValueError(
-                    f"{kind} is already watched with other options: "
-                    "all controllers share its cache, so give them once, before the start"
-                )
-            informer._scope = scope
         return informer
+
+    def for_wiring(self, source: Source, *, optional: bool) -> Informer:
+        """The informer that a controller gets. A kind that has none yet gets a whole one."""
+        if isinstance(source, Informer):
+            return self.serving(source)
+        kind = kind_of(source)
+        scope = self._default(kind)._scope if kind in self._informers else WHOLE
+        informer = self._wired[kind] = self.informer(source, scope, optional=optional)
+        return informer
+
+    def note_model(self, form: AnyKind) -> None:
+        if not isinstance(form, Kind) and form not in self.models:
+            self.models.append(form)
 
     def start(self, spawn: Spawn, namespaces: Sequence[str], idle_timeout: float) -> None:
         def launch(informer: Informer) -> None:
@@ -86,27 +95,56 @@ class Cache:
 
     # Reading
 
-    def serving(self, kind: Kind) -> Informer:
-        informer = self._informers.get(kind)
-        if informer is not None:
+    def serving(self, source: Kind | Informer) -> Informer:
+        """The informer that answers a cached read."""
+        if isinstance(source, Informer):
+            if source not in self._informers.get(source.kind, ()):
+                raise ValueError(
+                    f"this informer of {source.kind} belongs to another manager or cluster: "
+                    "use it with the client of the one whose `watch` returned it"
+                )
+            return source
+        if informer := self._wired.get(source):
             return informer
-        for view in self._views.get((kind.group, kind.name), ()):
+        if source in self._informers:
+            return self._default(source)
+        for view in self._views.get((source.group, source.name), ()):
             served = view._endpoint.kind if view._endpoint else None
-            if kind.version == ANY_VERSION or served == kind:
-                return view
+            if source.version == ANY_VERSION or served == source:
+                return self._default(view.kind)
         raise NotWatched(
-            f"{kind} is not in the cache: name it in a controller's owns or watches, "
+            f"{source} is not in the cache: name it in a controller's owns or watches, "
             "call manager.watch, or read it with live=True"
         )
 
-    def holding(self, kind: Kind, key: Key) -> Informer | None:
-        """The informer that has this object if it exists and is selected, once that has filled."""
-        informer = self._informers.get(kind)
-        return (
-            informer
-            if informer and informer._endpoint and informer._covers(key.namespace)
-            else None
+    def _default(self, kind: Kind) -> Informer:
+        """What a bare kind means: its only informer, or else the one that has no options."""
+        of_kind = self._informers[kind]
+        if informer := of_kind[0] if len(of_kind) == 1 else self._wired.get(kind):
+            return informer
+        for informer in of_kind:
+            if informer._scope == WHOLE:
+                return informer
+        scopes = "; ".join(str(each._scope) for each in of_kind)
+        raise NotWatched(
+            f"{kind} has {len(of_kind)} informers ({scopes}), and none of them is the whole "
+            "kind: pass the informer that `watch` returned in place of the kind"
         )
+
+    def holding(self, kind: Kind, key: Key) -> Sequence[Informer]:
+        """The synced informers that have this object, if it exists and their selectors match."""
+        of_kind = self._informers.get(kind, ())
+        return [each for each in of_kind if each._endpoint and each._covers(key.namespace)]
+
+    def entry_at(self, kind: Kind, key: Key, version: str) -> Entry | None:
+        """The object at exactly this version, from an informer that keeps all of it if any does."""
+        found = None
+        for informer in self.holding(kind, key):
+            if (entry := informer._observe(key)[1]) and entry.version == version:
+                if not informer._scope.is_partial:
+                    return entry
+                found = entry
+        return found
 
     async def get(self, informer: Informer, key: Key) -> bytes | None:
         informer._require(key.namespace)

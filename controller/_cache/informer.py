@@ -1,8 +1,9 @@
-"""The cached objects of one kind, shared by everything in a manager."""
+"""The cached objects of one kind and scope, shared by everything in a manager."""
 
 import asyncio
 import random
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import anyio
 import orjson
@@ -19,6 +20,7 @@ from controller._collector import count_change
 from controller._discovery import Endpoint
 from controller._kinds import Json, Key, Kind
 from controller._managed_fields import status_appliers
+from controller._models import AnyKind, kind_of
 from controller._wire import PARTIAL, is_incomplete, pack
 from controller.errors import Error, NotWatched, UnknownKind
 from controller.logs import _traceback
@@ -29,12 +31,15 @@ _ALWAYS_KEPT = ("name", "namespace", "uid", "resourceVersion", "finalizers", "de
 
 
 class Informer:
-    """Get one from `Manager.watch`. Most programs read through the client and never touch it."""
+    """The cached objects of one kind and scope. Get one from `Manager.watch`.
 
-    def __init__(self, kind: Kind, *, optional: bool) -> None:
+    Pass it in place of a kind to a read, a `Controller`, `Owns` or `Watch`. It gives dicts.
+    """
+
+    def __init__(self, kind: Kind, scope: Scope, *, optional: bool) -> None:
         self.kind = kind
         self._optional = optional
-        self._scope = Scope()
+        self._scope = scope
         self._manager_namespaces: Sequence[str] = ()
         self._indexes: dict[str, Callable[[Json], Iterable[str]]] = {}
         self._handlers: tuple[Handler, ...] = ()
@@ -238,3 +243,15 @@ class Informer:
             for partition in filter(None, partitions)
             for key in partition.store.keys(namespace, term)
         }
+
+
+Source: TypeAlias = AnyKind | Informer
+
+
+def form_of(source: Source) -> AnyKind:
+    """The model that a source's objects are decoded to, or its `Kind` if they are dicts."""
+    return source.kind if isinstance(source, Informer) else source
+
+
+def kind_of_source(source: Source) -> Kind:
+    return kind_of(form_of(source))

@@ -31,6 +31,18 @@ class Scope:
     def is_partial(self) -> bool:
         return self.metadata_only or self.transform is not None
 
+    def __str__(self) -> str:
+        """The options that differ from the default, as they were given to `watch`."""
+        options = {
+            "namespaces": self.namespaces is not None and repr(self.namespaces),
+            "labels": self.labels and repr(str(self.labels)),
+            "fields": self.fields and repr(self.fields),
+            "metadata_only": self.metadata_only,
+            "transform": getattr(self.transform, "__name__", self.transform),
+            "keep_managed_fields": self.keep_managed_fields,
+        }
+        return ", ".join(f"{name}={value}" for name, value in options.items() if value)
+
     def selectors(self) -> dict[str, str]:
         both = {"labelSelector": str(self.labels or ""), "fieldSelector": self.fields}
         return {name: text for name, text in both.items() if text}
@@ -43,6 +55,10 @@ class Scope:
             (value in _spellings(obj, path)) == (operator != "!=")
             for path, operator, value in _FIELD_TERM.findall(self.fields)
         )
+
+
+WHOLE = Scope()
+"""The scope of a `watch` with no options."""
 
 
 def _spellings(obj: Json, path: str) -> tuple[str, ...]:

@@ -128,7 +128,7 @@ class Rig:
         self.server.will_list(page(version, *items))
         self.client._api.use(self.server)
         self.cache = self.client._cache = Cache(self.client._api)
-        self.informer = self.cache.informer(THING, optional=optional, scope=Scope(**scope))
+        self.informer = self.cache.informer(THING, Scope(**scope), optional=optional)
         self.informer.subscribe(self.events.append)
 
     @asynccontextmanager

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from controller import Key, Kind
-from controller._cache import Scope
 from controller._cache.store import Entry, Store
 from controller.errors import DecodeError, NotWatched
 from tests.runtime.scripted_api import THING, Rig, Thing, line, page, status, thing
@@ -130,14 +129,12 @@ async def test_an_index_that_fails_leaves_the_object_stored_and_a_string_is_one_
     assert rig.stored() == ["a", "b"]
 
 
-async def test_indexes_and_options_cannot_be_redefined_or_added_late():
+async def test_indexes_cannot_be_redefined_or_added_late():
     rig = Rig(metadata_only=True)
     rig.informer.add_index("colour", colours)
     rig.informer.add_index("colour", colours)
     with pytest.raises(ValueError, match="another index"):
         rig.informer.add_index("colour", list)
-    with pytest.raises(ValueError, match="other options"):
-        rig.cache.informer(THING, optional=False, scope=Scope(fields="a=b"))
     async with rig.running():
         with pytest.raises(RuntimeError, match="before the manager starts"):
             rig.informer.add_index("late", colours)

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import orjson
 
 from controller._cache import Cache, Informer
+from controller._cache.scope import WHOLE
 from controller._client import Client
 from controller._codec import encode
 from controller._events import Recorder
@@ -114,8 +115,13 @@ class _FakeClient(Client):
 class _LiveCache(Cache):
     """Holds every kind. It is never started, and until then a cache asks the server."""
 
-    def serving(self, kind: Kind) -> Informer:
-        return self.informer(kind, optional=False)
+    def serving(self, source: Kind | Informer) -> Informer:
+        if isinstance(source, Kind):
+            return self.informer(source, WHOLE, optional=False)
+        # The informer is a real manager's. A copy of it reads the fake's objects instead.
+        copy = self.informer(source.kind, source._scope, optional=False)
+        copy._indexes = self.serving(source.kind)._indexes | source._indexes
+        return copy
 
 
 class _Notebook(Recorder):

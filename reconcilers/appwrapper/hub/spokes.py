@@ -45,7 +45,7 @@ class Spokes:
             self.heard_of.add(cluster.name)
             for original in self._originals.peek(index=(_BY_CLUSTER, cluster.name)):
                 controller.enqueue(Key.of(original))
-            for copy in cluster.watch(AppWrapper).peek():
+            for copy in cluster.watch(AppWrapper, labels=HUB).peek():
                 self._sweeper.enqueue(Key.of(copy))
 
         for cluster in self.clusters.values():
