@@ -75,6 +75,8 @@ class Reconciling:
 class Writer(Reader):
     _name: str
     _reconciling: Reconciling | None = None
+    _server_has_schemas = True
+    """False for the fake, which cannot tell an unknown field of a built-in kind."""
 
     async def _write(
         self,
@@ -102,7 +104,8 @@ class Writer(Reader):
         if method != "DELETE":
             params.setdefault("fieldManager", self._name)
         # A built-in model passes on fields that it does not declare, and so catches no typo.
-        if method != "DELETE" and isinstance(target.form, type) and not kind.is_custom:
+        is_built_in_model = isinstance(target.form, type) and not kind.is_custom
+        if method != "DELETE" and is_built_in_model and self._server_has_schemas:
             params.setdefault("fieldValidation", "Strict")
         cache = None if "dryRun" in params else self._cache
         try:

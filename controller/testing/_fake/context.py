@@ -102,6 +102,8 @@ def fake_context(
 class _FakeClient(Client):
     """Sees who manages which field, which the objects that a test gets do not show."""
 
+    _server_has_schemas = False
+
     def __init__(self, name: str, transport: FakeTransport) -> None:
         super().__init__(name=name)
         self._fake = transport
