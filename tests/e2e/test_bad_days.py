@@ -26,7 +26,7 @@ from tests.batch.harness import (
     position,
 )
 from tests.faults.scenarios import AT_ONCE, KINDS, gpus
-from tests.faults.witness import close_the_books, witnessing
+from tests.faults.witness import assert_clean_teardown, witnessing
 from tests.tasks.paper import in_phase, task
 from tests.tasks.test_array import array
 
@@ -100,7 +100,7 @@ async def finish(h):
 async def finish_unharmed(h, witness):
     await finish(h)
     assert [witness.runs_of(*each) for each in RUNS] == [1] * len(RUNS)
-    await close_the_books(witness, h, timeout=SLOW_S)
+    await assert_clean_teardown(witness, h, timeout=SLOW_S)
 
 
 async def is_empty(h):
@@ -175,7 +175,7 @@ async def test_pods_that_lose_our_labels_and_finalizers_still_count_and_run_once
         assert len(after) == len(RUNS)
         assert (await h.get("a"))["metadata"]["finalizers"]
         async with witnessing(h) as witness:  # only now, since it knows pods by their labels
-            await close_the_books(witness, h, timeout=SLOW_S)
+            await assert_clean_teardown(witness, h, timeout=SLOW_S)
 
 
 async def test_a_job_that_is_made_again_under_its_name_inherits_nothing(h):
@@ -225,7 +225,7 @@ async def test_a_job_that_our_model_rejects_goes_with_what_it_owns_when_it_is_de
             await h.delete(name, kind)
             await h.gone(name, kind)
         await h.reaches("w", "Completed", restarts=0)
-        await close_the_books(witness, h, timeout=SLOW_S)
+        await assert_clean_teardown(witness, h, timeout=SLOW_S)
 
 
 async def test_a_waiting_job_that_our_model_comes_to_reject_holds_up_no_other(h):
@@ -242,7 +242,7 @@ async def test_a_waiting_job_that_our_model_comes_to_reject_holds_up_no_other(h)
             return position(await h.get("w")) == "Completed"
 
         await eventually(the_last_has_run)
-        await close_the_books(witness, h, timeout=SLOW_S)
+        await assert_clean_teardown(witness, h, timeout=SLOW_S)
 
 
 async def test_a_namespace_goes_with_its_jobs_and_their_room_comes_back(h):
@@ -256,7 +256,7 @@ async def test_a_namespace_goes_with_its_jobs_and_their_room_comes_back(h):
         await begin(doomed)
         await h.admin.delete(await h.admin.get(NAMESPACE, doomed.namespace))
         await eventually(is_gone, timeout=SLOW_S)
-        await close_the_books(witness, h)
+        await assert_clean_teardown(witness, h)
 
 
 async def test_the_jobs_of_a_node_that_vanishes_run_elsewhere_and_no_task_retry_is_spent(h):

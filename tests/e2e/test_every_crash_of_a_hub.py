@@ -11,7 +11,7 @@ from tests.batch.builders import MANUAL, pod, wrapper
 from tests.batch.harness import TASK, WRAPPER, Harness
 from tests.e2e.test_multicluster import HUB, SPOKE, sandboxes
 from tests.faults.scenarios import AT_ONCE, KINDS, at_every_write, dying, manager_of
-from tests.faults.witness import close_the_books, witnessing
+from tests.faults.witness import assert_clean_teardown, witnessing
 
 __all__ = ["sandboxes"]
 pytestmark = pytest.mark.timeout(3600)
@@ -76,7 +76,7 @@ async def test_a_job_moves_once_and_ends_wherever_either_dies(clusters, tmp_path
             await hub.delete("a")
             await hub.gone("a")
             reached = relay.writes >= write
-            await close_the_books(witness, hub, east, west)
+            await assert_clean_teardown(witness, hub, east, west)
         return reached
 
     async with west.manager(RUNNER), other().running():

@@ -20,7 +20,7 @@ from controller.testing import Relay, eventually
 from tests.batch.builders import FOREVER, config_map, job, pod, runs, wrapper
 from tests.batch.harness import ROOT, TASK, WRAPPER, position
 from tests.faults.scenarios import AT_ONCE, gpus
-from tests.faults.witness import close_the_books, witnessing
+from tests.faults.witness import assert_clean_teardown, witnessing
 from tests.runtime.programs import fetch, free_port
 from tests.tasks.paper import task
 from tests.tasks.test_array import array
@@ -126,7 +126,7 @@ async def soaking(h, tmp_path):
                 for number in range(SUBMITTERS):
                     rng = random.Random(f"{SEED}/{number}")
                     submitters.start_soon(keep_submitting, h, witness, rng, names, until, ended)
-            await close_the_books(witness, h, timeout=PATIENCE_S)
+            await assert_clean_teardown(witness, h, timeout=PATIENCE_S)
             background.cancel_scope.cancel()
     print(f"jobs: {dict(ended)}; {relay.writes} writes; exits: {dict(supervisor.exits)}")
     print(f"{relay.caused.total()} faults: { {str(f): n for f, n in relay.caused.items()} }")

@@ -10,7 +10,7 @@ from moorage import wiring
 from moorage.settings import Settings
 from tests.batch.builders import FOREVER, MANUAL, config_map, job, pod, runs, wrapper
 from tests.batch.harness import POD, TASK, WRAPPER, position
-from tests.faults.witness import close_the_books, witnessing
+from tests.faults.witness import assert_clean_teardown, witnessing
 from tests.tasks.paper import in_phase, pod_of, task
 from tests.tasks.test_array import array, end
 
@@ -140,7 +140,7 @@ async def survives(h, scenario, write, after):
     async with witnessing(h) as witness, crashing(h, write, after) as relay:
         await scenario(h, witness)
         reached = relay.writes >= write
-        await close_the_books(witness, h)
+        await assert_clean_teardown(witness, h)
     return reached
 
 
@@ -160,7 +160,7 @@ async def survives_a_deletion(h, write, after):
         async with crashing(h, write, after, meanwhile=delete) as relay:
             await eventually(is_over)
             reached = relay.writes >= write
-            await close_the_books(witness, h)
+            await assert_clean_teardown(witness, h)
     return reached
 
 

@@ -1,6 +1,6 @@
-"""The invariants, checked from a watch that owes nothing to the manager under test.
+"""Checks the invariants through a watch that is independent of the manager under test.
 
-It reads the labels on pods as a user would, and imports none of the product's judgement.
+It reads the labels on pods as a user would, and imports none of the reconcilers' logic.
 """
 
 from collections import defaultdict
@@ -15,9 +15,18 @@ GPUS = 8  # of each cluster
 _BYSTANDER = "bystander"
 
 
+def job_of(pod):
+    """The name of the pod's job and its array index, or None if no job created the pod."""
+    labels = pod["metadata"].get("labels", {})
+    name = labels.get("appwrapper.mcad.ibm.com") or labels.get("moorage.dev/task")
+    return (name, labels.get("moorage.dev/index")) if name and "moorage.dev/run" in labels else None
+
+
 class Witness:
     def __init__(self):
         self.broken = []
+        self.created = {}
+        """The job of every pod that was ever created, by the pod's UID."""
         self._live = {}
         self._runs, self._failed = defaultdict(set), defaultdict(set)
         self._succeeded = {}
@@ -32,14 +41,13 @@ class Witness:
     def see(self, cluster, event):
         obj = event.new or event.old
         labels, uid = obj["metadata"].get("labels", {}), obj["metadata"]["uid"]
-        name = labels.get("appwrapper.mcad.ibm.com") or labels.get("moorage.dev/task")
-        if "moorage.dev/run" not in labels or not name:
+        if not (job := job_of(obj)):
             return
-        job = name, labels.get("moorage.dev/index")
         # A preempted member keeps its label, so each of its pods is a run.
         run = uid if job[1] else labels["moorage.dev/run"]
         if event.type == "create":
-            self._born(cluster, job, run, obj)
+            self.created[uid] = job
+            self._check_new_pod(cluster, job, run, obj)
         phase = obj["status"].get("phase")
         if event.new is None or phase in ("Succeeded", "Failed"):
             self._live.pop(uid, None)
@@ -49,7 +57,7 @@ class Witness:
             elif phase == "Failed":
                 self._failed[job].add(run)
 
-    def _born(self, cluster, job, run, obj):
+    def _check_new_pod(self, cluster, job, run, obj):
         if any(j == job and r != run for _, j, r, _ in self._live.values()):
             self.broken.append(f"{job} runs twice at once")
         if self._succeeded.get(job, run) != run:
@@ -64,7 +72,7 @@ class Witness:
             self.broken.append(f"with {job}, pods ask for {asked} GPUs of {GPUS}")
 
     def check_budget(self, job):
-        """Of an AppWrapper or a Task, as it is now."""
+        """An AppWrapper or a Task may not have spent more retries than it has had failures."""
         name, status = job["metadata"]["name"], job.get("status", {})
         spent = sum(status.get(f) or 0 for f in ("restarts", "userFailures", "systemFailures"))
         if spent > len(self._failed[name, None]):
@@ -73,7 +81,10 @@ class Witness:
 
 @asynccontextmanager
 async def witnessing(home, *workers):
-    """Jobs are submitted to `home` and run on `workers`, or else there. Call `close_the_books`."""
+    """Jobs are submitted to `home`, and run on `workers` or else on `home` itself.
+
+    Call `assert_clean_teardown` at the end of the block.
+    """
     witness, clusters = Witness(), workers or [home]
     async with AsyncExitStack() as stack:
         witness.bystanders = []
@@ -81,10 +92,11 @@ async def witnessing(home, *workers):
             watcher = Manager("witness", connection=h.sandbox.connection, namespaces=[h.namespace])
             watcher.watch(POD).subscribe(lambda event, number=number: witness.see(number, event))
             await stack.enter_async_context(watcher.running())
-            # With the label of a job that every scenario has, and bound so that nothing changes it.
+            # The manager must not touch these, although they have the labels of a job. The pod is
+            # already bound, so that the scheduler does not change it either.
             labels = {"labels": {"moorage.dev/task": "a", "appwrapper.mcad.ibm.com": "a"}}
-            strangers = pod(_BYSTANDER, MANUAL, metadata=labels, nodeName="node")
-            for each in (strangers, config_map(_BYSTANDER, **labels)):
+            unrelated = pod(_BYSTANDER, MANUAL, metadata=labels, nodeName="node")
+            for each in (unrelated, config_map(_BYSTANDER, **labels)):
                 witness.bystanders.append((h, await h.create(each)))
         try:
             yield witness
@@ -94,8 +106,8 @@ async def witnessing(home, *workers):
     assert not witness.broken, witness.broken
 
 
-async def close_the_books(witness, home, *workers, timeout=60):
-    """With a manager running: delete every job, and see that nothing stays, not even a promise."""
+async def assert_clean_teardown(witness, home, *workers, timeout=60):
+    """Deletes every job, and checks that no object and no reservation stays. Needs a manager."""
     clusters = workers or [home]
 
     async def delete_jobs():
@@ -110,7 +122,7 @@ async def close_the_books(witness, home, *workers, timeout=60):
                 assert set(await h.names(kind)) <= {_BYSTANDER, "kube-root-ca.crt"}, kind
         return True
 
-    async def all_have_room():
+    async def all_gpus_are_usable():
         return all([await h.admin.find(POD, f"all-{i}", namespace=h.namespace) for i, h in places])
 
     await delete_jobs()
@@ -120,7 +132,7 @@ async def close_the_books(witness, home, *workers, timeout=60):
         pinned = {"appwrapper.mcad.ibm.com/assignedCluster": h.name} if workers else {}
         whole = pod(f"all-{number}", runs(0), gpus=GPUS)
         await home.create(wrapper(f"all-{number}", whole, metadata={"labels": pinned}, priority=-9))
-    await eventually(all_have_room, timeout=timeout)
+    await eventually(all_gpus_are_usable, timeout=timeout)
     await delete_jobs()
     await eventually(is_clear, timeout=timeout)
     for h, before in witness.bystanders:
