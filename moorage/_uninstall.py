@@ -15,9 +15,10 @@ from controller.errors import Conflict, Error, Forbidden, NotFound, UnknownKind
 from mappers.labels import TASK
 from moorage import manifests
 from moorage._install import is_successors, title
-from moorage._jobs.job import KINDS, Job
+from moorage._jobs.kinds import KINDS, view_of
 from moorage.settings import Settings
 from reconcilers.api.appwrapper import DISPATCHER_FINALIZER, LEGACY_FINALIZER, RUNNER_FINALIZER
+from reconcilers.api.codes import WrapperState
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task import remote
 from reconcilers.task.array import finalizer
@@ -81,14 +82,14 @@ class _Removal:
     async def _remove_jobs(self) -> list[Json]:
         jobs = await self._jobs()
         untouched = [job for job in jobs if not is_terminating(job)]
-        if self._fate is None and (unfinished := list(filter(_is_unfinished, untouched))):
+        if self._fate is None and (unfinished := [j for j in untouched if view_of(j).is_active]):
             raise Error(
                 f"jobs are still queued or running: {_some(unfinished)}.\n"
                 "Wait for them, or pass --jobs delete to stop them, or --jobs keep to leave "
                 "their pods running."
             )
         # Those that wait go first, or a manager would start them in the room that others leave.
-        untouched.sort(key=lambda job: Job(job).state == "Running")
+        untouched.sort(key=lambda job: view_of(job).summary.state == WrapperState.RUNNING)
         await _each(untouched, self._delete_job)
         # Only now: a manager puts its finalizers back on a job that is not being deleted.
         await _each(list(filter(is_terminating, jobs)), self._release)
@@ -128,11 +129,6 @@ class _Removal:
 
     async def _delete(self, obj: Json) -> None:
         await self._client.delete(obj, missing_ok=True)
-
-
-def _is_unfinished(job: Json) -> bool:
-    """A failed AppWrapper that is still at `created` has asked for its pods to be left alone."""
-    return not Job(job).finished or (job.get("status") or {}).get("step") in ("creating", "created")
 
 
 async def _each(objects: list[Json], write: Callable[[Json], Awaitable[None]]) -> None:

@@ -342,10 +342,10 @@ def _submit(
     from moorage._jobs.submit import submit
 
     jobs = load(file, task=task, inputs=inputs or (), inputs_file=inputs_file, code=code)
-    verb = partial(
+    command = partial(
         submit, documents=jobs, priority=priority, dry_run=dry_run, wait=wait, output=output
     )
-    run(kubeconfig, context, namespace, verb)
+    run(kubeconfig, context, namespace, command)
 
 
 def _status(
@@ -372,10 +372,10 @@ def _status(
         from moorage._jobs.status import show_all, show_one
 
         if name is None:
-            verb = partial(show_all, everywhere=everywhere, output=output, watch=watch)
+            command = partial(show_all, everywhere=everywhere, output=output, watch=watch)
         else:
-            verb = partial(show_one, name=name, output=output, watch=watch)
-        run(kubeconfig, context, namespace, verb)
+            command = partial(show_one, name=name, output=output, watch=watch)
+        run(kubeconfig, context, namespace, command)
 
 
 @contextmanager
@@ -412,10 +412,10 @@ def _logs(
     """Print the logs of a job's pods."""
     from moorage._jobs.cluster import run
     from moorage._jobs.logs import logs
-    from moorage._jobs.pods import Choice
+    from moorage._jobs.pods import LogSelection
 
-    verb = partial(logs, name=name, choice=Choice(attempt, index, role), follow=follow)
-    run(kubeconfig, context, namespace, verb)
+    command = partial(logs, name=name, selection=LogSelection(attempt, index, role), follow=follow)
+    run(kubeconfig, context, namespace, command)
 
 
 def _abort(

@@ -1,8 +1,9 @@
-"""The researcher's verbs, for AppWrappers and Tasks alike. They need only a tenant's rights.
+"""The researcher's commands, for every kind of job. They need only a tenant's rights.
 
-job, pods, gpus           pure: what the stored JSON means
-lines, table, detail      pure: how it is told
-cluster, screen           reading and watching; printing, to a terminal or a pipe
-submission, refusals      pure: what is sent, and what the server meant by refusing it
-submit, status, logs, abort, retry
+job, kinds                a view of a stored job, and one subclass for each kind
+pods, gpus                read a job's pods and the cluster's GPUs from JSON (pure)
+lines, table, detail      format the output (pure)
+cluster, screen           read and watch the cluster; print to a terminal or a pipe
+submission, refusals      prepare the jobs of a file, and explain why the server refused one (pure)
+submit, status, logs, abort, retry    the commands
 """

@@ -14,12 +14,13 @@ import anyio
 
 from controller import Client, Connection, Event, Informer, Json, Kind, Manager, logs
 from controller.errors import Error, Forbidden, UnknownKind
-from moorage._jobs.job import APPWRAPPER, KINDS, TASK, Job
+from moorage._jobs.job import JobView
+from moorage._jobs.kinds import KINDS, VIEWS, view_of
 
 POD = Kind("v1", "Pod")
 
 T = TypeVar("T")
-Snapshot: TypeAlias = dict[Kind, list[Json]]
+ObjectsByKind: TypeAlias = dict[Kind, list[Json]]
 
 _AGENT = "moorage"
 _WORD = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -28,12 +29,12 @@ _PREFIXES = {
     for kind in KINDS
     for plural in ("", "s")
     for group in ("", f".{kind.group}")
-} | {"moorage": TASK, "aw": APPWRAPPER}
-_PAUSE_S = 0.2  # between two looks, so that a burst of events costs one
+} | {view.short_name: view.kind for view in VIEWS.values()}
+_PAUSE_S = 0.2  # The pause between two updates lets one update cover a burst of events.
 _COMPLETION_TIMEOUT_S = 3
 
 
-class Source(NamedTuple):
+class ListQuery(NamedTuple):
     kind: Kind
     namespace: str = ""
     labels: Mapping[str, str] | None = None
@@ -41,38 +42,38 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterAccess:
     connection: Connection
     client: Client
     asked_namespace: str | None
     allow_stale: bool = False
 
-    def at_a_glance(self) -> "Cluster":
-        """For what is only shown to a person: long lists come sooner, and may lag a moment."""
+    def with_stale_reads(self) -> "ClusterAccess":
+        """Long lists come sooner but may lag a moment, so use this only to show them."""
         return replace(self, allow_stale=True)
 
     @property
     def namespace(self) -> str:
         return self.asked_namespace or self.client.namespace
 
-    async def read(self, source: Source) -> list[Json]:
-        kind, namespace, labels, fields = source
+    async def read(self, query: ListQuery) -> list[Json]:
+        kind, namespace, labels, fields = query
         return await self.client.list(
             kind, namespace=namespace, labels=labels, fields=fields, allow_stale=self.allow_stale
         )
 
-    async def peek(self, source: Source) -> list[Json] | None:
-        """None if the user may not read it."""
+    async def read_if_allowed(self, query: ListQuery) -> list[Json] | None:
+        """Returns None if the user may not list these objects."""
         try:
-            return await self.read(source)
+            return await self.read(query)
         except Forbidden:
             return None
 
     async def jobs(
         self, namespace: str, kinds: Sequence[Kind] = KINDS, fields: str = ""
-    ) -> tuple[Snapshot, list[Kind]]:
-        """And the kinds that are forbidden. Raises unless at least one can be read."""
-        reads = (self.read(Source(kind, namespace, None, fields)) for kind in kinds)
+    ) -> tuple[ObjectsByKind, list[Kind]]:
+        """Returns the jobs and the forbidden kinds. Raises unless at least one kind can be read."""
+        reads = (self.read(ListQuery(kind, namespace, None, fields)) for kind in kinds)
         answers = await asyncio.gather(*reads, return_exceptions=True)
         found, refused = {}, {}
         for kind, answer in zip(kinds, answers, strict=True):
@@ -95,22 +96,21 @@ class Cluster:
             "Check --context, or have its administrator run `moorage install`"
         )
 
-    async def find(self, reference: str) -> Job:
-        """`NAME`, or `task/NAME` or `appwrapper/NAME`."""
+    async def find(self, reference: str) -> JobView:
+        """`reference` is `NAME` or `KIND/NAME`, such as `task/train`."""
         prefix, _, name = reference.rpartition("/")
         known = not prefix or prefix.lower() in _PREFIXES
         if not known or not re.fullmatch(rf"{_WORD}(\.{_WORD})*", name):
+            forms = " or ".join(f"{kind.name.lower()}/NAME" for kind in KINDS)
             raise Error(
-                f"{reference!r} is not a job's name. Write NAME, task/NAME or appwrapper/NAME, "
+                f"{reference!r} is not a job's name. Write NAME, {forms}, "
                 "with the name in lower case"
             )
         kinds = [_PREFIXES[prefix.lower()]] if prefix else KINDS
         found = jobs_in((await self.jobs(self.namespace, kinds, f"metadata.name={name}"))[0])
         if len(found) > 1:
-            raise Error(
-                f"both a Task and an AppWrapper are named {name}. "
-                f"Write task/{name} or appwrapper/{name}"
-            )
+            names = [f"{job.kind.name.lower()}/{name}" for job in found]
+            raise Error(f"jobs of several kinds are named {name}. Write {' or '.join(names)}")
         if found:
             return found[0]
         names = [job.name for job in jobs_in((await self.jobs(self.namespace, kinds))[0])]
@@ -122,35 +122,35 @@ class Cluster:
         )
 
     @asynccontextmanager
-    async def watch(self, sources: Sequence[Source]) -> AsyncIterator["Feed"]:
-        """Read each first, since a refusal here is retried and not reported.
+    async def watch(self, queries: Sequence[ListQuery]) -> AsyncIterator["ChangeFeed"]:
+        """Call `read` on each query first, because a watch retries a refusal silently.
 
-        Sources of one kind may differ only in their namespace.
+        Queries for one kind may differ only in their namespace.
         """
         manager, informers = Manager(_AGENT, connection=self.connection), {}
-        for kind, _, labels, fields in {each.kind: each for each in sources}.values():
-            where = sorted({each.namespace for each in sources if each.kind == kind} - {""})
+        for kind, _, labels, fields in {each.kind: each for each in queries}.values():
+            where = sorted({each.namespace for each in queries if each.kind == kind} - {""})
             informers[kind] = manager.watch(kind, namespaces=where, labels=labels, fields=fields)
-        feed = Feed(informers)
+        feed = ChangeFeed(informers)
         async with manager.running():
             yield feed
 
 
-class Feed:
+class ChangeFeed:
     def __init__(self, informers: Mapping[Kind, Informer]) -> None:
         self._informers = informers
-        self._snapshot: Snapshot = {}
+        self._snapshot: ObjectsByKind = {}
         self._stale = set(informers)
         self._changed = asyncio.Event()
         for kind, informer in informers.items():
-            informer.subscribe(partial(self._touch, kind))
+            informer.subscribe(partial(self._mark_changed, kind))
 
-    def _touch(self, kind: Kind, _: Event) -> None:
+    def _mark_changed(self, kind: Kind, _: Event) -> None:
         self._stale.add(kind)
         self._changed.set()
 
-    async def next(self, timeout: float | None = None) -> Snapshot:
-        """At once the first time, and then after a change or after `timeout` seconds."""
+    async def next(self, timeout: float | None = None) -> ObjectsByKind:
+        """Returns at once the first time, and later after a change or `timeout` seconds."""
         if self._snapshot:
             await anyio.sleep(_PAUSE_S)
             with anyio.move_on_after(timeout):
@@ -162,20 +162,20 @@ class Feed:
         return self._snapshot
 
 
-def jobs_in(snapshot: Snapshot) -> list[Job]:
-    return [Job(obj) for kind in KINDS for obj in snapshot.get(kind, ())]
+def jobs_in(snapshot: ObjectsByKind) -> list[JobView]:
+    return [view_of(obj) for kind in KINDS for obj in snapshot.get(kind, ())]
 
 
-def own_source(job: Job) -> Source:
-    return Source(job.kind, job.namespace, fields=f"metadata.name={job.name}")
+def job_query(job: JobView) -> ListQuery:
+    return ListQuery(job.kind, job.namespace, fields=f"metadata.name={job.name}")
 
 
-def pod_source(job: Job) -> Source:
-    return Source(POD, job.namespace, job.pod_labels)
+def pod_query(job: JobView) -> ListQuery:
+    return ListQuery(POD, job.namespace, job.pod_labels)
 
 
-def latest(job: Job, snapshot: Snapshot) -> Job | None:
-    """None if it was deleted, even if another has taken its name."""
+def latest(job: JobView, snapshot: ObjectsByKind) -> JobView | None:
+    """Returns None if the job was deleted, even if another has taken its name."""
     return next((each for each in jobs_in(snapshot) if each.uid == job.uid), None)
 
 
@@ -183,23 +183,23 @@ def run(
     kubeconfig: Path | None,
     context: str | None,
     namespace: str | None,
-    verb: Callable[[Cluster], Awaitable[T]],
+    command: Callable[[ClusterAccess], Awaitable[T]],
 ) -> T:
     if namespace is not None and not re.fullmatch(_WORD, namespace):
         raise Error(f"--namespace cannot be {namespace!r}. Use lower-case letters, digits and -")
-    logs.configure("warn", "console")  # left alone, structlog writes to standard output
+    logs.configure("warn", "console")  # By default, structlog would write to standard output.
 
     async def connected() -> T:
         connection = Connection(kubeconfig, context, prefer_service_account=False)
         async with Client(connection, name=_AGENT) as client:
-            return await verb(Cluster(connection, client, namespace))
+            return await command(ClusterAccess(connection, client, namespace))
 
     return anyio.run(connected)
 
 
-async def names(cluster: Cluster) -> list[str]:
-    """For the shell's completion."""
+async def names(cluster: ClusterAccess) -> list[str]:
+    """Returns the names of the jobs, for the shell's completion."""
     with anyio.move_on_after(_COMPLETION_TIMEOUT_S):
-        snapshot, _ = await cluster.at_a_glance().jobs(cluster.namespace)
+        snapshot, _ = await cluster.with_stale_reads().jobs(cluster.namespace)
         return sorted({job.name for job in jobs_in(snapshot)})
     return []

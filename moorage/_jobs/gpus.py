@@ -1,4 +1,4 @@
-"""GPUs used and free, as far as the user may see. Pure."""
+"""Counts the used and the free GPUs, from the objects that the user may read."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,7 +7,7 @@ from reconcilers.resources import ONE, amounts, pod_requests, tame
 
 
 def offered(nodes: Iterable[Json]) -> dict[str, int]:
-    """By the name of each node that has some, and takes pods."""
+    """Returns the GPUs of each ready, schedulable node that has some, by the node's name."""
     counts = {
         node["metadata"]["name"]: _count(node["status"].get("allocatable"))
         for node in nodes
@@ -19,20 +19,20 @@ def offered(nodes: Iterable[Json]) -> dict[str, int]:
 
 
 def in_cluster(nodes: Iterable[Json], pods: Iterable[Json]) -> str:
-    """`pods` are all that hold room, in every namespace."""
+    """`pods` must be all the scheduled pods that have not ended, in every namespace."""
     free, used = offered(nodes), 0
     for pod in pods:
-        used += (taken := _taken(pod))
+        used += (requested := _requested(pod))
         if (node := pod["spec"].get("nodeName")) in free:
-            free[node] = max(free[node] - taken, 0)
+            free[node] = max(free[node] - requested, 0)
     total, most = sum(free.values()), max(free.values(), default=0)
     spread = f" (at most {most} on one node)" if most < total else ""
     return f"GPUs: {used} used, {total} free{spread}"
 
 
 def in_namespace(namespace: str, pods: Iterable[Json], quotas: Sequence[Json]) -> str:
-    """For a tenant. It is empty if nothing in the namespace has to do with GPUs."""
-    used = sum(map(_taken, pods))
+    """Returns the line for a tenant, which is empty if the namespace has no GPU pod or quota."""
+    used = sum(map(_requested, pods))
     left = [
         (max(_count({key: hard}) - _count({key: status.get("used", {}).get(key, 0)}), 0), name)
         for name, status in ((q["metadata"]["name"], q.get("status", {})) for q in quotas)
@@ -47,7 +47,8 @@ def in_namespace(namespace: str, pods: Iterable[Json], quotas: Sequence[Json]) -
 
 
 def _is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")  # NVIDIA's and AMD's; the manager's setting is not ours to see
+    """Matches NVIDIA's and AMD's resources, since a user cannot read the manager's setting."""
+    return resource.endswith("/gpu")
 
 
 def _count(quantities: Json | None) -> int:
@@ -56,9 +57,9 @@ def _count(quantities: Json | None) -> int:
     return sum(amounts(gpus).values()) // ONE
 
 
-def _taken(pod: Json) -> int:
+def _requested(pod: Json) -> int:
     try:
         requests = pod_requests(pod["spec"])
-    except ValueError:  # such as 1e400, which the server accepts and no node has
+    except ValueError:  # The server accepts a quantity such as 1e400, which no node has.
         return 0
     return sum(amount for name, amount in requests.items() if _is_gpu(name)) // ONE

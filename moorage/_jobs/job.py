@@ -1,121 +1,132 @@
-"""An AppWrapper or a Task, in the terms that they share.
+"""What the commands need to know of a job, whatever its kind.
 
-It reads raw JSON: importing and filling the models would take longer than listing 5,000 jobs.
+A view reads raw JSON, because importing and filling the models would take longer than listing
+5,000 jobs.
 """
 
-from datetime import datetime
+from abc import ABC, abstractmethod
+from copy import copy
+from typing import ClassVar, Self
 
-from controller import Json, Kind
+from controller import Client, Json, Kind
+from controller._yaml import KeyPath
 from mappers import labels
+from moorage._jobs.lines import StyledLine
+from reconcilers.api.summary import summarize
 
-TASK = Kind("moorage.dev/v1alpha1", "Task")
-APPWRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
-KINDS = TASK, APPWRAPPER
-
-_SUCCEEDED, _UNSUCCESSFUL = ("Succeeded", "Completed"), ("Failed", "Aborted")
-_NEW = "New"
+_DELETED = "Deleted"
 
 
-def seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp).timestamp()
+class JobView(ABC):
+    """One stored job. Each kind of job has a subclass in `kinds`."""
 
+    kind: ClassVar[Kind]
+    short_name: ClassVar[str]
+    """A user may write this in place of the kind, as in `aw/train`."""
+    history_title: ClassVar[str]
+    manager_completes_children: ClassVar[bool] = False
+    """Whether the created objects also depend on settings and operators that a user cannot see."""
 
-class Job:
     def __init__(self, obj: Json) -> None:
         self.obj = obj
         self.metadata: Json = obj["metadata"]
         self.spec: Json = obj.get("spec") or {}
         self.status: Json = obj.get("status") or {}
-        self.is_task: bool = obj["kind"] == TASK.name
-        self.kind = TASK if self.is_task else APPWRAPPER
         self.name: str = self.metadata["name"]
         self.namespace: str = self.metadata["namespace"]
         self.uid: str = self.metadata.get("uid", "")
         self.priority: int = self.spec.get("priority") or 0
-        self.state: str = self.status.get("phase" if self.is_task else "state") or _NEW
-        self.array: Json | None = self.status.get("array")
+        self.summary = summarize(obj)
 
     def __str__(self) -> str:
         return f"{self.kind.name} {self.name}"
 
     @property
     def reference(self) -> str:
-        """As kubectl prints it. Both kubectl and our commands take it as an argument."""
+        """The name that kubectl prints. Both kubectl and our commands take it as an argument."""
         return f"{self.kind.name.lower()}.{self.kind.group}/{self.name}"
-
-    @property
-    def created(self) -> float:
-        return seconds(self.metadata["creationTimestamp"])
 
     @property
     def attempt(self) -> int:
         return self.status.get("attempt") or 0
 
-    @property
-    def spoke(self) -> str:
-        """On a hub: the cluster that has its pods, or had them last."""
-        is_copy = self.status.get("originUid", self.uid) != self.uid
-        return "" if is_copy or self.waiting else self.status.get("cluster") or ""
-
-    @property
-    def succeeded(self) -> bool:
-        return self.state in _SUCCEEDED
-
-    @property
-    def finished(self) -> bool:
-        return self.succeeded or self.state in _UNSUCCESSFUL
-
-    @property
-    def is_new(self) -> bool:
-        return self.state == _NEW
-
-    @property
-    def waiting(self) -> bool:
-        """Whether it has a place in the queue."""
-        if "deletionTimestamp" in self.metadata:
-            return False
-        admitted = self.status.get("step") in ("creating", "created") and not self.array
-        return self.state in (_NEW, "Pending", "Queued") and not admitted
-
-    @property
-    def rank(self) -> tuple[int, str, str]:
-        """The queue's order."""
-        return -self.priority, self.metadata["creationTimestamp"], self.uid
-
-    @property
-    def why(self) -> str:
-        """Why it is in its state, if that needs saying."""
-        if "deletionTimestamp" in self.metadata:
-            if down := self.conditions.get("ClusterDown"):
-                return f"being deleted, but {down}"
-            return self.conditions.get("DeletionBlocked", "being deleted")
-        if self.is_task:
-            return str(self.status.get("message") or "")
-        if conditions := self.conditions:
-            return conditions.get("Failed") or next(iter(conditions.values()))
-        return str((self.status.get("transitions") or [{}])[-1].get("reason") or "")
-
-    @property
-    def conditions(self) -> dict[str, str]:
-        """The message of each that is true."""
-        return {
-            each["type"]: each.get("message", "")
-            for each in self.status.get("conditions") or ()
-            if each["status"] == "True"
-        }
-
-    @property
-    def pod_labels(self) -> dict[str, str]:
-        return {labels.TASK_UID: self.uid} if self.is_task else {labels.APPWRAPPER: self.name}
-
-    def deleted(self) -> "Job":
-        """How it is shown once it is gone, when its status no longer holds."""
-        metadata = {k: v for k, v in self.metadata.items() if k != "deletionTimestamp"}
-        status = {"phase" if self.is_task else "state": "Deleted"}
-        return Job(self.obj | {"metadata": metadata, "status": status})
+    def as_deleted(self) -> Self:
+        """Returns the view to show once the job is gone and its last status no longer holds."""
+        deleted = copy(self)
+        deleted.status = {}
+        deleted.summary = summarize(self.obj | {"status": {}})._replace(
+            state=_DELETED, message="", is_queued=False
+        )
+        return deleted
 
     def owns(self, pod: Json) -> bool:
-        """An earlier job of this name may have left pods. Those that MCAD made have no run."""
+        """An earlier job of this name may have left pods. MCAD's pods have no run label."""
         run = labels.labels_of(pod).get(labels.RUN)
-        uid = self.status.get("originUid") or self.uid  # a copy's pods go by the hub's
+        uid = self.status.get("originUid") or self.uid  # On a spoke, pods carry the hub's UID.
         return run is None or labels.same_owner(run, labels.run_id(uid, 0))
+
+    # Every kind implements these.
+
+    @classmethod
+    @abstractmethod
+    def child_paths(cls, obj: Json) -> list[KeyPath]:
+        """Returns, for each object that the job creates, the field that describes that object."""
+
+    @property
+    @abstractmethod
+    def pod_labels(self) -> dict[str, str]:
+        """The labels that select the job's pods."""
+
+    @abstractmethod
+    def attempt_of(self, pod: Json) -> int:
+        """Returns the number of the attempt that created the pod."""
+
+    @property
+    @abstractmethod
+    def last_error(self) -> str: ...
+
+    @abstractmethod
+    def history(self, now: float) -> list[StyledLine]:
+        """Returns the lines that `moorage status NAME` shows under `history_title`."""
+
+    @abstractmethod
+    async def abort(self, client: Client) -> str:
+        """Stops the job for good, and returns the word for what was done, such as "deleted"."""
+
+    @abstractmethod
+    def retry_spec(self) -> Json:
+        """Returns the spec of a new job that retries this one. Raises `ValueError` if none can."""
+
+    # A kind overrides these only if it has the feature.
+
+    @property
+    def array(self) -> Json | None:
+        """The counts and the indexes of an array."""
+        return None
+
+    @property
+    def spoke(self) -> str:
+        """On a hub, this is the cluster that has the job's pods or had them last."""
+        return ""
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the job is queued, or may have running pods."""
+        return not self.summary.finished
+
+    @property
+    def saved_logs(self) -> dict[int, str]:
+        """The end of the log of each failed attempt, by the attempt's number."""
+        return {}
+
+    @property
+    def error_log(self) -> str:
+        """The saved end of the log of the attempt that `last_error` is about."""
+        return ""
+
+    def details(self) -> dict[str, str]:
+        """Returns further rows for the top of `moorage status NAME`."""
+        return {}
+
+    def check_index(self, index: int) -> None:  # noqa: B027
+        """Raises `Error` if the job can have no pod with this index."""

@@ -1,6 +1,5 @@
 """`moorage logs`."""
 
-import re
 import sys
 from collections.abc import AsyncIterator
 
@@ -9,52 +8,44 @@ import anyio
 from controller.errors import BadRequest, Error, Forbidden, NotFound
 from controller.logs import printable
 from mappers.labels import PLUGIN, labels_of
-from moorage._jobs.cluster import POD, Cluster, latest, own_source, pod_source
-from moorage._jobs.job import Job
-from moorage._jobs.pods import Choice, Pod, choose, pods_of
+from moorage._jobs.cluster import POD, ClusterAccess, job_query, latest, pod_query
+from moorage._jobs.job import JobView
+from moorage._jobs.lines import without_colours
+from moorage._jobs.pods import LogSelection, PodView, choose, pods_of
 from moorage._jobs.screen import note
 
 _LONGEST_LINE = 64 * 2**10  # bytes that are held while a line has no end
-_MOST_STREAMS = 100  # each is a connection through the API server to a node
-_STYLE = r"\x1b\[[0-9;]*m"
+_MOST_STREAMS = 100  # Each is a connection through the API server to a node.
 
 
-async def logs(cluster: Cluster, name: str, choice: Choice, *, follow: bool) -> None:
+async def logs(cluster: ClusterAccess, name: str, selection: LogSelection, *, follow: bool) -> None:
     job = await cluster.find(name)
-    _check(job, choice)
-    pods = pods_of(job, await cluster.read(pod_source(job)))
-    reader = _Reader(cluster)
-    if follow and not job.finished:
-        job, pods = await _follow(cluster, reader, job, choice)
+    if selection.index is not None:
+        job.check_index(selection.index)
+    pods = pods_of(job, await cluster.read(pod_query(job)))
+    reader = _LogReader(cluster)
+    if follow and not job.summary.finished:
+        job, pods = await _follow(cluster, reader, job, selection)
     else:
-        chosen = choose(pods, choice)
+        chosen = choose(pods, selection)
         for pod, container in chosen:
-            if pod.life(container) is not None:
+            if pod.restart_count(container) is not None:
                 await reader.copy(pod, container, prefix=len(chosen) > 1, follow=False)
     if reader.failures:
         raise Error("\n".join(reader.failures))
     if not reader.opened:
-        _fall_back(job, pods, choice)
+        _print_saved_log(job, pods, selection)
 
 
-def _check(job: Job, choice: Choice) -> None:
-    if choice.index is None or not job.is_task:
-        return
-    if "array" not in job.spec:
-        raise Error(f"the {job} is not an array. Leave out --index")
-    if choice.index >= (size := job.spec["array"].get("size", choice.index + 1)):
-        raise Error(f"the {job} has the indexes 0 to {size - 1}, and --index is {choice.index}")
-
-
-class _Reader:
-    def __init__(self, cluster: Cluster) -> None:
+class _LogReader:
+    def __init__(self, cluster: ClusterAccess) -> None:
         self._client = cluster.client
         self._streams = anyio.Semaphore(_MOST_STREAMS)
         self.opened = False
         self.failures: list[str] = []
-        """One pod's must not hide the logs of the others."""
+        """These are raised at the end, so that one pod's failure does not hide the other logs."""
 
-    async def copy(self, pod: Pod, container: str, *, prefix: bool, follow: bool) -> None:
+    async def copy(self, pod: PodView, container: str, *, prefix: bool, follow: bool) -> None:
         head = f"[{pod.name}] " if prefix else ""
         try:
             async with (
@@ -64,7 +55,7 @@ class _Reader:
                 self.opened = True
                 async for lines in _whole_lines(log):
                     _write(head, lines.decode(errors="backslashreplace"))
-        except (NotFound, BadRequest) as error:  # it went, or has not started after all
+        except (NotFound, BadRequest) as error:  # The pod is gone, or has not started yet.
             note(f"{pod.name} has no log: {error}")
         except Forbidden:
             raise
@@ -86,73 +77,79 @@ async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 def _write(head: str, text: str) -> None:
-    """A file or a pipe gets the log as it is. A terminal gets nothing that could drive it."""
+    """A file or a pipe gets the log as it is. A terminal gets no control characters."""
     lines = text.split("\n")
     if sys.stdout.isatty():
-        # Of a progress bar's many states, the last.
+        # A progress bar rewrites its line many times, and only the last version is shown.
         ends = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
-        lines = [printable(re.sub(_STYLE, "", line).expandtabs()) for line in ends]
+        lines = [printable(without_colours(line).expandtabs()) for line in ends]
     sys.stdout.write("".join(f"{head}{line}\n" for line in lines))
     sys.stdout.flush()
 
 
 async def _follow(
-    cluster: Cluster, reader: _Reader, job: Job, choice: Choice
-) -> tuple[Job, list[Pod]]:
-    """Through every attempt and restart, until nothing that was chosen can start any more."""
-    begun: set[tuple[str, str, int]] = set()
-    told = ""
+    cluster: ClusterAccess, reader: _LogReader, job: JobView, selection: LogSelection
+) -> tuple[JobView, list[PodView]]:
+    """Follows every attempt and restart, until no selected container can start any more."""
+    started: set[tuple[str, str, int]] = set()
+    last_message = ""
     async with (
-        cluster.watch([own_source(job), pod_source(job)]) as feed,
+        cluster.watch([job_query(job), pod_query(job)]) as feed,
         anyio.create_task_group() as copies,
     ):
         while True:
             snapshot = await feed.next()
             job = (current := latest(job, snapshot)) or job
             pods = pods_of(job, snapshot[POD])
-            for pod, container in choose(pods, choice):
-                life = pod.life(container)
-                key = pod.obj["metadata"]["uid"], container, life or 0
-                if life is not None and key not in begun:
-                    begun.add(key)
-                    copies.start_soon(_copy, reader, pod, container, choice)
-            passed = choice.attempt is not None and choice.attempt < job.attempt
-            if current is None or job.finished or passed or job.spoke:
+            for pod, container in choose(pods, selection):
+                restarts = pod.restart_count(container)
+                key = pod.obj["metadata"]["uid"], container, restarts or 0
+                if restarts is not None and key not in started:
+                    started.add(key)
+                    copies.start_soon(_copy, reader, pod, container, selection)
+            passed = selection.attempt is not None and selection.attempt < job.attempt
+            if current is None or job.summary.finished or passed or job.spoke:
                 break
-            if not begun and job.waiting and job.why not in ("", told):
-                note(f"the {job} is waiting: {(told := job.why)}")
+            if (
+                not started
+                and job.summary.is_queued
+                and job.summary.message not in ("", last_message)
+            ):
+                note(f"the {job} is waiting: {(last_message := job.summary.message)}")
     return job, pods
 
 
-async def _copy(reader: _Reader, pod: Pod, container: str, choice: Choice) -> None:
-    alone = labels_of(pod.obj).get(PLUGIN) == "pod" or choice.index is not None
+async def _copy(reader: _LogReader, pod: PodView, container: str, selection: LogSelection) -> None:
+    alone = labels_of(pod.obj).get(PLUGIN) == "pod" or selection.index is not None
     await reader.copy(pod, container, prefix=not alone, follow=True)
 
 
-def _fall_back(job: Job, pods: list[Pod], choice: Choice) -> None:
-    """Prints what the Task has saved of the log, or says why there is none."""
+def _print_saved_log(job: JobView, pods: list[PodView], selection: LogSelection) -> None:
+    """Prints the part of the log that the job has saved, or raises to say why there is none."""
     if job.spoke:
         raise Error(
             f"the {job} was sent to the cluster {job.spoke}, and its logs stay there. "
             "Run this with that cluster's --context or --kubeconfig"
         )
-    if chosen := choose(pods, choice):
+    if chosen := choose(pods, selection):
         pod = chosen[0][0]
         raise Error(f"the pod {pod.name} has no log: it is {pod.state}. Use -f to wait for it")
-    if choice.role and choose(pods, Choice(choice.attempt, choice.index)):
+    if selection.role and choose(pods, LogSelection(selection.attempt, selection.index)):
         roles = sorted({role for pod in pods for role in (pod.role, *pod.containers) if role})
-        raise Error(f"the {job} has no role {choice.role}. Choose from {', '.join(roles)}")
-    records = [] if job.array else job.status.get("attempts") or []
-    for record in reversed(records):
-        if choice.attempt in (None, record["number"]) and record.get("log"):
-            note(f"the pods of attempt {record['number']} are gone. This is the end of its log")
-            _write("", record["log"].removesuffix("\n"))
+        raise Error(f"the {job} has no role {selection.role}. Choose from {', '.join(roles)}")
+    for attempt, log in reversed(job.saved_logs.items()):
+        if selection.attempt in (None, attempt):
+            note(f"the pods of attempt {attempt} are gone. This is the end of its log")
+            _write("", log.removesuffix("\n"))
             return
-    if job.waiting and not (job.attempt or job.array):
-        raise Error(f"the {job} has not started: {job.why or 'it is new'}. Use -f to wait for it")
-    if not job.array and (choice.attempt or 0) > job.attempt:
-        raise Error(f"the {job} has had no attempt {choice.attempt}. Its latest is {job.attempt}")
-    which = f" for {choice}" if str(choice) else ""
+    if job.summary.is_queued and not (job.attempt or job.array):
+        reason = job.summary.message or "it is new"
+        raise Error(f"the {job} has not started: {reason}. Use -f to wait for it")
+    if not job.array and (selection.attempt or 0) > job.attempt:
+        raise Error(
+            f"the {job} has had no attempt {selection.attempt}. Its latest is {job.attempt}"
+        )
+    which = f" for {selection}" if str(selection) else ""
     raise Error(
         f"the {job} has no pods{which}, and a log goes with its pod. "
         f"`moorage status {job.name}` shows what was kept"

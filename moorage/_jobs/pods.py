@@ -1,12 +1,12 @@
-"""A job's pods: what part each plays, and which of their logs a user means. Pure."""
+"""Reads the role and the attempt of a job's pods, and selects the logs that a user asks for."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from controller import Json
-from mappers.labels import ATTEMPT, INDEX, RUN, labels_of
-from moorage._jobs.job import Job
+from mappers.labels import INDEX, labels_of
+from moorage._jobs.job import JobView
 from reconcilers.pods import container_statuses, failed_containers, is_terminating, phase
 
 _ROLE_LABELS = (
@@ -15,20 +15,19 @@ _ROLE_LABELS = (
     "training.kubeflow.org/replica-type",
     "training.kubeflow.org/job-role",
 )
-_RAY_SUBMITTER = "ray-job-submitter"  # a container; its pod has no label for it
+_RAY_SUBMITTER = "ray-job-submitter"  # This names a container, since its pod has no role label.
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
-class Pod:
-    def __init__(self, obj: Json, job: Job) -> None:
+class PodView:
+    def __init__(self, obj: Json, job: JobView) -> None:
         labels = labels_of(obj)
         self.obj = obj
         self.name: str = obj["metadata"]["name"]
         self.node: str = obj["spec"].get("nodeName", "")
-        self.index = _number(labels.get(INDEX) or labels.get(_JOB_INDEX, ""))
-        run = labels.get(RUN, "").rpartition("-")[2]
-        self.attempt = _number(labels.get(ATTEMPT, "") if job.is_task else run) or 0
+        self.index = label_number(labels.get(INDEX) or labels.get(_JOB_INDEX, ""))
+        self.attempt = job.attempt_of(obj)
         self.failed = phase(obj) == "Failed"
 
         names = [each["name"] for each in obj["spec"]["containers"]]
@@ -38,13 +37,13 @@ class Pod:
         main = str(next(name for name in preferred if name in names))
         broken = (name for name, _ in failed_containers(obj) if name not in names)
         self.container: str = next(broken, main)
-        """The one whose log tells most: the program's, unless an init container has failed."""
+        """The container whose log is shown: the main one, unless an init container has failed."""
         roles = (labels[key].lower() for key in _ROLE_LABELS if key in labels)
         self.role = next(roles, "submitter" if main == _RAY_SUBMITTER else "")
 
     @property
     def state(self) -> str:
-        """As `kubectl get pods` says it."""
+        """The STATUS that `kubectl get pods` would show."""
         if is_terminating(self.obj):
             return "Terminating"
         for status in container_statuses(self.obj):
@@ -52,8 +51,8 @@ class Pod:
                 return str(reason)
         return phase(self.obj)
 
-    def life(self, container: str) -> int | None:
-        """How often it has restarted, or None while it has no log."""
+    def restart_count(self, container: str) -> int | None:
+        """Returns how often the container has restarted, or None while it has no log."""
         for status in container_statuses(self.obj):
             state = status.get("state", {})
             ran = "running" in state or "terminated" in state or status.get("lastState")
@@ -63,7 +62,7 @@ class Pod:
 
 
 @dataclass(frozen=True)
-class Choice:
+class LogSelection:
     """The flags of `logs`."""
 
     attempt: int | None = None
@@ -74,22 +73,27 @@ class Choice:
         return " ".join(f"--{k} {v}" for k, v in asdict(self).items() if v is not None)
 
 
-def pods_of(job: Job, objects: Iterable[Json]) -> list[Pod]:
-    pods = (Pod(obj, job) for obj in objects if job.owns(obj))
+def pods_of(job: JobView, objects: Iterable[Json]) -> list[PodView]:
+    pods = (PodView(obj, job) for obj in objects if job.owns(obj))
     return sorted(pods, key=lambda pod: (pod.index or 0, pod.attempt, len(pod.name), pod.name))
 
 
-def choose(pods: list[Pod], choice: Choice) -> list[tuple[Pod, str]]:
-    """Each with a container. By default, of the latest attempt of each index."""
+def choose(pods: list[PodView], selection: LogSelection) -> list[tuple[PodView, str]]:
+    """Returns pods, each with a container. The default is the latest attempt of each index."""
     latest = {pod.index: pod.attempt for pod in pods}
     return [
-        (pod, choice.role if choice.role and choice.role in pod.containers else pod.container)
+        (
+            pod,
+            selection.role
+            if selection.role and selection.role in pod.containers
+            else pod.container,
+        )
         for pod in pods
-        if choice.index in (None, pod.index)
-        if pod.attempt == (latest[pod.index] if choice.attempt is None else choice.attempt)
-        if choice.role in (None, pod.role, *pod.containers)
+        if selection.index in (None, pod.index)
+        if pod.attempt == (latest[pod.index] if selection.attempt is None else selection.attempt)
+        if selection.role in (None, pod.role, *pod.containers)
     ]
 
 
-def _number(label: str) -> int | None:
+def label_number(label: str) -> int | None:
     return int(label) if re.fullmatch(r"[0-9]+", label) else None

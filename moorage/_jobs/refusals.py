@@ -1,4 +1,7 @@
-"""Traces the API server's refusal of an object back to a line of the user's file. Pure."""
+"""Traces the API server's refusal of an object back to a line of the user's file.
+
+The server reports a decoding error only as text, so the field is read from its message.
+"""
 
 import re
 from functools import reduce
@@ -14,7 +17,7 @@ _NOT_TEXT = r"cannot unmarshal (bool|number) into Go struct field \S*?(\w+) of t
 
 
 def explain(document: Document, at: KeyPath, error: ApiError) -> str:
-    """The object was made from what stands `at` that path, though perhaps in another shape."""
+    """`at` is the part of the document from which the refused object was built."""
     inside = [path for path in document.origins if path[: len(at)] == at and path != at]
     if unknown := re.search(_UNKNOWN, str(error)):
         field = _path(unknown[1])
@@ -38,5 +41,5 @@ def _path(text: str) -> KeyPath:
 def _value(document: Document, path: KeyPath) -> Any:
     try:
         return reduce(getitem, path, document.obj)  # type: ignore[arg-type]
-    except (LookupError, TypeError):  # it was merged in from an anchor, and then replaced
+    except (LookupError, TypeError):  # The key came from a YAML anchor, and was then overridden.
         return None

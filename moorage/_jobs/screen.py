@@ -1,4 +1,4 @@
-"""Prints lines: in colour and wrapped to a terminal, and plain to a pipe. Always escaped."""
+"""Prints escaped lines: coloured and wrapped for a terminal, and plain for a pipe."""
 
 import json
 import sys
@@ -14,15 +14,15 @@ from rich.style import Style
 from controller import Json
 from controller.logs import printable
 from controller.manifests import to_yaml
-from moorage._jobs.lines import Line, text_of
+from moorage._jobs.lines import StyledLine, text_of
 
-Format: TypeAlias = Literal["json", "yaml"]
+OutputFormat: TypeAlias = Literal["json", "yaml"]
 
 _NARROWEST = 24  # columns, for a wrapped cell
 
 
 class Screen:
-    """As a context manager, it ends with the last frame removed."""
+    """When it is used as a context manager, the last frame is removed on exit."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -37,25 +37,25 @@ class Screen:
         if self._live:
             self._live.stop()
 
-    def print(self, lines: Iterable[Line]) -> None:
+    def print(self, lines: Iterable[StyledLine]) -> None:
         if self._console.is_terminal:
             self._console.print(_segments(self._wrapped(lines)), end="", crop=False)
         else:
             self._file.write("".join(f"{text_of(line)}\n" for line in lines))
             self._file.flush()
 
-    def frame(self, lines: Sequence[Line]) -> None:
-        """Replaces the previous one. Only if `is_live`."""
+    def frame(self, lines: Sequence[StyledLine]) -> None:
+        """Replaces the previous frame. Call it only if `is_live`."""
         if self._live is None:
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
             self._live.start()
-        room = self._console.height - 2
-        fitted = list(self._wrapped(lines[: room + 1]))
-        if len(fitted) > room:
-            fitted[room:] = [[("...", "dim")]]
+        height = self._console.height - 2
+        fitted = list(self._wrapped(lines[: height + 1]))
+        if len(fitted) > height:
+            fitted[height:] = [[("...", "dim")]]
         self._live.update(_segments(fitted), refresh=True)
 
-    def _wrapped(self, lines: Iterable[Line]) -> Iterator[Line]:
+    def _wrapped(self, lines: Iterable[StyledLine]) -> Iterator[StyledLine]:
         """The last piece wraps within its own column. A link stays whole."""
         width = self._console.width
         for line in lines:
@@ -67,13 +67,15 @@ class Screen:
             if width - start < _NARROWEST:
                 yield head
                 head = [(" " * (start := 4), "")]
-            room = max(width - start, _NARROWEST)
-            for part in textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False):
+            columns = max(width - start, _NARROWEST)
+            for part in textwrap.wrap(
+                text, columns, break_long_words=False, break_on_hyphens=False
+            ):
                 yield [*head, (part, style)]
                 head = [(" " * start, "")]
 
 
-def _segments(lines: Iterable[Line]) -> Segments:
+def _segments(lines: Iterable[StyledLine]) -> Segments:
     segments = []
     for line in lines:
         segments += [Segment(text, Style.parse(style) if style else None) for text, style in line]
@@ -82,12 +84,12 @@ def _segments(lines: Iterable[Line]) -> Segments:
 
 
 def note(text: str) -> None:
-    """On standard error, so that it never mixes with what a script reads."""
+    """Prints to standard error, so that the note never mixes with what a script reads."""
     print(f"moorage: {printable(text)}", file=sys.stderr, flush=True)
 
 
-def dump(objects: Sequence[Json], output: Format, *, as_list: bool) -> None:
-    """As `kubectl get` does, which also leaves out the managed fields."""
+def dump(objects: Sequence[Json], output: OutputFormat, *, as_list: bool) -> None:
+    """Prints the objects as `kubectl get` does, without their managed fields."""
     objects = [
         obj | {"metadata": {k: v for k, v in obj["metadata"].items() if k != "managedFields"}}
         for obj in objects
@@ -96,6 +98,6 @@ def dump(objects: Sequence[Json], output: Format, *, as_list: bool) -> None:
         objects = [{"apiVersion": "v1", "kind": "List", "items": objects}]
     if output == "yaml":
         sys.stdout.write(to_yaml(objects))
-    else:  # in ASCII, since JSON need not escape the controls above 127
+    else:  # The output is ASCII, because JSON would leave control characters above 127 unescaped.
         sys.stdout.writelines(json.dumps(obj, indent=2) + "\n" for obj in objects)
     sys.stdout.flush()

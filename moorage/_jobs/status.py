@@ -12,100 +12,105 @@ from controller.errors import Error
 from moorage._jobs import gpus
 from moorage._jobs.cluster import (
     POD,
-    Cluster,
-    Snapshot,
-    Source,
+    ClusterAccess,
+    ListQuery,
+    ObjectsByKind,
+    job_query,
     jobs_in,
     latest,
-    own_source,
-    pod_source,
+    pod_query,
 )
-from moorage._jobs.detail import LOG_LINES, detail, saved_log
-from moorage._jobs.job import Job
-from moorage._jobs.lines import Line
-from moorage._jobs.pods import Pod, pods_of
-from moorage._jobs.screen import Format, Screen, dump, note
-from moorage._jobs.table import in_order, reason, summary, table
+from moorage._jobs.detail import LOG_LINES, detail
+from moorage._jobs.job import JobView
+from moorage._jobs.lines import StyledLine
+from moorage._jobs.pods import PodView, pods_of
+from moorage._jobs.screen import OutputFormat, Screen, dump, note
+from moorage._jobs.table import in_order, reason, state_totals, table
 
-TICK_S = 1.0  # for the ages on a live screen
+TICK_S = 1.0  # A live screen is redrawn this often, to update the ages.
 
 _NODE, _QUOTA = Kind("v1", "Node"), Kind("v1", "ResourceQuota")
-_HOLDING_ROOM = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-_LOG_TIMEOUT_S = 5  # a node that is down must not hold up the rest
+_USING_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+_LOG_TIMEOUT_S = 5  # A node that is down must not delay the rest of the output.
 _LONGEST_LOG = 4096  # bytes
 
 
-class Changes:
-    """For a pipe, where nothing can be redrawn: a job's line again whenever it has news."""
+class ChangePrinter:
+    """Prints a job's line again whenever it changes. It is for a pipe, which cannot be redrawn."""
 
     def __init__(self, screen: Screen, *, namespaces: bool, positions: bool) -> None:
         self._screen = screen
         self._options = {"namespaces": namespaces, "positions": positions}
-        self._told: dict[str, tuple[str, str, int]] = {}
-        self._present: dict[str, Job] = {}
-        self._begun = False
+        self._printed: dict[str, tuple[str, str, int]] = {}
+        self._present: dict[str, JobView] = {}
+        self._has_heading = False
 
-    def tell(self, jobs: Sequence[Job]) -> None:
-        """One that was given last time and is missing now was deleted."""
+    def update(self, jobs: Sequence[JobView]) -> None:
+        """A job that the previous call had and this one lacks is shown as deleted."""
         now = time.time()
         before, self._present = self._present, {job.uid: job for job in jobs}
-        jobs = [*(job.deleted() for uid, job in before.items() if uid not in self._present), *jobs]
+        jobs = [
+            *(job.as_deleted() for uid, job in before.items() if uid not in self._present),
+            *jobs,
+        ]
         head, *rows = table(jobs, now, **self._options)
-        news = {job.uid: (job.state, reason(job, now), job.priority) for job in jobs}
-        fresh = [
+        current = {job.uid: (job.summary.state, reason(job, now), job.priority) for job in jobs}
+        changed = [
             row
             for job, row in zip(jobs, rows, strict=True)
-            if self._told.get(job.uid) != news[job.uid]
+            if self._printed.get(job.uid) != current[job.uid]
         ]
-        if fresh:
-            self._screen.print(fresh if self._begun else [head, *fresh])
-        self._told, self._begun = news, self._begun or bool(fresh)
+        if changed:
+            self._screen.print(changed if self._has_heading else [head, *changed])
+        self._printed, self._has_heading = current, self._has_heading or bool(changed)
 
 
 async def show_all(
-    cluster: Cluster, *, everywhere: bool, output: Format | None, watch: bool
+    cluster: ClusterAccess, *, everywhere: bool, output: OutputFormat | None, watch: bool
 ) -> None:
     namespace = "" if everywhere else cluster.namespace
-    if not output:  # a script may act on the objects
-        cluster = cluster.at_a_glance()
+    if not output:  # With --output a script may act on the objects, so they must be current.
+        cluster = cluster.with_stale_reads()
     snapshot, forbidden = await cluster.jobs(namespace)
     for kind in forbidden:
         note(f"{kind.name}s are left out, since you may not list them")
-    sources = [Source(kind, namespace) for kind in snapshot]
+    queries = [ListQuery(kind, namespace) for kind in snapshot]
     if output:
         if watch:
-            await _dump_changes(cluster, sources, output)
+            await _dump_changes(cluster, queries, output)
         dump([job.obj for job in in_order(jobs_in(snapshot))], output, as_list=True)
         return
     with Screen(sys.stdout) as screen:
         if watch and not screen.is_live:
-            changes = Changes(screen, namespaces=everywhere, positions=True)
-            async with cluster.watch(sources) as feed:
+            changes = ChangePrinter(screen, namespaces=everywhere, positions=True)
+            async with cluster.watch(queries) as feed:
                 while True:
-                    changes.tell(in_order(jobs_in(await feed.next())))
+                    changes.update(in_order(jobs_in(await feed.next())))
         if not (watch or any(snapshot.values())):
             note("there are no jobs" + (f" in the namespace {namespace}" if namespace else ""))
-        for source, objects in (await _gpu_sources(cluster, namespace)).items():
-            sources.append(source)
-            snapshot[source.kind] = objects
+        for query, objects in (await _read_gpu_usage(cluster, namespace)).items():
+            queries.append(query)
+            snapshot[query.kind] = objects
         if not watch:
             rows, totals = _overview(snapshot, namespace)
             screen.print([*rows, [], *totals] if rows else totals)
             return
-        async with cluster.watch(sources) as feed:
+        async with cluster.watch(queries) as feed:
             while True:
                 rows, totals = _overview(await feed.next(TICK_S), namespace, ended_last=True)
                 screen.frame([*totals, [], *(rows or [[("No jobs yet", "dim")]])])
 
 
 def _overview(
-    snapshot: Snapshot, namespace: str, *, ended_last: bool = False
-) -> tuple[list[Line], list[Line]]:
-    """The table, and the totals. A live screen is cut at the bottom, so it wants `ended_last`."""
+    snapshot: ObjectsByKind, namespace: str, *, ended_last: bool = False
+) -> tuple[list[StyledLine], list[StyledLine]]:
+    """Returns the table and the totals. A live screen is cut short, so it uses `ended_last`."""
     jobs = in_order(jobs_in(snapshot))
     if ended_last:
-        jobs = [job for job in jobs if not job.finished] + [j for j in jobs[::-1] if j.finished]
-    totals = [summary(jobs)] if jobs else []
+        jobs = [job for job in jobs if not job.summary.finished] + [
+            j for j in jobs[::-1] if j.summary.finished
+        ]
+    totals = [state_totals(jobs)] if jobs else []
     if _NODE in snapshot:
         totals.append(gpus.in_cluster(snapshot[_NODE], snapshot[POD]))
     elif POD in snapshot:
@@ -115,79 +120,89 @@ def _overview(
     return rows, [[(text, "")] for text in totals if text]
 
 
-async def _gpu_sources(cluster: Cluster, namespace: str) -> dict[Source, list[Json]]:
-    """The cluster's nodes and pods, or else what a tenant may read."""
-    source, everyones = Source(_NODE), Source(POD, fields=_HOLDING_ROOM)
-    if (nodes := await cluster.peek(source)) is not None:
+async def _read_gpu_usage(cluster: ClusterAccess, namespace: str) -> dict[ListQuery, list[Json]]:
+    """Reads the cluster's nodes and pods, or for a tenant the namespace's pods and quotas."""
+    query, all_pods = ListQuery(_NODE), ListQuery(POD, fields=_USING_A_NODE)
+    if (nodes := await cluster.read_if_allowed(query)) is not None:
         if not gpus.offered(nodes):
             return {}
-        if (pods := await cluster.peek(everyones)) is not None:
-            return {source: nodes, everyones: pods}
-    own = [everyones._replace(namespace=namespace)]
+        if (pods := await cluster.read_if_allowed(all_pods)) is not None:
+            return {query: nodes, all_pods: pods}
+    own = [all_pods._replace(namespace=namespace)]
     if namespace:
-        own.append(Source(_QUOTA, namespace))
-    return {each: found for each in own if (found := await cluster.peek(each)) is not None}
+        own.append(ListQuery(_QUOTA, namespace))
+    return {
+        each: found for each in own if (found := await cluster.read_if_allowed(each)) is not None
+    }
 
 
 async def _dump_changes(
-    cluster: Cluster, sources: Sequence[Source], output: Format, only: Job | None = None
+    cluster: ClusterAccess,
+    queries: Sequence[ListQuery],
+    output: OutputFormat,
+    only: JobView | None = None,
 ) -> None:
-    """For ever, or until `only` has ended."""
-    told: set[tuple[str, str]] = set()
-    async with cluster.watch(sources) as feed:
+    """Prints each changed object, until the job `only` has finished or else for ever."""
+    printed: set[tuple[str, str]] = set()
+    async with cluster.watch(queries) as feed:
         while True:
             snapshot = await feed.next()
             now = {(job.uid, job.metadata["resourceVersion"]): job for job in jobs_in(snapshot)}
-            dump([job.obj for key, job in now.items() if key not in told], output, as_list=False)
-            told = set(now)
-            if only and _still_there(only, snapshot).finished:
+            dump([job.obj for key, job in now.items() if key not in printed], output, as_list=False)
+            printed = set(now)
+            if only and _latest_or_raise(only, snapshot).summary.finished:
                 return
 
 
-async def show_one(cluster: Cluster, name: str, *, output: Format | None, watch: bool) -> None:
+async def show_one(
+    cluster: ClusterAccess, name: str, *, output: OutputFormat | None, watch: bool
+) -> None:
     job = await cluster.find(name)
     if output and watch:
-        await _dump_changes(cluster, [own_source(job)], output, job)
+        await _dump_changes(cluster, [job_query(job)], output, job)
     elif output:
         dump([job.obj], output, as_list=False)
     else:
-        if watch and not job.finished:
+        if watch and not job.summary.finished:
             job = await _follow(cluster, job)
         Screen(sys.stdout).print(await describe(cluster, job))
 
 
-async def _follow(cluster: Cluster, job: Job) -> Job:
+async def _follow(cluster: ClusterAccess, job: JobView) -> JobView:
     with Screen(sys.stdout) as screen:
-        changes, sources = Changes(screen, namespaces=False, positions=False), [own_source(job)]
-        if screen.is_live and await cluster.peek(pod_source(job)) is not None:
-            sources.append(pod_source(job))
-        async with cluster.watch(sources) as feed:
-            while not job.finished:
+        changes, queries = (
+            ChangePrinter(screen, namespaces=False, positions=False),
+            [job_query(job)],
+        )
+        if screen.is_live and await cluster.read_if_allowed(pod_query(job)) is not None:
+            queries.append(pod_query(job))
+        async with cluster.watch(queries) as feed:
+            while not job.summary.finished:
                 snapshot = await feed.next(TICK_S)
-                job = _still_there(job, snapshot)
+                job = _latest_or_raise(job, snapshot)
                 if screen.is_live:
                     screen.frame(detail(job, pods_of(job, snapshot.get(POD, ())), time.time()))
                 else:
-                    changes.tell([job])
+                    changes.update([job])
         if not screen.is_live:
             screen.print([[]])
     return job
 
 
-def _still_there(job: Job, snapshot: Snapshot) -> Job:
+def _latest_or_raise(job: JobView, snapshot: ObjectsByKind) -> JobView:
     if (found := latest(job, snapshot)) is None:
         raise Error(f"the {job} was deleted")
     return found
 
 
-async def describe(cluster: Cluster, job: Job) -> list[Line]:
-    pods = pods_of(job, await cluster.peek(pod_source(job)) or ())
-    failed = None if saved_log(job) else next((pod for pod in pods if pod.failed), None)
+async def describe(cluster: ClusterAccess, job: JobView) -> list[StyledLine]:
+    pods = pods_of(job, await cluster.read_if_allowed(pod_query(job)) or ())
+    failed = None if job.error_log else next((pod for pod in pods if pod.failed), None)
     return detail(job, pods, time.time(), await _end_of_log(cluster, failed) if failed else "")
 
 
-async def _end_of_log(cluster: Cluster, pod: Pod) -> str:
-    """Whatever can be had: `moorage logs` is the one to say why it cannot."""
+async def _end_of_log(cluster: ClusterAccess, pod: PodView) -> str:
+    """Ignores errors. A user who wants to know why a log is missing runs `moorage logs`."""
     end = b""
     with anyio.move_on_after(_LOG_TIMEOUT_S), suppress(Error):
         async with cluster.client.read_log(pod.obj, container=pod.container, tail=LOG_LINES) as log:

@@ -1,36 +1,38 @@
-"""From a file's documents to the jobs to create, with all checks that need no cluster. Pure."""
+"""Turns a file's documents into the jobs to create, and makes every check that needs no cluster."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from controller import Json
+from controller._yaml import KeyPath
 from controller.errors import ConfigError
-from moorage._jobs.job import APPWRAPPER, KINDS, TASK
+from moorage._jobs.kinds import KINDS, VIEWS
+from moorage._jobs.kinds.appwrapper import ITEMS
 from moorage._render import render
 from moorage._render.documents import Document
 from moorage._render.schema import without_nulls
 from moorage.manifests import crds
 from moorage.settings import Settings
+from reconcilers.api.summary import APPWRAPPER, TASK
 from reconcilers.appwrapper.settings import AllowedKind
 
-ITEMS = "spec", "resources", "GenericItems"
-
-_WRITTEN = "name", "generateName", "namespace", "labels", "annotations"
-_KUBECTLS = "kubectl.kubernetes.io/last-applied-configuration"
+_USER_METADATA = "name", "generateName", "namespace", "labels", "annotations"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass(frozen=True)
 class Submission:
     document: Document
     job: Json
-    children: list[Json]
-    """What it would create under the default settings."""
+    children: dict[KeyPath, Json]
+    """What the job would create under the default settings, by the field that describes each."""
 
 
-def placed(documents: Sequence[Document], asked: str | None, default: str) -> list[Document]:
-    """Each with a namespace. Raises `ConfigError` for what is not a job, or is somewhere else."""
+def with_namespaces(
+    documents: Sequence[Document], asked: str | None, default: str
+) -> list[Document]:
+    """Raises `ConfigError` for a document that is not a job, or names another namespace."""
     result = []
     for document in documents:
         kind, metadata = document.obj.get("kind"), document.obj.get("metadata")
@@ -63,9 +65,9 @@ def _not_a_job(document: Document) -> str:
 
 
 def pod_templates(documents: Sequence[Document]) -> set[tuple[str, str]]:
-    """The namespace and name of each that a Task names."""
+    """Returns the namespace and the name of each PodTemplate that a Task refers to."""
     named = (
-        (_dig(each.obj, "metadata", "namespace"), _dig(each.obj, "spec", "podTemplateName"))
+        (_nested(each.obj, "metadata", "namespace"), _nested(each.obj, "spec", "podTemplateName"))
         for each in documents
     )
     return {pair for pair in named if all(part and isinstance(part, str) for part in pair)}
@@ -76,8 +78,10 @@ def prepare(
 ) -> list[Submission]:
     """Raises `ConfigError`, with the file and the line."""
     settings = Settings()
-    # Which kinds may be wrapped is for the manager to say, whose settings a tenant cannot read.
-    wrapping = settings.app_wrapper.model_copy(update={"allowed_kinds": list(_wrapped(documents))})
+    # Every kind is allowed here. The manager's settings decide, and a tenant cannot read them.
+    wrapping = settings.app_wrapper.model_copy(
+        update={"allowed_kinds": list(_wrapped_kinds(documents))}
+    )
     bases = [Document(each, {(): f"PodTemplate {each['metadata']['name']}"}) for each in templates]
     objects, _ = render([*documents, *bases], settings.model_copy(update={"app_wrapper": wrapping}))
     schemas = {
@@ -88,43 +92,45 @@ def prepare(
     seen: dict[tuple[str, str, str], Document] = {}
     for document in documents:
         kind = document.obj["kind"]
-        job = _fresh(without_nulls(document.obj, schemas[kind]), priority)
+        job = _for_creation(without_nulls(document.obj, schemas[kind]), priority)
         namespace, name = job["metadata"]["namespace"], job["metadata"].get("name")
         if name and (first := seen.setdefault((kind, namespace, name), document)) is not document:
             problem = f"is {name}, as at {first.where()}. Rename one of the two"
             raise ConfigError(document.mistake(("metadata", "name"), problem))
-        count = 1 if kind == TASK.name else len(_dig(job, *ITEMS) or ())
-        submissions.append(Submission(document, job, list(islice(children, count))))
+        own = {path: next(children) for path in VIEWS[kind].child_paths(job)}
+        submissions.append(Submission(document, job, own))
     return submissions
 
 
-def written_metadata(metadata: Json) -> Json:
-    """Without what the server, a controller or kubectl has added."""
-    kept = {key: value for key in _WRITTEN if (value := metadata.get(key))}
+def user_metadata(metadata: Json) -> Json:
+    """Returns the metadata without what the server, a controller or kubectl has added."""
+    kept = {key: value for key in _USER_METADATA if (value := metadata.get(key))}
     for key in kept.keys() & {"labels", "annotations"}:
-        kept[key] = {k: v for k, v in kept[key].items() if v is not None and k != _KUBECTLS}
+        kept[key] = {k: v for k, v in kept[key].items() if v is not None and k != _LAST_APPLIED}
     return {key: value for key, value in kept.items() if value}
 
 
-def _fresh(obj: Json, priority: int | None) -> Json:
+def _for_creation(obj: Json, priority: int | None) -> Json:
     job = {key: value for key, value in obj.items() if key != "status"}
-    job["metadata"] = written_metadata(obj["metadata"])
+    job["metadata"] = user_metadata(obj["metadata"])
     if priority is not None:
         job["spec"] = job.get("spec", {"resources": {}}) | {"priority": priority}
     return job
 
 
-def _wrapped(documents: Sequence[Document]) -> Iterator[AllowedKind]:
+def _wrapped_kinds(documents: Sequence[Document]) -> Iterator[AllowedKind]:
     for document in documents:
-        items = _dig(document.obj, *ITEMS)
+        items = _nested(document.obj, *ITEMS)
         for item in items if isinstance(items, list) else ():
-            version, kind = (_dig(item, "generictemplate", key) for key in ("apiVersion", "kind"))
+            version, kind = (
+                _nested(item, "generictemplate", key) for key in ("apiVersion", "kind")
+            )
             group = str(version).rpartition("/")[0]
             yield AllowedKind.model_construct(group=group, kind=str(kind), plural="")
 
 
-def _dig(value: Any, *keys: str) -> Any:
-    """In a document that has not been checked yet."""
+def _nested(value: Any, *keys: str) -> Any:
+    """Reads a nested field of a document that has not been validated yet."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

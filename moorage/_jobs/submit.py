@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import anyio
 
 from controller import Json, Kind
-from controller._yaml import KeyPath
 from controller.errors import (
     AlreadyExists,
     ApiError,
@@ -19,13 +18,14 @@ from controller.errors import (
     NotFound,
     UnknownKind,
 )
-from moorage._jobs.cluster import POD, Cluster, Source, jobs_in, own_source
+from moorage._jobs.cluster import POD, ClusterAccess, ListQuery, job_query, jobs_in
 from moorage._jobs.detail import progress
-from moorage._jobs.job import APPWRAPPER, TASK, Job
+from moorage._jobs.job import JobView
+from moorage._jobs.kinds import VIEWS, view_of
 from moorage._jobs.refusals import explain
-from moorage._jobs.screen import Format, Screen, dump, note
-from moorage._jobs.status import TICK_S, Changes, describe
-from moorage._jobs.submission import ITEMS, Submission, placed, pod_templates, prepare
+from moorage._jobs.screen import OutputFormat, Screen, dump, note
+from moorage._jobs.status import TICK_S, ChangePrinter, describe
+from moorage._jobs.submission import Submission, pod_templates, prepare, with_namespaces
 from moorage._jobs.table import table
 from moorage._render.documents import Document
 
@@ -35,27 +35,27 @@ _UNDO_TIMEOUT_S = 30
 
 
 async def submit(
-    cluster: Cluster,
+    cluster: ClusterAccess,
     documents: Sequence[Document],
     *,
     priority: int | None,
     dry_run: bool,
     wait: bool,
-    output: Format | None,
+    output: OutputFormat | None,
 ) -> None:
-    documents = placed(documents, cluster.asked_namespace, cluster.namespace)
+    documents = with_namespaces(documents, cluster.asked_namespace, cluster.namespace)
     templates = [await _pod_template(cluster, *key) for key in sorted(pod_templates(documents))]
     submissions = prepare(documents, templates, priority)
     jobs = []
     for each in submissions:
         jobs.append(await _create(cluster, each, dry_run=True))
-        await _rehearse(cluster, each)
+        await _dry_run_children(cluster, each)
     if not dry_run:
         jobs = await _create_all(cluster, submissions)
     if not output:
         for job in jobs:
             print(f"{job.reference} {'is valid (dry run)' if dry_run else 'created'}", flush=True)
-    deleted: list[Job] = []
+    deleted: list[JobView] = []
     if wait:
         jobs, deleted = await _wait(cluster, jobs)
     if output:
@@ -64,8 +64,8 @@ async def submit(
         await _report(cluster, jobs, deleted, quiet=bool(output))
 
 
-async def _pod_template(cluster: Cluster, namespace: str, name: str) -> Json:
-    """An empty one stands in for one that is hidden: the `edit` role does not cover them."""
+async def _pod_template(cluster: ClusterAccess, namespace: str, name: str) -> Json:
+    """Returns an empty PodTemplate if the user may not read it, as with the `edit` role."""
     try:
         return await cluster.client.get(_POD_TEMPLATE, name, namespace=namespace)
     except Forbidden:
@@ -82,12 +82,12 @@ async def _pod_template(cluster: Cluster, namespace: str, name: str) -> Json:
         ) from None
 
 
-async def _create(cluster: Cluster, submission: Submission, *, dry_run: bool) -> Job:
+async def _create(cluster: ClusterAccess, submission: Submission, *, dry_run: bool) -> JobView:
     job, where = submission.job, submission.document.where
     try:
-        return Job(await cluster.client.create(job, dry_run=dry_run, strict=True))
+        return view_of(await cluster.client.create(job, dry_run=dry_run, strict=True))
     except UnknownKind:
-        raise cluster.not_installed(TASK if job["kind"] == TASK.name else APPWRAPPER) from None
+        raise cluster.not_installed(VIEWS[job["kind"]].kind) from None
     except AlreadyExists:
         raise Error(
             f"{where(('metadata', 'name'))}: the {job['kind']} {job['metadata'].get('name')} "
@@ -99,26 +99,25 @@ async def _create(cluster: Cluster, submission: Submission, *, dry_run: bool) ->
         raise Error(explain(submission.document, (), error)) from None
 
 
-async def _rehearse(cluster: Cluster, submission: Submission) -> None:
-    """Only the server has the schemas of pods and wrapped objects, so it is asked in a dry run."""
-    document, is_task = submission.document, submission.job["kind"] == TASK.name
-    for index, child in enumerate(submission.children):
-        if is_task and child["kind"] != POD.name:  # its form depends on the operator's version
+async def _dry_run_children(cluster: ClusterAccess, submission: Submission) -> None:
+    """Only the API server has the schemas of pods and wrapped objects, so it checks them."""
+    incomplete = VIEWS[submission.job["kind"]].manager_completes_children
+    for path, child in submission.children.items():
+        if incomplete and child["kind"] != POD.name:  # Its form depends on the operator's version.
             continue
         try:
             await cluster.client.create(child, dry_run=True, strict=True)
         except (BadRequest, Invalid) as error:
-            if is_task and isinstance(error, Invalid):  # the manager's settings may complete it
+            if incomplete and isinstance(error, Invalid):  # The manager may supply what it lacks.
                 continue
-            at: KeyPath = ("spec",) if is_task else (*ITEMS, index, "generictemplate")
-            raise Error(explain(document, at, error)) from None
+            raise Error(explain(submission.document, path, error)) from None
         except (ApiError, UnknownKind):
-            continue  # a quota, a right, a name or an operator: the job can wait for those
+            continue  # The job can wait for a quota, a permission, a free name or an operator.
 
 
-async def _create_all(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
-    """A dry run cannot foresee everything, such as a quota that has room for only some."""
-    created: list[Job] = []
+async def _create_all(cluster: ClusterAccess, submissions: Sequence[Submission]) -> list[JobView]:
+    """A dry run cannot foresee everything, such as a quota that allows only some of the jobs."""
+    created: list[JobView] = []
     try:
         for each in submissions:
             created.append(await _create(cluster, each, dry_run=False))
@@ -131,37 +130,39 @@ async def _create_all(cluster: Cluster, submissions: Sequence[Submission]) -> li
                     break
                 created.pop()
         for job in created:
-            note(f"{job.reference} was created, and could not be taken back")
+            note(f"{job.reference} was created, and could not be deleted again")
         raise
     return created
 
 
-async def _wait(cluster: Cluster, jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
-    """Each as it was last seen, and those that were deleted before they ended."""
+async def _wait(
+    cluster: ClusterAccess, jobs: Sequence[JobView]
+) -> tuple[list[JobView], list[JobView]]:
+    """Returns each job as it was last seen, and the jobs that were deleted before they ended."""
     namespaces = {job.namespace for job in jobs}
-    sources = [own_source(jobs[0])]
+    queries = [job_query(jobs[0])]
     if len(jobs) > 1:
-        sources = [Source(job.kind, job.namespace) for job in jobs]
-    for source in set(sources):
-        await cluster.read(source)
+        queries = [ListQuery(job.kind, job.namespace) for job in jobs]
+    for query in set(queries):
+        await cluster.read(query)
     seen = {job.uid: job for job in jobs}
     with Screen(sys.stderr) as screen:
-        changes = Changes(screen, namespaces=len(namespaces) > 1, positions=False)
+        changes = ChangePrinter(screen, namespaces=len(namespaces) > 1, positions=False)
         try:
-            async with cluster.watch(sources) as feed:
+            async with cluster.watch(queries) as feed:
                 while True:
                     present = {job.uid: job for job in jobs_in(await feed.next(TICK_S))}
                     seen = {uid: present.get(uid, job) for uid, job in seen.items()}
                     jobs = list(seen.values())
-                    left = [job for job in jobs if not job.finished]
+                    left = [job for job in jobs if not job.summary.finished]
                     if screen.is_live:
-                        shown = left + [job for job in jobs if job.finished]
+                        shown = left + [job for job in jobs if job.summary.finished]
                         rows = table(
                             shown, time.time(), namespaces=len(namespaces) > 1, positions=False
                         )
                         screen.frame([*rows, *(progress(job.array) for job in left if job.array)])
                     else:
-                        changes.tell(jobs)
+                        changes.update(jobs)
                     if not any(job.uid in present for job in left):
                         return jobs, left
         except anyio.get_cancelled_exc_class():
@@ -171,17 +172,17 @@ async def _wait(cluster: Cluster, jobs: Sequence[Job]) -> tuple[list[Job], list[
 
 
 async def _report(
-    cluster: Cluster, jobs: Sequence[Job], deleted: Sequence[Job], *, quiet: bool
+    cluster: ClusterAccess, jobs: Sequence[JobView], deleted: Sequence[JobView], *, quiet: bool
 ) -> None:
-    failed = [job for job in jobs if job.finished and not job.succeeded]
+    failed = [job for job in jobs if job.summary.finished and not job.summary.succeeded]
     if not quiet:
         screen = Screen(sys.stdout)
         for job in (jobs if len(jobs) == 1 else failed)[:_MOST_DESCRIBED]:
-            if job.finished:
+            if job.summary.finished:
                 screen.print([[], *await describe(cluster, job)])
         if len(jobs) > 1:
             spread = len({job.namespace for job in jobs}) > 1
             screen.print([[], *table(jobs, time.time(), namespaces=spread, positions=False)])
-    endings = [f"the {job} ended as {job.state}" for job in failed]
+    endings = [f"the {job} ended as {job.summary.state}" for job in failed]
     if endings := endings + [f"the {job} was deleted before it ended" for job in deleted]:
         raise Error("\n".join(endings))

@@ -1,35 +1,58 @@
-"""Many jobs, a line for each. Pure."""
+"""Formats many jobs as a table, with a line for each."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from controller import Json
-from moorage._jobs.job import Job
-from moorage._jobs.lines import Line, Piece, columns, heading, span, state
+from moorage._jobs.job import JobView
+from moorage._jobs.lines import (
+    StyledLine,
+    StyledText,
+    columns,
+    heading,
+    short_duration,
+    styled_state,
+)
+from reconcilers.api.codes import TaskPhase
+from reconcilers.api.summary import NEW
+from reconcilers.times import created_at
 
-_UNSEEN_AFTER_S = 10  # a manager that runs answers within a second
-# As wide as their usual values, so that the columns of a watch stay where they are.
-_STATE, _AGE = "STATE".ljust(len("Succeeded")), "AGE".ljust(len("119s"))
-_LONGEST_REASON = 300  # characters; the job's own view has the rest
+_UNSEEN_AFTER_S = 10  # A running manager writes a status within a second.
+# These headings are as wide as their usual values, so that the columns of a watch do not move.
+_STATE, _AGE = "STATE".ljust(len(TaskPhase.SUCCEEDED)), "AGE".ljust(len("119s"))
+_LONGEST_REASON = 300  # characters; `moorage status NAME` shows the rest
 
 
-def in_order(jobs: Sequence[Job]) -> list[Job]:
-    """The ended, the running, and then the queue, which so stays on the screen."""
-    return sorted(
-        jobs,
-        key=lambda job: (2, job.rank) if job.waiting else (not job.finished, (0, *job.rank[1:])),
-    )
+def in_order(jobs: Sequence[JobView]) -> list[JobView]:
+    """Finished jobs come first, then running ones. The queue is last, so it stays on screen."""
+
+    def order(job: JobView) -> tuple[int, tuple[int, float, str]]:
+        rank = job.summary.rank
+        return (2, rank) if job.summary.is_queued else (not job.summary.finished, (0, *rank[1:]))
+
+    return sorted(jobs, key=order)
 
 
-def table(jobs: Sequence[Job], now: float, *, namespaces: bool, positions: bool) -> list[Line]:
-    """A heading, and a line for each job. With `positions`, they must be `in_order`."""
+def table(
+    jobs: Sequence[JobView], now: float, *, namespaces: bool, positions: bool
+) -> list[StyledLine]:
+    """Returns a heading and a line for each job. With `positions`, pass the jobs `in_order`."""
     rows = [heading("NAMESPACE", "NAME", "KIND", _STATE, "POSITION", "PRIORITY", _AGE, "REASON")]
     position = 0
     for job in jobs:
-        position += (waiting := job.waiting)
+        position += (waiting := job.summary.is_queued)
         why = reason(job, now).partition("\n")[0]
-        row: list[Piece | str] = [job.namespace, job.name, job.kind.name, state(job.state)]
-        row += str(position) if waiting else "-", str(job.priority), span(now - job.created)
+        row: list[StyledText | str] = [
+            job.namespace,
+            job.name,
+            job.kind.name,
+            styled_state(job.summary.state),
+        ]
+        row += (
+            str(position) if waiting else "-",
+            str(job.priority),
+            short_duration(now - created_at(job.obj)),
+        )
         row.append(why if len(why) <= _LONGEST_REASON else f"{why[:_LONGEST_REASON]}...")
         rows.append(row)
     for row in rows:
@@ -40,12 +63,12 @@ def table(jobs: Sequence[Job], now: float, *, namespaces: bool, positions: bool)
     return columns(rows)
 
 
-def reason(job: Job, now: float) -> str:
-    if job.is_new and now - job.created > _UNSEEN_AFTER_S:
+def reason(job: JobView, now: float) -> str:
+    if job.summary.state == NEW and now - created_at(job.obj) > _UNSEEN_AFTER_S:
         return "no manager has seen it: is `moorage run` running for this namespace?"
-    if job.array and (job.state == "Running" or not job.why):
+    if job.array and (job.summary.state == TaskPhase.RUNNING or not job.summary.message):
         return counts(job.array)
-    return job.why
+    return job.summary.message
 
 
 def counts(array: Json) -> str:
@@ -53,6 +76,6 @@ def counts(array: Json) -> str:
     return ", ".join([f"{array['succeeded']} of {array['total']} succeeded", *others])
 
 
-def summary(jobs: Sequence[Job]) -> str:
-    states = Counter(job.state for job in jobs)
+def state_totals(jobs: Sequence[JobView]) -> str:
+    states = Counter(job.summary.state for job in jobs)
     return "Jobs: " + ", ".join(f"{count} {name}" for name, count in states.items())

@@ -27,11 +27,11 @@ def test_help_and_version_import_nothing_heavy(moorage, args):
     assert not imported & {"controller", "pydantic", "aiohttp", "rich", "yaml"}
 
 
-def test_a_command_that_reads_no_job_does_not_import_the_validator(moorage):
+def test_status_imports_neither_the_validator_nor_the_models_of_jobs(moorage):
     result = moorage("status", PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "moorage._jobs.status" in imported
-    assert "jsonschema" not in imported
+    assert not imported & {"jsonschema", "reconcilers.api.task", "reconcilers.api.appwrapper"}
 
 
 def test_manifests_need_no_cluster(quick):

@@ -10,22 +10,25 @@ from controller.testing import Node
 from mappers import labels
 from moorage._jobs import gpus
 from moorage._jobs.detail import detail, progress
-from moorage._jobs.job import Job, seconds
-from moorage._jobs.lines import span, text_of
-from moorage._jobs.pods import Choice, choose, pods_of
+from moorage._jobs.kinds import view_of
+from moorage._jobs.lines import short_duration, text_of
+from moorage._jobs.pods import LogSelection, choose, pods_of
 from moorage._jobs.screen import Screen
-from moorage._jobs.status import Changes
+from moorage._jobs.status import ChangePrinter
 from moorage._jobs.table import in_order, table
+from reconcilers.times import seconds
 
 THEN = "2025-01-01T00:00:00Z"
 NOW = seconds(THEN) + 300
 HOSTILE = "[red]x[/]\x1b[2J\x9b1m\u202e\rforged"
 
 
-def job(name, kind="Task", *, priority=0, created=THEN, **status):
+def job(name, kind="Task", *, priority=0, created=THEN, deleting=False, **status):
     metadata = {"name": name, "namespace": "team", "uid": name, "creationTimestamp": created}
+    if deleting:
+        metadata["deletionTimestamp"] = THEN
     spec = {"priority": priority}
-    return Job({"kind": kind, "metadata": metadata, "spec": spec, "status": status})
+    return view_of({"kind": kind, "metadata": metadata, "spec": spec, "status": status})
 
 
 def pod(name, marks=None, *, node="node", gpu=0, containers=("main",), **status):
@@ -37,7 +40,7 @@ def pod(name, marks=None, *, node="node", gpu=0, containers=("main",), **status)
     return {"metadata": {"name": name, "labels": marks or {}}, "spec": spec, "status": status}
 
 
-def told(lines):
+def texts(lines):
     """With single spaces, so that a test does not depend on the widths of columns."""
     return [" ".join(text_of(line).split()) for line in lines]
 
@@ -51,7 +54,7 @@ def test_both_kinds_share_one_queue_by_priority_and_then_age():
         job("placed", phase="Queued", step="created", message="Scheduling", priority=9),
         job("done", "AppWrapper", state="Completed"),
     ]
-    assert told(table(in_order(jobs), NOW, namespaces=False, positions=True)) == [
+    assert texts(table(in_order(jobs), NOW, namespaces=False, positions=True)) == [
         "NAME KIND STATE POSITION PRIORITY AGE REASON",
         "done AppWrapper Completed - 0 5m",
         "placed Task Queued - 9 5m Scheduling",
@@ -62,7 +65,7 @@ def test_both_kinds_share_one_queue_by_priority_and_then_age():
 
 
 def test_a_job_that_no_manager_has_seen_says_so():
-    _, row = told(table([job("a")], NOW, namespaces=True, positions=False))
+    _, row = texts(table([job("a")], NOW, namespaces=True, positions=False))
     assert row.startswith("team a Task New 5m no manager has seen it")
 
 
@@ -70,7 +73,7 @@ def test_a_job_that_no_manager_has_seen_says_so():
     ("age", "text"), [(-3, "0s"), (119, "119s"), (120, "2m"), (7200, "2h"), (10**6, "11d")]
 )
 def test_an_age_is_short_and_never_negative(age, text):
-    assert span(age) == text
+    assert short_duration(age) == text
 
 
 def test_a_failed_task_shows_its_attempts_its_error_and_the_end_of_its_log():
@@ -78,7 +81,7 @@ def test_a_failed_task_shows_its_attempts_its_error_and_the_end_of_its_log():
     attempt = {"number": 0, "startTime": THEN, "endTime": "2025-01-01T00:01:00Z", "node": "n1"}
     attempt |= {"exitCode": 137, "error": error, "log": "\n".join(map(str, range(100)))}
     links = [{"name": "Logs", "uri": "https://logs.example/a"}]
-    lines = told(
+    lines = texts(
         detail(job("a", phase="Failed", error=error, attempts=[attempt], logs=links), [], NOW)
     )
     assert {"0 5m ago 60s n1 137 OOMKilled", "OOMKilled: raise the limit", "99"} <= set(lines)
@@ -88,7 +91,7 @@ def test_a_failed_task_shows_its_attempts_its_error_and_the_end_of_its_log():
 
 def test_a_task_shows_its_outputs():
     outputs = {"uri": "s3://b/outputs.pb", "values": {"o0": "42", "model": '"resn...'}}
-    lines = told(detail(job("a", phase="Succeeded", outputs=outputs), [], NOW))
+    lines = texts(detail(job("a", phase="Succeeded", outputs=outputs), [], NOW))
     assert lines[-4:] == ["Outputs", "o0 42", 'model "resn...', "Stored in s3://b/outputs.pb"]
 
 
@@ -150,23 +153,23 @@ def test_a_tenant_is_told_of_gpus_what_it_may_see():
 
 
 @pytest.mark.parametrize(
-    ("choice", "chosen"),
+    ("selection", "chosen"),
     [
-        (Choice(), ["head-1/main", "worker-1/main"]),
-        (Choice(attempt=0), ["head-0/main"]),
-        (Choice(role="worker"), ["worker-1/main"]),
-        (Choice(role="proxy"), ["head-1/proxy"]),
-        (Choice(index=3), []),
+        (LogSelection(), ["head-1/main", "worker-1/main"]),
+        (LogSelection(attempt=0), ["head-0/main"]),
+        (LogSelection(role="worker"), ["worker-1/main"]),
+        (LogSelection(role="proxy"), ["head-1/proxy"]),
+        (LogSelection(index=3), []),
     ],
 )
-def test_logs_are_of_the_latest_attempt_unless_flags_choose(choice, chosen):
+def test_logs_are_of_the_latest_attempt_unless_flags_choose(selection, chosen):
     def member(role, attempt, uid="a", **options):
         marks = {labels.ATTEMPT: str(attempt), labels.RUN: labels.run_id(uid, attempt)}
         return pod(f"{role}-{attempt}", marks | {"ray.io/node-type": role}, **options)
 
     objects = [member("worker", 1), member("head", 1, containers=("main", "proxy"))]
     objects += member("head", 0), member("head", 7, uid="an earlier job of that name")
-    found = choose(pods_of(job("a"), objects), choice)
+    found = choose(pods_of(job("a"), objects), selection)
     assert [f"{each.name}/{container}" for each, container in found] == chosen
 
 
@@ -180,27 +183,25 @@ def test_the_log_of_a_pod_that_never_started_is_that_of_its_failed_init_containe
 def test_a_hub_names_the_spoke_and_a_copy_there_finds_its_pods():
     status = {"state": "Running", "attempt": 1, "cluster": "east", "originUid": "original"}
     original, copy = (job(name, "AppWrapper", **status) for name in ("original", "copy"))
-    assert "Cluster east" in told(detail(original, [], NOW))
-    assert "Cluster east" not in told(detail(copy, [], NOW))
+    assert "Cluster east" in texts(detail(original, [], NOW))
+    assert "Cluster east" not in texts(detail(copy, [], NOW))
     assert copy.owns(pod("p", {labels.RUN: labels.run_id("original", 1)}))
     assert not copy.owns(pod("p", {labels.RUN: labels.run_id("earlier", 1)}))
 
 
 def test_a_deletion_that_waits_for_a_spoke_says_so():
     down = [{"type": "ClusterDown", "status": "True", "message": "the cluster east is down"}]
-    deleted = job("a", "AppWrapper", state="Running", conditions=down)
-    deleted.metadata["deletionTimestamp"] = THEN
-    assert deleted.why == "being deleted, but the cluster east is down"
+    deleted = job("a", "AppWrapper", state="Running", conditions=down, deleting=True)
+    assert deleted.summary.message == "being deleted, but the cluster east is down"
 
 
 @pytest.mark.parametrize(("kind", "key"), [("Task", "phase"), ("AppWrapper", "state")])
 def test_a_watch_in_a_pipe_says_once_that_a_job_was_deleted(kind, key):
-    first = job("first", kind, message="needs room", **{key: "Pending"})
-    first.metadata["deletionTimestamp"] = THEN
+    first = job("first", kind, message="needs room", deleting=True, **{key: "Pending"})
     second, pipe = job("second", phase="Queued"), io.StringIO()
-    changes = Changes(Screen(pipe), namespaces=False, positions=True)
+    changes = ChangePrinter(Screen(pipe), namespaces=False, positions=True)
     for jobs in ([first, second], [second], [second], []):
-        changes.tell(jobs)
+        changes.update(jobs)
     rows = [line.split() for line in pipe.getvalue().splitlines()[3:]]
     assert [row[:4] + row[6:] for row in rows] == [
         ["first", kind, "Deleted", "-"],

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from controller.errors import ConfigError
-from moorage._jobs.submission import placed, prepare
+from moorage._jobs.submission import prepare, with_namespaces
 from moorage._render import read
 from moorage._samples import sample
 
@@ -26,7 +26,7 @@ def sent(tmp_path):
     def sent(content, namespace=None, priority=None):
         file = tmp_path / "job.yaml"
         file.write_bytes(content.encode() if isinstance(content, str) else content)
-        documents = placed(read(str(file)), namespace, namespace or "team")
+        documents = with_namespaces(read(str(file)), namespace, namespace or "team")
         return [each.job for each in prepare(documents, [], priority)]
 
     return sent
@@ -76,7 +76,7 @@ def test_which_kinds_may_be_wrapped_is_left_to_the_manager(sent):
     ("content", "message"),
     [
         (f"{TASK}---\n{TASK}", r"yaml:9: metadata.name is a, as at .*yaml:1. Rename"),
-        (f"{TASK}---\napiVersion: v1\nkind: Pod", "yaml:7: this is a Pod, .* Wrap it"),
+        (f"{TASK}---\napiVersion: v1\nkind: PodView", "yaml:7: this is a PodView, .* Wrap it"),
         (TASK.replace("moorage.dev/", ""), "yaml:1: apiVersion .* should be moorage.dev/v1alpha1"),
         (TASK.replace("name: a", "name: a, namespace: b"), "yaml:3: .* but --namespace is team"),
         (TASK + "  env: {DEBUG: on}", "yaml:6: spec.env.DEBUG .* quotes, or YAML reads on"),

@@ -1,0 +1,102 @@
+"""How the commands show, abort and retry a Task."""
+
+from controller import Client, Json
+from controller._yaml import KeyPath
+from controller.errors import Error
+from mappers import labels
+from moorage._jobs.job import JobView
+from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_duration, styled_state
+from moorage._jobs.pods import label_number
+from reconcilers.api.codes import TaskPhase, TaskStep
+from reconcilers.api.summary import TASK
+from reconcilers.times import seconds
+
+
+class TaskView(JobView):
+    kind = TASK
+    short_name = "moorage"
+    history_title = "Attempts"
+    manager_completes_children = True
+
+    @classmethod
+    def child_paths(cls, obj: Json) -> list[KeyPath]:
+        return [("spec",)]
+
+    @property
+    def pod_labels(self) -> dict[str, str]:
+        return {labels.TASK_UID: self.uid}
+
+    def attempt_of(self, pod: Json) -> int:
+        return label_number(labels.labels_of(pod).get(labels.ATTEMPT, "")) or 0
+
+    @property
+    def last_error(self) -> str:
+        error = self.status.get("error")
+        return f"{error['code']}: {error['message']}" if error else ""
+
+    def history(self, now: float) -> list[StyledLine]:
+        if self.array:  # An array has only one attempt, and each member counts its own retries.
+            return []
+        records = list(self._attempts)
+        ended = {each["number"] for each in records}
+        if self.status.get("step") and self.attempt not in ended:
+            records.append({"number": self.attempt, "startTime": self.status.get("startTime")})
+        rows = [heading("ATTEMPT", "STARTED", "TOOK", "NODE", "EXIT", "RESULT")]
+        for each in records:
+            start, end = seconds(each.get("startTime")), seconds(each.get("endTime"))
+            result = styled_state(TaskPhase.SUCCEEDED if end else self.summary.state)
+            rows.append(
+                [
+                    str(each["number"]),
+                    f"{short_duration(now - start)} ago" if start else "-",
+                    short_duration((end or now) - start) if start else "-",
+                    each.get("node", "-"),
+                    str(each.get("exitCode", "-")),
+                    (each["error"]["code"], "red") if "error" in each else result,
+                ]
+            )
+        return columns(rows, INDENT) if records else []
+
+    async def abort(self, client: Client) -> str:
+        # A UID cannot be changed, so this patch never reaches a later Task of the same name.
+        await client.patch(self.obj, {"metadata": {"uid": self.uid}, "spec": {"abort": True}})
+        return "aborted"
+
+    def retry_spec(self) -> Json:
+        # The models are imported late, so that `moorage status` does not pay for them.
+        from reconcilers.task import BadSpec, Task
+        from reconcilers.task.array.retry import spec_of_retry
+
+        try:
+            return spec_of_retry(Task.model_validate(self.obj))
+        except BadSpec as error:
+            raise ValueError(str(error)) from None
+
+    @property
+    def array(self) -> Json | None:
+        return self.status.get("array")
+
+    @property
+    def is_active(self) -> bool:
+        has_pods = self.status.get("step") in (TaskStep.CREATING, TaskStep.CREATED)
+        return has_pods or super().is_active
+
+    @property
+    def saved_logs(self) -> dict[int, str]:
+        records = [] if self.array else self._attempts
+        return {each["number"]: each["log"] for each in records if each.get("log")}
+
+    @property
+    def error_log(self) -> str:
+        has_error = self._attempts and self.status.get("error")
+        return str(self._attempts[-1].get("log") or "") if has_error else ""
+
+    def check_index(self, index: int) -> None:
+        if "array" not in self.spec:
+            raise Error(f"the {self} is not an array. Leave out --index")
+        if index >= (size := self.spec["array"].get("size", index + 1)):
+            raise Error(f"the {self} has the indexes 0 to {size - 1}, and --index is {index}")
+
+    @property
+    def _attempts(self) -> list[Json]:
+        return self.status.get("attempts") or []
