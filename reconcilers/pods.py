@@ -1,12 +1,13 @@
-"""The cache of all pods: what we keep of each, and the questions that everyone asks of one."""
+"""The cache of all pods: which fields it keeps, and functions that read a pod's status."""
 
 from collections.abc import Iterator
 
 from controller import Cluster, Event, Informer, Json, Kind, Manager
 from mappers.labels import APPWRAPPER, RUN, labels_of
-from reconcilers.resources import tame
+from reconcilers.resources import clamp_quantities
 
 POD = Kind("v1", "Pod", "pods")
+STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")  # of a container that waits
 
 _METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _METADATA_OF_OURS = (*_METADATA, "labels", "ownerReferences", "finalizers")
@@ -25,12 +26,12 @@ _CONTAINER_STATUS = ("name", "containerID", "state", "lastState", "restartCount"
 
 
 def watch_pods(source: Manager | Cluster) -> Informer:
-    """In every namespace, whatever the manager's: anyone's pod takes room from ours."""
+    """Watches every namespace, whatever the manager's scope, since any pod uses node capacity."""
     return source.watch(POD, namespaces=(), transform=trim)
 
 
 def trim(pod: Json) -> Json:
-    """Of a stranger's pod keep only the room that it takes, and of ours also how it is doing."""
+    """Keeps what says which resources a pod uses. Our own pods also keep labels and status."""
     labels, spec, status = labels_of(pod), pod.get("spec", {}), pod.get("status", {})
     ours = RUN in labels or APPWRAPPER in labels
     kept = {
@@ -39,17 +40,21 @@ def trim(pod: Json) -> Json:
         "status": _only(status, _STATUS_OF_OURS if ours else ("phase",)),
     }
     if affinity := _only(spec.get("affinity", {}), ("podAffinity", "podAntiAffinity")):
-        kept["spec"]["affinity"] = affinity  # a quota's scope may ask about it
+        kept["spec"]["affinity"] = affinity  # the scope of a ResourceQuota may select by it
     for group in ("initContainers", "containers"):
         if group in spec:
             kept["spec"][group] = [_only(container, _CONTAINER) for container in spec[group]]
     for holder in (spec, *spec.get("initContainers", ()), *spec.get("containers", ())):
         if resources := holder.get("resources"):
-            tame(resources.get("requests"), resources.get("limits"))
+            clamp_quantities(resources.get("requests"), resources.get("limits"))
     for group in ("initContainerStatuses", "containerStatuses") if ours else ():
         if group in status:
             kept["status"][group] = [_only(each, _CONTAINER_STATUS) for each in status[group]]
     return kept
+
+
+def name_of(obj: Json) -> str:
+    return str(obj["metadata"]["name"])
 
 
 def phase(pod: Json) -> str:
@@ -69,31 +74,49 @@ def container_statuses(pod: Json) -> Iterator[Json]:
         yield from pod.get("status", {}).get(group, ())
 
 
+def condition(pod: Json, name: str) -> Json:
+    """Returns the condition of that type, or an empty one."""
+    conditions = pod.get("status", {}).get("conditions") or ()
+    return next((each for each in conditions if each.get("type") == name), {})
+
+
+def disruption(pod: Json) -> Json:
+    """Returns the DisruptionTarget condition if it is true, and otherwise an empty one."""
+    found = condition(pod, "DisruptionTarget")
+    return found if found.get("status") == "True" else {}
+
+
+def containers_in(pod: Json, state: str, field: str = "state") -> dict[str, Json]:
+    """The details of each container that is `waiting` or `terminated`, by its name."""
+    return {
+        status["name"]: details
+        for status in container_statuses(pod)
+        if (details := status.get(field, {}).get(state)) is not None
+    }
+
+
 def failed_containers(pod: Json) -> Iterator[tuple[str, Json]]:
-    """The name and final state of each that exited with an error. A sidecar is just stopped."""
+    """Yields the name and final state of each. Sidecars are left out: the kubelet kills those."""
     init = pod.get("spec", {}).get("initContainers", ())
     sidecars = {each["name"] for each in init if each.get("restartPolicy") == "Always"}
-    for status in container_statuses(pod):
-        ended = status.get("state", {}).get("terminated")
-        if ended and ended.get("exitCode") and status["name"] not in sidecars:
-            yield status["name"], ended
+    for name, ended in containers_in(pod, "terminated").items():
+        if ended.get("exitCode") and name not in sidecars:
+            yield name, ended
 
 
 def is_warming_up(pod: Json) -> bool:
-    """It has a node, and is pulling images or running init containers, with no error so far."""
-    waiting = (status.get("state", {}).get("waiting", {}) for status in container_statuses(pod))
+    """Whether it has a node, and is pulling images or running init containers with no error."""
+    waiting = containers_in(pod, "waiting").values()
     return (
         phase(pod) == "Pending"
         and bool(pod["spec"].get("nodeName"))
         and not is_terminating(pod)
-        and all(
-            each.get("reason") in (None, "ContainerCreating", "PodInitializing") for each in waiting
-        )
+        and all(each.get("reason", "") in STARTING_REASONS for each in waiting)
     )
 
 
 def is_only_bound(event: Event) -> bool:
-    """Whether all that has happened is that a pod, which has not begun, was given its node."""
+    """Whether the only change is that a pod, which has not started yet, was bound to a node."""
     if event.old is None or event.new is None or event.old["spec"].get("nodeName"):
         return False
     old, new = event.old, event.new
@@ -112,7 +135,7 @@ def describe_failure(pod: Json) -> str:
     for name, ended in failed_containers(pod):
         detail = "" if ended.get("reason") in (None, "Error") else f" ({ended['reason']})"
         causes.append(f"container {name} exited with code {ended['exitCode']}{detail}")
-    return ": ".join([f"pod {pod['metadata']['name']} failed", *causes])
+    return ": ".join([f"pod {name_of(pod)} failed", *causes])
 
 
 def _only(source: Json, fields: tuple[str, ...]) -> Json:

@@ -14,7 +14,7 @@ ONE = 1000
 
 T = TypeVar("T")
 _SIZE_OF_POD = ("resources", "overhead", "activeDeadlineSeconds", "priorityClassName", "affinity")
-_SIZES_KEPT, _LONGEST_SIZE = 1024, 4096  # and bytes of each
+_CACHED_SIZES, _MAX_KEY_BYTES = 1024, 4096
 
 
 def amounts(quantities: Mapping[str, str | int | float] | None) -> Amounts:
@@ -26,8 +26,8 @@ def amounts(quantities: Mapping[str, str | int | float] | None) -> Amounts:
     return {name: amount for name, amount in parsed.items() if amount}
 
 
-def tame(*groups: dict[str, str] | None) -> None:
-    """The server accepts `1e400` and we do not. Replace such quantities by the largest."""
+def clamp_quantities(*groups: dict[str, str] | None) -> None:
+    """Replaces each quantity that only the API server accepts, such as `1e400`, by `8Ei`."""
     for quantities in filter(None, groups):
         for name, value in quantities.items():
             try:
@@ -51,7 +51,7 @@ def larger(first: Mapping[str, int], second: Mapping[str, int]) -> Amounts:
 
 
 def show(name: str, amount: int) -> str:
-    """As a user would write it: `500m cpu`, `4Gi memory`, `8 nvidia.com/gpu`."""
+    """Formats an amount as a user would write it: `500m cpu`, `4Gi memory`, `8 nvidia.com/gpu`."""
     return f"{quantity(name, amount)} {name}"
 
 
@@ -63,12 +63,12 @@ def quantity(name: str, amount: int) -> str:
 
 
 def once_for_each_size(compute: Callable[[Json], T]) -> Callable[[Json], T]:
-    """For a function of the room and quota that a pod spec takes, and of nothing else in it.
+    """Caches a function that depends only on the resources and the quota that a pod spec uses.
 
-    A cluster has a few sizes of pod, so its pods can share the results. Do not change them.
+    A cluster has few sizes of pod, so many pods share each result. Callers must not change one.
     """
 
-    @lru_cache(_SIZES_KEPT)
+    @lru_cache(_CACHED_SIZES)
     def of_size(size: bytes) -> T:
         return compute(orjson.loads(size))
 
@@ -82,16 +82,16 @@ def once_for_each_size(compute: Callable[[Json], T]) -> Callable[[Json], T]:
             ]
         try:
             size = orjson.dumps(parts)
-        except orjson.JSONEncodeError:  # from a YAML file
+        except orjson.JSONEncodeError:  # a spec from a YAML file may hold what JSON cannot
             return compute(spec)
-        return of_size(size) if len(size) <= _LONGEST_SIZE else compute(spec)
+        return of_size(size) if len(size) <= _MAX_KEY_BYTES else compute(spec)
 
     return of_spec
 
 
 @once_for_each_size
 def pod_requests(spec: Json) -> Amounts:
-    """What the scheduler sets aside for a pod or a template. A limit stands in for a request."""
+    """What the scheduler reserves for a pod spec. A missing request defaults to the limit."""
     return _pod_total(spec, ("limits", "requests"))
 
 
@@ -116,7 +116,7 @@ def _pod_total(spec: Json, fields: tuple[str, ...]) -> Amounts:
         add(running, read(container))
     total = larger(peak, running)
     if pod_level := spec.get("resources"):
-        # The pod's own figure replaces the containers'. Its limit counts only if they are silent.
+        # A pod-level request replaces the containers' sum. Its limit counts only if they set none.
         total = read(spec) | total | amounts(pod_level.get(fields[-1]))
     overhead = amounts(spec.get("overhead"))
     return add(total, {k: v for k, v in overhead.items() if "requests" in fields or k in total})

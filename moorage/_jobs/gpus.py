@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from controller import Json
-from reconcilers.resources import ONE, amounts, pod_requests, tame
+from reconcilers.resources import ONE, amounts, clamp_quantities, pod_requests
 
 
 def offered(nodes: Iterable[Json]) -> dict[str, int]:
@@ -53,7 +53,7 @@ def _is_gpu(resource: str) -> bool:
 
 def _count(quantities: Json | None) -> int:
     gpus = {name: value for name, value in (quantities or {}).items() if _is_gpu(name)}
-    tame(gpus)
+    clamp_quantities(gpus)
     return sum(amounts(gpus).values()) // ONE
 
 

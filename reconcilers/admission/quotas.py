@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from controller import Json
 from reconcilers.admission.nodes import text
-from reconcilers.resources import ONE, Amounts, amounts, pod_limits, tame
+from reconcilers.resources import ONE, Amounts, amounts, clamp_quantities, pod_limits
 
 OBJECT_COUNT = "count/pods"
 """Unlike `pods`, it also counts those that have ended."""
@@ -88,7 +88,7 @@ class Quota(NamedTuple):
 
 def trim_quota(quota: Json) -> Json:
     for part in (quota.get("spec", {}), quota.get("status", {})):
-        tame(part.get("hard"), part.get("used"))
+        clamp_quantities(part.get("hard"), part.get("used"))
     return {"spec": quota.get("spec", {}), "status": quota.get("status", {})}
 
 

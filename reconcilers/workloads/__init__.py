@@ -1,15 +1,16 @@
-"""What is known of each kind that runs pods: its pod sets, and how it says that it has ended.
+"""What is known of each kind that runs pods: its pod sets, and how to read its status.
 
 To add a kind, add an entry to the table in `kinds`.
 """
 
 from reconcilers.workloads.kinds import pod_sets, workload_of
-from reconcilers.workloads.model import Outcome, PodSet, Verdict, Workload, true_conditions
+from reconcilers.workloads.model import Outcome, PodSet, Stage, Verdict, Workload, true_conditions
 from reconcilers.workloads.templates import is_pod_template, walk
 
 __all__ = [
     "Outcome",
     "PodSet",
+    "Stage",
     "Verdict",
     "Workload",
     "is_pod_template",

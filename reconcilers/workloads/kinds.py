@@ -11,8 +11,8 @@ _KINDS = {
     ("jobset.x-k8s.io", "JobSet"): Workload(templates.of_job_set, by_conditions("Completed")),
     ("apps", "Deployment"): Workload(templates.of_replicas, None),
     ("apps", "StatefulSet"): Workload(templates.of_replicas, None),
-    ("kubeflow.org", "PyTorchJob"): Workload(templates.of_pytorch_job, by_conditions("Succeeded")),
-    ("kubeflow.org", "MPIJob"): Workload(templates.of_mpi_job, by_conditions("Succeeded")),
+    ("kubeflow.org", "PyTorchJob"): Workload(templates.of_pytorch_job, verdicts.of_kubeflow_job),
+    ("kubeflow.org", "MPIJob"): Workload(templates.of_mpi_job, verdicts.of_kubeflow_job),
     ("ray.io", "RayJob"): Workload(templates.of_ray_job, verdicts.of_ray_job),
     ("ray.io", "RayCluster"): Workload(templates.of_ray_cluster, None),
     ("kubernetes.dask.org", "DaskJob"): Workload(templates.of_dask_job, verdicts.of_dask_job),
@@ -25,12 +25,12 @@ def workload_of(obj: Json) -> Workload | None:
 
 
 def pod_sets(obj: Json) -> list[PodSet]:
-    """Raises ValueError if the object, which no server has checked yet, cannot be read."""
+    """Raises ValueError for a malformed object, since no API server has validated it yet."""
     workload = workload_of(obj)
     try:
         return list((workload.pod_sets if workload else templates.of_unknown)(obj))
     except (AttributeError, TypeError):
         raise ValueError(
             "a field on the way to its pod template has the wrong type: "
-            "kubectl apply --dry-run=server on the template alone names it"
+            "to find it, run kubectl apply --dry-run=server on the template alone"
         ) from None

@@ -1,4 +1,4 @@
-"""The shape of what is known of a kind."""
+"""The types that describe a kind of workload: its pod sets, and the verdict on its status."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,14 +11,40 @@ class Outcome(Enum):
     UNFINISHED = auto()
     SUCCEEDED = auto()
     FAILED = auto()
-    """For good: its own controller will not try again."""
+    """The failure is final: the workload's own controller will not try again."""
+
+
+class Stage(Enum):
+    """How far a workload has come, or how it ended. Each kind reports only some of these."""
+
+    NEW = auto()  # its operator has reported nothing yet
+    CREATED = auto()  # it has begun, and no more is known
+    SUSPENDED = auto()
+    STARTING = auto()  # its Ray or Dask cluster is starting
+    SUBMITTING = auto()  # the program is being submitted to that cluster
+    SUBMISSION_FAILING = auto()  # that failed, and the operator keeps trying
+    RUNNING = auto()
+    RETRYING = auto()
+    UNKNOWN = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    STOPPED = auto()  # someone else stopped it
+    INFRASTRUCTURE_FAILED = auto()  # it failed, and the program is not to blame
+    INVALID = auto()
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a workload's own status says about it."""
+
     outcome: Outcome
+    stage: Stage
     cause: str = ""
-    """Of a failure: a clause that names the object."""
+    """For a failure, a clause that names the object and says why it failed."""
+    reason: str = ""
+    """The operator's own code for this stage, if it gave one."""
+    message: str = ""
+    started_at: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +56,7 @@ class PodSet:
     count: int
     """How many run at once."""
     completions: int | None = None
-    """How many must succeed, if not `count`."""
+    """How many must succeed, if that differs from `count`."""
     injected: Json = field(default_factory=dict)
     """The `containers` and `initContainers` that the operator adds."""
 
@@ -46,11 +72,11 @@ class PodSet:
 class Workload:
     pod_sets: Callable[[Json], Iterable[PodSet]]
     verdict: Callable[[Json], Verdict] | None
-    """Judges an object by its own status. None for a kind that runs until it is deleted."""
+    """Reads an object's status. It is None for a kind that runs until it is deleted."""
 
 
 def true_conditions(obj: Json) -> dict[str, Json]:
-    """By type. The object may be of any kind, so nothing about its status is taken for granted."""
+    """Returns them by type. The object may be of any kind, so its status may have any shape."""
     status = obj.get("status")
     conditions = status.get("conditions") if isinstance(status, dict) else None
     return {

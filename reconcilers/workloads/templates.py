@@ -6,26 +6,23 @@ from typing import Any
 from controller import Json
 from reconcilers.workloads.model import PodSet
 
-
-def _container(cpu: str, memory: str, **more: str) -> Json:
-    return {"resources": {"limits": {"cpu": cpu, "memory": memory, **more}}}
-
-
-# What the operators add, as of KubeRay 1.7 and training-operator 1.9.
-_RAY_WAIT_FOR_GCS = _container("200m", "256Mi")
-_RAY_AUTOSCALER = _container("500m", "512Mi")
-_RAY_SUBMITTER = {
+# These are the containers that the operators add, as of KubeRay 1.7 and training-operator 1.9.
+_RAY_WAIT_FOR_GCS = {"resources": {"limits": {"cpu": "200m", "memory": "256Mi"}}}
+_RAY_AUTOSCALER = {"resources": {"limits": {"cpu": "500m", "memory": "512Mi"}}}
+RAY_SUBMITTER = {
     "resources": {
         "requests": {"cpu": "500m", "memory": "200Mi"},
         "limits": {"cpu": "1", "memory": "1Gi"},
     }
 }
-_MPI_KUBECTL_DELIVERY = _container("100m", "512Mi", **{"ephemeral-storage": "5Gi"})
+_MPI_KUBECTL_DELIVERY = {
+    "resources": {"limits": {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"}}
+}
 _UNLIMITED = 2**31 - 1
 
 
 def walk(root: Json) -> Iterator[Json]:
-    """Every mapping in an object, at any depth."""
+    """Yields every mapping in an object, at any depth."""
     stack: list[Any] = [root]
     while stack:
         node = stack.pop()
@@ -106,27 +103,25 @@ def of_ray_cluster(cluster: Json) -> Iterator[PodSet]:
     return _of_ray(_at(cluster, "spec"))
 
 
-def _of_ray(spec: Json, *beside_head: Json) -> Iterator[PodSet]:
-    """At its starting size. What the autoscaler adds may have no bound, and is not promised."""
+def _of_ray(spec: Json, *head_sidecars: Json) -> Iterator[PodSet]:
+    """Counts the cluster at its starting size. Workers that the autoscaler adds are not counted."""
     resources = _at(spec, "autoscalerOptions", "resources")
     autoscaler = {"resources": resources} if resources else _RAY_AUTOSCALER
     added = [autoscaler] if spec.get("enableInTreeAutoscaling") else []
-    yield from _pods(_at(spec, "headGroupSpec", "template"), 1, containers=[*added, *beside_head])
+    yield from _pods(_at(spec, "headGroupSpec", "template"), 1, containers=[*added, *head_sidecars])
     for group in spec.get("workerGroupSpecs") or ():
         least, most = _count(group, "minReplicas", 0), _count(group, "maxReplicas", _UNLIMITED)
-        replicas = (
-            0 if group.get("suspend") else min(max(_count(group, "replicas", 0), least), most)
-        )
-        count = replicas * _count(group, "numOfHosts", 1)
+        replicas = 0 if group.get("suspend") else max(_count(group, "replicas", 0), least)
+        count = min(replicas, most) * _count(group, "numOfHosts", 1)
         yield from _pods(_at(group, "template"), count, initContainers=[_RAY_WAIT_FOR_GCS])
 
 
 def of_ray_job(job: Json) -> Iterator[PodSet]:
     mode = _at(job, "spec").get("submissionMode") or "K8sJobMode"
-    sidecars = [_RAY_SUBMITTER] if mode == "SidecarMode" else []
+    sidecars = [RAY_SUBMITTER] if mode == "SidecarMode" else []
     yield from _of_ray(_at(job, "spec", "rayClusterSpec"), *sidecars)
     if mode == "K8sJobMode":
-        default = {"spec": {"containers": [_RAY_SUBMITTER]}}
+        default = {"spec": {"containers": [RAY_SUBMITTER]}}
         yield from _pods(_at(job, "spec", "submitterPodTemplate") or default, 1)
 
 
@@ -142,13 +137,12 @@ def of_dask_job(job: Json) -> Iterator[PodSet]:
 
 
 def of_unknown(obj: Json) -> Iterator[PodSet]:
-    """Each pod template, times the `replicas` beside or in it, as most operators have it."""
+    """Counts each pod template by the `replicas` in or beside it, as most operators do."""
     yield from _pods(obj, 1)
     for holder in walk(obj):
         for child in holder.values():
             for template in child if isinstance(child, list) else [child]:
                 if is_pod_template(template):
                     replicas = template.get("replicas", holder.get("replicas"))
-                    yield PodSet(
-                        template, replicas if type(replicas) is int and replicas >= 0 else 1
-                    )
+                    is_count = type(replicas) is int and replicas >= 0
+                    yield PodSet(template, replicas if is_count else 1)

@@ -343,14 +343,15 @@ spec:
                   by itself.
                 properties:
                   scheduler:
-                    description: The scheduler's pod. Like the program's own, it is never interruptible.
+                    description: The scheduler's pod. Like the pod that runs the program, it is never
+                      interruptible.
                     properties:
                       image:
-                        description: The default is the container's.
+                        description: The default is the container's image.
                         minLength: 1
                         type: string
                       resources:
-                        description: For each pod. They replace the container's, whole.
+                        description: The resources of each pod. They replace all of the container's.
                         properties:
                           requests:
                             description: Quantities by resource. A missing one takes its limit.
@@ -373,11 +374,11 @@ spec:
                       resources.
                     properties:
                       image:
-                        description: The default is the container's.
+                        description: The default is the container's image.
                         minLength: 1
                         type: string
                       resources:
-                        description: For each pod. They replace the container's, whole.
+                        description: The resources of each pod. They replace all of the container's.
                         properties:
                           requests:
                             description: Quantities by resource. A missing one takes its limit.
@@ -396,7 +397,7 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: How many.
+                        description: The number of workers.
                         maximum: 10000
                         minimum: 1
                         type: integer
@@ -410,11 +411,11 @@ spec:
                     description: The pod that runs the container's command, which is usually mpirun.
                     properties:
                       image:
-                        description: The default is the container's.
+                        description: The default is the container's image.
                         minLength: 1
                         type: string
                       resources:
-                        description: For each pod. They replace the container's, whole.
+                        description: The resources of each pod. They replace all of the container's.
                         properties:
                           requests:
                             description: Quantities by resource. A missing one takes its limit.
@@ -450,11 +451,11 @@ spec:
                     description: The pods that the ranks run in.
                     properties:
                       image:
-                        description: The default is the container's.
+                        description: The default is the container's image.
                         minLength: 1
                         type: string
                       resources:
-                        description: For each pod. They replace the container's, whole.
+                        description: The resources of each pod. They replace all of the container's.
                         properties:
                           requests:
                             description: Quantities by resource. A missing one takes its limit.
@@ -473,13 +474,13 @@ spec:
                         type: object
                       replicas:
                         default: 1
-                        description: How many.
+                        description: The number of workers.
                         maximum: 10000
                         minimum: 1
                         type: integer
                       restartPolicy:
                         default: Never
-                        description: Always needs kubeflow.org/v1.
+                        description: The policy Always is allowed only in kubeflow.org/v1.
                         enum:
                         - Never
                         - OnFailure
@@ -495,7 +496,7 @@ spec:
                     type: object
                   slots:
                     default: 1
-                    description: Ranks for each worker, as the hostfile gives them.
+                    description: The number of ranks on each worker, which goes into the hostfile.
                     maximum: 2147483647
                     minimum: 1
                     type: integer
@@ -518,19 +519,20 @@ spec:
                         minimum: 0
                         type: integer
                       activeDeadlineSeconds:
-                        description: When it gives up. The Task's timeout does the same, with a clearer
-                          error.
+                        description: Seconds until it gives up. The Task's timeout does the same, with
+                          a clearer error.
                         maximum: 2147483647
                         minimum: 1
                         type: integer
                       ttlSecondsAfterFinished:
-                        description: When it deletes what has ended, and the logs with it.
+                        description: After how many seconds it deletes a job that has ended, and with
+                          it the logs.
                         maximum: 2147483647
                         minimum: 1
                         type: integer
                     type: object
                   implementation:
-                    description: The MPI in the image. Only v2beta1 asks, and its default is OpenMPI.
+                    description: The MPI in the image. Only v2beta1 uses this, and its default is OpenMPI.
                     enum:
                     - OpenMPI
                     - Intel
@@ -550,12 +552,12 @@ spec:
                     description: The head, which runs the Task's command.
                     properties:
                       image:
-                        description: The default is the Task's. All groups need the same versions of Ray
-                          and Python.
+                        description: The default is the Task's image. All groups need the same versions
+                          of Ray and Python.
                         minLength: 1
                         type: string
                       resources:
-                        description: For each pod, in place of the Task's.
+                        description: The resources of each pod. They replace the Task's.
                         properties:
                           requests:
                             description: Quantities by resource. A missing one takes its limit.
@@ -581,7 +583,7 @@ spec:
                           KubeRay pastes them into a shell command, so quote values for a shell.'
                         type: object
                       podTemplate:
-                        description: Laid over the Task's pod, for one group.
+                        description: Changes that are merged into the Task's pod, for one group.
                         properties:
                           metadata:
                             description: For every pod.
@@ -608,17 +610,17 @@ spec:
                         type: object
                     type: object
                   workerGroups:
-                    description: With none, the head does all the work.
+                    description: With no worker group, the head does all the work.
                     items:
-                      description: Workers that are all alike.
+                      description: A group of identical workers.
                       properties:
                         image:
-                          description: The default is the Task's. All groups need the same versions of
-                            Ray and Python.
+                          description: The default is the Task's image. All groups need the same versions
+                            of Ray and Python.
                           minLength: 1
                           type: string
                         resources:
-                          description: For each pod, in place of the Task's.
+                          description: The resources of each pod. They replace the Task's.
                           properties:
                             requests:
                               description: Quantities by resource. A missing one takes its limit.
@@ -644,7 +646,7 @@ spec:
                             KubeRay pastes them into a shell command, so quote values for a shell.'
                           type: object
                         podTemplate:
-                          description: Laid over the Task's pod, for one group.
+                          description: Changes that are merged into the Task's pod, for one group.
                           properties:
                             metadata:
                               description: For every pod.
@@ -676,18 +678,20 @@ spec:
                           type: string
                         replicas:
                           default: 1
-                          description: How many it starts with. The queue finds room for these, and for
-                            no more.
+                          description: How many workers the group starts with. The queue reserves capacity
+                            only for these.
                           maximum: 2147483647
                           minimum: 0
                           type: integer
                         minReplicas:
-                          description: For autoscaling. The default is replicas, and so is anything higher.
+                          description: The autoscaler's minimum. If it is absent or above replicas, replicas
+                            is used.
                           maximum: 2147483647
                           minimum: 0
                           type: integer
                         maxReplicas:
-                          description: For autoscaling. The default is replicas, and so is anything lower.
+                          description: The autoscaler's maximum. If it is absent or below replicas, replicas
+                            is used.
                           maximum: 2147483647
                           minimum: 0
                           type: integer
@@ -715,7 +719,7 @@ spec:
                     description: Whether Ray resizes each group between its minReplicas and maxReplicas.
                     type: boolean
                   autoscalerOptions:
-                    description: For the autoscaler, a container that KubeRay adds to the head.
+                    description: Options for the autoscaler, a container that KubeRay adds to the head.
                     properties:
                       upscalingMode:
                         description: Conservative never has more workers starting than running.
@@ -730,11 +734,11 @@ spec:
                         minimum: 0
                         type: integer
                       image:
-                        description: The default is the head's.
+                        description: The default is the head's image.
                         minLength: 1
                         type: string
                       env:
-                        description: Added to its environment.
+                        description: Variables that are added to its environment.
                         items:
                           description: A variable of the environment.
                           properties:

@@ -1,4 +1,4 @@
-"""Links to the logs of an attempt's containers. Pure."""
+"""Links to the logs of an attempt's containers."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -10,6 +10,7 @@ from reconcilers.task.data.placeholders import fill
 from reconcilers.task.phases import LogSource
 from reconcilers.task.plugin import Attempt
 from reconcilers.task.settings import LogSettings
+from reconcilers.times import seconds
 
 _DASHBOARD = "/#!/log/{{.namespace}}/{{.podName}}/pod?namespace={{.namespace}}"
 _CLOUDWATCH_STREAM = (
@@ -18,7 +19,7 @@ _CLOUDWATCH_STREAM = (
 
 
 def links(sources: Sequence[LogSource], attempt: Attempt, now: float) -> list[LogLink]:
-    """One for each source and URI. `now` is the finish time of a container that has none yet."""
+    """Makes a link for each source and URI. A container that still runs finishes at `now`."""
     found = []
     for source in sources:
         variables = _variables(source, attempt, now)
@@ -52,7 +53,7 @@ def _templates(settings: LogSettings) -> Iterator[tuple[str, str, str | None]]:
 
 
 def _variables(source: LogSource, attempt: Attempt, now: float) -> dict[str, str]:
-    """By name in lower case, and ready to stand in any part of a URL."""
+    """The value of each placeholder by its name in lower case, escaped for any part of a URL."""
     task, identity = attempt.task.metadata, attempt.task.spec.identity or TaskIdentity()
     metadata, spec = source.pod["metadata"], source.pod.get("spec", {})
     status = next((s for s in container_statuses(source.pod) if s["name"] == source.container), {})
@@ -87,14 +88,8 @@ def _variables(source: LogSource, attempt: Attempt, now: float) -> dict[str, str
         }
     variables = {name.lower(): quote(text, safe="") for name, text in texts.items() if text}
     finished = status.get("state", {}).get("terminated", {}).get("finishedAt")
-    times = {"finish": datetime.fromisoformat(finished) if finished else _time(now)}
-    if created := metadata.get("creationTimestamp"):
-        times["start"] = datetime.fromisoformat(created)
-    for event, time in times.items():
-        variables[f"podrfc3339{event}time"] = f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    for event, timestamp in (("start", metadata.get("creationTimestamp")), ("finish", finished)):
+        time = datetime.fromtimestamp(seconds(timestamp) if timestamp else now, UTC)
+        variables[f"podrfc3339{event}time"] = f"{time:%Y-%m-%dT%H:%M:%SZ}"
         variables[f"podunix{event}time"] = str(int(time.timestamp()))
     return variables
-
-
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -1,22 +1,23 @@
 """The RayJob of one attempt."""
 
 import base64
+from copy import deepcopy
 
 import orjson
 
 from controller import Json
 from reconcilers.task import Attempt, BadSpec, base_pod
-from reconcilers.task.plugins._roles import PROBES
+from reconcilers.task.plugins._common import PROBES
 from reconcilers.task.plugins.ray._config import AutoscalerOptions, Group, Ray, WorkerGroup
 from reconcilers.task.plugins.ray._entrypoint import entrypoint
 from reconcilers.task.plugins.ray._overlay import with_overlay
 from reconcilers.task.pod.environment import without_overridden
+from reconcilers.workloads.templates import RAY_SUBMITTER
+from reconcilers.workloads.verdicts import RAY_LEGACY_VERSION
 
 HEAD, WORKER, SUBMITTER = "ray-head", "ray-worker", "ray-job-submitter"  # containers
-LEGACY_VERSION = "v1alpha1"
-"""A cluster prefers it only under KubeRay 0.x."""
 
-# By name: the option of `ray start` that moves it, and Ray's default.
+# Each port has a name, the option of `ray start` that changes it, and Ray's default number.
 _PORTS = {
     "redis": ("port", 6379),
     "head": ("ray-client-server-port", 10001),
@@ -28,7 +29,7 @@ _WORKER_RESOURCE_ENV = {
     "MEMORY_REQUESTS": "requests.memory",
     "MEMORY_LIMITS": "limits.memory",
 }
-# What the submitter needs to pull the head's image, and to be allowed where the head is.
+# The submitter copies these from the head, to pull its image and be allowed on the same nodes.
 _SUBMITTER_POD_FIELDS = (
     "imagePullSecrets",
     "serviceAccountName",
@@ -67,7 +68,7 @@ def build(config: Ray, attempt: Attempt) -> Json:
     }
     if settings.shutdown_after_job_finishes:  # KubeRay refuses a TTL without it
         spec["ttlSecondsAfterFinished"] = settings.ttl_seconds_after_finished
-    legacy = attempt.kind.version == LEGACY_VERSION
+    legacy = attempt.kind.version == RAY_LEGACY_VERSION
     if legacy:
         head["replicas"] = 1
     if config.runtime_env:
@@ -127,7 +128,7 @@ def _common_params(attempt: Attempt) -> dict[str, str]:
 
 
 def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt, path: str) -> Json:
-    """KubeRay takes container 0 to be Ray, and would run its command in front of `ray start`."""
+    """KubeRay expects Ray in the first container, and would run its command before `ray start`."""
     try:
         own = with_overlay(attempt, group.pod_template, role) if group.pod_template else attempt
         pod = base_pod(own, image=group.image, resources=group.resources).as_role(role)
@@ -136,7 +137,7 @@ def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt,
     ray = pod.primary
     ray["env"] = without_overridden([*ray.get("env", ()), _from_field("MY_POD_IP", "status.podIP")])
     program = base_pod(attempt).primary
-    for probe in PROBES:  # the program's would wait for it in vain, but a group's own is for Ray
+    for probe in PROBES:  # the program's probes would never pass here, but a group's own stay
         if probe in ray and ray[probe] == program.get(probe):
             del ray[probe]
     ray["ports"] = _ports(ray.get("ports", []), params, path)
@@ -144,34 +145,26 @@ def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt,
 
 
 def _ports(own: list[Json], params: dict[str, str], path: str) -> list[Json]:
-    """Ray's displace any of the same name or number, since the server refuses duplicates."""
+    """Ray's ports replace any of the same name or number, since the API server refuses repeats."""
     numbers = {}
     for name, (option, default) in _PORTS.items():
         text = params.get(option, str(default))
         if not (text.isdecimal() and len(text) <= 5 and 0 < int(text) < 2**16):
             raise BadSpec(f"{path}.startParams.{option} is {text!r}: write a port's number")
         numbers[name] = int(text)
-    kept = [
-        port
-        for port in own
-        if not any(
-            port.get("name") == n or port.get("containerPort") == p for n, p in numbers.items()
-        )
-    ]
+    names, taken = list(numbers), list(numbers.values())
+    kept = [p for p in own if p.get("name") not in names and p.get("containerPort") not in taken]
     return kept + [{"name": name, "containerPort": number} for name, number in numbers.items()]
 
 
 def _submitter(head: Json) -> Json:
-    """It only runs `ray job submit`, so it gets none of the head's GPUs, volumes or helpers."""
+    """This pod only runs `ray job submit`, so it gets no GPUs, volumes or sidecars of the head."""
     pod, ray = head["spec"], head["spec"]["containers"][0]
     container = {
         "name": SUBMITTER,
         **{key: ray[key] for key in _SUBMITTER_CONTAINER_FIELDS if key in ray},
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "resources": {  # those of KubeRay's own submitter
-            "requests": {"cpu": "500m", "memory": "200Mi"},
-            "limits": {"cpu": "1", "memory": "1Gi"},
-        },
+        **deepcopy(RAY_SUBMITTER),  # the resources that KubeRay gives its own submitter
     }
     if auth := [each for each in ray["env"] if each["name"] in _SUBMITTER_ENV]:
         container["env"] = auth

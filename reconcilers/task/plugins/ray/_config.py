@@ -7,14 +7,14 @@ from pydantic import Field
 from controller import Json, Model
 from controller.manifests import Rule
 from reconcilers.api.task import EnvVar, PodMetadata, Resources
+from reconcilers.task.plugins._common import INT32_MAX
 
-_INT32_MAX = 2**31 - 1  # what the RayJob's own fields hold
-_MOST_GROUPS = 64  # the API server needs a bound to estimate the cost of the rules
+_MAX_GROUPS = 64  # the API server needs a bound to estimate the cost of the rules
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 
 
 class PodOverlay(Model):
-    """Laid over the Task's pod, for one group."""
+    """Changes that are merged into the Task's pod, for one group."""
 
     metadata: PodMetadata | None = None
     spec: Json | None = None
@@ -27,9 +27,9 @@ class Group(Model):
     """The head, which runs the Task's command."""
 
     image: str | None = Field(default=None, min_length=1)
-    """The default is the Task's. All groups need the same versions of Ray and Python."""
+    """The default is the Task's image. All groups need the same versions of Ray and Python."""
     resources: Resources | None = None
-    """For each pod, in place of the Task's."""
+    """The resources of each pod. They replace the Task's."""
     start_params: dict[str, str] | None = None
     """Options for `ray start`, without the dashes, in place of those in the settings.
     KubeRay pastes them into a shell command, so quote values for a shell."""
@@ -37,29 +37,29 @@ class Group(Model):
 
 
 class WorkerGroup(Group):
-    """Workers that are all alike."""
+    """A group of identical workers."""
 
     name: str = Field(max_length=63, pattern=_DNS_LABEL)
     """It becomes part of the pods' names."""
-    replicas: int = Field(default=1, ge=0, le=_INT32_MAX)
-    """How many it starts with. The queue finds room for these, and for no more."""
-    min_replicas: int | None = Field(default=None, ge=0, le=_INT32_MAX)
-    """For autoscaling. The default is replicas, and so is anything higher."""
-    max_replicas: int | None = Field(default=None, ge=0, le=_INT32_MAX)
-    """For autoscaling. The default is replicas, and so is anything lower."""
+    replicas: int = Field(default=1, ge=0, le=INT32_MAX)
+    """How many workers the group starts with. The queue reserves capacity only for these."""
+    min_replicas: int | None = Field(default=None, ge=0, le=INT32_MAX)
+    """The autoscaler's minimum. If it is absent or above replicas, replicas is used."""
+    max_replicas: int | None = Field(default=None, ge=0, le=INT32_MAX)
+    """The autoscaler's maximum. If it is absent or below replicas, replicas is used."""
 
 
 class AutoscalerOptions(Model):
-    """For the autoscaler, a container that KubeRay adds to the head."""
+    """Options for the autoscaler, a container that KubeRay adds to the head."""
 
     upscaling_mode: Literal["Default", "Aggressive", "Conservative"] | None = None
     """Conservative never has more workers starting than running."""
-    idle_timeout_seconds: int | None = Field(default=None, ge=0, le=_INT32_MAX)
+    idle_timeout_seconds: int | None = Field(default=None, ge=0, le=INT32_MAX)
     """How long a worker may be idle before it is removed."""
     image: str | None = Field(default=None, min_length=1)
-    """The default is the head's."""
+    """The default is the head's image."""
     env: list[EnvVar] | None = None
-    """Added to its environment."""
+    """Variables that are added to its environment."""
     resources: Resources | None = None
     """The default is 500m of CPU and 512Mi of memory."""
 
@@ -79,9 +79,9 @@ class Ray(Model):
 
     head: Group | None = None
     worker_groups: Annotated[list[Annotated[WorkerGroup, _RANGE]], _UNIQUE_NAMES] = Field(
-        default_factory=list, max_length=_MOST_GROUPS
+        default_factory=list, max_length=_MAX_GROUPS
     )
-    """With none, the head does all the work."""
+    """With no worker group, the head does all the work."""
     runtime_env: Json | None = None
     """Ray's runtime environment, such as {pip: [numpy]}. KubeRay passes it through a shell, so
     put values that hold a $ or a backquote in the Task's env."""
