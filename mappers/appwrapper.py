@@ -1,4 +1,4 @@
-"""Events of pods, jobs and other wrapped objects, to the key of their AppWrapper."""
+"""Maps an event of a pod, a job or another wrapped object to the key of its AppWrapper."""
 
 from controller import Json, Key
 from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, labels_of
@@ -7,9 +7,9 @@ _GROUP, _KIND = "workload.codeflare.dev", "AppWrapper"
 
 
 def by_labels(obj: Json) -> list[Key]:
-    """For pods, whose owner is often a Job or an operator's object, and not the AppWrapper.
+    """Maps a pod by its labels, since its owner is often a Job and not the AppWrapper.
 
-    Anyone can write a label, so it never leads out of the object's own namespace.
+    Anyone can write a label, so the key is always in the object's own namespace.
     """
     labels, namespace = labels_of(obj), obj["metadata"].get("namespace", "")
     if labels.get(APPWRAPPER) and labels.get(APPWRAPPER_NAMESPACE, namespace) == namespace:
@@ -18,7 +18,7 @@ def by_labels(obj: Json) -> list[Key]:
 
 
 def to_appwrapper(obj: Json) -> list[Key]:
-    """For anything that may be wrapped. The owner reference still works if labels are edited."""
+    """Maps any wrapped object. Its owner reference still works if its labels are edited."""
     keys, metadata = by_labels(obj), obj["metadata"]
     for ref in metadata.get("ownerReferences") or ():
         if ref.get("controller") and ref["kind"] == _KIND:

@@ -8,7 +8,7 @@ APPWRAPPER = "appwrapper.mcad.ibm.com"
 APPWRAPPER_NAMESPACE = "appwrapper.mcad.ibm.com/namespace"
 ASSIGNED_CLUSTER = "appwrapper.mcad.ibm.com/assignedCluster"
 HUB = "moorage.dev/hub"
-"""On the copy of an AppWrapper: the hub that made it."""
+"""Names the hub that made this copy of an AppWrapper."""
 TASK, TASK_UID = "moorage.dev/task", "moorage.dev/task-uid"
 ATTEMPT, PLUGIN = "moorage.dev/attempt", "moorage.dev/plugin"
 INDEX = "moorage.dev/index"
@@ -18,7 +18,7 @@ owner of that name."""
 POD_SET = "moorage.dev/pod-set"
 """The number of the template, within its run, that a pod was made from."""
 
-_UID_DIGITS = 16  # hex: 64 bits, so that no two owners in a cluster ever share them
+_UID_DIGITS = 16  # These hex digits are 64 bits, so no two owners in a cluster share them.
 
 
 def labels_of(obj: Json) -> dict[str, str]:
@@ -30,7 +30,7 @@ def run_id(uid: str, attempt: int) -> str:
 
 
 def mcad_run(name: str) -> str:
-    """Of an attempt that MCAD began. Its pods say no more than the AppWrapper's name."""
+    """Returns the run of an attempt that MCAD began, whose pods have only the AppWrapper's name."""
     return run_id(name, 0)
 
 

@@ -20,7 +20,7 @@ _ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole")
 _AGGREGATE_TO = "rbac.authorization.k8s.io/aggregate-to-"
 _APPWRAPPERS, _SUCCESSOR_VERSION = "appwrappers.workload.codeflare.dev", "v1beta2"
 _TASKS = "tasks.moorage.dev"
-_TIMEOUT_S = 60  # several API servers take 5 s to agree; the rest is for a busy one
+_TIMEOUT_S = 60  # Several API servers take 5 s to agree, and a busy one takes longer.
 _POLL_S = 0.1
 _MOST_NAMED = 10
 
@@ -32,26 +32,27 @@ async def install(
 ) -> list[str]:
     """Return the titles of what was applied, once all of it is in force.
 
-    `note` is told of fields that stay in a CRD although this installation does not know them.
+    `note` is called with the fields that stay in a CRD although this version does not know them.
     """
     settings = settings or Settings()
     policy, roles = manifests.policy(settings), manifests.tenant_roles()
     async with Client(connection, name="moorage") as client:
         try:
             await _refuse_successor(client)
-            await _refuse_unlisted(client, settings)
+            await _refuse_disallowed_kinds(client, settings)
             await _require_policies(client, policy[0])
             crds = await _crds_that_prune_nothing(client, note)
             for each in (*policy, *crds):
                 applied = await client.apply(each)
-                if prunable(applied):  # or it would also hold for a plugin that comes back later
+                # If the annotation stayed, it would also apply to a plugin that comes back later.
+                if prunable(applied):
                     await client.patch(applied, {"metadata": {"annotations": {PRUNE: None}}})
             for crd in crds:
                 await _wait(f"{title(crd)} is not served", partial(_unserved, client, crd))
             for probe in manifests.probes(settings):
                 failure = f"the admission policy for {probe['kind']}s is not in force"
                 await _wait(failure, partial(_unenforced, client, probe))
-            for role in roles:  # only now, so that no tenant's job gets in unchecked
+            for role in roles:  # The roles come last, so that no tenant's job skips the policy.
                 await client.apply(role)
             for role in roles:
                 await _wait(f"{title(role)} is not in force", partial(_unaggregated, client, role))
@@ -64,11 +65,11 @@ async def install(
 
 
 def title(obj: Json) -> str:
-    """As kubectl takes it."""
+    """Returns `kind/name`, as kubectl takes it."""
     return f"{obj['kind'].lower()}/{obj['metadata']['name']}"
 
 
-def is_successors(crd: Json) -> bool:
+def is_kueue_appwrapper_crd(crd: Json) -> bool:
     versions = [each["name"] for each in crd["spec"]["versions"]]
     return crd["metadata"]["name"] == _APPWRAPPERS and _SUCCESSOR_VERSION in versions
 
@@ -93,7 +94,7 @@ async def _crds_that_prune_nothing(client: Client, note: Callable[[str], None]) 
 
 async def _refuse_successor(client: Client) -> None:
     found = await client.find(CRD, _APPWRAPPERS)
-    if found and is_successors(found):
+    if found and is_kueue_appwrapper_crd(found):
         raise Error(
             f"the CRD {_APPWRAPPERS} has version {_SUCCESSOR_VERSION}, so it belongs to MCAD's "
             "successor, the AppWrapper controller for Kueue. Overwriting it would break that "
@@ -102,8 +103,8 @@ async def _refuse_successor(client: Client) -> None:
         )
 
 
-async def _refuse_unlisted(client: Client, settings: Settings) -> None:
-    """We could neither watch nor delete such an object, and would count its job as lacking it."""
+async def _refuse_disallowed_kinds(client: Client, settings: Settings) -> None:
+    """The manager could not watch or delete an object of such a kind, and would miss it."""
     try:
         wrappers = await client.list(AppWrapper)
     except UnknownKind:
@@ -133,11 +134,11 @@ async def _require_policies(client: Client, policy: Json) -> None:
         ) from None
 
 
-async def _wait(failure: str, look: Callable[[], Awaitable[str]]) -> None:
-    """`look` says what is still to happen, if anything, and raises if waiting cannot help."""
+async def _wait(failure: str, check: Callable[[], Awaitable[str]]) -> None:
+    """`check` returns what is still to happen, if anything, and raises if waiting cannot help."""
     obstacle = "the server did not answer"
     with anyio.move_on_after(_TIMEOUT_S):
-        while obstacle := await look():  # noqa: ASYNC110
+        while obstacle := await check():  # noqa: ASYNC110
             await anyio.sleep(_POLL_S)
         return
     raise Error(f"{failure} after {_TIMEOUT_S} s: {obstacle}.")
@@ -148,16 +149,16 @@ async def _unenforced(client: Client, probe: Json) -> str:
         await client.create(probe, dry_run=True)
     except ApiError as error:
         return "" if manifests.IN_FORCE in str(error) else f"a dry run got the answer: {error}"
-    return "a dry run passed it by. Check that the API server's admission plugin for it is on"
+    return "a dry run was accepted. Check that the API server's policy admission plugin is on"
 
 
 async def _unaggregated(client: Client, role: Json) -> str:
     for label in role["metadata"]["labels"]:
         if label.startswith(_AGGREGATE_TO):
             name = label.removeprefix(_AGGREGATE_TO)
-            whole = await client.find(_ROLE, name) or {}
-            rules = whole.get("rules") or ()
-            if "aggregationRule" in whole and any(rule not in rules for rule in role["rules"]):
+            aggregate = await client.find(_ROLE, name) or {}
+            rules = aggregate.get("rules") or ()
+            if "aggregationRule" in aggregate and any(rule not in rules for rule in role["rules"]):
                 return f"the role {name} lacks its rules. Check that kube-controller-manager runs"
     return ""
 

@@ -1,4 +1,4 @@
-"""Finds at once what would otherwise show only as a cache that never fills or a job that fails."""
+"""Checks CRDs and permissions at start. A missing one would otherwise show only much later."""
 
 import asyncio
 import os
@@ -30,9 +30,9 @@ _NO_LEASE = (
     "The Lease keeps two managers from acting at once. If you are sure that this is the only one, "
     "--leader-elect=false runs without it."
 )
-_REVIEWS_AT_ONCE = 16  # a namespace takes about a hundred, each answered from memory
+_REVIEWS_AT_ONCE = 16  # A namespace needs about a hundred, which the server answers from memory.
 _TRIES, _RETRY_S = 5, 0.2
-_MOST_LINES = 12  # of missing permissions, so that the fix stays on the screen
+_MOST_LINES = 12  # A longer list of missing permissions would push the fix off the screen.
 
 
 class _Access(NamedTuple):
@@ -86,7 +86,7 @@ async def _check_schemas(client: Client) -> None:
 
 def _needed(settings: Settings, home: str) -> list[_Access]:
     scopes = manifests.scopes(settings)
-    # Outside a pod the Lease has no default namespace, which the manager is about to say.
+    # Outside a pod the Lease has no default namespace, and the manager itself reports that.
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     if (election := _leases.election(settings)) and (election.namespace or in_pod):
         scopes.setdefault(election.namespace or home, []).append(ELECT)
@@ -94,7 +94,7 @@ def _needed(settings: Settings, home: str) -> list[_Access]:
     for namespace, permissions in scopes.items():
         for group, resource, verbs in permissions:
             for verb in verbs:
-                is_lease = resource == ELECT.resource and verb != "create"  # a role may name it
+                is_lease = resource == ELECT.resource and verb != "create"  # A role may name it.
                 name = wiring.lease(settings) if is_lease else ""
                 needed.add(_Access(namespace, group, resource, verb, name))
     return sorted(needed)
@@ -110,7 +110,7 @@ async def _denied(client: Client, needed: list[_Access]) -> list[_Access]:
 
 
 async def _allowed(client: Client, access: _Access) -> bool:
-    """An access review, since a rules review does not know what a webhook authorizer allows."""
+    """Uses an access review, since a rules review omits what a webhook authorizer allows."""
     resource, _, subresource = access.resource.partition("/")
     attributes = {**access._asdict(), "resource": resource, "subresource": subresource}
     review: Json = {
@@ -124,7 +124,7 @@ async def _allowed(client: Client, access: _Access) -> bool:
 
 
 def _retrying(*errors: type[Exception]) -> tenacity.AsyncRetrying:
-    """With a hundred requests to make, a server that fails one in twenty would never let us in."""
+    """Without retries, a server that fails one request in twenty would fail every start."""
     return tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(errors),
         stop=tenacity.stop_after_attempt(_TRIES),
@@ -155,7 +155,7 @@ async def _user(client: Client) -> str:
     }
     try:
         return str((await client.create(review))["status"]["userInfo"]["username"])
-    except (ApiError, UnknownKind):  # it is new in Kubernetes 1.28
+    except (ApiError, UnknownKind):  # SelfSubjectReview is new in Kubernetes 1.28.
         return "this user"
 
 

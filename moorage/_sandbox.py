@@ -1,4 +1,4 @@
-"""`moorage sandbox`, and the cluster that the demo plays on."""
+"""`moorage sandbox`, and the cluster that the demo runs on."""
 
 import shlex
 import signal
@@ -21,7 +21,7 @@ from moorage.settings import Settings
 from reconcilers.task.data.store import has_extra
 from reconcilers.task.settings import DataSettings
 
-_RBAC_TIMEOUT_S, _RBAC_POLL_S = 30, 0.1  # the authorizer learns of a new role through a watch
+_RBAC_TIMEOUT_S, _RBAC_POLL_S = 30, 0.1  # The authorizer learns of a new role by a watch.
 _YEAR_S = 365 * 24 * 3600
 
 
@@ -33,8 +33,8 @@ def uniform_nodes(count: int, *, cpus: int, gpus: int = 0) -> list[Node]:
 def cluster(
     settings: Settings, nodes: Sequence[Node], *, execute: bool, progress: Callable[[str], None]
 ) -> Iterator[tuple[Sandbox, Manager]]:
-    """A sandbox with Moorage installed, and a manager for it that has not started yet."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
+    """Yields a sandbox with Moorage installed, and a manager for it that has not started yet."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as on Ctrl-C.
     with Sandbox(nodes, execute=execute, progress=progress) as sandbox:
         progress("Installing Moorage")
         settings = _with_store(settings, sandbox.kubeconfig.with_name("data"))
@@ -46,7 +46,7 @@ def cluster(
             wait=tenacity.wait_fixed(_RBAC_POLL_S),
             reraise=True,
         )(anyio.run, preflight, settings, account)
-        # No port unless one is asked for, so that several sandboxes can run side by side.
+        # No port is opened unless one is set, so that several sandboxes can run side by side.
         asked = settings.model_dump(exclude_unset=True, by_alias=False)
         manager = wiring.build(
             settings,
@@ -60,7 +60,10 @@ def cluster(
 
 
 def _lasting_election(settings: Settings) -> LeaderElection:
-    """Makes a `moorage run` stand back. A laptop that sleeps must not lose it, and the cluster."""
+    """Holds the Lease, so that a `moorage run` against the sandbox exits.
+
+    The Lease is long because a manager that lost it while a laptop slept would stop the sandbox.
+    """
     namespace = settings.leader_election_namespace or manifests.NAMESPACE
     return LeaderElection(
         wiring.lease(settings), namespace, lease_duration=2 * _YEAR_S, renew_deadline=_YEAR_S

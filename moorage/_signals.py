@@ -1,4 +1,4 @@
-"""SIGTERM for a manager that is still starting. Imports nothing slow, so that it can come first."""
+"""Handles SIGTERM while the manager starts. It imports nothing slow, so that it can run first."""
 
 import os
 import signal
@@ -10,8 +10,8 @@ from contextlib import contextmanager
 def exit_on_sigterm() -> Iterator[None]:
     """Until the manager sets its own handler, there is nothing to finish or to release.
 
-    A container's first process never hears a signal that it has no handler for. A pod that was
-    deleted while it started would run on, and might hold the Lease when it is killed.
+    A container's first process ignores a signal that it has no handler for. Without this handler, a
+    pod that was deleted while it started would run on, and might hold the Lease when it is killed.
     """
     before = signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     try:

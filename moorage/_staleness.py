@@ -1,6 +1,6 @@
-"""Compares an installed CRD with the one that this version would install. Pure.
+"""Compares an installed CRD with the one that this version would install.
 
-A version number could not do it: the Task's schema also depends on the plugins.
+A version number would not be enough, because the Task's schema also depends on the plugins.
 """
 
 from collections.abc import Iterator
@@ -11,15 +11,15 @@ from controller import Json
 _FIELDS_NAMED = 3
 
 
-class Difference(NamedTuple):
+class CrdDifference(NamedTuple):
     text: str
     fatal: bool
-    """The CRD is older than the manager, and has no room for what the manager must remember."""
+    """The CRD is older than the manager, and lacks status fields that the manager must store."""
     is_wider: bool = False
-    """It has all of our fields and more. Installing again would keep them."""
+    """The CRD has all of our fields and more. Installing again would keep them."""
 
 
-def difference(ours: Json, installed: Json) -> Difference | None:
+def difference(ours: Json, installed: Json) -> CrdDifference | None:
     """A CRD that knows a status field which we do not is newer, as during a rolling update."""
     wanted, found = _schemas(ours), _schemas(installed)
     found = {version: schema for version, schema in found.items() if version in wanted}
@@ -30,11 +30,11 @@ def difference(ours: Json, installed: Json) -> Difference | None:
     missing, unknown = our_fields - its_fields, its_fields - our_fields
     if missing:
         fatal = _touches_status(missing) and not _touches_status(unknown)
-        return Difference(f"the CRD {name} is stale: it lacks {_listed(missing)}", fatal)
+        return CrdDifference(f"the CRD {name} is stale: it lacks {_listed(missing)}", fatal)
     if unknown:
         text = f"the CRD {name} has {_listed(unknown)}, which this manager does not know"
-        return Difference(text, fatal=False, is_wider=True)
-    return Difference(f"the CRD {name} is from another version", fatal=False)
+        return CrdDifference(text, fatal=False, is_wider=True)
+    return CrdDifference(f"the CRD {name} is from another version", fatal=False)
 
 
 def _listed(paths: set[tuple[str, ...]]) -> str:

@@ -1,4 +1,4 @@
-"""Widens a CRD until it has room for all that the installed one could store. Pure.
+"""Adds to a new CRD every field that the installed one could store.
 
 The API server prunes from every object what its CRD's schema does not name. A plugin that is
 missing where `moorage install` runs, or an older version, must not cost a stored job its fields.
@@ -16,7 +16,7 @@ _ANYTHING: Json = {_OPEN: True}
 
 
 def widened(ours: Json, installed: Json) -> tuple[Json, list[str]]:
-    """The CRD to apply, and the fields that it has only because the installed one does."""
+    """Returns the CRD to apply, and the fields that it has only because the installed one does."""
     crd, widener = deepcopy(ours), _Widener(installed)
     stored = {each["name"]: each["schema"] for each in installed["spec"]["versions"]}
     for version in crd["spec"]["versions"]:
@@ -74,7 +74,7 @@ class _Widener:
             self._keep(ours, stored, lacking, path)
 
     def _keep(self, ours: Json, stored: Json, lacking: Json, path: str) -> None:
-        """With the rules about those fields, such as that they cannot be changed."""
+        """Copies the lacking fields and the rules about them, such as that they are immutable."""
         kept = {name for name in lacking if _join(path, name) not in self._prunable}
         for name in kept:
             ours.setdefault("properties", {})[name] = deepcopy(lacking[name])
@@ -86,7 +86,7 @@ class _Widener:
 
 
 def _unnamed(schema: Json) -> Json | None:
-    """The schema of the keys that it does not name. None if they are pruned."""
+    """Returns the schema of the keys that `schema` does not name, or None if they are pruned."""
     return schema.get("additionalProperties") or (_ANYTHING if schema.get(_OPEN) else None)
 
 

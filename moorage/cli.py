@@ -26,7 +26,7 @@ _ManagerKubeconfig = Annotated[
     Path | None,
     Option(metavar="FILE", help="Default: $KUBECONFIG, the pod's account, then ~/.kube/config."),
 ]
-_Context = Annotated[str | None, Option(metavar="NAME", help="Default: the current context.")]
+_ContextOption = Annotated[str | None, Option(metavar="NAME", help="Default: the current context.")]
 _TaskName = Annotated[
     str | None,
     Option("--task", metavar="NAME", help="Which task of a flytekit package, if it has several."),
@@ -43,7 +43,7 @@ _Code = Annotated[
     str | None,
     Option("--code", metavar="URI", help="Where pods find the code of a --fast package."),
 ]
-_Namespace = Annotated[
+_NamespaceOption = Annotated[
     str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
 ]
 _Output = Annotated[
@@ -58,7 +58,7 @@ def main() -> None:
         cls=_Root,
         context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
-        pretty_exceptions_enable=False,  # they would print locals, credentials among them
+        pretty_exceptions_enable=False,  # They would print local variables, even credentials.
         rich_markup_mode=None,
     )
     app.callback()(_moorage)
@@ -81,14 +81,14 @@ def main() -> None:
         from controller.logs import printable
 
         if not isinstance(error, Error):
-            raise  # our own defect, for which the traceback is the report
+            raise  # This is a defect of ours, and the traceback is the best report.
         sys.exit("moorage: " + "\n  ".join(map(printable, str(error).split("\n"))))
 
 
 class _Root(TyperGroup):
     """typer imports pydantic to convert an absent switch, unless its default is already a bool.
 
-    These switches are read before any command's `--help`, whose time that would double.
+    These switches are read before any command's `--help`, and that import would double its time.
     """
 
     def get_params(self, ctx: Any) -> list[Any]:
@@ -135,7 +135,7 @@ def _moorage(
 @exit_on_sigterm()
 def _run(
     kubeconfig: _ManagerKubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
     config: _Config = None,
     namespace: Annotated[
         list[str] | None,
@@ -151,10 +151,10 @@ def _run(
         str | None, Option(metavar="ADDRESS", help="For /metrics; 0 is off. Default: :8080.")
     ] = None,
     metrics_secure: Annotated[
-        str | None, Option(metavar="[=BOOL]", help="Serve it over HTTPS, to those who may get it.")
+        str | None, Option(metavar="[=BOOL]", help="Serve /metrics over HTTPS, with authorization.")
     ] = None,
     metrics_cert_path: Annotated[
-        str | None, Option(metavar="FOLDER", help="Of its certificate. Default: self-signed.")
+        str | None, Option(metavar="FOLDER", help="Holds the certificate. Default: self-signed.")
     ] = None,
     metrics_cert_name: Annotated[
         str | None, Option(metavar="FILE", help="In that folder. Default: tls.crt.")
@@ -174,7 +174,7 @@ def _run(
         str | None,
         Option(
             metavar="NAME",
-            help="Of the Lease. Default: moorage-system; with --leader-elect, the pod's.",
+            help="Holds the Lease. Default: moorage-system; with --leader-elect, the pod's.",
         ),
     ] = None,
     zap_log_level: Annotated[
@@ -213,7 +213,7 @@ def _run(
 
 
 def _install(
-    kubeconfig: _Kubeconfig = None, context: _Context = None, config: _Config = None
+    kubeconfig: _Kubeconfig = None, context: _ContextOption = None, config: _Config = None
 ) -> None:
     """Apply the CRDs, the admission policy and tenants' roles."""
     import anyio
@@ -234,7 +234,7 @@ def _uninstall(
         Option(metavar="delete|keep", help="Stop unfinished jobs, or leave their pods running."),
     ] = None,
     kubeconfig: _Kubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
 ) -> None:
     """Remove what install applied, and the record of every job."""
     import anyio
@@ -299,12 +299,12 @@ def _job_names(ctx: typer.Context, incomplete: str) -> list[str]:
     kubeconfig, context, namespace = map(ctx.params.get, ("kubeconfig", "context", "namespace"))
     try:
         found = run(Path(kubeconfig) if kubeconfig else None, context, namespace, names)
-    except Error:  # a message would land in the middle of the line that is being typed
+    except Error:  # A message would land in the middle of the line that is being typed.
         return []
     return [name for name in found if name.startswith(incomplete)]
 
 
-_Job = Annotated[str, Argument(metavar="NAME", help=_NAME_HELP, autocompletion=_job_names)]
+_JobName = Annotated[str, Argument(metavar="NAME", help=_NAME_HELP, autocompletion=_job_names)]
 
 
 def _submit(
@@ -327,9 +327,9 @@ def _submit(
     inputs_file: _Inputs = None,
     code: _Code = None,
     output: _Output = None,
-    namespace: _Namespace = None,
+    namespace: _NamespaceOption = None,
     kubeconfig: _Kubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
 ) -> None:
     """Queue the jobs in a file: all of them, or none."""
     if wait and dry_run:
@@ -359,15 +359,15 @@ def _status(
     everywhere: Annotated[
         bool, Option("--all-namespaces", "-A", help="List the jobs of every namespace.")
     ] = False,
-    namespace: _Namespace = None,
+    namespace: _NamespaceOption = None,
     kubeconfig: _Kubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
 ) -> None:
     """Show the queue, or how one job is doing and why."""
     if name is not None and everywhere:
         raise typer.BadParameter("a name needs one namespace. Use -n.", param_hint="-A")
 
-    with nullcontext() if watch else _uncollected():
+    with nullcontext() if watch else _gc_paused():
         from moorage._jobs.cluster import run
         from moorage._jobs.status import show_all, show_one
 
@@ -379,20 +379,21 @@ def _status(
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """For a short run. The collector would walk thousands of jobs many times, and free nothing."""
+def _gc_paused() -> Iterator[None]:
+    """Pauses the garbage collector, which would scan thousands of jobs often and free nothing."""
     gc.disable()
-    atexit.register(gc.freeze)  # or it would once more, on the way out
+    atexit.register(gc.freeze)  # Without this, the collector would scan them again at exit.
     try:
         yield
     finally:
-        gc.freeze()  # and so into the oldest generation, or the next allocation would walk them
+        # This moves all objects to the oldest generation, so the next allocation scans none.
+        gc.freeze()
         gc.unfreeze()
         gc.enable()
 
 
 def _logs(
-    name: _Job,
+    name: _JobName,
     follow: Annotated[
         bool, Option("--follow", "-f", help="Wait for more, until the job ends.")
     ] = False,
@@ -405,9 +406,9 @@ def _logs(
     role: Annotated[
         str | None, Option(metavar="NAME", help="Such as worker or head, or a container's name.")
     ] = None,
-    namespace: _Namespace = None,
+    namespace: _NamespaceOption = None,
     kubeconfig: _Kubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
 ) -> None:
     """Print the logs of a job's pods."""
     from moorage._jobs.cluster import run
@@ -422,9 +423,9 @@ def _abort(
     names: Annotated[
         list[str], Argument(metavar="NAME", help=_NAME_HELP, autocompletion=_job_names)
     ],
-    namespace: _Namespace = None,
+    namespace: _NamespaceOption = None,
     kubeconfig: _Kubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
 ) -> None:
     """Stop jobs for good. A Task keeps its record, and an AppWrapper is deleted."""
     from moorage._jobs.abort import abort
@@ -434,12 +435,12 @@ def _abort(
 
 
 def _retry(
-    name: _Job,
-    namespace: _Namespace = None,
+    name: _JobName,
+    namespace: _NamespaceOption = None,
     kubeconfig: _Kubeconfig = None,
-    context: _Context = None,
+    context: _ContextOption = None,
 ) -> None:
-    """Submit a finished job again. Of an array, only the indexes that did not succeed."""
+    """Submit a finished job again. An array reruns only the indexes that did not succeed."""
     from moorage._jobs.cluster import run
     from moorage._jobs.retry import retry
 
@@ -465,6 +466,6 @@ def _sandbox(
 
 def _demo() -> None:
     """Watch sample jobs queue, run and fail on a local cluster."""
-    from moorage._demo import play
+    from moorage._demo import run_demo
 
-    play()
+    run_demo()

@@ -16,7 +16,7 @@ from pydantic_settings import (
 
 from controller.errors import ConfigError
 from controller.logs import _LEVELS as LEVELS
-from moorage._config import Layer, explain, from_file, from_flags, from_variables
+from moorage._config import SettingsLayer, explain, from_file, from_flags, from_variables
 from reconcilers.admission import AdmissionSettings
 from reconcilers.appwrapper import AppWrapperSettings
 from reconcilers.task.settings import TaskSettings
@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     namespaces: tuple[_Namespace, ...] = ()
     """The namespaces whose jobs are run. Empty means all."""
     mode: Literal["unified", "dispatcher", "runner"] = "unified"
-    """Which half of an AppWrapper's life this process sees to. Tasks go with the dispatcher."""
+    """Whether this process dispatches AppWrappers, runs them, or both. A dispatcher runs Tasks."""
     multicluster: bool = False
     """The dispatcher is a hub, or the runner a spoke."""
     metrics_bind_address: str = ":8080"
@@ -70,7 +70,7 @@ class Settings(BaseSettings):
     """True waits for the Lease, as one of several replicas. Unset takes it, or exits if another
     manager has it. False takes none."""
     leader_election_namespace: _Namespace | None = None
-    """Of the Lease. The default is moorage-system, or with `leaderElect` the pod's own."""
+    """The Lease's namespace. The default is moorage-system, or with `leaderElect` the pod's own."""
     zap_log_level: _LogLevel | None = None
     """debug, info, warn, error, or zap's verbosity as a number."""
     zap_encoder: Literal["json", "console"] | None = None
@@ -108,7 +108,7 @@ def load(
     strongest_first = [
         from_flags(flags or {}),
         from_variables(Settings, os.environ if environ is None else environ),
-        from_file(Settings, file) if file else Layer(),
+        from_file(Settings, file) if file else SettingsLayer(),
     ]
 
     class Layered(Settings):

@@ -7,12 +7,12 @@ from pydantic import BaseModel
 
 from controller._yaml import LARGEST_FILE, KeyPath, as_json, load
 from controller.errors import ConfigError
-from moorage._config.layer import Layer
-from moorage._config.mistakes import unknown_key
+from moorage._config.errors import unknown_key
+from moorage._config.layer import SettingsLayer
 from moorage._config.schema import as_section, fields
 
 
-def from_file(model: type[BaseModel], file: Path) -> Layer:
+def from_file(model: type[BaseModel], file: Path) -> SettingsLayer:
     parsed = load(str(file), read_bytes(file, "Check --config"), as_json)
 
     def checked(values: dict[str, Any], section: type[BaseModel], path: KeyPath) -> dict[str, Any]:
@@ -24,18 +24,18 @@ def from_file(model: type[BaseModel], file: Path) -> Layer:
             inner = as_section(known[key].annotation)
             if inner and isinstance(value, dict):
                 kept[key] = checked(value, inner, at)
-            elif not inner or value is not None:  # else a section whose lines are commented out
+            elif not inner or value is not None:  # A section of only comments is None.
                 kept[key] = value
         return kept
 
     if parsed.value is None:
-        return Layer()
+        return SettingsLayer()
     if not isinstance(parsed.value, dict):
         keys = ", ".join(fields(model))
         raise ConfigError(
             f"{parsed.origins[()]}: expected lines of `key: value`, with keys among {keys}"
         )
-    return Layer(checked(parsed.value, model, ()), parsed.origins)
+    return SettingsLayer(checked(parsed.value, model, ()), parsed.origins)
 
 
 def read_bytes(file: Path, fix: str) -> bytes:

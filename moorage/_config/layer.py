@@ -1,4 +1,4 @@
-"""What one source of settings says."""
+"""The values from one source of settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from controller._yaml import KeyPath
 
 
 @dataclass
-class Layer:
+class SettingsLayer:
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[KeyPath, str] = field(default_factory=dict)
     """Where a user would go to change each value: `file:line`, a variable or a flag."""
@@ -21,8 +21,8 @@ class Layer:
         self.origins[keys] = origin
 
 
-def from_flags(flags: Mapping[str, tuple[str, object]]) -> Layer:
-    layer = Layer()
+def from_flags(flags: Mapping[str, tuple[str, object]]) -> SettingsLayer:
+    layer = SettingsLayer()
     for key, (flag, value) in flags.items():
         if value is not None:
             layer.set(tuple(key.split(".")), value, flag)

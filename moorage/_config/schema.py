@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 
 def fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    """By the name that users write."""
+    """Returns the model's fields, by the names that users write."""
     return {field.alias or name: field for name, field in model.model_fields.items()}
 
 

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from controller._yaml import NotYaml, as_json, load
 from controller.errors import ConfigError
-from moorage._config.layer import Layer
+from moorage._config.layer import SettingsLayer
 from moorage._config.schema import leaves, types_in
 
 _PREFIX = "MOORAGE_"
@@ -21,16 +21,16 @@ _SERVICE_LINK = re.compile(
 )
 
 
-def from_variables(model: type[BaseModel], environ: Mapping[str, str]) -> Layer:
+def from_variables(model: type[BaseModel], environ: Mapping[str, str]) -> SettingsLayer:
     known = {
         _PREFIX + "_".join(map(to_snake, keys)).upper(): (keys, field)
         for keys, field in leaves(model)
     }
-    layer = Layer()
+    layer = SettingsLayer()
     for name, text in sorted(environ.items()):
         if name in known:
             keys, field = known[name]
-            if text.strip():  # templates write an unset variable as an empty one
+            if text.strip():  # Templates write an unset variable as an empty one.
                 layer.set(keys, _value(name, text.strip(), field), name)
         elif name.startswith(_PREFIX) and name != _FOR_TESTS and not _SERVICE_LINK.fullmatch(name):
             [nearest] = difflib.get_close_matches(name.upper(), known, n=1, cutoff=0)

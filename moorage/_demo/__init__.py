@@ -1,5 +1,5 @@
-"""`moorage demo`: plays the scenes on a sandbox, and checks that each ends as it should."""
+"""`moorage demo` runs the sample jobs on a sandbox, and checks that each ends as it should."""
 
-from moorage._demo.play import play
+from moorage._demo.run import run_demo
 
-__all__ = ["play"]
+__all__ = ["run_demo"]

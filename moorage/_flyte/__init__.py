@@ -1,4 +1,4 @@
-"""Job files, of which flytekit's become Tasks. Only those need the extra `flyte`."""
+"""Reads job files. A flytekit task becomes a Task, and only that needs the extra `flyte`."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -29,7 +29,7 @@ def load(
             return documents
         written = documents[0].obj
     if not all(map(find_spec, _EXTRA)):
-        raise ConfigError(f"{file} is flytekit's. To read it: pip install 'moorage[flyte]'")
+        raise ConfigError(f"{file} is a flytekit file. To read it: pip install 'moorage[flyte]'")
 
     from moorage._flyte import package
     from moorage._flyte.inputs import gather

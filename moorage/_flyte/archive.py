@@ -1,4 +1,4 @@
-"""Bytes from files that may be damaged or huge. Nothing is ever extracted to disk."""
+"""Reads files that may be damaged or huge. Nothing is ever extracted to disk."""
 
 import gzip
 import io
@@ -10,8 +10,8 @@ from pathlib import Path
 from controller.errors import ConfigError
 
 MIB = 2**20
-LARGEST_MESSAGE = 16 * MIB  # four times what gRPC would let flytekit register
-LARGEST_ARCHIVE = 128 * MIB  # packed or not; that of a --fast package includes the user's code
+LARGEST_MESSAGE = 16 * MIB  # This is four times what gRPC would let flytekit register.
+LARGEST_ARCHIVE = 128 * MIB  # This applies packed and unpacked. A --fast package holds code too.
 MOST_MEMBERS = 10_000
 REPACKAGE = "Run `pyflyte package` again"
 _GZIP = b"\x1f\x8b"
@@ -50,12 +50,12 @@ def _members(file: str, archive: tarfile.TarFile) -> Iterator[tuple[str, bytes]]
         if count > MOST_MEMBERS:
             raise _too_much(file, f"{MOST_MEMBERS} files")
         name = member.name.rpartition("/")[2]
-        # The tar of macOS adds a ._ twin of each file.
+        # The tar of macOS adds a metadata file, named ._*, for each file.
         if not member.isreg() or not name.endswith(".pb") or name.startswith("._"):
             continue
         if not 0 <= member.size <= LARGEST_MESSAGE:
             raise _too_much(file, f"{LARGEST_MESSAGE // MIB} MiB in {name}")
-        if (total := total + member.size) > LARGEST_ARCHIVE:  # a sparse member takes no room
+        if (total := total + member.size) > LARGEST_ARCHIVE:  # A sparse member expands when read.
             raise _too_much(file, f"{LARGEST_ARCHIVE // MIB} MiB")
         if stream := archive.extractfile(member):
             yield name, stream.read()

@@ -16,7 +16,7 @@ from moorage._flyte import pods
 from moorage._flyte.archive import REPACKAGE
 from moorage._flyte.pods import present
 
-_MOST_TOKENS = 100_000  # of a runtime environment, in which YAML's aliases can multiply
+_MOST_TOKENS = 100_000  # YAML's aliases can make a short runtime environment expand without limit.
 _POLICIES = {
     "RESTART_POLICY_ON_FAILURE": "OnFailure",
     "RESTART_POLICY_ALWAYS": "Always",
@@ -26,7 +26,7 @@ _POLICIES = {
 
 
 def custom(template: Json, message: Message) -> Json:
-    """By way of its message, so that each field has its type and unknown ones are gone."""
+    """Parses `custom` into `message`, which gives each field its type and drops unknown ones."""
     try:
         ParseDict(template.get("custom", {}), message, ignore_unknown_fields=True)
         return dict(json.loads(MessageToJson(message, sort_keys=True)))
@@ -116,7 +116,7 @@ def _runtime_env(job: Json) -> object:
     try:
         if "runtimeEnvYaml" not in job:
             return json.loads(base64.b64decode(job.get("runtimeEnv", ""), validate=True) or "null")
-        # flytekit writes it with PyYAML, which quotes any text that could be taken for more.
+        # flytekit writes it with PyYAML, which quotes any text that looks like another type.
         written = load("its runtime_env", job["runtimeEnvYaml"], as_json).value
         tokens = json.JSONEncoder().iterencode(written)
         return json.loads("".join(islice(tokens, _MOST_TOKENS)))

@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from ormsgpack import MsgpackEncodeError
 
 from controller.errors import ConfigError
-from moorage._config.mistakes import suggestion
-from moorage._flyte import literals, written
+from moorage._config.errors import suggestion
+from moorage._flyte import literals, values
 from moorage._flyte.archive import LARGEST_MESSAGE, read_at_most
 
 
@@ -20,8 +20,8 @@ def gather(variables: Mapping[str, Variable], flags: Sequence[str], file: str | 
     names = sorted(variables)
     for name in given:
         if name not in names:
-            fix = suggestion((name,), names) if names else "It takes none"
-            raise ConfigError(f"it has no input {name}. {fix.replace('keys here', 'inputs')}")
+            fix = suggestion((name,), names, "inputs") if names else "It takes none"
+            raise ConfigError(f"it has no input {name}. {fix}")
     if missing := [
         f"the input {name} is missing. Add --input {name}=VALUE, where VALUE is "
         + literals.describe(variables[name].type)
@@ -51,14 +51,14 @@ def _from_flags(flags: Sequence[str]) -> dict[str, Any]:
             raise ConfigError(f"--input is {flag[:60]!r}, but should be NAME=VALUE")
         if name in given:
             raise ConfigError(f"--input {name} is given twice. A list is written {name}=[1,2]")
-        given[name] = written.Flag(value)
+        given[name] = values.FlagValue(value)
     return given
 
 
 def _from_file(file: str) -> dict[str, Any]:
     data = read_at_most(file, LARGEST_MESSAGE)
     if not file.lower().endswith(".pb"):
-        return written.mapping(file, data)
+        return values.mapping(file, data)
     try:
         return dict(LiteralMap.FromString(data).literals)
     except DecodeError:

@@ -10,8 +10,8 @@ from flyteidl.core.types_pb2 import LiteralType
 from google.protobuf.json_format import MessageToDict
 
 from controller.errors import ConfigError
-from moorage._flyte import structs, written
-from moorage._flyte.written import Mistyped
+from moorage._flyte import structs, values
+from moorage._flyte.values import WrongInputType
 from reconcilers.settings import parse_duration
 
 # By simple type: its name for people, and the fields of a Scalar or a Primitive that may hold it.
@@ -56,17 +56,17 @@ def fill(literal: Literal, value: Any, kind: LiteralType, path: str) -> None:
         case "collection_type":
             literal.collection.SetInParent()
             add, inner = literal.collection.literals.add, kind.collection_type
-            for index, item in enumerate(written.items(value, path)):
+            for index, item in enumerate(values.items(value, path)):
                 fill(add(), item, inner, f"{path}[{index}]")
         case "map_value_type":
             literal.map.SetInParent()
-            for key, item in written.members(value, path).items():
+            for key, item in values.members(value, path).items():
                 fill(literal.map.literals[key], item, kind.map_value_type, f"{path}.{key}")
         case "union_type":
             _fill_union(literal, value, kind, path)
         case "enum_type":
             if value not in list(kind.enum_type.values):
-                raise Mistyped(path, value, describe(kind))
+                raise WrongInputType(path, value, describe(kind))
             literal.scalar.primitive.string_value = str(value)
         case "blob":
             literal.scalar.blob.uri = _uri(value, path)
@@ -83,9 +83,9 @@ def fill(literal: Literal, value: Any, kind: LiteralType, path: str) -> None:
 
 
 def check(literal: Literal, kind: LiteralType, path: str) -> None:
-    """For a literal that was not made here. Raises `ConfigError`."""
+    """Checks the type of a literal that came from an inputs.pb. Raises `ConfigError`."""
     held = _held(literal)
-    if held == "offloaded_metadata":  # it is in a store, where only the task can see it
+    if held == "offloaded_metadata":  # The value is in a store that only the task can read.
         return
     if held == "union":
         check(literal.scalar.union.value, kind, path)
@@ -98,7 +98,7 @@ def check(literal: Literal, kind: LiteralType, path: str) -> None:
         fits = held in _entry(kind)[1]
     if not fits:
         found = held.removesuffix("_value").removesuffix("_type").replace("_", " ")
-        raise Mistyped(path, written.Bare(f"of the type {found}"), describe(kind))
+        raise WrongInputType(path, values.Unquoted(f"of the type {found}"), describe(kind))
     if kind.HasField("collection_type"):
         for index, item in enumerate(literal.collection.literals):
             check(item, kind.collection_type, f"{path}[{index}]")
@@ -137,24 +137,24 @@ def _is_null(kind: LiteralType) -> bool:
 def _fill_simple(scalar: Scalar, value: Any, kind: LiteralType, path: str) -> None:
     match kind.simple:
         case types.INTEGER:
-            scalar.primitive.integer = written.integer(value, path)
+            scalar.primitive.integer = values.integer(value, path)
         case types.FLOAT:
-            scalar.primitive.float_value = written.real(value, path)
+            scalar.primitive.float_value = values.real(value, path)
         case types.STRING:
-            scalar.primitive.string_value = written.text(value, path)
+            scalar.primitive.string_value = values.text(value, path)
         case types.BOOLEAN:
-            scalar.primitive.boolean = written.boolean(value, path)
+            scalar.primitive.boolean = values.boolean(value, path)
         case types.NONE:
-            written.null(value, path)
+            values.null(value, path)
             scalar.none_type.SetInParent()
         case types.DATETIME | types.DURATION:
-            text = written.text(value, path, describe(kind))
+            text = values.text(value, path, describe(kind))
             try:
                 _fill_time(scalar, text, kind)
             except (ValueError, OverflowError):
-                raise Mistyped(path, value, describe(kind)) from None
+                raise WrongInputType(path, value, describe(kind)) from None
         case types.STRUCT:
-            data = structs.shaped(value, MessageToDict(kind.metadata), path)
+            data = structs.convert(value, MessageToDict(kind.metadata), path)
             # A Struct has only floats. flytekit says when it is new enough to read something else.
             notes = MessageToDict(kind.annotation.annotations).get("cache-key-metadata")
             if isinstance(notes, dict) and notes.get("serialization-format") == "msgpack":
@@ -178,7 +178,7 @@ def _fill_time(scalar: Scalar, text: str, kind: LiteralType) -> None:
 
 def _fill_union(literal: Literal, value: Any, kind: LiteralType, path: str) -> None:
     errors = []
-    for variant in sorted(kind.union_type.variants, key=_greed):
+    for variant in sorted(kind.union_type.variants, key=_trial_order):
         inner = Literal()
         try:
             fill(inner, value, variant, path)
@@ -186,13 +186,13 @@ def _fill_union(literal: Literal, value: Any, kind: LiteralType, path: str) -> N
             errors.append(error)
         else:
             literal.scalar.union.value.CopyFrom(inner)
-            literal.scalar.union.type.CopyFrom(variant)  # flytekit goes by its tag
+            literal.scalar.union.type.CopyFrom(variant)  # flytekit selects the variant by its tag.
             return
-    within = (each for each in errors if not isinstance(each, Mistyped) or each.path != path)
-    raise next(within, Mistyped(path, value, describe(kind)))
+    within = (each for each in errors if not isinstance(each, WrongInputType) or each.path != path)
+    raise next(within, WrongInputType(path, value, describe(kind)))
 
 
-def _greed(kind: LiteralType) -> int:
+def _trial_order(kind: LiteralType) -> int:
     """A type that would also take another's values is tried after it."""
     if kind.WhichOneof("type") in ("blob", "schema", "structured_dataset_type"):
         return 3
@@ -200,9 +200,11 @@ def _greed(kind: LiteralType) -> int:
 
 
 def _uri(value: Any, path: str) -> str:
-    uri = written.text(value, path, "a URI")
+    uri = values.text(value, path, "a URI")
     if "://" not in uri and not uri.startswith("/"):
-        raise Mistyped(path, value, "a URI or an absolute path in the pod: nothing is uploaded")
+        raise WrongInputType(
+            path, value, "a URI or an absolute path in the pod: nothing is uploaded"
+        )
     return uri
 
 

@@ -11,7 +11,7 @@ from controller.errors import ConfigError
 from reconcilers.task.array.config import LARGEST
 
 _ARRAY_NODE_RESOLVER = ".ArrayNodeMapTaskResolver"
-_DIGITS = 6  # decimal ones, which a 32-bit float always keeps
+_DIGITS = 6  # A 32-bit float always keeps this many decimal digits.
 
 
 def is_array_node(words: Sequence[str]) -> bool:
@@ -58,7 +58,7 @@ def _size(inputs: LiteralMap, bound: Sequence[str]) -> int:
 
 
 def _decimal(ratio: float) -> float:
-    """What was written, of which 32 bits are left: 0.6 of 5 must stay 3, and 2/3 of 3 stay 2."""
+    """Recovers the ratio from its 32-bit float: 0.6 of 5 must stay 3, and 2/3 of 3 must stay 2."""
     if not 0 <= ratio <= 1:
         raise ConfigError(f"its min_success_ratio is {ratio}, but should be from 0 to 1")
     short = round(ratio, _DIGITS)

@@ -35,7 +35,7 @@ class Package:
     launch_plans: list[str] = field(default_factory=list)
 
     def add(self, entity: TaskSpec | WorkflowSpec | LaunchPlan) -> bool:
-        """False if it was read as the wrong message, which protobuf often does not notice."""
+        """Returns False if it was parsed as the wrong message, which protobuf often accepts."""
         if isinstance(entity, LaunchPlan):
             if fits := entity.id.resource_type == LAUNCH_PLAN:
                 self.launch_plans.append(entity.id.name)
@@ -66,7 +66,7 @@ class Package:
         raise ConfigError(f"{self.file} has no task called {wanted}. {fix}")
 
     def array_node(self, task: str) -> ArrayNode | None:
-        """Any will do: a map task's name has a hash of its parallelism and its threshold."""
+        """Returns the first match. All agree, as a map task's name has a hash of its options."""
         for workflow in self.workflows.values():
             for node in _nodes(workflow.nodes):
                 if node.HasField("array_node") and _task_name(node.array_node.node) == task:
@@ -81,7 +81,7 @@ class Package:
 
 
 def from_file(file: str) -> Package:
-    """Of an archive, or of one .pb."""
+    """Reads an archive, or a single .pb file."""
     package = Package(file)
     if file.lower().endswith(".pb"):
         _add_message(package, file, archive.read_at_most(file, archive.LARGEST_MESSAGE))
@@ -114,7 +114,7 @@ def _add_message(package: Package, where: str, data: bytes) -> None:
 
 
 def _matching(names: Iterable[str], wanted: str | None) -> list[str]:
-    """The whole name, else its last parts, else those without a map task's hash."""
+    """Matches the whole name, or else its last parts, or else those without a map task's hash."""
     names = list(names)
     if not wanted:
         return names

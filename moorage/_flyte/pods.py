@@ -14,12 +14,12 @@ _RESOURCES = {
 
 
 def present(**fields: Any) -> Json:
-    """Without those that are empty, which is how protobuf says that they are not set."""
+    """Drops the empty fields, since protobuf represents an unset field as an empty one."""
     return {key: value for key, value in fields.items() if value}
 
 
 def resources(written: Json) -> Json:
-    """Of something that has the field `resources`."""
+    """Converts the field `resources` of a flytekit message to a container's resources."""
     sides = {
         side: {
             _RESOURCES[entry["name"]]: entry["value"]
@@ -57,7 +57,7 @@ def source(template: Json) -> Json:
 
 
 def containers(spec: Json) -> list[Json]:
-    """Those whose words have placeholders. What is wrong with their form is found later."""
+    """Returns the containers whose arguments may have placeholders. They are validated later."""
     if "container" in spec:
         return [spec["container"]]
     found = spec["podTemplate"].get("spec", {}).get("containers")

@@ -1,31 +1,31 @@
-"""A dataclass, a pydantic model or a dict, by the JSON schema that flytekit gives of it."""
+"""Converts an input for a dataclass, a pydantic model or a dict, by flytekit's JSON schema."""
 
 from collections.abc import Callable
 from typing import Any
 
 from controller import Json
 from controller.errors import ConfigError
-from moorage._config.mistakes import suggestion
-from moorage._flyte import written
-from moorage._flyte.written import Mistyped
+from moorage._config.errors import suggestion
+from moorage._flyte import values
+from moorage._flyte.values import WrongInputType
 
 _SCALARS: dict[str, Callable[[Any, str], Any]] = {
-    "integer": written.integer,
-    "number": written.real,
-    "boolean": written.boolean,
-    "null": written.null,
-    "string": written.text,
+    "integer": values.integer,
+    "number": values.real,
+    "boolean": values.boolean,
+    "null": values.null,
+    "string": values.text,
 }
-_GREED = {"number": 1, "string": 2}  # a type that also takes another's values is tried after it
+_TRIAL_ORDER = {"number": 1, "string": 2}  # A wider type is tried after a narrower one.
 
 
-def shaped(value: Any, schema: Json, path: str) -> Json:
-    """Plain data. Whatever the schema says beyond names and types is left to flytekit."""
+def convert(value: Any, schema: Json, path: str) -> Json:
+    """Returns plain data. Whatever the schema says beyond names and types is left to flytekit."""
     root = _resolved(schema, schema)
     return _object(value, root, schema, path)
 
 
-def _shaped(value: Any, schema: Json, root: Json, path: str) -> Any:
+def _convert(value: Any, schema: Json, root: Json, path: str) -> Any:
     schema = _resolved(schema, root)
     kind = schema.get("type")
     if isinstance(kind, list):
@@ -33,26 +33,26 @@ def _shaped(value: Any, schema: Json, root: Json, path: str) -> Any:
     if isinstance(choices := schema.get("anyOf") or schema.get("oneOf"), list):
         return _first(value, [_resolved(each, root) for each in choices], root, path)
     if isinstance(allowed := schema.get("enum"), list):
-        for candidate in (value, written.scalar(value)):
+        for candidate in (value, values.scalar(value)):
             if candidate in allowed:
                 return str(candidate) if isinstance(candidate, str) else candidate
-        raise Mistyped(path, value, f"one of {', '.join(map(str, allowed))}")
+        raise WrongInputType(path, value, f"one of {', '.join(map(str, allowed))}")
     if isinstance(kind, str) and kind in _SCALARS:
         return _SCALARS[kind](value, path)
     if kind == "object" or (kind is None and isinstance(value, dict)):
         return _object(value, schema, root, path)
     if kind == "array" or isinstance(value, list):
         inner = _part(schema, "items")
-        items = enumerate(written.items(value, path))
-        return [_shaped(item, inner, root, f"{path}[{index}]") for index, item in items]
-    guess = written.scalar(value)
+        items = enumerate(values.items(value, path))
+        return [_convert(item, inner, root, f"{path}[{index}]") for index, item in items]
+    guess = values.scalar(value)
     if type(guess) is int:
-        return written.integer(guess, path)
-    return written.text(guess, path) if isinstance(guess, str) else guess
+        return values.integer(guess, path)
+    return values.text(guess, path) if isinstance(guess, str) else guess
 
 
 def _object(value: Any, schema: Json, root: Json, path: str) -> Json:
-    given, fields = written.members(value, path), _part(schema, "properties")
+    given, fields = values.members(value, path), _part(schema, "properties")
     for key in given:
         if key not in fields and fields and not schema.get("additionalProperties"):
             raise ConfigError(f"the input {path} has no field {key}. {suggestion((key,), fields)}")
@@ -62,19 +62,23 @@ def _object(value: Any, schema: Json, root: Json, path: str) -> Json:
             raise ConfigError(f"the input {path}.{key} is missing. Add it")
     other = _part(schema, "additionalProperties")
     return {
-        key: _shaped(item, _part(fields, key) or other, root, f"{path}.{key}")
+        key: _convert(item, _part(fields, key) or other, root, f"{path}.{key}")
         for key, item in given.items()
     }
 
 
 def _first(value: Any, choices: list[Json], root: Json, path: str) -> Any:
     errors = []
-    for choice in sorted(choices, key=lambda each: _GREED.get(str(each.get("type")), 0)):
+    for choice in sorted(choices, key=lambda each: _TRIAL_ORDER.get(str(each.get("type")), 0)):
         try:
-            return _shaped(value, choice, root, path)
+            return _convert(value, choice, root, path)
         except ConfigError as error:
             errors.append((choice.get("type") == "null", error))
-    raise min(errors, key=lambda each: each[0])[1] if errors else Mistyped(path, value, "absent")
+    raise (
+        min(errors, key=lambda each: each[0])[1]
+        if errors
+        else WrongInputType(path, value, "absent")
+    )
 
 
 def _resolved(schema: Any, root: Json) -> Json:

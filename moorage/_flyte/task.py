@@ -24,12 +24,12 @@ from reconcilers.task.data.literals import LARGEST_FILE
 _PLAIN = ("python-task", "container", "raw-container", "sidecar")
 _LEGACY_MAP = "container_array"
 _BLOCKS = {"dask": blocks.dask, "mpi": blocks.mpi, "ray": blocks.ray}
-_DYNAMIC_VARIABLE = "_F_SS_C"  # all that tells a dynamic workflow from a task
-_LONGEST_STEM = 40  # characters of the name, to which the server and each attempt add their own
+_DYNAMIC_VARIABLE = "_F_SS_C"  # Only this variable tells a dynamic workflow from a task.
+_LONGEST_STEM = 40  # The server and each attempt add their own suffixes to the name.
 
 
 def check_supported(message: TaskTemplate) -> None:
-    """Apart from `task_of`, so that nobody is asked for the inputs of what cannot run."""
+    """Runs before `task_of`, so that nobody is asked for the inputs of a task that cannot run."""
     template = _json(message)
     if message.type not in (known := (*_PLAIN, _LEGACY_MAP, *_BLOCKS)):
         raise ConfigError(
@@ -95,7 +95,7 @@ def task_of(
 
 
 def _json(message: Message) -> Json:
-    """With sorted keys, since protobuf keeps a map in no fixed order."""
+    """Sorts the keys, since protobuf keeps a map in no fixed order."""
     try:
         return dict(json.loads(json_format.MessageToJson(message, sort_keys=True, indent=None)))
     except (json_format.Error, ValueError) as error:
@@ -103,7 +103,7 @@ def _json(message: Message) -> Json:
 
 
 def _needs_copilot(message: TaskTemplate, words: list[str]) -> bool:
-    """flytekit asks for it in every ContainerTask, even one that leaves it nothing to do."""
+    """flytekit enables the copilot for every ContainerTask, even one that passes no files."""
     config = (message.k8s_pod if message.HasField("k8s_pod") else message.container).data_config
     in_words = all(
         any(map(_placeholder(f"inputs.{name}").search, words))
@@ -146,7 +146,7 @@ def _place_code(spec: Json, code: str | None) -> None:
             "nothing is uploaded"
         )
     _replace(spec, "remote_package_path", code)
-    _replace(spec, "dest_dir", ".")  # registration fills this too, and that is its default
+    _replace(spec, "dest_dir", ".")  # Flyte's registration fills this in, by default with ".".
 
 
 def _placeholder(name: str) -> re.Pattern[str]:
@@ -183,6 +183,6 @@ def _inline(message: Message, subject: str, fix: str) -> str:
 
 
 def _stem(name: str) -> str:
-    """Begins with a letter, as Ray and MPI demand."""
+    """Returns a name prefix that begins with a letter, as Ray and MPI require."""
     own = re.sub(r"[^a-z0-9]+", "-", without_hash(name).rpartition(".")[2].lower())
     return own.lstrip("-0123456789")[:_LONGEST_STEM].rstrip("-") or "task"

@@ -1,4 +1,4 @@
-"""What the API server asks of a new object besides its schema: metadata, and our CEL rules."""
+"""The API server's checks of a new object besides its schema: metadata, and our CEL rules."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from controller import Json
 from controller.errors import ConfigError
 from moorage._render.documents import Document
-from moorage._render.schema import Mistake, mistakes, without_nulls
+from moorage._render.schema import FieldError, mistakes, without_nulls
 
-_UID = "00000000-0000-0000-0000-000000000000"  # the server would choose one
-_GENERATED, _LONGEST_PREFIX = "xxxxx", 58  # and these five characters, after a generateName
+_UID = "00000000-0000-0000-0000-000000000000"  # This stands in for the server's choice.
+_GENERATED, _LONGEST_PREFIX = "xxxxx", 58  # The server adds five characters to a generateName.
 _LONGEST_NAME = 63
-_MOST_MISTAKES = 10  # so that the first stays on the screen
+_MOST_MISTAKES = 10  # A longer list would push the first off the screen.
 
 _WORD = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _LABEL = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
@@ -56,14 +56,14 @@ def accepted(document: Document, schema: Json) -> Json:
     return obj | {"metadata": {"namespace": "default", "uid": _UID} | metadata}
 
 
-def refuse(document: Document, found: Iterable[Mistake]) -> None:
+def refuse(document: Document, found: Iterable[FieldError]) -> None:
     if lines := [document.mistake(path, problem) for path, problem in found]:
         if len(lines) > _MOST_MISTAKES:
             lines[_MOST_MISTAKES:] = [f"and {len(lines) - _MOST_MISTAKES} more"]
         raise ConfigError("\n".join(lines))
 
 
-def _metadata_rules(metadata: Json) -> Iterator[Mistake]:
+def _metadata_rules(metadata: Json) -> Iterator[FieldError]:
     if "name" not in metadata:
         yield ("metadata", "name"), "is missing. Add it, or metadata.generateName"
     for key, pattern in (("name", rf"{_WORD}(\.{_WORD})*"), ("namespace", _WORD)):
@@ -78,7 +78,7 @@ def _metadata_rules(metadata: Json) -> Iterator[Mistake]:
             yield ("metadata", "labels", key), f"is not a valid label. {fix}"
 
 
-def task_rules(task: Json, blocks: Iterable[str]) -> Iterator[Mistake]:
+def task_rules(task: Json, blocks: Iterable[str]) -> Iterator[FieldError]:
     yield from _name_rule(task)
     spec = task["spec"]
     if "container" in spec and "podTemplate" in spec:
@@ -99,7 +99,7 @@ def task_rules(task: Json, blocks: Iterable[str]) -> Iterator[Mistake]:
     yield from _ray_rules(spec.get("ray", {}).get("workerGroups", ()))
 
 
-def _ray_rules(groups: Iterable[Json]) -> Iterator[Mistake]:
+def _ray_rules(groups: Iterable[Json]) -> Iterator[FieldError]:
     names = set()
     for index, group in enumerate(groups):
         path = "spec", "ray", "workerGroups", index
@@ -110,13 +110,13 @@ def _ray_rules(groups: Iterable[Json]) -> Iterator[Mistake]:
         names.add(group["name"])
 
 
-def appwrapper_rules(wrapper: Json) -> Iterator[Mistake]:
+def appwrapper_rules(wrapper: Json) -> Iterator[FieldError]:
     yield from _name_rule(wrapper)
     if wrapper.get("spec", {}).get("resources", {}).get("Items"):
         yield ("spec", "resources", "Items"), "is no longer supported. Use GenericItems instead"
 
 
-def _name_rule(obj: Json) -> Iterator[Mistake]:
+def _name_rule(obj: Json) -> Iterator[FieldError]:
     if len(obj["metadata"]["name"]) > _LONGEST_NAME:
         fix = f"Shorten it to {_LONGEST_NAME} characters"
         yield ("metadata", "name"), f"is too long for the label value that it becomes. {fix}"

@@ -19,7 +19,7 @@ class Document:
     """`file:line`, for each path."""
 
     def where(self, path: KeyPath = ()) -> str:
-        """Of that field, or else of the nearest that would hold it."""
+        """Returns the origin of that field, or else that of its nearest parent."""
         return self.origins.get(path) or self.where(path[:-1])
 
     def mistake(self, path: KeyPath, problem: str) -> str:

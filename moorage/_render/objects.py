@@ -1,4 +1,4 @@
-"""From documents to what their first attempts create, by the functions that the manager uses."""
+"""Builds what the first attempt of each job would create, with the manager's own functions."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from reconcilers.task.site import POD_TEMPLATE
 
 _TASK, _APPWRAPPER = Task.__definition__.kind, AppWrapper.__definition__.kind
 _STAND_IN = "s3://your-bucket/moorage"
-_LOCATIONS = (  # the placeholders that show it
+_LOCATIONS = (  # These placeholders contain the store's location.
     *("input", "inputprefix", "outputprefix", "rawoutputdataprefix", "checkpointoutputprefix"),
     "tasktemplatepath",
 )
@@ -31,7 +31,7 @@ _LOCATIONS = (  # the placeholders that show it
 def render(
     documents: Sequence[Document], settings: Settings, api_versions: Sequence[str] = ()
 ) -> tuple[list[Json], list[str]]:
-    """The objects, and notes on what was passed over or made up. Raises `ConfigError`."""
+    """Returns the objects, and notes on what was skipped or assumed. Raises `ConfigError`."""
     kinds = [_kind(document) for document in documents]
     if not {_TASK, _APPWRAPPER} & set(kinds):
         raise ConfigError(
@@ -100,7 +100,7 @@ class _Renderer:
         self.used_stand_in = False
 
     def _choose(self, api_versions: Sequence[str]) -> dict[str, str]:
-        """By group, for the plugins that would ask the cluster."""
+        """Returns a version for each API group whose plugin would otherwise ask the cluster."""
         usual = {
             plugin.kind.group: plugin.default_version
             for plugin in self._plugins.values()
@@ -139,11 +139,15 @@ class _Renderer:
             data = settings.data.model_copy(update={"root": _STAND_IN})
             settings = settings.model_copy(update={"data": data})
         attempt = attempts.attempt_of(task, plugin, kind, settings, self._base(task))
-        if no_store and task.spec.data and task.spec.data.inputs_uri:  # only the real root can tell
+        if (
+            no_store and task.spec.data and task.spec.data.inputs_uri
+        ):  # The inputs cannot be read here.
             attempt = replace(attempt, inputs=lambda name: f"{{{{.inputs.{name}}}}}")
         built = attempts.build(plugin, attempt)
         self.used_stand_in |= no_store and _shows_store(task)
-        attempts.shape(plugin, built, self._settings.admission)  # the queue must be able to read it
+        attempts.shape(
+            plugin, built, self._settings.admission
+        )  # This raises if it cannot be queued.
         return built
 
     def _base(self, task: Task) -> Json | None:
@@ -161,7 +165,7 @@ class _Renderer:
         obj = checks.accepted(document, self._appwrapper_schema)
         checks.refuse(document, checks.appwrapper_rules(obj))
         wrapper = AppWrapper.model_validate(obj)
-        wrapper.status.attempt = 1  # as its first admission leaves it
+        wrapper.status.attempt = 1  # The first admission would set this.
         needs_of(wrapper, self._settings.admission)
         items = wrapped_items(wrapper)
         allowed = {(each.group, each.kind) for each in self._settings.app_wrapper.allowed_kinds}

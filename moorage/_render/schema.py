@@ -1,7 +1,7 @@
 """Checks a value against a CRD's schema, as the API server does with strict field validation.
 
-The models would not do. They keep unknown fields and convert types, and some limits stand only in
-the schema.
+The pydantic models cannot do this. They keep unknown fields and convert types, and some limits
+are only in the schema.
 """
 
 import json
@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from controller import Json, Quantity
 from controller._yaml import KeyPath, dotted
-from moorage._config.mistakes import suggestion
+from moorage._config.errors import suggestion
 from reconcilers.settings import DURATION_PATTERN
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
 
-Mistake: TypeAlias = tuple[KeyPath, str]
+FieldError: TypeAlias = tuple[KeyPath, str]
 """A field, and the rest of a sentence about it."""
 
 _OPEN = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
-_ORIGINAL = "x-crd-schema"  # messages speak of the schema as the CRD has it
+_ORIGINAL = "x-crd-schema"  # Messages describe the schema as the CRD has it.
 _NULL = {"type": "null", "enum": None}
 _TYPES = {
     "array": "a list, such as [a, b]",
@@ -33,7 +33,7 @@ _TYPES = {
     "string": "text",
 }
 _UNITS = {"Length": "characters", "Items": "items", "Properties": "keys"}
-# Of several faults in one value only the first is told, and those not listed come last.
+# Of several faults in one value only the first is reported, and those not listed come last.
 _PRECEDENCE = ("type", "enum", "minimum", "maximum", "minLength", "maxLength")
 _INT32 = {"minimum": -(2**31), "maximum": 2**31 - 1}
 _LONGEST_SHOWN = 60  # characters of a value
@@ -57,9 +57,9 @@ def without_nulls(value: Any, schema: Json) -> Any:
     }
 
 
-def mistakes(value: Any, schema: Json) -> Iterator[Mistake]:
-    """In the order of the file."""
-    from jsonschema import Draft4Validator  # commands that read no job start sooner without it
+def mistakes(value: Any, schema: Json) -> Iterator[FieldError]:
+    """Yields the schema violations in the order of the file."""
+    from jsonschema import Draft4Validator  # Importing it late keeps other commands quick.
 
     errors: dict[KeyPath, list[ValidationError]] = {}
     for error in Draft4Validator(_as_draft4(schema)).iter_errors(value):
@@ -68,7 +68,7 @@ def mistakes(value: Any, schema: Json) -> Iterator[Mistake]:
 
 
 def _as_draft4(schema: Json) -> Json:
-    """Says in JSON Schema's terms what the server reads into a CRD's."""
+    """Converts a CRD's schema to JSON Schema, with the rules that the server implies."""
     draft: Json = (_INT32 if schema.get("format") == "int32" else {}) | schema
     if schema.get(_INT_OR_STRING):
         draft["type"] = ["integer", "string"]
@@ -79,7 +79,7 @@ def _as_draft4(schema: Json) -> Json:
         draft |= {key: [*draft[key], null] for key, null in _NULL.items() if key in draft}
     if "pattern" in schema:
         draft["pattern"] = _python_pattern(schema["pattern"])
-    if isinstance(schema.get("multipleOf"), float):  # only the server allows for rounding
+    if isinstance(schema.get("multipleOf"), float):  # Only the server allows for rounding.
         del draft["multipleOf"]
     for key in ("items", "additionalProperties"):
         if isinstance(schema.get(key), dict):
@@ -97,7 +97,7 @@ def _python_pattern(pattern: str) -> str:
 
 def _explain(
     value: Any, path: KeyPath, errors: "dict[KeyPath, list[ValidationError]]"
-) -> Iterator[Mistake]:
+) -> Iterator[FieldError]:
     failed = {str(error.validator): _crd_schema(error) for error in errors.get(path, ())}
     closed, required = failed.pop("additionalProperties", None), failed.pop("required", None)
     if failed:
@@ -112,7 +112,7 @@ def _explain(
                 yield (*path, key), f"is not a field. {_instead((*path, key), closed, value)}"
             else:
                 yield from _explain(item, (*path, key), errors)
-        if required and not closed:  # a misspelt key also leaves the right one missing
+        if required and not closed:  # A misspelt key also leaves the right one missing.
             missing = [key for key in required["required"] if key not in value]
             yield from (((*path, key), "is missing. Add it") for key in missing)
 

@@ -1,4 +1,4 @@
-"""What Moorage puts in a cluster. `python -m` this to write it under a folder, for kustomize.
+"""What Moorage puts in a cluster. `python -m moorage.manifests FOLDER` writes it for kustomize.
 
 _crds        the resources
 _policy      what tenants may ask for, and _tenants their roles
@@ -37,6 +37,6 @@ __all__ = [
 
 
 def everything(settings: Settings, image: str | None = None) -> list[Json]:
-    """In an order in which it can be applied. With no image, all but the manager's pods."""
+    """Returns the objects in the order to apply them. With no image, there is no Deployment."""
     pods = [] if image is None else deployment(settings, image)
     return [*crds(), *policy(settings), *tenant_roles(), *rbac(settings), *pods]

@@ -9,11 +9,11 @@ from moorage.manifests._settings import FILE, SECRET, config_map
 from moorage.settings import Settings
 from moorage.wiring import SYNC_TIMEOUT_S
 
-_USER = 65532  # the image's
+_USER = 65532  # The image runs as this user.
 _SETTINGS_FOLDER = "/etc/moorage"
-_STARTUP_S = SYNC_TIMEOUT_S + 60  # so that the manager gives up first, and says why
+_STARTUP_S = SYNC_TIMEOUT_S + 60  # The manager must give up before the probe does, and say why.
 _STARTUP_POLL_S = 2
-_CLUSTERS = "moorage-clusters"  # the Secret with the credentials for other clusters
+_CLUSTERS = "moorage-clusters"  # This Secret has the credentials for other clusters.
 _EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
 _IMAGE = re.compile(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*")
 
@@ -40,7 +40,7 @@ def deployment(settings: Settings, image: str) -> list[Json]:
     budget = {
         "maxUnavailable": 1,
         "selector": _selector(name),
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",  # or a crashing manager would block drains
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",  # A crashing manager must not block a drain.
     }
     objects = [
         settings_map,
@@ -57,7 +57,7 @@ def deployment(settings: Settings, image: str) -> list[Json]:
 def _pod(name: str, container: Json, settings_map: str) -> Json:
     return {
         "serviceAccountName": name,
-        "enableServiceLinks": False,  # our Service's variables would look like settings
+        "enableServiceLinks": False,  # Our Service's variables would look like settings.
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _USER,
@@ -70,7 +70,7 @@ def _pod(name: str, container: Json, settings_map: str) -> Json:
                 "topologyKey": "kubernetes.io/hostname",
                 "whenUnsatisfiable": "ScheduleAnyway",
                 "labelSelector": _selector(name),
-                "matchLabelKeys": ["pod-template-hash"],  # pods that are on their way out aside
+                "matchLabelKeys": ["pod-template-hash"],  # This ignores an older revision's pods.
             }
         ],
         "containers": [container],
@@ -90,7 +90,7 @@ def _container(image: str, ports: dict[str, int]) -> Json:
         "envFrom": [{"secretRef": {"name": SECRET, "optional": True}}],
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
         **(_probes() if "health" in ports else {}),
-        # No limit on CPU: a throttled leader would be late to renew its Lease.
+        # CPU has no limit, because a throttled leader would be late to renew its Lease.
         # The memory follows from the sizing table in docs/performance.md.
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
         "securityContext": {
@@ -98,7 +98,7 @@ def _container(image: str, ports: dict[str, int]) -> Json:
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "terminationMessagePolicy": "FallbackToLogsOnError",  # shows why it refused to start
+        "terminationMessagePolicy": "FallbackToLogsOnError",  # This shows why a start failed.
         "volumeMounts": [
             {"name": "settings", "mountPath": _SETTINGS_FOLDER, "readOnly": True},
             {"name": "tmp", "mountPath": "/tmp"},

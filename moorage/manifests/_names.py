@@ -16,7 +16,7 @@ PRUNE = "moorage.dev/prune"
 
 
 def name_for(settings: Settings) -> str:
-    """A runner has objects of its own, so that it can stand beside a dispatcher."""
+    """A runner has objects of its own, so that it can be deployed beside a dispatcher."""
     return f"{ACCOUNT}-runner" if settings.mode == "runner" else ACCOUNT
 
 
@@ -25,5 +25,5 @@ def metadata(name: str, namespace: str | None = None) -> Json:
 
 
 def digest(content: object) -> str:
-    """For a name that changes whenever the content does."""
+    """Returns a suffix for a name that must change whenever the content does."""
     return sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()[:10]

@@ -1,8 +1,8 @@
 """The admission policies: no author borrows the manager's rights, and no Task loses a field.
 
 The API server evaluates them, since only it knows who the author is, and what the stored CRD holds.
-They match no subresource and none of the kinds that we create, so the manager's own writes never
-meet them.
+They match no subresource and none of the kinds that we create, so they never apply to the manager's
+own writes.
 """
 
 import json
@@ -12,6 +12,7 @@ from controller import Json
 from controller.manifests import allow
 from moorage.manifests._names import PRUNE, digest, metadata
 from moorage.settings import Settings
+from reconcilers.api.codes import WrapperState
 from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.settings import AllowedKind
 from reconcilers.task import Task
@@ -20,17 +21,17 @@ IN_FORCE = "the policy is in force"
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
 _WRAPPER_VERSION, _TASK_VERSION = "v1beta1", "v1alpha1"
-_GUARDED_LEVELS = 4  # as deep as spec.ray.workerGroups.name. CEL has no recursion
+_GUARDED_LEVELS = 4  # CEL has no recursion. This reaches spec.ray.workerGroups.name.
 # The server's defaults. It compares `matchConstraints` as a whole, so without them an apply would
 # conflict with whoever applied the same policy before.
 _MATCH_DEFAULTS: Json = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
 
-# `dyn`, because the type checker knows no field of a template.
+# This needs `dyn`, because the type checker knows no field of a template.
 _TEMPLATES = (
     "dyn(object).?spec.?resources.?GenericItems.orValue([])"
     ".filter(item, has(item.generictemplate)).map(item, item.generictemplate)"
 )
-# As the runner reads it: the group is all before the last slash, and case matters.
+# This matches the runner: the group is all before the last slash, and case matters.
 _KINDS = (
     "variables.templates.map(t, t.kind + (t.apiVersion.lastIndexOf('/') > 0"
     " ? '.' + t.apiVersion.substring(0, t.apiVersion.lastIndexOf('/')) : ''))"
@@ -44,7 +45,7 @@ _RESOURCES_CHANGE = (
 )
 _NEVER_DISPATCHED = (
     "request.operation == 'CREATE' || (!oldObject.?status.?dispatchTimestamp.hasValue()"
-    " && oldObject.?status.?state.orValue('') in ['', 'Pending']"
+    f" && oldObject.?status.?state.orValue('') in ['', '{WrapperState.PENDING}']"
     " && oldObject.?status.?attempt.orValue(0) == 0)"
 )
 
@@ -67,7 +68,7 @@ def policy(settings: Settings) -> list[Json]:
 
 
 def probes(settings: Settings) -> list[Json]:
-    """Jobs whose dry run is refused with `IN_FORCE`, once just these policies are."""
+    """Returns jobs whose dry run is refused with `IN_FORCE` once exactly these policies apply."""
     task = {"container": {"image": "probe"}}
     return [
         {
@@ -113,7 +114,7 @@ def _wrappers(settings: Settings) -> Json:
                 "an item is in the namespace {}, and the AppWrapper is not: "
                 "remove the item's namespace, or submit the AppWrapper there",
             ),
-            # One each, because an expression may spend only enough for two checks.
+            # Each kind has its own rule, since an expression's cost limit allows only two checks.
             *map(_may_wrap, allowed),
         ],
     }
@@ -128,9 +129,10 @@ def _tasks() -> Json:
 
 
 def _task_crd() -> Json:
-    """Manifests are printed with no look at the cluster, perhaps where a plugin is missing.
+    """Refuses a Task CRD that would prune fields, as one printed without a plugin would.
 
-    The AppWrapper's CRD has no plugins, and a cluster must be able to go back to MCAD's.
+    The AppWrapper's CRD has no such policy: it has no plugins, and a cluster must be able to go
+    back to MCAD's.
     """
     group, plural, _ = allow(Task, ())
     rule = {
@@ -187,7 +189,7 @@ def _lost_fields(old: str, new: str, prefix: str, level: int) -> str:
 
 
 def _matching(kind: type[AppWrapper | Task], version: str, *operations: str) -> Json:
-    """In every namespace: one that is not served today may be tomorrow, with what it holds."""
+    """Matches every namespace, since a manager may later be given one that already has jobs."""
     group, plural, _ = allow(kind, ())
     rule = {
         "apiGroups": [group],
@@ -209,7 +211,8 @@ def _none_of(variable: str, message: str) -> Json:
     return {
         "expression": f"size(variables.{variable}) == 0",
         "messageExpression": f"{before} + string(variables.{variable}[0]) + {after}",
-        "message": message.format("that it names"),  # if the author's text is unfit for a message
+        # The server falls back to this if the author's text is not valid in a message.
+        "message": message.format("that it names"),
     }
 
 

@@ -11,7 +11,7 @@ _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
 # Admission must see every node and every pod on it, whichever namespaces are served.
 _READ_EVERYWHERE = {("", "nodes"), ("", "pods"), ("", "namespaces")}
-_REVIEW_GROUPS = {"authentication.k8s.io", "authorization.k8s.io"}  # they have no namespace
+_REVIEW_GROUPS = {"authentication.k8s.io", "authorization.k8s.io"}  # Reviews have no namespace.
 _POD_SECURITY = {
     f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "audit", "warn")
 }
@@ -35,7 +35,7 @@ def _scoped(permissions: list[Permission], settings: Settings) -> dict[str, list
 
 
 def rbac(settings: Settings) -> list[Json]:
-    """In an order in which they can be applied."""
+    """Returns the objects in the order to apply them."""
     namespace = metadata(NAMESPACE)
     namespace["labels"] |= _POD_SECURITY
     name, elections = name_for(settings), settings.leader_election_namespace or NAMESPACE
@@ -44,7 +44,7 @@ def rbac(settings: Settings) -> list[Json]:
         *_account(name, scopes(settings), _read_own_crds()),
         *_grant(f"{name}-leader-election", elections, [ELECT], name),
     ]
-    if settings.mode == "runner" and settings.multicluster:  # for the hub to connect as
+    if settings.mode == "runner" and settings.multicluster:  # The hub connects as this account.
         visiting = _scoped(visitor_permissions(settings.app_wrapper), settings)
         objects += _account(f"{ACCOUNT}-hub", visiting)
     return objects
@@ -77,7 +77,7 @@ def _grant(
 
 
 def _read_own_crds() -> Json:
-    """To tell at start whether they are stale. The manager runs without it, too."""
+    """Lets the manager check at start whether its CRDs are stale. This rule is optional."""
     ours = [allow(each, ()) for each in wiring.RESOURCES]
     return {
         "apiGroups": ["apiextensions.k8s.io"],

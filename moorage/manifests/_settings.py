@@ -35,13 +35,13 @@ def config_map(settings: Settings) -> Json:
 
 
 def _as_written(section: BaseModel) -> Json:
-    """Only what was set, so that the defaults are those of the image."""
+    """Returns only what was set, so that the defaults are those of the image."""
     written: dict[str, Any] = section.model_dump(mode="json", by_alias=True, exclude_unset=True)
     for name, field in type(section).model_fields.items():
         key, value = field.alias or name, getattr(section, name)
         if key in written and isinstance(value, BaseModel):
             written[key] = _as_written(value)
-        elif key in written and isinstance(value, float):  # a duration, in seconds
+        elif key in written and isinstance(value, float):  # A float is a duration.
             written[key] = f"{value:.9f}".rstrip("0").rstrip(".") + "s"
     return written
 

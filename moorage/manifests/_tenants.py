@@ -9,7 +9,7 @@ from reconcilers.task import Task
 
 
 def tenant_roles() -> list[Json]:
-    """Safe only beside the policy.
+    """These roles are safe only together with the admission policy.
 
     Nobody gets to write a status, which would skip the queue, or to create a ClusterInfo, which
     would tell them of the nodes.

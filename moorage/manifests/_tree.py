@@ -53,7 +53,7 @@ def write(root: Path) -> None:
     wanted = {root / path: text for path, text in files().items()}
     for path in root.rglob("*.yaml"):
         if path not in wanted and path.read_bytes().startswith(_HEADER.encode()):
-            path.unlink()  # of a resource that was renamed or removed
+            path.unlink()  # Its resource was renamed or removed.
     for path, text in wanted.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8", newline="\n")

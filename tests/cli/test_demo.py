@@ -4,10 +4,10 @@ import re
 import pytest
 from rich.console import Console
 
-from moorage._demo.scenes import SCENES, Take, TaskTake
-from moorage._demo.view import View
+from moorage._demo.jobs import DEMO_JOBS, JobProgress, TaskProgress
+from moorage._demo.screen import DemoScreen
 
-GANG, WAITING, FAILING, FLAKY, _ = SCENES
+GANG, WAITING, FAILING, FLAKY, _ = DEMO_JOBS
 
 
 def status_after(stages, **fields):
@@ -20,15 +20,15 @@ def waiting(message):
     return status_after(["Pending"], conditions=[{**condition, "message": message}])
 
 
-def flaw(scene, *seen):
-    take = Take(scene)
+def mismatch(expected, *seen):
+    progress = JobProgress(expected)
     for appwrapper in seen:
-        take.observe(appwrapper, [])
-    return take.flaw()
+        progress.observe(appwrapper, [])
+    return progress.mismatch()
 
 
 @pytest.mark.slow
-def test_the_demo_tells_each_story_in_plain_lines_and_succeeds(moorage):
+def test_the_demo_reports_each_job_in_plain_lines_and_succeeds(moorage):
     output = moorage.succeeds("demo", MOORAGE_NAMESPACES="elsewhere")
     lines = re.findall(r"^ *[\d.]+s  (\w+) +(\S+) *(.*)$", output, re.MULTILINE)
     events = [(name, stage) for name, stage, _ in lines]
@@ -43,34 +43,34 @@ def test_the_demo_tells_each_story_in_plain_lines_and_succeeds(moorage):
     assert "\x1b" not in output
 
 
-def test_a_task_that_needed_no_second_attempt_is_a_flaw():
-    take = TaskTake(FLAKY)
-    take.observe({"status": {"phase": "Succeeded", "attempts": [{"number": 0}]}}, [])
-    assert take.flaw() == "went through Succeeded, instead of Failed, Succeeded"
+def test_a_task_that_needed_no_second_attempt_is_a_mismatch():
+    progress = TaskProgress(FLAKY)
+    progress.observe({"status": {"phase": "Succeeded", "attempts": [{"number": 0}]}}, [])
+    assert progress.mismatch() == "went through Succeeded, instead of Failed, Succeeded"
 
 
-def test_a_scene_that_is_still_waiting_is_a_flaw_that_says_why():
-    assert flaw(GANG, waiting("no room")) == "did not end: it is Pending (no room)"
+def test_a_job_that_is_still_waiting_is_a_mismatch_that_says_why():
+    assert mismatch(GANG, waiting("no room")) == "did not end: it is Pending (no room)"
 
 
-def test_the_right_end_by_the_wrong_way_is_a_flaw():
-    assert "instead of" in flaw(FAILING, status_after(["Pending", "Failed"], restarts=1))
-    assert "0 restarts" in flaw(FAILING, status_after(FAILING.transitions))
-    assert not flaw(FAILING, status_after(FAILING.transitions, restarts=1))
+def test_the_right_end_by_the_wrong_way_is_a_mismatch():
+    assert "instead of" in mismatch(FAILING, status_after(["Pending", "Failed"], restarts=1))
+    assert "0 restarts" in mismatch(FAILING, status_after(FAILING.transitions))
+    assert not mismatch(FAILING, status_after(FAILING.transitions, restarts=1))
 
 
 def test_the_wait_must_have_been_seen():
     end = status_after(WAITING.transitions)
-    assert "never seen to wait" in flaw(WAITING, end)
-    assert not flaw(WAITING, waiting("no room"), end)
+    assert "never seen to wait" in mismatch(WAITING, end)
+    assert not mismatch(WAITING, waiting("no room"), end)
 
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_a_message_is_neither_markup_nor_an_escape(terminal):
-    screen, take = io.StringIO(), Take(GANG)
-    take.observe(waiting("[/red]:smile:\x1b]0;x\x07"), [])
-    console = Console(file=screen, force_terminal=terminal, force_interactive=terminal, width=160)
-    with View(console, [take]) as view:
-        view.show(0)
-    assert r"[/red]:smile:\x1b]0;x\x07" in screen.getvalue()
-    assert "\x1b]" not in screen.getvalue()
+    out, progress = io.StringIO(), JobProgress(GANG)
+    progress.observe(waiting("[/red]:smile:\x1b]0;x\x07"), [])
+    console = Console(file=out, force_terminal=terminal, force_interactive=terminal, width=160)
+    with DemoScreen(console, [progress]) as screen:
+        screen.show(0)
+    assert r"[/red]:smile:\x1b]0;x\x07" in out.getvalue()
+    assert "\x1b]" not in out.getvalue()

@@ -1,4 +1,4 @@
-"""The demo on screen: a line for each thing that happens, and in a terminal a live table below."""
+"""Prints a line for each event of the demo, and in a terminal a live table below them."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -10,27 +10,27 @@ from rich.table import Table
 from rich.text import Text
 
 from controller.logs import printable
-from moorage._demo.scenes import Take
+from moorage._demo.jobs import JobProgress
 from moorage._jobs.lines import COLOURS
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text that cannot act as markup, or as an escape sequence."""
+    """Returns text that cannot act as markup, or as an escape sequence."""
     return Text("\n".join(map(printable, text.split("\n"))), style)
 
 
-class View:
-    def __init__(self, console: Console, takes: Sequence[Take]) -> None:
+class DemoScreen:
+    def __init__(self, console: Console, tracked: Sequence[JobProgress]) -> None:
         self._console = console
-        self._takes = takes
-        self._width = max(len(take.scene.name) for take in takes)
-        self._told: set[tuple[str, object]] = set()
+        self._tracked = tracked
+        self._width = max(len(progress.expected.name) for progress in tracked)
+        self._printed: set[tuple[str, object]] = set()
         self._live = Live(console=console, auto_refresh=False) if console.is_interactive else None
 
     def __enter__(self) -> Self:
-        for scene in (take.scene for take in self._takes):
+        for expected in (progress.expected for progress in self._tracked):
             self._console.print(
-                plain(f"  {scene.name:{self._width}}  {scene.story}"), soft_wrap=True
+                plain(f"  {expected.name:{self._width}}  {expected.description}"), soft_wrap=True
             )
         self._console.print()
         if self._live:
@@ -42,19 +42,19 @@ class View:
             self._live.stop()
 
     def show(self, seconds: float) -> None:
-        for take in self._takes:
-            for identity, label, why in take.history():
-                if (take.scene.name, identity) not in self._told:
-                    self._told.add((take.scene.name, identity))
-                    self._tell(seconds, take.scene.name, label, why)
+        for progress in self._tracked:
+            for identity, label, why in progress.history():
+                if (progress.expected.name, identity) not in self._printed:
+                    self._printed.add((progress.expected.name, identity))
+                    self._print_event(seconds, progress.expected.name, label, why)
         if self._live:
             self._live.update(self._table(), refresh=True)
 
-    def _tell(self, seconds: float, name: str, label: str, why: str) -> None:
+    def _print_event(self, seconds: float, name: str, label: str, why: str) -> None:
         head = Text.assemble(
             (f"{seconds:5.1f}s  ", "dim"), f"{name:{self._width}}  ", _stage(label)
         )
-        if self._live and why:  # a grid wraps a long reason within its own column
+        if self._live and why:  # A grid wraps a long reason within its own column.
             row = Table.grid(padding=(0, 2))
             row.add_column(no_wrap=True)
             row.add_row(head, Text(printable(why), "dim"))
@@ -69,16 +69,16 @@ class View:
         table.add_column("RESTARTS", no_wrap=True)
         table.add_column("PODS", no_wrap=True, width=len("3 Succeeded"))
         table.add_column("WHY", ratio=1)
-        for take in self._takes:
+        for progress in self._tracked:
             table.add_row(
-                take.scene.name,
-                _stage(take.stage),
-                str(take.restarts),
+                progress.expected.name,
+                _stage(progress.stage),
+                str(progress.restarts),
                 Text("\n").join(
-                    Text(printable(f"{take.pods.count(phase)} {phase}"), COLOURS.get(phase, ""))
-                    for phase in sorted(set(take.pods))
+                    Text(printable(f"{progress.pods.count(phase)} {phase}"), COLOURS.get(phase, ""))
+                    for phase in sorted(set(progress.pods))
                 ),
-                Text(printable(take.why)),
+                Text(printable(progress.why)),
             )
         return table
 

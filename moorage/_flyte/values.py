@@ -1,4 +1,4 @@
-"""Values as a person wrote them, before a type says what they mean."""
+"""Converts input values, as a user wrote them, to the types that a task expects."""
 
 import json
 import re
@@ -15,38 +15,38 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _LONGEST_SHOWN = 60  # characters of a value
 
 
-class Bare(str):
+class Unquoted(str):
     """Text without quotes: 1.10 is a number to a float, and four characters to a string."""
 
 
-class Flag(Bare):
+class FlagValue(Unquoted):
     """All that follows the = of --input. It is YAML only where a list or a mapping is wanted."""
 
 
-class Mistyped(ConfigError):
+class WrongInputType(ConfigError):
     def __init__(self, path: str, value: Any, expected: str) -> None:
         text = json.dumps(value, ensure_ascii=False, default=str)
-        text = text[1:-1] if isinstance(value, Bare) and value else text
+        text = text[1:-1] if isinstance(value, Unquoted) and value else text
         shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
         super().__init__(f"the input {path} is {shown}, but should be {expected}")
         self.path = path
 
 
 def mapping(where: str, data: bytes | str) -> Json:
-    try:  # first as JSON, since PyYAML takes seconds over a list of 100,000
+    try:  # JSON is tried first, since PyYAML takes seconds over a list of 100,000.
         if isinstance(found := json.loads(data, object_pairs_hook=_unique), dict):
             return found
     except (ValueError, RecursionError):
         pass  # YAML finds the same fault, and knows its line
-    parsed = load(where, data, Bare)
+    parsed = load(where, data, Unquoted)
     if not isinstance(parsed.value, dict | None):
         raise ConfigError(f"{parsed.origins[()]}: expected lines of `key: value`")
     return parsed.value or {}
 
 
 def nested(value: Any, path: str) -> Any:
-    """For where a list or a mapping is wanted."""
-    if not isinstance(value, Flag) or not value.lstrip().startswith(("[", "{")):
+    """Parses a flag's value as JSON or YAML. Call it where a list or a mapping is expected."""
+    if not isinstance(value, FlagValue) or not value.lstrip().startswith(("[", "{")):
         return value
     try:
         return json.loads(value, object_pairs_hook=_unique)
@@ -56,14 +56,14 @@ def nested(value: Any, path: str) -> Any:
         return mapping(path, "value:\n" + textwrap.indent(value, " "))["value"]
     except ConfigError:
         expected = "valid YAML or JSON. Check the brackets and quotes, and that no key comes twice"
-        raise Mistyped(path, value, expected) from None
+        raise WrongInputType(path, value, expected) from None
 
 
 def scalar(value: Any) -> Any:
-    """What it means where text is not asked for."""
-    if not isinstance(value, Bare):
+    """Reads unquoted text as a boolean, a null or a number, if it looks like one."""
+    if not isinstance(value, Unquoted):
         return value
-    if value.lower() in _WORDS and (value or not isinstance(value, Flag)):
+    if value.lower() in _WORDS and (value or not isinstance(value, FlagValue)):
         return _WORDS[value.lower()]
     if _INTEGER.fullmatch(value):
         return int(value)
@@ -75,51 +75,53 @@ def scalar(value: Any) -> Any:
 def text(value: Any, path: str, expected: str = "text") -> str:
     if not isinstance(value, str):
         is_scalar = isinstance(value, int | float)
-        raise Mistyped(path, value, f"{expected}. Put it in quotes" if is_scalar else expected)
-    try:  # which also joins the surrogate pairs in which JSON escapes an emoji
+        raise WrongInputType(
+            path, value, f"{expected}. Put it in quotes" if is_scalar else expected
+        )
+    try:  # The round trip also joins the surrogate pairs in which JSON escapes an emoji.
         return value.encode("utf-16", "surrogatepass").decode("utf-16")
     except UnicodeError:
-        raise Mistyped(path, ascii(value)[1:-1], "valid UTF-8") from None
+        raise WrongInputType(path, ascii(value)[1:-1], "valid UTF-8") from None
 
 
 def integer(value: Any, path: str) -> int:
     number = scalar(value)
     if type(number) is not int:
-        raise Mistyped(path, value, "a whole number")
+        raise WrongInputType(path, value, "a whole number")
     if not -(2**63) <= number < 2**63:
-        raise Mistyped(path, value, "a whole number that fits in 64 bits")
+        raise WrongInputType(path, value, "a whole number that fits in 64 bits")
     return number
 
 
 def real(value: Any, path: str) -> float:
     if type(number := scalar(value)) not in (int, float):
-        raise Mistyped(path, value, "a number")
+        raise WrongInputType(path, value, "a number")
     try:
         return float(number)
     except OverflowError:
-        raise Mistyped(path, value, "a number that fits in 64 bits") from None
+        raise WrongInputType(path, value, "a number that fits in 64 bits") from None
 
 
 def boolean(value: Any, path: str) -> bool:
     if not isinstance(truth := scalar(value), bool):
-        raise Mistyped(path, value, "true or false")
+        raise WrongInputType(path, value, "true or false")
     return truth
 
 
 def null(value: Any, path: str) -> None:
     if scalar(value) is not None:
-        raise Mistyped(path, value, "null")
+        raise WrongInputType(path, value, "null")
 
 
 def items(value: Any, path: str) -> list[Any]:
     if not isinstance(found := nested(value, path), list):
-        raise Mistyped(path, value, "a list, such as [1, 2]")
+        raise WrongInputType(path, value, "a list, such as [1, 2]")
     return found
 
 
 def members(value: Any, path: str) -> Json:
     if not isinstance(found := nested(value, path), dict):
-        raise Mistyped(path, value, "a mapping, such as {a: 1}")
+        raise WrongInputType(path, value, "a mapping, such as {a: 1}")
     return {text(key, path): item for key, item in found.items()}
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from controller._yaml import KeyPath, dotted
-from moorage._config.layer import Layer
+from moorage._config.layer import SettingsLayer
 from moorage._config.schema import as_section, fields, leaves, types_in
 
 _LIST, _MAPPING = "a list, such as [a, b]", "lines of `key: value`, indented below it"
@@ -24,9 +24,9 @@ _EXPECTED = {
 }
 
 
-def explain(model: type[BaseModel], error: ValidationError, layers: Sequence[Layer]) -> str:
-    """The first mistake, and where it was written. `layers` has the strongest first."""
-    # A misspelt key also makes the right one missing, and it is the cause that needs telling.
+def explain(model: type[BaseModel], error: ValidationError, layers: Sequence[SettingsLayer]) -> str:
+    """Describes the first mistake and where it is. `layers` has the highest precedence first."""
+    # A misspelt key also makes the right one missing, so the misspelling is reported first.
     details = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     path = details["loc"]
     if details["type"] == "extra_forbidden":
@@ -45,23 +45,23 @@ def unknown_key(model: type[BaseModel], path: KeyPath) -> str:
     return f"{problem}. {suggestion(path, siblings)}"
 
 
-def suggestion(path: KeyPath, keys: Collection[str]) -> str:
-    """What to write instead of the last part of `path`, which is none of `keys`."""
+def suggestion(path: KeyPath, keys: Collection[str], noun: str = "keys here") -> str:
+    """Says what to write instead of the last part of `path`, which is none of `keys`."""
     folded = {name.lower(): name for name in keys}
     if nearest := difflib.get_close_matches(str(path[-1]).lower(), folded, n=1):
         return f"Did you mean {dotted((*path[:-1], folded[nearest[0]]))}?"
-    return f"The keys here are {', '.join(keys)}"
+    return f"The {noun} are {', '.join(keys)}"
 
 
 def _section_at(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
     for key in path:
-        if field := fields(model).get(str(key)):  # else an index into a list of sections
+        if field := fields(model).get(str(key)):  # Otherwise the key is a list index.
             model = next(filter(None, map(as_section, types_in(field.annotation))), model)
     return model
 
 
-def _origin(path: KeyPath, layers: Sequence[Layer]) -> str:
-    """The strongest layer that set it, or else set what holds it, or else a part of it."""
+def _origin(path: KeyPath, layers: Sequence[SettingsLayer]) -> str:
+    """Returns where the value was set, or else where its parent or one of its parts was."""
     for layer in layers:
         for length in range(len(path), 0, -1):
             if origin := layer.origins.get(path[:length]):
