@@ -32,7 +32,7 @@ def main() -> None:
         suite = importlib.import_module(f"benchmarks.suites.{name}")
         print(f"\n## {name}: {(suite.__doc__ or '').splitlines()[0]}\n", flush=True)
         figures = uvloop.run(suite.run(options.repeats))
-        if options.repeats >= _REPEATS:  # a quick trial is not for the docs
+        if options.repeats >= _REPEATS:  # A quick trial must not reach the docs.
             _result(name).write_bytes(msgspec.json.encode(figures))
         print(report.table(figures), flush=True)
     if options.publish:

@@ -16,7 +16,7 @@ class Figure:
     baseline: str = ""
     baseline_samples: Sequence[float] = ()
     target: tuple[Literal["at most", "at least"], float] | None = None
-    """For the median: of the ratios if there is a baseline, and else of the samples."""
+    """It applies to the median of the ratios if there is a baseline, and else of the samples."""
     worst: bool = False
     """The target is for every sample."""
     place: str = ""

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from benchmarks.floors.wire import Json
+from benchmarks.floors.client import Json
 
 GPU = "nvidia.com/gpu"
 ENDS_AT_ONCE = {"sandbox.moorage.dev/run-for": "0"}
-ENDED_BY_US = {"sandbox.moorage.dev/manual": "true"}
-_VARIABLES = 14  # with these, the server's JSON of a stranger's pod has 4 kB
+ENDED_BY_BENCHMARK = {"sandbox.moorage.dev/manual": "true"}
+_VARIABLES = 14  # With these, the server's JSON of an unrelated pod has 4 kB.
 
 
 def container(gpus: int = 0) -> Json:
@@ -27,9 +27,9 @@ def pod(name: str, annotations: dict[str, str], gpus: int = 0, **spec: object) -
     }
 
 
-def stranger(number: int, node: str, gpus: int = 0) -> Json:
-    """A pod that is none of ours, and that stays as it is."""
-    obj = pod(f"other-{number}", ENDED_BY_US, gpus, nodeName=node)
+def unrelated_pod(number: int, node: str, gpus: int = 0) -> Json:
+    """Returns a pod that belongs to no job, and that never changes."""
+    obj = pod(f"other-{number}", ENDED_BY_BENCHMARK, gpus, nodeName=node)
     obj["metadata"]["labels"] = {"app": f"service-{number % 50}", "tier": "backend"}
     obj["spec"]["containers"][0]["env"] = [
         {"name": f"SERVICE_OPTION_{each}", "value": f"value-{number}-{each}".ljust(48, "x")}
@@ -39,7 +39,7 @@ def stranger(number: int, node: str, gpus: int = 0) -> Json:
 
 
 def wrapper(name: str, annotations: dict[str, str], gpus: int = 0) -> Json:
-    """With one pod, of the same name."""
+    """Returns an AppWrapper with one pod of the same name."""
     items = [{"generictemplate": pod(name, annotations, gpus)}]
     return {
         "apiVersion": "workload.codeflare.dev/v1beta1",

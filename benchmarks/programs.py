@@ -16,15 +16,15 @@ T = TypeVar("T")
 ROOT = Path(__file__).parents[1]
 KOPF = "kopf==1.45.2"
 MIB = 2**20
-_PATIENCE_S = 1800
+_TIMEOUT_S = 1800
 _QUIET_S = 0.5
 
-QUIETLY = (
+QUIET_FLAGS = (
     "--metrics-bind-address=127.0.0.1:0",
     "--health-probe-bind-address=127.0.0.1:0",
     "--zap-log-level=error",
 )
-MOORAGE = Path(sys.executable).with_name("moorage"), "run", "--leader-elect=false", *QUIETLY
+MOORAGE = Path(sys.executable).with_name("moorage"), "run", "--leader-elect=false", *QUIET_FLAGS
 
 
 def module(name: str, *args: str) -> tuple[str, ...]:
@@ -37,7 +37,7 @@ def kopf(name: str) -> tuple[str | Path, ...]:
 
 
 def cpu_of(pid: int) -> float:
-    """In seconds, of all its threads."""
+    """Returns the CPU seconds of all the threads of a process."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
@@ -52,7 +52,7 @@ class Program:
 
     @property
     def memory(self) -> float:
-        """Resident, in MiB."""
+        """The resident memory, in MiB."""
         return self._status("VmRSS")
 
     @property
@@ -67,9 +67,9 @@ class Program:
         """Await something that this program must bring about. Fails at once if it exits."""
         done, exited = asyncio.ensure_future(work), asyncio.ensure_future(self._process.wait())
         try:
-            await asyncio.wait([done, exited], timeout=_PATIENCE_S, return_when="FIRST_COMPLETED")
+            await asyncio.wait([done, exited], timeout=_TIMEOUT_S, return_when="FIRST_COMPLETED")
             if not done.done():
-                what = "has exited" if exited.done() else f"took more than {_PATIENCE_S} s"
+                what = "has exited" if exited.done() else f"took more than {_TIMEOUT_S} s"
                 raise RuntimeError(f"{self._name} {what}")
             return done.result()
         finally:

@@ -16,7 +16,7 @@ from itertools import count
 import orjson
 from aiohttp import web
 
-from benchmarks.floors.wire import Json
+from benchmarks.floors.client import Json
 from controller.testing._fake.patches import merge_patch
 
 _KINDS = {
@@ -31,20 +31,20 @@ _EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expi
 @dataclass
 class _Collection:
     objects: dict[str, bytes] = field(default_factory=dict)
-    """By name: there is one namespace."""
+    """The objects are keyed by name, since there is only one namespace."""
     snapshot: tuple[int, list[bytes]] = field(default_factory=lambda: (0, []))
     history: deque[tuple[int, bytes]] = field(default_factory=lambda: deque(maxlen=_HISTORY))
     watches: list[asyncio.Queue[bytes]] = field(default_factory=list)
 
 
-class Replay:
+class ReplayServer:
     url: str
 
     def __init__(self, succeeded: Json) -> None:
         """`succeeded` is the status of a pod that has ended well."""
         self._succeeded = succeeded
         self._version = 1
-        self._turn = count()
+        self._next_node = count()
         self._all = {_plural(kind): _Collection() for kinds in _KINDS.values() for kind in kinds}
         self.events = 0
 
@@ -56,8 +56,8 @@ class Replay:
         return name in self._all[plural].objects
 
     def add(self, plural: str, obj: Json) -> Json:
-        born = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        obj["metadata"].update(uid=str(uuid.uuid4()), creationTimestamp=born, generation=1)
+        created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        obj["metadata"].update(uid=str(uuid.uuid4()), creationTimestamp=created, generation=1)
         return self.change(plural, obj, "ADDED")
 
     def change(self, plural: str, obj: Json, how: str = "MODIFIED") -> Json:
@@ -136,7 +136,7 @@ class Replay:
         if dry_run:
             return _json(obj)
         answer = _json(self.add(plural, obj | {"status": {"phase": "Pending"}}))
-        obj["spec"]["nodeName"] = f"node-{next(self._turn) % len(self._all['nodes'].objects)}"
+        obj["spec"]["nodeName"] = f"node-{next(self._next_node) % len(self._all['nodes'].objects)}"
         self.change(plural, obj | {"status": {"phase": "Pending"}})
         self.change(plural, obj | {"status": self._succeeded})
         return answer
@@ -152,7 +152,7 @@ class Replay:
     async def _watch(self, request: web.BaseRequest, collection: _Collection) -> web.StreamResponse:
         since, watch = int(request.query["resourceVersion"]), asyncio.Queue[bytes]()
         watch.put_nowait(b"".join(line for version, line in collection.history if version > since))
-        collection.watches[:] = [watch]  # there is one manager, so any other is dead
+        collection.watches[:] = [watch]  # There is one manager, so any other watch is dead.
         stream = web.StreamResponse()
         with suppress(ConnectionError):
             await stream.prepare(request)

@@ -6,14 +6,14 @@ import gc
 import orjson
 import uvloop
 
-from benchmarks.floors.wire import Wire
+from benchmarks.floors.client import RawClient
 
 
 async def main() -> None:
     print("loaded", flush=True)
     pods = {}
-    async with Wire() as wire:
-        async for page in wire.pages("/api/v1/pods"):
+    async with RawClient() as client:
+        async for page in client.pages("/api/v1/pods"):
             for pod in page["items"]:
                 metadata = pod["metadata"]
                 del metadata["managedFields"]

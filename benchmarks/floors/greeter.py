@@ -5,12 +5,12 @@ import gc
 
 import uvloop
 
-from benchmarks.floors.wire import APPLY, CONFIG_MAPS, GREETINGS, Json, Wire, owned_by
+from benchmarks.floors.client import APPLY, CONFIG_MAPS, GREETINGS, Json, RawClient, owned_by
 
 _AS_OURS = "?fieldManager=greeter&force=true"
 
 
-async def greet(wire: Wire, greeting: Json) -> None:
+async def greet(client: RawClient, greeting: Json) -> None:
     name, version = greeting["metadata"]["name"], greeting["metadata"]["resourceVersion"]
     child = {
         "apiVersion": "v1",
@@ -18,29 +18,29 @@ async def greet(wire: Wire, greeting: Json) -> None:
         "metadata": {"name": f"{name}-text", "ownerReferences": owned_by(greeting)},
         "data": {"text": greeting["spec"]["message"]},
     }
-    await wire.send("PATCH", f"{CONFIG_MAPS}/{name}-text{_AS_OURS}", child, APPLY)
+    await client.send("PATCH", f"{CONFIG_MAPS}/{name}-text{_AS_OURS}", child, APPLY)
     status = {
         "apiVersion": greeting["apiVersion"],
         "kind": greeting["kind"],
         "metadata": {"name": name, "resourceVersion": version},
         "status": {"configMap": f"{name}-text"},
     }
-    await wire.send("PATCH", f"{GREETINGS}/{name}/status{_AS_OURS}", status, APPLY)
+    await client.send("PATCH", f"{GREETINGS}/{name}/status{_AS_OURS}", status, APPLY)
 
 
 async def main() -> None:
     queue: asyncio.Queue[Json] = asyncio.Queue()
 
     async def follow(path: str) -> None:
-        async for obj in wire.follow(path):
+        async for obj in client.follow(path):
             if path == GREETINGS and "status" not in obj:
                 queue.put_nowait(obj)
 
-    async with Wire() as wire, asyncio.TaskGroup() as tasks:
+    async with RawClient() as client, asyncio.TaskGroup() as tasks:
         tasks.create_task(follow(GREETINGS))
         tasks.create_task(follow(CONFIG_MAPS))
         while True:
-            await greet(wire, await queue.get())
+            await greet(client, await queue.get())
 
 
 if __name__ == "__main__":

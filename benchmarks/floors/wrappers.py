@@ -1,6 +1,6 @@
 """The writes that Moorage makes for a one-pod AppWrapper, with the same bodies.
 
-It knows nothing of room: a job that wants a GPU waits until the pod of another such job ends.
+It tracks no capacity: a job that wants a GPU waits until the pod of another such job ends.
 With --gpu-is-free, the first starts at once.
 """
 
@@ -14,7 +14,7 @@ from hashlib import sha256
 
 import uvloop
 
-from benchmarks.floors.wire import MERGE, PODS, WRAPPERS, Json, Wire, owned_by
+from benchmarks.floors.client import MERGE, PODS, WRAPPERS, Json, RawClient, owned_by
 
 _WORKERS = 16  # Moorage's default
 _FINALIZERS = [f"workload.codeflare.dev/finalizer_{role}" for role in ("dispatcher", "runner")]
@@ -26,24 +26,24 @@ _TO_CREATING = (
 )
 
 
-class Floor:
-    def __init__(self, wire: Wire, tasks: asyncio.TaskGroup) -> None:
-        self._wire, self._tasks = wire, tasks
-        self._turn = asyncio.Semaphore(_WORKERS)
+class MinimalController:
+    def __init__(self, client: RawClient, tasks: asyncio.TaskGroup) -> None:
+        self._client, self._tasks = client, tasks
+        self._workers = asyncio.Semaphore(_WORKERS)
         self._started: dict[str, asyncio.Task[Json]] = {}
         self._waiting: deque[Json] = deque()
 
     async def follow_wrappers(self) -> None:
-        async for page in self._wire.pages(WRAPPERS):
+        async for page in self._client.pages(WRAPPERS):
             self._waiting += (w for w in page["items"] if w["status"]["state"] == "Pending")
         if "--gpu-is-free" in sys.argv:
             self._begin(self._waiting.popleft())
-        async for wrapper in self._wire.watch(WRAPPERS, page["metadata"]["resourceVersion"]):
+        async for wrapper in self._client.watch(WRAPPERS, page["metadata"]["resourceVersion"]):
             if "finalizers" not in wrapper["metadata"]:
                 self._begin(wrapper)
 
     async def follow_pods(self) -> None:
-        async for pod in self._wire.follow(PODS):
+        async for pod in self._client.follow(PODS):
             name = pod["metadata"]["name"]
             if pod["status"]["phase"] == "Succeeded" and name in self._started:
                 if "nvidia.com/gpu" in pod["spec"]["containers"][0]["resources"]["requests"]:
@@ -54,7 +54,7 @@ class Floor:
         self._started[wrapper["metadata"]["name"]] = self._tasks.create_task(self._start(wrapper))
 
     async def _start(self, wrapper: Json) -> Json:
-        async with self._turn:
+        async with self._workers:
             moves: tuple[tuple[str, str, str], ...] = _TO_CREATING
             if "finalizers" not in wrapper["metadata"]:
                 wrapper = await self._patch(wrapper, "", {"metadata": {"finalizers": _FINALIZERS}})
@@ -69,14 +69,14 @@ class Floor:
                 conditions=[condition | {"reason": "Dispatched", "message": "admitted"}],
                 resourcesDigest="0" * 16,
             )
-            await self._wire.send("POST", f"{PODS}?fieldManager=moorage", _pod(wrapper))
+            await self._client.send("POST", f"{PODS}?fieldManager=moorage", _pod(wrapper))
             return await self._move(wrapper, ("Runner", "Running", "created"), pending=1)
 
     async def _complete(self, started: Awaitable[Json]) -> None:
         wrapper = await started
         ended = {"kind": "Pod", "name": wrapper["metadata"]["name"], "outcome": "Succeeded"}
         counts = {"pending": None, "Succeeded": 1}
-        async with self._turn:
+        async with self._workers:
             await self._move(
                 wrapper, ("Runner", "Completed", ""), endedItems=[ended | {"pods": 1}], **counts
             )
@@ -99,7 +99,7 @@ class Floor:
     async def _patch(self, wrapper: Json, subresource: str, patch: Json) -> Json:
         patch["metadata"]["resourceVersion"] = wrapper["metadata"]["resourceVersion"]
         path = f"{WRAPPERS}/{wrapper['metadata']['name']}{subresource}?fieldManager=moorage"
-        return await self._wire.send("PATCH", path, patch, MERGE)
+        return await self._client.send("PATCH", path, patch, MERGE)
 
 
 def _pod(wrapper: Json) -> Json:
@@ -120,8 +120,8 @@ def _now() -> str:
 
 
 async def main() -> None:
-    async with Wire() as wire, asyncio.TaskGroup() as tasks:
-        floor = Floor(wire, tasks)
+    async with RawClient() as client, asyncio.TaskGroup() as tasks:
+        floor = MinimalController(client, tasks)
         tasks.create_task(floor.follow_wrappers())
         tasks.create_task(floor.follow_pods())
 

@@ -5,13 +5,13 @@ An event handler is kopf's cheapest: on.create would also write an annotation to
 
 import kopf
 
-from benchmarks.floors.wire import APPLY, CONFIG_MAPS, Wire, owned_by
+from benchmarks.floors.client import APPLY, CONFIG_MAPS, RawClient, owned_by
 from benchmarks.peers.tuned import serve
 
 
 @kopf.on.startup()
 async def connect(memo: kopf.Memo, **_: object) -> None:
-    memo.wire = Wire()
+    memo.client = RawClient()
 
 
 @kopf.on.event("example.com", "v1", "greetings")
@@ -25,7 +25,7 @@ async def greet(body: kopf.Body, patch: kopf.Patch, memo: kopf.Memo, **_: object
             "data": {"text": body["spec"]["message"]},
         }
         path = f"{CONFIG_MAPS}/{name}?fieldManager=greeter&force=true"
-        await memo.wire.send("PATCH", path, child, APPLY)
+        await memo.client.send("PATCH", path, child, APPLY)
         patch.status["configMap"] = name
 
 

@@ -1,4 +1,4 @@
-"""`moorage run`, which also tells how long its event loop has gone without a turn.
+"""`moorage run`, which also reports the longest stall of its event loop.
 
 Arguments: the server, and the address for /metrics. Each scrape starts the gauge anew.
 """
@@ -18,7 +18,7 @@ _TICK_S = 0.01
 
 
 class Stalls:
-    """In CPU time, so that the other processes on the machine do not count."""
+    """Measures in CPU time, so that the other processes on the machine do not count."""
 
     def __init__(self) -> None:
         self._longest = 0.0

@@ -4,10 +4,10 @@ import time
 from collections import defaultdict
 
 from benchmarks import objects
+from benchmarks.cluster import JOB_CONTROLLER, MANAGER, BenchCluster, alternating, real_cluster
 from benchmarks.figures import Figure
-from benchmarks.floors.wire import Json
+from benchmarks.floors.client import Json
 from benchmarks.programs import MOORAGE, Program, running
-from benchmarks.rig import JOB_CONTROLLER, MANAGER, Rig, cluster, in_turns
 from controller.testing import Node
 
 SIZE, PARALLELISM, NODES, WARM_UP = 2_000, 500, 10, 20
@@ -17,13 +17,13 @@ JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 async def run(repeats: int) -> list[Figure]:
     seen: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for name in in_turns(["moorage", "job"], repeats):
-        async with cluster(Node(f"node-{n}") for n in range(NODES)) as rig:
+    for name in alternating(["moorage", "job"], repeats):
+        async with real_cluster(Node(f"node-{n}") for n in range(NODES)) as cluster:
             if name == "job":
-                rate, writes = await _indexed_job(rig)
+                rate, writes = await _indexed_job(cluster)
             else:
-                async with running(*MOORAGE, kubeconfig=rig.manager) as program:
-                    rate, writes, cpu = await _array(rig, program)
+                async with running(*MOORAGE, kubeconfig=cluster.manager) as program:
+                    rate, writes, cpu = await _array(cluster, program)
                 seen[name, "cpu"].append(cpu)
             seen[name, "rate"].append(rate)
             seen[name, "writes"].append(writes)
@@ -35,18 +35,24 @@ async def run(repeats: int) -> list[Figure]:
     ]
 
 
-async def _array(rig: Rig, program: Program) -> tuple[float, float, float]:
-    await program.during(_complete(rig, TASKS, objects.array("warm-up", WARM_UP, PARALLELISM)))
+async def _array(cluster: BenchCluster, program: Program) -> tuple[float, float, float]:
+    await program.during(_complete(cluster, TASKS, objects.array("warm-up", WARM_UP, PARALLELISM)))
     await program.settle()
-    writes, cpu = rig.writes(MANAGER), program.cpu
-    cleaned = await rig.expect(TASKS, _is_cleaned_up)
-    seconds = await program.during(_complete(rig, TASKS, objects.array("sweep", SIZE, PARALLELISM)))
+    writes, cpu = cluster.writes(MANAGER), program.cpu
+    cleaned = await cluster.expect(TASKS, _is_cleaned_up)
+    seconds = await program.during(
+        _complete(cluster, TASKS, objects.array("sweep", SIZE, PARALLELISM))
+    )
     await program.during(cleaned)
     await program.settle()
-    return SIZE / seconds, (rig.writes(MANAGER) - writes) / SIZE, (program.cpu - cpu) / SIZE * 1e3
+    return (
+        SIZE / seconds,
+        (cluster.writes(MANAGER) - writes) / SIZE,
+        (program.cpu - cpu) / SIZE * 1e3,
+    )
 
 
-async def _indexed_job(rig: Rig) -> tuple[float, float]:
+async def _indexed_job(cluster: BenchCluster) -> tuple[float, float]:
     def job(name: str, size: int) -> Json:
         pod = objects.pod(name, objects.ENDS_AT_ONCE)
         template = {"metadata": {"annotations": objects.ENDS_AT_ONCE}, "spec": pod["spec"]}
@@ -54,19 +60,19 @@ async def _indexed_job(rig: Rig) -> tuple[float, float]:
         spec = {"completionMode": "Indexed", "template": template, **counts}
         return {"metadata": {"name": name}, "spec": spec}
 
-    await _complete(rig, JOBS, job("warm-up", WARM_UP))
-    before = len(rig.sandbox.requests(JOB_CONTROLLER))
-    seconds = await _complete(rig, JOBS, job("sweep", SIZE))
-    requests = rig.sandbox.requests(JOB_CONTROLLER)[before:]
+    await _complete(cluster, JOBS, job("warm-up", WARM_UP))
+    before = len(cluster.sandbox.requests(JOB_CONTROLLER))
+    seconds = await _complete(cluster, JOBS, job("sweep", SIZE))
+    requests = cluster.sandbox.requests(JOB_CONTROLLER)[before:]
     writes = sum(each.is_write and each.namespace == "default" for each in requests)
     return SIZE / seconds, writes / SIZE
 
 
-async def _complete(rig: Rig, path: str, obj: Json) -> float:
+async def _complete(cluster: BenchCluster, path: str, obj: Json) -> float:
     name = obj["metadata"]["name"]
-    done = await rig.expect(path, lambda o: o["metadata"]["name"] == name and _is_complete(o))
+    done = await cluster.expect(path, lambda o: o["metadata"]["name"] == name and _is_complete(o))
     started = time.perf_counter()
-    await rig.wire.send("POST", path, obj)
+    await cluster.client.send("POST", path, obj)
     return (await done)[0] - started
 
 

@@ -4,32 +4,32 @@ import time
 from collections import defaultdict
 
 from benchmarks import objects
+from benchmarks.cluster import MANAGER, BenchCluster, alternating, real_cluster
 from benchmarks.figures import Figure
-from benchmarks.floors.wire import WRAPPERS
+from benchmarks.floors.client import WRAPPERS
 from benchmarks.programs import MOORAGE, Program, module, running
-from benchmarks.rig import MANAGER, Rig, cluster, in_turns
 from controller.testing import Node
 
 JOBS, NODES, WARM_UP = 1_000, 10, 20
-MCAD_RATE = 15  # jobs a second, at its best on a machine like that of the docs
+MCAD_RATE = 15  # MCAD's best rate in jobs a second, on a machine like the one in the docs
 
 
 async def run(repeats: int) -> list[Figure]:
     commands = {"moorage": MOORAGE, "floor": module("floors.wrappers")}
     seen: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for name in in_turns(commands, repeats):
+    for name in alternating(commands, repeats):
         async with (
-            cluster(Node(f"node-{n}") for n in range(NODES)) as rig,
-            running(*commands[name], kubeconfig=rig.manager) as program,
+            real_cluster(Node(f"node-{n}") for n in range(NODES)) as cluster,
+            running(*commands[name], kubeconfig=cluster.manager) as program,
         ):
             await program.settle()
-            await _complete(rig, program, "warm-up", WARM_UP)
-            writes, cpu, server = rig.writes(MANAGER), program.cpu, rig.server_cpu
-            seconds = await _complete(rig, program, "job", JOBS)
+            await _complete(cluster, program, "warm-up", WARM_UP)
+            writes, cpu, server = cluster.writes(MANAGER), program.cpu, cluster.server_cpu
+            seconds = await _complete(cluster, program, "job", JOBS)
             seen[name, "time"].append(seconds)
             seen[name, "cpu"].append((program.cpu - cpu) / JOBS * 1e3)
-            seen[name, "server"].append((rig.server_cpu - server) / JOBS * 1e3)
-            seen[name, "writes"].append((rig.writes(MANAGER) - writes) / JOBS)
+            seen[name, "server"].append((cluster.server_cpu - server) / JOBS * 1e3)
+            seen[name, "writes"].append((cluster.writes(MANAGER) - writes) / JOBS)
     times, cpu_each = seen["moorage", "time"], seen["moorage", "cpu"]
     return [
         Figure("Time", "s", times, "floor", seen["floor", "time"], ("at most", 1.25)),
@@ -50,11 +50,11 @@ async def run(repeats: int) -> list[Figure]:
     ]
 
 
-async def _complete(rig: Rig, program: Program, prefix: str, count: int) -> float:
-    completed = await rig.expect(WRAPPERS, objects.state_is("Completed"), count)
+async def _complete(cluster: BenchCluster, program: Program, prefix: str, count: int) -> float:
+    completed = await cluster.expect(WRAPPERS, objects.state_is("Completed"), count)
     started = time.perf_counter()
     jobs = (objects.wrapper(f"{prefix}-{n}", objects.ENDS_AT_ONCE) for n in range(count))
-    await rig.create(WRAPPERS, jobs)
+    await cluster.create(WRAPPERS, jobs)
     ended, _ = await program.during(completed)
     await program.settle()
     return ended - started

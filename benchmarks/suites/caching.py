@@ -7,10 +7,10 @@ from pathlib import Path
 import orjson
 
 from benchmarks import objects
+from benchmarks.cluster import BenchCluster, alternating, real_cluster
 from benchmarks.figures import Figure
-from benchmarks.floors.wire import PODS
+from benchmarks.floors.client import PODS
 from benchmarks.programs import MIB, kopf, module, running
-from benchmarks.rig import Rig, cluster, in_turns
 from controller.testing import Node
 
 FEW, MANY, NODES = 2_000, 10_000, 100
@@ -18,13 +18,16 @@ FEW, MANY, NODES = 2_000, 10_000, 100
 
 async def run(repeats: int) -> list[Figure]:
     ours = module("subjects.cache")
-    async with cluster(Node(f"node-{n}") for n in range(NODES)) as rig:
-        await _add(rig, range(FEW))
-        few, _ = await _compare(rig, FEW, repeats, moorage=ours, kopf=kopf("cache"))
-        await _add(rig, range(FEW, MANY))
+    async with real_cluster(Node(f"node-{n}") for n in range(NODES)) as cluster:
+        await _add(cluster, range(FEW))
+        few, _ = await _compare(cluster, FEW, repeats, moorage=ours, kopf=kopf("cache"))
+        await _add(cluster, range(FEW, MANY))
         floor = module("floors.cache")
-        many, growth = await _compare(rig, MANY, repeats, moorage=ours, floor=floor)
-        size = sum([len(orjson.dumps(page["items"])) async for page in rig.wire.pages(PODS)]) / MIB
+        many, growth = await _compare(cluster, MANY, repeats, moorage=ours, floor=floor)
+        size = (
+            sum([len(orjson.dumps(page["items"])) async for page in cluster.client.pages(PODS)])
+            / MIB
+        )
     return [
         Figure("Time for 10,000", "s", many["moorage"], "floor", many["floor"], ("at most", 1.5)),
         Figure(
@@ -39,17 +42,17 @@ async def run(repeats: int) -> list[Figure]:
     ]
 
 
-async def _add(rig: Rig, numbers: range) -> None:
-    await rig.create(PODS, (objects.stranger(n, f"node-{n % NODES}") for n in numbers))
+async def _add(cluster: BenchCluster, numbers: range) -> None:
+    await cluster.create(PODS, (objects.unrelated_pod(n, f"node-{n % NODES}") for n in numbers))
 
 
 async def _compare(
-    rig: Rig, count: int, repeats: int, **commands: tuple[str | Path, ...]
+    cluster: BenchCluster, count: int, repeats: int, **commands: tuple[str | Path, ...]
 ) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
     """The seconds and the MiB from the end of each program's imports until its cache is full."""
     seconds, growth = defaultdict(list), defaultdict(list)
-    for name in in_turns(commands, repeats):
-        async with running(*commands[name], kubeconfig=rig.operator) as program:
+    for name in alternating(commands, repeats):
+        async with running(*commands[name], kubeconfig=cluster.operator) as program:
             await program.line()
             started, memory = time.perf_counter(), program.memory
             if (cached := await program.line()) != str(count):

@@ -1,4 +1,4 @@
-"""A gang that waits for room, gets it, and fails"""
+"""A gang that waits for GPUs, gets them, and fails"""
 
 import asyncio
 import statistics
@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from benchmarks import objects
+from benchmarks.cluster import BenchCluster, real_cluster
 from benchmarks.figures import Figure
-from benchmarks.floors.wire import MERGE, PODS, WRAPPERS, Json
+from benchmarks.floors.client import MERGE, PODS, WRAPPERS, Json
 from benchmarks.programs import MOORAGE, running
-from benchmarks.rig import Rig, cluster
 from controller.testing import Node
 
 ROUNDS = 10
@@ -22,13 +22,15 @@ _PAUSE_S = 0.1
 async def run(repeats: int) -> list[Figure]:
     medians: dict[str, list[float]] = defaultdict(list)
     async with (
-        cluster([Node("a", gpus=8), Node("b", gpus=8)]) as rig,
-        running(*MOORAGE, kubeconfig=rig.manager) as program,
+        real_cluster([Node("a", gpus=8), Node("b", gpus=8)]) as cluster,
+        running(*MOORAGE, kubeconfig=cluster.manager) as program,
     ):
-        await rig.wire.send("POST", PODS, objects.stranger(0, "b", gpus=5))
+        await cluster.client.send("POST", PODS, objects.unrelated_pod(0, "b", gpus=5))
         await program.settle()
         for repeat in range(repeats):
-            rounds = [await program.during(_round(rig, f"job-{repeat}-{n}")) for n in range(ROUNDS)]
+            rounds = [
+                await program.during(_round(cluster, f"job-{repeat}-{n}")) for n in range(ROUNDS)
+            ]
             for what in rounds[0]:
                 medians[what].append(statistics.median(each[what] for each in rounds) * 1e3)
     return [
@@ -37,31 +39,37 @@ async def run(repeats: int) -> list[Figure]:
     ]
 
 
-async def _round(rig: Rig, name: str) -> dict[str, float]:
+async def _round(cluster: BenchCluster, name: str) -> dict[str, float]:
     async def until(
         path: str, name: str, check: Callable[[Json], object], act: Awaitable[object]
     ) -> float:
-        seen = await rig.expect(path, lambda obj: obj["metadata"]["name"] == name and check(obj))
+        seen = await cluster.expect(
+            path, lambda obj: obj["metadata"]["name"] == name and check(obj)
+        )
         await asyncio.sleep(_PAUSE_S)
         started = time.perf_counter()
         await act
         return (await seen)[0] - started
 
     def end(pod: str, phase: str) -> Awaitable[object]:
-        return rig.wire.send("PATCH", f"{PODS}/{pod}/status", {"status": {"phase": phase}}, MERGE)
+        return cluster.client.send(
+            "PATCH", f"{PODS}/{pod}/status", {"status": {"phase": phase}}, MERGE
+        )
 
     def is_requeued(job: Json) -> bool:
         status = job["status"]
         return status["state"] == "Pending" and status["restarts"] and not status.get("step")
 
     blocker, times = f"{name}-blocker", {}
-    pod = objects.pod(blocker, objects.ENDED_BY_US, gpus=5, nodeName="a")
-    job = objects.wrapper(name, objects.ENDED_BY_US, gpus=6)
-    times[_WRITE] = await until(PODS, blocker, bool, rig.wire.send("POST", PODS, pod))
-    await until(WRAPPERS, name, objects.state_is("Pending"), rig.wire.send("POST", WRAPPERS, job))
+    pod = objects.pod(blocker, objects.ENDED_BY_BENCHMARK, gpus=5, nodeName="a")
+    job = objects.wrapper(name, objects.ENDED_BY_BENCHMARK, gpus=6)
+    times[_WRITE] = await until(PODS, blocker, bool, cluster.client.send("POST", PODS, pod))
+    await until(
+        WRAPPERS, name, objects.state_is("Pending"), cluster.client.send("POST", WRAPPERS, job)
+    )
     times[_SCHEDULED] = await until(
         PODS, name, lambda pod: pod["spec"].get("nodeName"), end(blocker, "Succeeded")
     )
     times[_REQUEUED] = await until(WRAPPERS, name, is_requeued, end(name, "Failed"))
-    await rig.wire.send("DELETE", f"{WRAPPERS}/{name}")
+    await cluster.client.send("DELETE", f"{WRAPPERS}/{name}")
     return times

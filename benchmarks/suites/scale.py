@@ -13,29 +13,29 @@ import aiohttp
 import orjson
 
 from benchmarks import objects
+from benchmarks.cluster import real_cluster
 from benchmarks.figures import Figure
-from benchmarks.floors.wire import PODS, WRAPPERS, Json
+from benchmarks.floors.client import PODS, WRAPPERS, Json
 from benchmarks.programs import MOORAGE, Program, module, running
-from benchmarks.replay import Replay
-from benchmarks.rig import cluster
+from benchmarks.replay import ReplayServer
 from benchmarks.subjects.timed import STALL
 from controller.testing import Node
 
 SMALL, LARGE = 5_000, 50_000
-"""Waiting jobs. There are as many other pods, and an array of twice that."""
+"""The number of waiting jobs. There are as many other pods, and an array of twice that size."""
 PODS_PER_NODE, GPUS, PARALLELISM = 50, 8, 500
 EVENTS, EVENTS_A_SECOND = 2_000, 200
 ROUNDS = 15
-_PAUSE_S = 0.3  # between two of them
-_JOB_EVERY = 10  # replaced pods
+_PAUSE_S = 0.3  # between two rounds
+_JOB_EVERY = 10  # A new job arrives after this many pods were replaced.
 
 
 @dataclass(frozen=True)
 class Recording:
     """Objects as a real server holds them, of which the replay makes copies."""
 
-    holder: Json
-    stranger: Json
+    gpu_pod: Json
+    unrelated_pod: Json
     waiting: Json
     succeeded: Json
 
@@ -88,23 +88,30 @@ async def run(repeats: int) -> list[Figure]:
 
 async def _record() -> Recording:
     async with (
-        cluster([Node("node-0", gpus=1)]) as rig,
-        running(*MOORAGE, kubeconfig=rig.manager) as program,
+        real_cluster([Node("node-0", gpus=1)]) as cluster,
+        running(*MOORAGE, kubeconfig=cluster.manager) as program,
     ):
         others = [
-            await rig.wire.send("POST", PODS, objects.stranger(n, "node-0", n)) for n in (1, 0)
+            await cluster.client.send("POST", PODS, objects.unrelated_pod(n, "node-0", n))
+            for n in (1, 0)
         ]
-        waiting = await rig.expect(WRAPPERS, objects.state_is("Pending"))
-        ended = await rig.expect(PODS, lambda pod: pod["status"]["phase"] == "Succeeded")
-        await rig.wire.send("POST", WRAPPERS, objects.wrapper("job-0", objects.ENDED_BY_US, 1))
-        await rig.wire.send("POST", PODS, objects.pod("short", objects.ENDS_AT_ONCE))
+        waiting = await cluster.expect(WRAPPERS, objects.state_is("Pending"))
+        ended = await cluster.expect(PODS, lambda pod: pod["status"]["phase"] == "Succeeded")
+        await cluster.client.send(
+            "POST", WRAPPERS, objects.wrapper("job-0", objects.ENDED_BY_BENCHMARK, 1)
+        )
+        await cluster.client.send("POST", PODS, objects.pod("short", objects.ENDS_AT_ONCE))
         (_, job), (_, pod) = await program.during(asyncio.gather(waiting, ended))
     return Recording(others[0], others[1], job, pod["status"])
 
 
-class World:
+class SimulatedCluster:
     def __init__(self, recording: Recording, size: int) -> None:
-        self.server, self._recording, self._size = Replay(recording.succeeded), recording, size
+        self.server, self._recording, self._size = (
+            ReplayServer(recording.succeeded),
+            recording,
+            size,
+        )
         self._nodes = size // PODS_PER_NODE
         for number in range(self._nodes):
             self.server.add("nodes", Node(f"node-{number}", gpus=GPUS).manifest())
@@ -124,22 +131,22 @@ class World:
             server.add("pods", pod)
             yield
             if step % _JOB_EVERY == 0:
-                job = objects.wrapper(f"late-{step}", objects.ENDED_BY_US, gpus=1)
+                job = objects.wrapper(f"late-{step}", objects.ENDED_BY_BENCHMARK, gpus=1)
                 server.add("appwrappers", _in_default(job))
                 yield
 
     def _pod(self, number: int) -> Json:
         has_gpu = number < self._nodes * GPUS
         pod = _copy(
-            self._recording.holder if has_gpu else self._recording.stranger, f"other-{number}"
+            self._recording.gpu_pod if has_gpu else self._recording.unrelated_pod, f"other-{number}"
         )
         pod["spec"]["nodeName"] = f"node-{number % self._nodes}"
         return pod
 
 
 async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
-    world, measures, address = World(recording, size), Measures(), _free_address()
-    server = world.server
+    simulated, measures, address = SimulatedCluster(recording, size), Measures(), _free_address()
+    server = simulated.server
 
     async def note_stall(when: str) -> None:
         await program.settle()
@@ -150,7 +157,7 @@ async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
     async with server.serving(), running(*module("subjects.timed", server.url, address)) as program:
         await program.during(server.watching())
         await note_stall("at the start")
-        measures.memory, churn = program.memory, world.churn()
+        measures.memory, churn = program.memory, simulated.churn()
         for _ in range(repeats if size else 0):
             measures.event_ms.append(await _events(server, program, churn))
             measures.start_ms.append(await program.during(_starts(server, churn)))
@@ -168,24 +175,24 @@ async def _measure(recording: Recording, size: int, repeats: int) -> Measures:
     return measures
 
 
-async def _play(churn: Iterator[None], numbers: Iterable[int]) -> None:
+async def _send_events(churn: Iterator[None], numbers: Iterable[int]) -> None:
     started = time.perf_counter()
     for number in numbers:
         await asyncio.sleep(started + number / EVENTS_A_SECOND - time.perf_counter())
         next(churn)
 
 
-async def _events(server: Replay, program: Program, churn: Iterator[None]) -> float:
-    """Milliseconds of CPU for each. They come one by one, though a pass may take in several."""
+async def _events(server: ReplayServer, program: Program, churn: Iterator[None]) -> float:
+    """Returns the CPU milliseconds for each event. One pass may cover several events."""
     cpu, events = program.cpu, server.events
-    await _play(churn, range(EVENTS))
+    await _send_events(churn, range(EVENTS))
     await program.settle()
     return (program.cpu - cpu) / (server.events - events) * 1e3
 
 
-async def _starts(server: Replay, churn: Iterator[None]) -> float:
+async def _starts(server: ReplayServer, churn: Iterator[None]) -> float:
     """The median milliseconds from the creation of a job that needs no GPU to that of its pod."""
-    playing, times = asyncio.create_task(_play(churn, count())), []
+    sending, times = asyncio.create_task(_send_events(churn, count())), []
     for _ in range(ROUNDS):
         await asyncio.sleep(_PAUSE_S)
         name, started = f"small-{server.events}", time.perf_counter()
@@ -193,12 +200,12 @@ async def _starts(server: Replay, churn: Iterator[None]) -> float:
         while not server.has("pods", name):  # noqa: ASYNC110
             await asyncio.sleep(0.001)
         times.append(time.perf_counter() - started)
-    playing.cancel()
+    sending.cancel()
     return statistics.median(times) * 1e3
 
 
-async def _members(server: Replay, program: Program, until: int) -> float:
-    """Milliseconds of CPU for each, from now until that many have succeeded."""
+async def _members(server: ReplayServer, program: Program, until: int) -> float:
+    """Returns the CPU milliseconds for each member, from now until `until` have succeeded."""
 
     def succeeded() -> int:
         status = server.get("tasks", "sweep").get("status", {})

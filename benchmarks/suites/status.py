@@ -44,7 +44,7 @@ async def run(repeats: int) -> list[Figure]:
 
 
 async def _fill(sandbox: Sandbox) -> None:
-    """Half Tasks and half AppWrappers, as a manager leaves them while they wait."""
+    """Creates as many Tasks as AppWrappers, as a manager leaves them while they wait."""
     await install(sandbox.connection)
     samples = [(yaml.safe_load(sample(name).read_bytes()), WAITING[name]) for name in WAITING]
     numbers = iter(range(JOBS))
@@ -61,7 +61,7 @@ async def _fill(sandbox: Sandbox) -> None:
 
 
 def _measure(repeats: int, *args: str) -> tuple[list[float], str]:
-    """Its seconds, and what it printed."""
+    """Returns the seconds of each run of `moorage status`, and what the last one printed."""
     seconds = []
     for _ in range(repeats):
         started = time.perf_counter()

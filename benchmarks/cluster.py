@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.floors.wire import Json, Wire
+from benchmarks.floors.client import Json, RawClient
 from benchmarks.programs import cpu_of
 from controller.manifests import to_yaml
 from controller.testing import Node, Sandbox, _control_plane
@@ -21,27 +21,27 @@ JOB_CONTROLLER = "system:kube-controller-manager"
 _WRITERS = 16
 
 
-class Rig:
+class BenchCluster:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.manager = self._kubeconfig(manifests.NAMESPACE, manifests.ACCOUNT)
-        """Has the role that is shipped."""
+        """This account has the role that is shipped."""
         self.operator = self._administrator("operator")
-        self.wire = Wire(self._administrator("driver"))
+        self.client = RawClient(self._administrator("driver"))
 
     @property
     def server_cpu(self) -> float:
         return cpu_of(self.sandbox._running.control_plane._api_server.popen.pid)
 
     def writes(self, user: str) -> int:
-        """By the audit log: refused ones and Events too, but not access reviews."""
+        """Counts writes in the audit log, with refused ones and Events but not access reviews."""
         requests = self.sandbox.requests(user)
         return sum(each.is_write and not each.resource.endswith("reviews") for each in requests)
 
     async def create(self, path: str, objects: Iterable[Json]) -> None:
         async def write() -> None:
             for obj in remaining:
-                await self.wire.send("POST", path, obj)
+                await self.client.send("POST", path, obj)
 
         remaining = iter(objects)
         await asyncio.gather(*(write() for _ in range(_WRITERS)))
@@ -49,11 +49,11 @@ class Rig:
     async def expect(
         self, path: str, check: Callable[[Json], object], count: int = 1
     ) -> asyncio.Task[tuple[float, Json]]:
-        """Watch from now on, until that many objects have passed. Gives the time, and the last."""
+        """Watches until `count` objects pass the check. The result is the time and the last one."""
 
         async def wait(version: str) -> tuple[float, Json]:
             passed = set()
-            async with aclosing(self.wire.watch(path, version)) as changes:
+            async with aclosing(self.client.watch(path, version)) as changes:
                 async for obj in changes:
                     if check(obj):
                         passed.add(obj["metadata"]["name"])
@@ -61,7 +61,7 @@ class Rig:
                             return time.perf_counter(), obj
             raise AssertionError("a watch ends only with an error")
 
-        return asyncio.create_task(wait(await self.wire.version(path)))
+        return asyncio.create_task(wait(await self.client.version(path)))
 
     def _administrator(self, name: str) -> Path:
         self.sandbox.kubectl("create", "serviceaccount", name)
@@ -74,7 +74,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def cluster(nodes: Iterable[Node] = ()) -> AsyncIterator[Rig]:
+async def real_cluster(nodes: Iterable[Node] = ()) -> AsyncIterator[BenchCluster]:
     # The audit log leaves out the cluster's own controllers, but one of them is a baseline here.
     unaudited = tuple(set(_control_plane._UNAUDITED) - {JOB_CONTROLLER})
     with (
@@ -83,12 +83,12 @@ async def cluster(nodes: Iterable[Node] = ()) -> AsyncIterator[Rig]:
     ):
         await install(sandbox.connection)
         sandbox.kubectl("create", "-f", "-", input=to_yaml(manifests.rbac(Settings())))
-        rig = Rig(sandbox)
-        async with rig.wire:
-            yield rig
+        cluster = BenchCluster(sandbox)
+        async with cluster.client:
+            yield cluster
 
 
-def in_turns(contenders: Iterable[str], repeats: int) -> list[str]:
+def alternating(contenders: Iterable[str], repeats: int) -> list[str]:
     """The order is reversed each time, so that a drift of the machine favours no one."""
     names = list(contenders)
     return [name for repeat in range(repeats) for name in names[:: -1 if repeat % 2 else 1]]

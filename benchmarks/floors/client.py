@@ -1,10 +1,10 @@
-"""aiohttp and orjson against one API server. It also drives the benchmarks, at little cost."""
+"""A minimal API client on aiohttp and orjson. It also drives the benchmarks, at little cost."""
 
 import asyncio
 import base64
 import os
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +22,7 @@ CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 _PAGE = 500  # objects, as in client-go
 
 
-class Wire:
+class RawClient:
     def __init__(self, kubeconfig: Path | None = None) -> None:
         """Its user must have a token. The default is `$KUBECONFIG`."""
         config = yaml.safe_load((kubeconfig or Path(os.environ["KUBECONFIG"])).read_text())
@@ -62,10 +62,10 @@ class Wire:
             yield page
 
     async def version(self, path: str) -> str:
-        """From which a watch sees only what is still to come."""
+        """Returns the resourceVersion from which a watch sees only later changes."""
         return str((await self.send("GET", f"{path}?limit=1"))["metadata"]["resourceVersion"])
 
-    async def watch(self, path: str, version: str) -> AsyncIterator[Json]:
+    async def watch(self, path: str, version: str) -> AsyncGenerator[Json, None]:
         """Each new state of an object. The server may end a watch that has fallen behind."""
         while True:
             async with self._session.get(f"{path}?watch=true&resourceVersion={version}") as answer:
@@ -84,7 +84,7 @@ class Wire:
                         yield event["object"]
 
     async def follow(self, path: str) -> AsyncIterator[Json]:
-        """What there is, and then each change."""
+        """Yields the existing objects, and then each change."""
         version = ""
         async for page in self.pages(path):
             version = page["metadata"]["resourceVersion"]
