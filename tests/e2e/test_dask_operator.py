@@ -49,7 +49,7 @@ async def pods_of(h, attempt, count):
     return await eventually(all_there)
 
 
-async def play(h, runner, phase, state):
+async def set_runner_phase(h, runner, phase, state):
     statuses = [container_status(state, "job-runner")]
     await h.play(runner["metadata"]["name"], phase, containerStatuses=statuses)
 
@@ -77,17 +77,19 @@ async def test_the_operator_makes_our_pods_and_the_task_follows_them(cluster, op
         )
         assert [pod["metadata"]["name"] for pod in selected] == [scheduler["metadata"]["name"]]
 
-        await play(h, runner, "Running", {"running": {}})
+        await set_runner_phase(h, runner, "Running", {"running": {}})
         await operator_says(h, runner, "Running")
         (link,) = (await in_phase(h, "sum", "Running"))["logs"]
         assert runner["metadata"]["name"] in link["uri"]
-        await play(h, runner, "Failed", {"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
+        await set_runner_phase(
+            h, runner, "Failed", {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+        )
 
         runner, *_ = await pods_of(h, 1, 4)
         assert len(await h.list(POD)) == 4  # nothing is left of the first attempt
-        await play(h, runner, "Running", {"running": {}})
+        await set_runner_phase(h, runner, "Running", {"running": {}})
         await operator_says(h, runner, "Running")
-        await play(h, runner, "Succeeded", {"terminated": {"exitCode": 0}})
+        await set_runner_phase(h, runner, "Succeeded", {"terminated": {"exitCode": 0}})
         status = await in_phase(h, "sum", "Succeeded", step=None)
         assert [a.get("error", {}).get("code") for a in status["attempts"]] == ["OOMKilled", None]
         await operator_says(h, runner, "Successful")

@@ -10,7 +10,7 @@ from controller import Client
 from tests.batch.builders import MANUAL, pod, wrapper
 from tests.batch.harness import TASK, WRAPPER, Harness
 from tests.e2e.test_multicluster import HUB, SPOKE, sandboxes
-from tests.faults.scenarios import AT_ONCE, KINDS, at_every_write, dying, manager_of
+from tests.faults.scenarios import AT_ONCE, KINDS, at_every_write, crash_and_restart, manager_of
 from tests.faults.witness import assert_clean_teardown, witnessing
 
 __all__ = ["sandboxes"]
@@ -63,7 +63,7 @@ async def test_a_job_moves_once_and_ends_wherever_either_dies(clusters, tmp_path
     async def attempt(write, after):
         async with (
             witnessing(hub, east, west) as witness,
-            dying(start, upstream, write, after) as relay,
+            crash_and_restart(start, upstream, write, after) as relay,
         ):
             pinned = {"labels": {"appwrapper.mcad.ibm.com/assignedCluster": "east"}}
             await hub.create(wrapper("a", pod("a", MANUAL, gpus=8), metadata=pinned, **AT_ONCE))

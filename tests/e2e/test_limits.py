@@ -202,8 +202,8 @@ async def test_two_billion_replicas_are_submitted_and_wait_while_others_run(
     with subprocess.Popen(command, env=moorage.env) as manager:  # noqa: ASYNC220
         try:
             for name in "counted", "declared":
-                await h.until(name, lambda found: is_told(found, "status", "conditions"))
-            await h.until("ray", lambda found: is_told(found, "status"), TASK)
+                await h.until(name, lambda found: has_explanation(found, "status", "conditions"))
+            await h.until("ray", lambda found: has_explanation(found, "status"), TASK)
             await h.create(wrapper("small", pod("small", gpus=1)))
             await h.reaches("small", "Running/created")
             assert "counted" in capped("status", *flags).stdout
@@ -212,7 +212,7 @@ async def test_two_billion_replicas_are_submitted_and_wait_while_others_run(
             manager.terminate()
 
 
-def is_told(obj, *path):
+def has_explanation(obj, *path):
     """Whether its reason for waiting counts the pods or their CPUs."""
     for key in path:
         obj = obj.get(key, {})

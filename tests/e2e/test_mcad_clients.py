@@ -158,7 +158,7 @@ def status(sdk):
     return sdk("print(cluster.status()[0].name)").split()[-1]
 
 
-async def play_kuberay(h, **status):
+async def set_kuberay_status(h, **status):
     await h.admin.patch(await h.get("ray", RAY_CLUSTER), {"status": status}, subresource="status")
 
 
@@ -183,10 +183,10 @@ async def test_the_sdk_follows_a_cluster_from_up_to_down(h, ray_user):
     await start_ray_pods(h)
     with pytest.raises(RuntimeError, match="KeyError: 'status'"):  # the RayCluster's
         status(sdk)
-    await play_kuberay(h, observedGeneration=1)
+    await set_kuberay_status(h, observedGeneration=1)
     assert status(sdk) == "STARTING"
     await h.until("ray", lambda w: w["status"].get("running") == 3)
-    await play_kuberay(h, state="ready")
+    await set_kuberay_status(h, state="ready")
     assert status(sdk) == "READY"
     assert "up and running" in sdk("cluster.wait_ready(timeout=5, dashboard_check=False)")
     dashboard = f"http://ray-dashboard-ray-{h.namespace}.example.test\n"

@@ -190,7 +190,7 @@ async def test_a_spoke_that_leaves_the_settings_frees_its_jobs_and_is_swept_on_i
 
 async def test_a_copy_that_is_deleted_or_refused_requeues_and_a_stranger_is_left_alone(fleet):
     async with fleet.running():
-        stranger = await fleet.east.create(wrapper("taken"))
+        unrelated = await fleet.east.create(wrapper("taken"))
         await fleet.submit("taken", 1)
         assert await fleet.runs("taken", restarts=1) == "west"
         assert "east refused it" in reasons(await fleet.hub.get("taken"))[0]
@@ -204,7 +204,7 @@ async def test_a_copy_that_is_deleted_or_refused_requeues_and_a_stranger_is_left
         for name in ("a", "taken"):
             await fleet.hub.delete(name)
             await fleet.west.gone(name)
-        assert (await fleet.east.get("taken"))["metadata"]["uid"] == stranger["metadata"]["uid"]
+        assert (await fleet.east.get("taken"))["metadata"]["uid"] == unrelated["metadata"]["uid"]
 
 
 async def test_jobs_that_come_together_fill_every_spoke_before_any_preempts(fleet):

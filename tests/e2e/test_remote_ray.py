@@ -1,4 +1,4 @@
-"""Ray Tasks whose RayJobs are on a second control plane. The test plays KubeRay there."""
+"""Ray Tasks whose RayJobs are on a second control plane. The test acts as KubeRay there."""
 
 import base64
 

@@ -96,12 +96,12 @@ async def test_every_appwrapper_goes_on_with_no_pod_restarted_and_no_field_lost(
             command = [MOORAGE, "run", f"--kubeconfig={account.kubeconfig}", *NO_PORTS]
             with subprocess.Popen(command) as manager:  # noqa: ASYNC220
                 try:
-                    await carries_on(h, before, pods_before)
+                    await assert_jobs_continue(h, before, pods_before)
                 finally:
                     manager.terminate()
 
 
-async def carries_on(h, before, pods_before):
+async def assert_jobs_continue(h, before, pods_before):
     await h.gone("going")
     for name, (_, _, wanted, restarts) in CASES.items():
         after = await h.reaches(name, wanted, restarts=restarts)

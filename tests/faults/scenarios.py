@@ -1,4 +1,4 @@
-"""Lives of jobs, each of which must come out the same wherever the manager dies."""
+"""Scenarios for jobs. Each must have the same outcome, at whichever write the manager crashes."""
 
 from contextlib import asynccontextmanager
 from functools import partial
@@ -65,7 +65,7 @@ async def preemption(h, witness):
 
 
 async def queueing(h, witness):
-    for name in "abc":  # a Job's pod comes late, so for a while its room is only a promise
+    for name in "abc":  # A Job's pod comes late, so for a while its GPUs are only reserved.
         await h.create(wrapper(name, job(name, runs(0), gpus=8)))
     for name in "abc":
         await h.reaches(name, "Completed", restarts=0)
@@ -107,10 +107,10 @@ SCENARIOS = [success, requeue, failure, preemption, queueing, deletion, task_ret
 
 
 @asynccontextmanager
-async def dying(start, upstream, write, after, *, meanwhile=None):
-    """A manager that dies at that write to `upstream`, and then its successor. Gives the relay."""
+async def crash_and_restart(start, upstream, write, after, *, meanwhile=None):
+    """Runs a manager that crashes at that write to `upstream`, and then a new one."""
 
-    async def lives():
+    async def run_managers():
         async with anyio.create_task_group() as first:
             first.start_soon(start(relay.connection).run)
             await relay.crashed.wait()
@@ -121,7 +121,7 @@ async def dying(start, upstream, write, after, *, meanwhile=None):
 
     async with Relay(upstream) as relay, anyio.create_task_group() as tasks:
         relay.crash_at(write, after=after)
-        tasks.start_soon(lives)
+        tasks.start_soon(run_managers)
         yield relay
         tasks.cancel_scope.cancel()
 
@@ -132,7 +132,7 @@ def manager_of(h, settings, connection):
 
 
 def crashing(h, write, after, **options):
-    return dying(partial(manager_of, h, SETTINGS), h.account, write, after, **options)
+    return crash_and_restart(partial(manager_of, h, SETTINGS), h.account, write, after, **options)
 
 
 async def survives(h, scenario, write, after):

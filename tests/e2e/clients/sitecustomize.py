@@ -7,7 +7,7 @@ from pathlib import Path
 HOST, PORT = os.environ["SANDBOX_ADDRESS"].split(":")
 
 
-def refuse_strangers(event, args):
+def refuse_other_hosts(event, args):
     if event in ("socket.connect", "socket.sendto"):
         address = args[1]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
@@ -21,4 +21,4 @@ def refuse_strangers(event, args):
         raise PermissionError(f"{address} is not the sandbox")
 
 
-sys.addaudithook(refuse_strangers)
+sys.addaudithook(refuse_other_hosts)

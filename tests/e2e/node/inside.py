@@ -148,16 +148,18 @@ def _main(directory, listener, folder, *archives):
     tempfile.tempdir = directory
     supervisor = Supervisor()
     os.chdir(supervisor.directory)
-    isolation.furnish()
+    isolation.set_up()
     programs = {path.name: path for path in Path(folder).iterdir()}
     plane = _ControlPlane(supervisor, programs, audit=True)
     _start_containerd(supervisor, archives)
     _start_node(supervisor, plane, programs)
     plane.wait_for_controllers()
-    door = socket.socket(fileno=int(listener))
-    threading.Thread(target=_relay, args=(door, plane.api.port), daemon=True).start()
+    api_socket = socket.socket(fileno=int(listener))
+    threading.Thread(target=_relay, args=(api_socket, plane.api.port), daemon=True).start()
     admin = plane.credentials.superuser(ADMIN)
-    print(plane.credentials.write_kubeconfig("admin", door.getsockname()[1], admin), flush=True)
+    print(
+        plane.credentials.write_kubeconfig("admin", api_socket.getsockname()[1], admin), flush=True
+    )
     while not select.select([sys.stdin], [], [], 1)[0]:
         supervisor.check()
 

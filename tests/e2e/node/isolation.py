@@ -22,19 +22,21 @@ _MACHINE_WIDE = {
 }
 
 
-def furnish():
+def set_up():
     socket.sethostname(NAME)
     _run("mount", "--make-rshared", "/")  # unshare has already cut it off from the machine's
-    _cover("/etc/resolv.conf", "nameserver 127.0.0.1")  # first, as it may be a link into /run
+    _mount_file_over(
+        "/etc/resolv.conf", "nameserver 127.0.0.1"
+    )  # first, as it may be a link into /run
     for folder in ("/run", "/var/lib", "/var/log"):
         _run("mount", "-t", "tmpfs", "tmpfs", folder)
     for setting, value in _MACHINE_WIDE.items():
-        _cover(f"/proc/sys/{setting}", value)
+        _mount_file_over(f"/proc/sys/{setting}", value)
     _mount_cgroups()
     _make_network()
 
 
-def _cover(path, text):
+def _mount_file_over(path, text):
     if Path(path).exists():
         (cover := Path(f"cover-{Path(path).name}")).write_text(f"{text}\n")
         _run("mount", "--bind", cover, path)

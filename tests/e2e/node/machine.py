@@ -59,16 +59,22 @@ def running(scratch):
     _prepare()
     programs = conda_environment("node", f"kubernetes-server={KUBERNETES}", "etcd", "coredns")
     arguments = [programs, *images.build(scratch)]
-    with socket.create_server(("127.0.0.1", 0)) as door:
+    with socket.create_server(("127.0.0.1", 0)) as api_socket:
         directory = tempfile.mkdtemp(prefix="moorage-node-")
-        command = [sys.executable, "-m", "tests.e2e.node.keeper", directory, str(door.fileno())]
+        command = [
+            sys.executable,
+            "-m",
+            "tests.e2e.node.keeper",
+            directory,
+            str(api_socket.fileno()),
+        ]
         keeper = subprocess.Popen(
             [*command, *arguments],
             cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            pass_fds=[door.fileno()],
+            pass_fds=[api_socket.fileno()],
             start_new_session=True,  # out of the reach of Ctrl-C
         )
     with keeper:  # leaving closes its input, and waits

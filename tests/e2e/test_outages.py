@@ -97,7 +97,7 @@ async def finish(h):
     await eventually(all_succeed)
 
 
-async def finish_unharmed(h, witness):
+async def finish_without_restarts(h, witness):
     await finish(h)
     assert [witness.runs_of(*each) for each in RUNS] == [1] * len(RUNS)
     await assert_clean_teardown(witness, h, timeout=SLOW_S)
@@ -141,7 +141,7 @@ async def test_a_rotated_token_is_taken_up_when_the_old_one_is_revoked(h, tmp_pa
         token.write_text(issue().stdout)
         await h.admin.delete(secret)
         await eventually(is_revoked)
-        await finish_unharmed(h, witness)
+        await finish_without_restarts(h, witness)
 
 
 @pytest.mark.parametrize("hours", [24, -24])
@@ -152,7 +152,7 @@ async def test_a_clock_that_jumps_neither_stalls_nor_requeues_what_runs(h, monke
     async with watched(h) as witness:
         await begin(h)
         offset = timedelta(hours=hours)
-        await finish_unharmed(h, witness)
+        await finish_without_restarts(h, witness)
 
 
 @pytest.mark.parametrize("unseen", [False, True], ids=["seen", "with no manager"])
@@ -211,7 +211,7 @@ async def test_a_job_that_is_made_again_under_its_name_inherits_nothing(h):
         await in_phase(h, "t", "Failed", attempt=0)
 
 
-async def spoil(h, name, kind):
+async def make_invalid(h, name, kind):
     fields = ["holdTimestamp", *["requeueTimestamp", "dispatchTimestamp"] * (kind == WRAPPER)]
     patch = {"status": dict.fromkeys(fields, YEAR_ZERO)}
     await h.admin.patch(await h.get(name, kind), patch, subresource="status")
@@ -221,7 +221,7 @@ async def test_a_job_that_our_model_rejects_goes_with_what_it_owns_when_it_is_de
     async with watched(h) as witness:
         await begin(h)
         for name, kind in (("a", WRAPPER), ("t", TASK), ("s", TASK)):
-            await spoil(h, name, kind)
+            await make_invalid(h, name, kind)
             await h.delete(name, kind)
             await h.gone(name, kind)
         await h.reaches("w", "Completed", restarts=0)
@@ -235,7 +235,7 @@ async def test_a_waiting_job_that_our_model_comes_to_reject_holds_up_no_other(h)
         await h.create(array("v", FOREVER, 1, gpus(8)))
         for name in "uv":
             await h.until(name, lambda each: each.get("status", {}).get("message"), TASK)
-            await spoil(h, name, TASK)
+            await make_invalid(h, name, TASK)
 
         async def the_last_has_run():
             await let_pods_end(h)
@@ -290,7 +290,7 @@ async def test_our_crds_can_be_removed_and_reinstalled_under_a_running_manager(h
         await eventually(partial(is_empty, h), timeout=SLOW_S)
         async with witnessing(h) as witness:
             await begin(h)
-            await finish_unharmed(h, witness)
+            await finish_without_restarts(h, witness)
 
 
 async def restart_api_server(h, *flags):
@@ -302,7 +302,7 @@ async def test_an_api_server_that_is_killed_and_restarted_costs_no_job_anything(
         await begin(h)
         await let_pods_end(h)  # so that writes are on their way
         await restart_api_server(h)
-        await finish_unharmed(h, witness)
+        await finish_without_restarts(h, witness)
 
 
 async def test_a_compaction_in_the_middle_of_the_first_lists_loses_no_job_and_no_pod(
@@ -338,4 +338,4 @@ async def test_a_compaction_in_the_middle_of_the_first_lists_loses_no_job_and_no
             monkeypatch.undo()
             assert expired >= {"AppWrapper", "Task", "Pod"}
             await h.admin.delete(ticker)
-            await finish_unharmed(h, witness)
+            await finish_without_restarts(h, witness)
