@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from functools import partial
+from unittest.mock import patch
 
 import anyio
 import pytest
@@ -13,6 +14,7 @@ from controller import Client, logs
 from controller.errors import Forbidden
 from controller.testing import eventually
 from moorage._samples import sample
+from reconcilers.api.summary import summarize
 from tests.batch.conftest import account, cluster, h, manager
 from tests.batch.harness import POD, TASK, WRAPPER
 
@@ -220,3 +222,10 @@ async def test_logs_on_a_hub_name_the_spoke_and_do_not_wait_for_pods(h, tenant):
     sent = {"status": {"state": "Running", "step": "created", "restarts": 0, "cluster": "east"}}
     await h.admin.patch(await h.get("failing"), sent, subresource="status")
     assert "was sent to the cluster east" in await tenant.refuses("logs", "failing", "-f")
+
+
+async def test_status_summarises_each_job_once(tenant):
+    await tenant.succeeds("submit", "-", file=f"{task('a')}{task('b')}---\n{FAILING}")
+    with patch("moorage._jobs.job.summarize", wraps=summarize) as counted:
+        assert "Jobs: 3 New" in await tenant.succeeds("status")
+    assert counted.call_count == 3
