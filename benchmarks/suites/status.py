@@ -14,7 +14,10 @@ from moorage._install import install
 from moorage._samples import sample
 
 JOBS, WRITERS = 5_000, 16
-WHY, THEN = "needs 2 nodes with 8 nvidia.com/gpu free; 1 has", "2025-01-01T00:00:00Z"
+WHY, THEN = (
+    "needs 2 nodes with 8 free nvidia.com/gpu each; only 1 node has that many",
+    "2025-01-01T00:00:00Z",
+)
 PENDING = {"type": "Pending", "status": "True", "reason": "InsufficientResources", "message": WHY}
 WAITING: dict[str, Json] = {
     "flaky": {"phase": "Queued", "message": WHY, "attempt": 0, "phaseTime": THEN},

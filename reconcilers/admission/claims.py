@@ -23,7 +23,7 @@ class Claim:
     """One attempt of one gang. Times are seconds since the epoch.
 
     A job whose pods start independently, as an array's do, makes a claim for each. They share an
-    age and a UID, so they keep the job's place, and one shape, so a pass tries them once.
+    age and a UID, so they keep the job's place, and one shape, so a cycle tries them once.
     """
 
     id: Key
@@ -42,15 +42,15 @@ class Claim:
     started: bool = False
     """All of its pods have had a node, so it can no longer be stranded."""
     endless: bool = False
-    """It runs until someone deletes it, so there is no use in waiting for its room."""
+    """It runs until someone deletes it, so there is no use in waiting for its capacity."""
     ended: frozenset[int] = frozenset()
     """The pod sets whose workload has ended."""
     holding_since: float | None = None
-    """From an earlier `Wait`. The owner stores it, so that a restart does not prolong the hold."""
+    """The owner stores this from an earlier `Wait`, so that a restart does not prolong a hold."""
     cluster: str = ""
-    """In a fleet: where it is or, while it waits, the only place that will do."""
+    """With several clusters: where it runs or, while it waits, the only one that it accepts."""
     last_cluster: str = ""
-    """Of the attempt before. Another is preferred, since the fault may be that cluster's."""
+    """Where the last attempt ran. Another is preferred, since the fault may be that cluster's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +67,8 @@ class Wait:
     detail: str
     """Figures that change too often to be worth a write of their own."""
     holding_since: float | None = None
-    expects_room: bool = False
-    """Room that is being freed is kept for it."""
+    has_reservation: bool = False
+    """Capacity that is being freed is kept for it."""
 
     @property
     def message(self) -> str:

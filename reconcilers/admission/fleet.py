@@ -1,10 +1,8 @@
 """Several clusters as one queue: a job waits in the queue of each, and starts where one admits it.
 
-A claim that gets room in one leaves the others at once, or a later claim would preempt for want of
-room that is in fact free.
-
-To preempt is the last resort, and in one cluster only. So a claim may do it nowhere at first, and
-is allowed one more cluster each time that all have said no.
+A claim that gets capacity in one leaves the others at once. Otherwise it would block capacity there
+too, and a later claim would preempt needlessly. Preemption is the last resort, in one cluster only:
+a claim may preempt nowhere at first, and in one more cluster each time that all have refused it.
 """
 
 from dataclasses import dataclass, field, replace
@@ -12,20 +10,21 @@ from functools import partial
 
 from controller import Cluster, Key, Manager
 from reconcilers.admission.claims import Admit, Claim, Decision, Stage, Wait
-from reconcilers.admission.explain import RESOURCES
-from reconcilers.admission.queue import Notify, Queue, add_queue
+from reconcilers.admission.driver import add_queue
+from reconcilers.admission.queue import Notify, Queue
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.api.codes import WaitReason
 
 _LONGEST_NAME = 63  # characters, of a label's value
 
 
 @dataclass
-class _Entry:
+class _ClusterClaim:
     claim: Claim
     notify: Notify
     may_preempt_in: set[str] = field(default_factory=set)
-    room_in: str = ""
-    """The cluster that has admitted it, or keeps room for it. It is in no other queue."""
+    chosen: str = ""
+    """The cluster that has admitted it, or reserves capacity for it. It is in no other queue."""
 
 
 class Fleet:
@@ -37,9 +36,9 @@ class Fleet:
         self._must_name = must_name
         self._queues: dict[str, Queue] = {}
         self._up: dict[str, bool] = {}  # absent while that is not known yet
-        self._entries: dict[Key, _Entry] = {}
-        self._refused: set[Key] = set()  # they may preempt in one more, once no pass is awaited
-        self._passes_awaited = 0
+        self._entries: dict[Key, _ClusterClaim] = {}
+        self._refused: set[Key] = set()  # they may preempt in one more, once no cycle is awaited
+        self._cycles_awaited = 0
         self._is_started = False
 
     def follow(self, manager: Manager, cluster: Cluster) -> None:
@@ -63,13 +62,13 @@ class Fleet:
         if self._up.get(name) != up:
             self._up[name] = up
             for id, entry in list(self._entries.items()):
-                self._spread(entry)
-                self._heard(id)
+                self._file_claim(entry)
+                self._on_answer(id)
 
     def put(self, claim: Claim, notify: Notify) -> None:
-        entry = self._entries.setdefault(claim.id, _Entry(claim, notify))
+        entry = self._entries.setdefault(claim.id, _ClusterClaim(claim, notify))
         entry.claim = claim
-        self._spread(entry)
+        self._file_claim(entry)
 
     def drop(self, id: Key) -> None:
         if self._entries.pop(id, None):
@@ -92,30 +91,32 @@ class Fleet:
             return replace(offers[name], cluster=name)
         return self._wait(entry, {n: each for n, each in answers.items() if isinstance(each, Wait)})
 
-    def _candidates(self, entry: _Entry) -> list[str]:
-        claim, room_in = entry.claim, entry.room_in
-        if room_in and claim.stage is Stage.WAITING:
-            return [room_in]
+    def _candidates(self, entry: _ClusterClaim) -> list[str]:
+        claim, chosen = entry.claim, entry.chosen
+        if chosen and claim.stage is Stage.WAITING:
+            return [chosen]
         if claim.cluster or self._must_name or claim.stage is not Stage.WAITING:
             return [claim.cluster] if claim.cluster in self._queues else []
         return list(self._queues)
 
-    def _spread(self, entry: _Entry) -> None:
+    def _file_claim(self, entry: _ClusterClaim) -> None:
         claim = entry.claim
-        if not self._up.get(entry.room_in) or claim.cluster not in ("", entry.room_in):
-            entry.room_in = ""
+        if not self._up.get(entry.chosen) or claim.cluster not in ("", entry.chosen):
+            entry.chosen = ""
         candidates = self._candidates(entry)
         for name, queue in self._queues.items():
             if name in candidates and (self._up.get(name) or claim.stage is not Stage.WAITING):
                 may_preempt = claim.may_preempt and name in entry.may_preempt_in
-                queue.put(replace(claim, may_preempt=may_preempt), partial(self._heard, claim.id))
+                queue.put(
+                    replace(claim, may_preempt=may_preempt), partial(self._on_answer, claim.id)
+                )
             else:
-                if _gives_room(queue.decision(claim.id)):
-                    self._await_pass(queue)
+                if _gives_capacity(queue.decision(claim.id)):
+                    self._await_cycle(queue)
                 queue.drop(claim.id)
 
-    def _answers(self, entry: _Entry) -> dict[str, Decision] | None:
-        """Of the clusters that are up. None until every candidate has been heard."""
+    def _answers(self, entry: _ClusterClaim) -> dict[str, Decision] | None:
+        """The answers of the clusters that are up, or None until every candidate has answered."""
         answers = {}
         for name in self._candidates(entry):
             if self._up.get(name) is not False:
@@ -124,63 +125,63 @@ class Fleet:
                 answers[name] = answer
         return answers
 
-    def _heard(self, id: Key, _: Decision | None = None) -> None:
+    def _on_answer(self, id: Key, _: Decision | None = None) -> None:
         entry = self._entries[id]
         if entry.claim.stage is Stage.WAITING and (answers := self._answers(entry)):
             self._choose(entry, answers)
         if decision := self.decision(id):
             entry.notify(decision)
 
-    def _choose(self, entry: _Entry, answers: dict[str, Decision]) -> None:
+    def _choose(self, entry: _ClusterClaim, answers: dict[str, Decision]) -> None:
         claim = entry.claim
-        room_in = min(
-            (name for name, answer in answers.items() if _gives_room(answer)),
+        chosen = min(
+            (name for name, answer in answers.items() if _gives_capacity(answer)),
             key=lambda name: (isinstance(answers[name], Wait), name == claim.last_cluster),
             default="",
         )
-        if room_in != entry.room_in:
-            entry.room_in = room_in
-            entry.may_preempt_in &= {room_in}
-            self._spread(entry)
+        if chosen != entry.chosen:
+            entry.chosen = chosen
+            entry.may_preempt_in &= {chosen}
+            self._file_claim(entry)
         may_preempt = claim.may_preempt and self.settings.preemption != "never"
-        if may_preempt and not room_in and answers.keys() - entry.may_preempt_in:
+        if may_preempt and not chosen and answers.keys() - entry.may_preempt_in:
             self._refused.add(claim.id)
-            if not self._passes_awaited:  # an earlier claim may be about to give room back
+            if not self._cycles_awaited:  # an earlier claim may be about to give capacity back
                 for queue in self._queues.values():
-                    self._await_pass(queue)
+                    self._await_cycle(queue)
 
-    def _await_pass(self, queue: Queue) -> None:
-        self._passes_awaited += 1
-        queue.after_next_pass(self._passed)
+    def _await_cycle(self, queue: Queue) -> None:
+        self._cycles_awaited += 1
+        queue.after_next_cycle(self._on_cycle)
 
-    def _passed(self) -> None:
-        self._passes_awaited -= 1
-        while self._refused and not self._passes_awaited:
+    def _on_cycle(self) -> None:
+        self._cycles_awaited -= 1
+        while self._refused and not self._cycles_awaited:
             entry = self._entries[self._refused.pop()]
             answers = self._answers(entry) or {}
             untried = [name for name in answers if name not in entry.may_preempt_in]
-            if untried and not any(map(_gives_room, answers.values())):
+            if untried and not any(map(_gives_capacity, answers.values())):
                 entry.may_preempt_in.add(untried[0])
-                self._spread(entry)
+                self._file_claim(entry)
 
-    def _wait(self, entry: _Entry, waits: dict[str, Wait]) -> Wait:
+    def _wait(self, entry: _ClusterClaim, waits: dict[str, Wait]) -> Wait:
         claim = entry.claim
         if not (candidates := self._candidates(entry)):
             unknown = f"there is no cluster {claim.cluster[:_LONGEST_NAME]!r}"
             known = ", ".join(self._queues) or "none"
             cause = unknown if claim.cluster else self._must_name
-            return Wait(RESOURCES, cause, f"the clusters are: {known}")
+            return Wait(WaitReason.INSUFFICIENT_RESOURCES, cause, f"the clusters are: {known}")
         causes = (f"{n}: {waits[n].cause if n in waits else 'is down'}" for n in candidates)
         details = " | ".join(f"{name}: {wait.detail}" for name, wait in waits.items())
         reasons = {wait.reason for wait in waits.values()}
         holds = [wait.holding_since for wait in waits.values() if wait.holding_since]
         return Wait(
-            reasons.pop() if len(reasons) == 1 else RESOURCES,
+            reasons.pop() if len(reasons) == 1 else WaitReason.INSUFFICIENT_RESOURCES,
             " | ".join(causes),
             details or "see the manager's log",
             min(holds, default=None),
         )
 
 
-def _gives_room(answer: Decision | None) -> bool:
-    return isinstance(answer, Admit) or (isinstance(answer, Wait) and answer.expects_room)
+def _gives_capacity(answer: Decision | None) -> bool:
+    return isinstance(answer, Admit) or (isinstance(answer, Wait) and answer.has_reservation)

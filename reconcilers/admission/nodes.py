@@ -1,37 +1,39 @@
 """Nodes, and which of them a pod may run on. Follows the scheduler's filters."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from controller import Json
+from reconcilers.admission.steps import Pausable
 from reconcilers.resources import Amounts, amounts
 from reconcilers.workloads import true_conditions
 
 HOSTNAME = "kubernetes.io/hostname"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_NODES_PER_STEP = 8
+_CONSTRAINTS_KEPT = 50_000  # far above any real variety, so it only bounds memory
 
 
-class Taint(NamedTuple):
+class TaintInfo(NamedTuple):
     key: str
     value: str
     effect: str
 
     def __str__(self) -> str:
-        return (
-            f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
-        )
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
 
-class Node(NamedTuple):
+class NodeInfo(NamedTuple):
     name: str
     labels: Mapping[str, str]
-    taints: tuple[Taint, ...]
+    taints: tuple[TaintInfo, ...]
     allocatable: Amounts
 
 
 def trim_node(node: Json) -> Json:
-    """Without the heartbeats and the list of images."""
+    """Drop the heartbeats and the list of images."""
     spec = node.get("spec", {})
     ready = [{"type": "Ready", "status": "True"}] if "Ready" in true_conditions(node) else []
     return {
@@ -41,38 +43,38 @@ def trim_node(node: Json) -> Json:
     }
 
 
-def usable_node(node: Json | None) -> Node | None:
+def usable_node(node: Json | None) -> NodeInfo | None:
     """None unless it is ready and schedulable."""
     if node is None or node["spec"].get("unschedulable") or "Ready" not in true_conditions(node):
         return None
     taints = tuple(
-        Taint(taint["key"], taint.get("value", ""), taint["effect"])
+        TaintInfo(taint["key"], taint.get("value", ""), taint["effect"])
         for taint in node["spec"].get("taints", ())
         if taint["effect"] != "PreferNoSchedule"
     )
     metadata, allocatable = node["metadata"], amounts(node["status"].get("allocatable"))
-    return Node(metadata["name"], metadata.get("labels", {}), taints, allocatable)
+    return NodeInfo(metadata["name"], metadata.get("labels", {}), taints, allocatable)
 
 
-class Toleration(NamedTuple):
+class TolerationInfo(NamedTuple):
     key: str
     operator: str
     value: str
     effect: str
 
-    def tolerates(self, taint: Taint) -> bool:
+    def tolerates(self, taint: TaintInfo) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
         return self.operator == "Exists" or self.value == taint.value
 
 
-class Requirement(NamedTuple):
+class NodeRequirement(NamedTuple):
     key: str | None
     """None for the node's name."""
     operator: str
     values: frozenset[str]
 
-    def holds(self, node: Node) -> bool:
+    def holds(self, node: NodeInfo) -> bool:
         value = node.name if self.key is None else node.labels.get(self.key)
         match self.operator, list(self.values) if len(self.values) == 1 else None:
             case "In", _:
@@ -88,13 +90,13 @@ class Requirement(NamedTuple):
         return False
 
 
-class Placement(NamedTuple):
-    """A pod's demands on a node, other than room."""
+class NodeConstraints(NamedTuple):
+    """A pod's demands on a node, other than capacity."""
 
     node_name: str = ""
     selector: tuple[tuple[str, str], ...] = ()
-    terms: tuple[tuple[Requirement, ...], ...] | None = None
-    tolerations: tuple[Toleration, ...] = ()
+    terms: tuple[tuple[NodeRequirement, ...], ...] | None = None
+    tolerations: tuple[TolerationInfo, ...] = ()
 
     @property
     def size(self) -> int:
@@ -102,7 +104,7 @@ class Placement(NamedTuple):
         terms = sum(len(term) or 1 for term in self.terms or ())
         return len(self.selector) + terms + len(self.tolerations)
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: NodeInfo) -> str | None:
         """Why the pod cannot run there, or None if it can."""
         if self.node_name not in ("", node.name):
             return f"the nodeName {self.node_name}"
@@ -119,28 +121,55 @@ class Placement(NamedTuple):
         return None
 
 
-def placement_of(spec: Json, also_tolerated: Iterable[str] = ()) -> Placement:
-    """Everything becomes text here, so that no template can make a later pass fail."""
+@dataclass
+class NodeIndex:
+    """For each pod's constraints, the nodes by what keeps it off them. None has the eligible."""
+
+    by_objection: dict[NodeConstraints, dict[str | None, tuple[str, ...]]] = field(
+        default_factory=dict
+    )
+    _shared: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.by_objection) >= _CONSTRAINTS_KEPT
+
+    def add(
+        self,
+        pod: NodeConstraints,
+        nodes: Mapping[str, NodeInfo],
+        objection: Callable[[NodeConstraints, NodeInfo], str | None],
+    ) -> Pausable[None]:
+        """This pauses often, because a user decides how costly it is to judge one node."""
+        if pod in self.by_objection:
+            return
+        groups: dict[str | None, list[str]] = {None: []}
+        for count, name in enumerate(sorted(nodes)):
+            groups.setdefault(objection(pod, nodes[name]), []).append(name)
+            if count % _NODES_PER_STEP == 0:
+                yield
+        shared = self._shared.setdefault
+        self.by_objection[pod] = {why: shared(tuple(g), tuple(g)) for why, g in groups.items()}
+
+
+def constraints_of(spec: Json, also_tolerated: Iterable[str] = ()) -> NodeConstraints:
+    """Everything becomes text here, so that no template can make a later cycle fail."""
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
     tolerations = [
-        Toleration(*(text(toleration.get(field)) for field in Toleration._fields))
+        TolerationInfo(*(text(toleration.get(name)) for name in TolerationInfo._fields))
         for toleration in spec.get("tolerations") or ()
     ]
-    tolerations += (Toleration(key, "Exists", "", "NoSchedule") for key in also_tolerated)
-    return Placement(
-        text(spec.get("nodeName")),
-        tuple(
-            sorted((key, text(value)) for key, value in (spec.get("nodeSelector") or {}).items())
-        ),
-        tuple(map(_term, required.get("nodeSelectorTerms") or ())) if required else None,
-        tuple(sorted(tolerations)),
-    )
+    tolerations += (TolerationInfo(key, "Exists", "", "NoSchedule") for key in also_tolerated)
+    name, labels = text(spec.get("nodeName")), spec.get("nodeSelector") or {}
+    selector = tuple(sorted((key, text(value)) for key, value in labels.items()))
+    terms = tuple(map(_term, required.get("nodeSelectorTerms") or ())) if required else None
+    return NodeConstraints(name, selector, terms, tuple(sorted(tolerations)))
 
 
-def _term(term: Json) -> tuple[Requirement, ...]:
+def _term(term: Json) -> tuple[NodeRequirement, ...]:
     return tuple(
-        Requirement(
+        NodeRequirement(
             text(each.get("key")) if part == "matchExpressions" else None,
             text(each.get("operator")),
             frozenset(map(text, each.get("values") or ())),

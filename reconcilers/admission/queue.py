@@ -1,27 +1,19 @@
-"""Feeds the ledger from the cluster, runs a pass when something has changed, and tells owners."""
+"""The queue of one cluster. It takes changes, runs a cycle on request, and does no I/O."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import anyio
-
-from controller import Cluster, Event, Informer, Key, Kind, Manager
-from controller.manifests import READ, allow
-from reconcilers.admission.admit import Decisions, admit
+from controller import Json, Key
 from reconcilers.admission.claims import Claim, Decision, Stage, Wait
 from reconcilers.admission.gangs import usage_of
-from reconcilers.admission.ledger import Ledger, line_of
-from reconcilers.admission.nodes import Node, trim_node, usable_node
-from reconcilers.admission.quotas import OBJECT_COUNT, quota_of, trim_quota
+from reconcilers.admission.nodes import NodeInfo, usable_node
+from reconcilers.admission.quotas import OBJECT_COUNT, quota_of
+from reconcilers.admission.scheduler.cycle import Decisions, Policies, policies_for, schedule
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import PODS
-from reconcilers.admission.steps import Allowance, Steps, in_slices
-from reconcilers.pods import POD, watch_pods
+from reconcilers.admission.state import ClusterState
+from reconcilers.admission.steps import Pausable
 from reconcilers.resources import ONE, Amounts
-
-NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
-PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
 
 _ANY_NUMBER = 2**31 * ONE
 
@@ -29,134 +21,98 @@ Notify: TypeAlias = Callable[[Decision], None]
 _Setter: TypeAlias = Callable[[Any, Any], bool]
 
 
-def watch_nodes(source: Manager | Cluster) -> Informer:
-    return source.watch(NODE, transform=trim_node)
-
-
 class Queue:
-    """The first pass must see every claim, so put those of the stored jobs before `start`.
+    """The first cycle must see every claim, so put those of the stored jobs before `start`.
 
-    Changes collect in an inbox, and enter the ledger between passes. A pass can therefore yield to
-    the event loop as often as it likes, and still works on one state.
+    Changes collect in an inbox, and enter the state between cycles. A cycle can therefore pause as
+    often as it likes, and still works on one state. The setters take None for what is gone.
     """
 
-    def __init__(self, manager: Manager, settings: AdmissionSettings) -> None:
+    def __init__(self, settings: AdmissionSettings, policies: Policies | None = None) -> None:
         self.settings = settings
-        self._clock = manager.clock
-        self._ledger = Ledger(settings)
+        self.state = ClusterState(settings)
+        self.is_started = False
+        self.on_change: Callable[[], None] = lambda: None
+        """Called whenever there is work for `cycle`."""
+        self._policies = policies or policies_for(settings)
         self._inbox: dict[tuple[_Setter, object], object] = {}
-        self._changed = asyncio.Event()
         self._owners: dict[Key, tuple[Claim, Notify]] = {}
         self._unseen: set[Key] = set()  # claims in the inbox
-        self._undecided: set[Key] = set()  # claims that the pass under way is new to
+        self._undecided: set[Key] = set()  # claims that are new to the cycle under way
         self._decisions = Decisions()
-        self._leading = False
-        self._after_pass: list[Callable[[], None]] = []
-        manager.add(self._run, leader_only=False)
-
-    def _follow(self, source: Manager | Cluster) -> None:
-        ledger = self._ledger
-
-        def on_node(event: Event) -> None:
-            self._post(ledger.set_node, event.key.name, usable_node(event.new))
-
-        def on_pod(event: Event) -> None:
-            self._post(ledger.set_pod, event.key, event.new and usage_of(event.new))
-
-        def on_quota(event: Event) -> None:
-            self._post(ledger.set_quota, event.key, event.new and quota_of(event.new))
-
-        watch_nodes(source).subscribe(on_node)
-        watch_pods(source).subscribe(on_pod)
-        source.watch(QUOTA, transform=trim_quota).subscribe(on_quota)
+        self._after_cycle: list[Callable[[], None]] = []
 
     def start(self) -> None:
-        """Begin to decide. Until then it only follows the cluster, as on a standby."""
-        self._leading = True
-        self._changed.set()
+        """Begin to decide. Until then a cycle only follows the cluster, as on a standby."""
+        self.is_started, self._decisions.deadline = True, 0.0
+        self.on_change()
+
+    def set_node(self, key: Key, node: Json | None) -> None:
+        self._post(self.state.set_node, key.name, usable_node(node))
+
+    def set_pod(self, key: Key, pod: Json | None) -> None:
+        self._post(self.state.set_pod, key, pod and usage_of(pod))
+
+    def set_quota(self, key: Key, quota: Json | None) -> None:
+        self._post(self.state.set_quota, key, quota and quota_of(quota))
 
     def set_total(self, free: Amounts) -> None:
         """For a cluster of which only the summed capacity is known."""
-        self._post(self._ledger.set_node, "all", Node("all", {}, (), {PODS: _ANY_NUMBER} | free))
-
-    def after_next_pass(self, call: Callable[[], None]) -> None:
-        """Once, when every change so far has been judged and the owners have been told."""
-        self._after_pass.append(call)
-        self._changed.set()
+        self._post(self.state.set_node, "all", NodeInfo("all", {}, (), {PODS: _ANY_NUMBER} | free))
 
     def put(self, claim: Claim, notify: Notify) -> None:
         """Add or update a claim. `notify` is called when there is news, and must be quick."""
         if claim.id not in self._owners or self._owners[claim.id][0] != claim:
             self._owners[claim.id] = claim, notify
-            self._post(self._ledger.set_claim, claim.id, claim)
+            self._post(self.state.set_claim, claim.id, claim)
             self._unseen.add(claim.id)
 
     def drop(self, id: Key) -> None:
         if self._owners.pop(id, None):
-            self._post(self._ledger.set_claim, id, None)
+            self._post(self.state.set_claim, id, None)
 
     def decision(self, id: Key) -> Decision | None:
-        """None if there is nothing to say, or no pass has yet judged the claim as it is now."""
-        gang = self._ledger.gangs.get(id)
+        """None if there is nothing to say, or no cycle has yet judged the claim as it is now."""
+        gang = self.state.gangs.get(id)
         if gang is None or id not in self._owners:
             return None
         if self._owners[id][0].stage is not Stage.WAITING:
             return gang.eviction
-        if id in self._unseen or id in self._undecided or id in self._ledger.paused:
+        if id in self._unseen or id in self._undecided or id in self.state.paused:
             return None
-        waits, lines = self._decisions.waits, self._decisions.lines
-        return gang.admission or waits.get(id) or lines.get(line_of(gang))
+        decisions = self._decisions
+        return gang.admission or decisions.waits.get(id) or decisions.group_waits.get(gang.group)
 
     def has_started(self, id: Key) -> bool:
         """Whether all pods of an admitted gang have had a node at once."""
-        gang = self._ledger.gangs.get(id)
-        return gang is not None and gang.started
+        return id in self.state.gangs and self.state.gangs[id].started
 
     def charges_ended_pods(self, namespace: str) -> bool:
         """Whether a pod there takes quota until it is deleted."""
-        quotas = self._ledger.quotas.get(namespace, {})
+        quotas = self.state.quotas.get(namespace, {})
         return any(OBJECT_COUNT in quota.hard for quota in quotas.values())
 
-    def _post(self, setter: _Setter, key: object, value: object) -> None:
-        self._inbox[setter, key] = value
-        self._changed.set()
+    def after_next_cycle(self, call: Callable[[], None]) -> None:
+        """Call once, when every change so far has been judged and the owners have been told."""
+        self._after_cycle.append(call)
+        self.on_change()
 
-    async def _run(self) -> None:
-        while not self._leading:  # a standby keeps the books, and decides nothing
-            self._changed.clear()
+    def cycle(self, now: float) -> Pausable[float | None]:
+        """Take in the changes, decide and tell the owners. Returns when time calls for another."""
+        if not self.is_started:
             self._unseen.clear()
-            await in_slices(self._take_inbox())
-            await self._changed.wait()
-        self._unseen.update(self._owners)
-        self._decisions = Decisions(deadline=0.0)  # a pass is due
-        allowance = Allowance()
-        while True:
-            self._changed.clear()
-            await in_slices(self._round(), allowance)
-            await asyncio.sleep(allowance.rest())
-            deadline = self._decisions.deadline
-            with anyio.move_on_after(deadline and deadline - self._clock().timestamp()):
-                await self._changed.wait()
-
-    def _take_inbox(self) -> Steps[bool]:
-        inbox, self._inbox, changed = self._inbox, {}, False
-        for (setter, key), value in inbox.items():
-            changed |= setter(key, value)
-            yield
-        return changed
-
-    def _round(self) -> Steps[None]:
-        ledger, before = self._ledger, self._decisions
-        self._undecided, self._unseen = self._unseen | ledger.paused.keys(), set()
-        calls, self._after_pass = self._after_pass, []
-        changed = yield from self._take_inbox()
-        now = self._clock().timestamp()
-        if changed or (before.deadline is not None and before.deadline <= now):
-            decisions = yield from admit(ledger, now)
-            self._undecided.update(decisions.admitted)
-            self._decisions = decisions
-            for id, decision in decisions.binding():
-                ledger.decide(id, decision, now)
+            yield from self._take_inbox()
+            return None
+        before = self._decisions
+        self._undecided, self._unseen = self._unseen | self.state.paused.keys(), set()
+        calls, self._after_cycle = self._after_cycle, []
+        if (yield from self._take_inbox()) or (
+            before.deadline is not None and before.deadline <= now
+        ):
+            self._decisions = yield from schedule(self.state, self._policies, now)
+            self._undecided.update(self._decisions.actions)
+            for id, action in self._decisions.actions.items():
+                self.state.assume(id, action, now)
                 self._undecided.discard(id)
                 self._notify(id)
                 yield
@@ -168,15 +124,27 @@ class Queue:
             yield
         for call in calls:
             call()
+        return self._decisions.deadline
 
-    def _add_changed_causes(self, before: Decisions, news: set[Key]) -> Steps[None]:
-        after = self._decisions
-        for line, wait in after.lines.items():
-            if not _same_cause(wait, before.lines.get(line)):
-                news.update(gang.rank[-1] for gang in self._ledger.lines.get(line, ()))
+    def _post(self, setter: _Setter, key: object, value: object) -> None:
+        self._inbox[setter, key] = value
+        self.on_change()
+
+    def _take_inbox(self) -> Pausable[bool]:
+        inbox, self._inbox, changed = self._inbox, {}, False
+        for (setter, key), value in inbox.items():
+            changed |= setter(key, value)
             yield
-        for id in (before.waits.keys() | after.waits.keys()) - after.admitted.keys():
-            if not _same_cause(after.waits.get(id), before.waits.get(id)):
+        return changed
+
+    def _add_changed_causes(self, before: Decisions, news: set[Key]) -> Pausable[None]:
+        after = self._decisions
+        for group, wait in after.group_waits.items():
+            if _cause(wait) != _cause(before.group_waits.get(group)):
+                news.update(gang.claim.id for gang in self.state.waiting.get(group, ()))
+            yield
+        for id in (before.waits.keys() | after.waits.keys()) - after.actions.keys():
+            if _cause(after.waits.get(id)) != _cause(before.waits.get(id)):
                 news.add(id)
 
     def _notify(self, id: Key) -> None:
@@ -184,17 +152,5 @@ class Queue:
             self._owners[id][1](decision)
 
 
-def add_queue(
-    manager: Manager, settings: AdmissionSettings, source: Manager | Cluster | None
-) -> Queue:
-    """A queue for the nodes, pods and quotas of `source`. With none, call `set_total`."""
-    queue = Queue(manager, settings)
-    if source:
-        queue._follow(source)
-    return queue
-
-
-def _same_cause(first: Wait | None, second: Wait | None) -> bool:
-    if first is None or second is None:
-        return False
-    return (first.cause, first.expects_room) == (second.cause, second.expects_room)
+def _cause(wait: Wait | None) -> tuple[str, bool] | None:
+    return (wait.cause, wait.has_reservation) if wait else None

@@ -12,19 +12,19 @@ class AdmissionSettings(Section):
     """What a job needs. `declared` is MCAD's way, the sum of `custompodresources`, and turns
     `fit: nodes` into `total`."""
     fit: Literal["nodes", "total", "off"] = "nodes"
-    """Whether each pod needs a node, or the job only the summed free room, or no room at all."""
+    """Whether each pod needs a node, or the job only the summed capacity, or neither."""
     preemption: Literal["namespace", "cluster", "never"] = "namespace"
     """Whose jobs of lower priority a waiting job may requeue. Anyone can write any priority."""
     max_priority: dict[str, int] = Field(default_factory=dict)
     """The highest priority that counts, by namespace. `*` stands for all others."""
     hold_after: Duration = 600.0
-    """How long a job waits before it holds back later ones that want the same room."""
+    """How long a job waits before it holds back later ones that want the same resources."""
     hold_for: Duration = 3600.0
     """How long such a hold lasts at most. `0s` turns holds off."""
     stranded_after: Duration = 10.0
-    """How long a new gang may have a pod with no room anywhere before it returns to the queue."""
+    """How long a new gang may have a pod that fits on no node before it returns to the queue."""
     release_timeout: Duration = 900.0
-    """For how long the room of a job that is being deleted counts as about to be free."""
+    """For how long the capacity of a job that is being deleted counts as about to be free."""
     tolerate_requested_resources: bool = False
     """Set this if the API server runs ExtendedResourceToleration, which lets a pod that asks for a
     device tolerate the taint of that name."""

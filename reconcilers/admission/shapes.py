@@ -4,53 +4,53 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from controller import Json
-from reconcilers.admission.nodes import Placement, placement_of
-from reconcilers.admission.quotas import Traits, charge, pod_charge
+from reconcilers.admission.nodes import NodeConstraints, constraints_of
+from reconcilers.admission.quotas import QuotaTraits, charge, pod_charge
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.resources import ONE, Amounts, add, once_for_each_size, pod_requests
 from reconcilers.workloads import PodSet
 
-Needs: TypeAlias = tuple[tuple[str, int], ...]
+Requests: TypeAlias = tuple[tuple[str, int], ...]
 """Amounts that can be hashed. Devices come first: they are what a cluster runs out of."""
 
 _MOST_KINDS, _MOST_CONSTRAINTS = 64, 256
 
 PODS = "pods"
-"""A node's room for one more pod is a resource like any other."""
+"""A node's slot for one more pod is a resource like any other."""
 
 
-def needs(amounts: Mapping[str, int]) -> Needs:
+def requests_of(amounts: Mapping[str, int]) -> Requests:
     return tuple(sorted(amounts.items(), key=lambda each: ("/" not in each[0], each[0])))
 
 
-class Pod(NamedTuple):
-    requests: Needs
-    placement: Placement = Placement()
-    charge: Needs = ()
-    traits: Traits = Traits()
+class PodInfo(NamedTuple):
+    requests: Requests
+    constraints: NodeConstraints = NodeConstraints()
+    charge: Requests = ()
+    traits: QuotaTraits = QuotaTraits()
 
 
 @once_for_each_size
-def anywhere(spec: Json) -> Pod:
-    """The pod of a spec, less its placement."""
+def pod_resources(spec: Json) -> PodInfo:
+    """What a pod takes of a node and of quotas, without its constraints on nodes."""
     requests = pod_requests(spec)
     traits, charged = pod_charge(spec, requests)
-    return Pod(needs(requests | {PODS: ONE}), charge=needs(charged), traits=traits)
+    return PodInfo(requests_of(requests | {PODS: ONE}), charge=requests_of(charged), traits=traits)
 
 
-class Pods(NamedTuple):
-    pod: Pod
+class PodSetInfo(NamedTuple):
+    pod: PodInfo
     size: int
     completions: int
 
 
 class Shape(NamedTuple):
-    sets: tuple[Pods, ...] = ()
+    sets: tuple[PodSetInfo, ...] = ()
     """A pod says by a label which of these it belongs to."""
-    declared: Needs = ()
+    declared: Requests = ()
     """The whole of what the job says it needs. What the sets do not explain has no node."""
-    declared_charge: Needs = ()
-    """Against quotas, where there are no sets to go by."""
+    declared_charge: Requests = ()
+    """What quotas are charged when there are no sets."""
 
     def total(self) -> Amounts:
         total: Amounts = {}
@@ -63,7 +63,7 @@ def shape_of(pod_sets: Iterable[PodSet], declared: Amounts, settings: AdmissionS
     """Raises ValueError if a template cannot be read."""
     try:
         return _within_limits(
-            Shape(tuple(_pods(each, settings) for each in pod_sets), needs(declared))
+            Shape(tuple(_pods(each, settings) for each in pod_sets), requests_of(declared))
         )
     except (AttributeError, TypeError):
         raise ValueError(
@@ -80,7 +80,7 @@ def _within_limits(shape: Shape) -> Shape:
             f"its pods come in {len(kinds)} different sizes and placements, and the limit is "
             f"{_MOST_KINDS}: make more of them alike"
         )
-    if (size := max((pod.placement.size for pod in kinds), default=0)) > _MOST_CONSTRAINTS:
+    if (size := max((pod.constraints.size for pod in kinds), default=0)) > _MOST_CONSTRAINTS:
         raise ValueError(
             f"a pod has {size} selectors, affinity expressions and tolerations, and the limit is "
             f"{_MOST_CONSTRAINTS}: list several values in one expression"
@@ -89,13 +89,13 @@ def _within_limits(shape: Shape) -> Shape:
 
 
 def declared_shape(requests: Amounts, limits: Amounts) -> Shape:
-    return Shape((), needs(requests), needs(charge(requests, limits)))
+    return Shape((), requests_of(requests), requests_of(charge(requests, limits)))
 
 
-def _pods(pod_set: PodSet, settings: AdmissionSettings) -> Pods:
+def _pods(pod_set: PodSet, settings: AdmissionSettings) -> PodSetInfo:
     spec = pod_set.spec
-    pod, tolerant = anywhere(spec), settings.tolerate_requested_resources
+    pod, tolerant = pod_resources(spec), settings.tolerate_requested_resources
     devices = [name for name, _ in pod.requests if "/" in name and tolerant]
-    pod = pod._replace(placement=placement_of(spec, devices))
+    pod = pod._replace(constraints=constraints_of(spec, devices))
     completions = pod_set.count if pod_set.completions is None else pod_set.completions
-    return Pods(pod, pod_set.count, completions)
+    return PodSetInfo(pod, pod_set.count, completions)

@@ -16,7 +16,7 @@ def test_the_lowest_and_newest_go_first_and_the_needless_are_spared():
     world.running("lowest", "n2", gpus=1, priority=0)
     world.submit("urgent", pods(1, 4), priority=5)
     assert (world.decide(), world.evicted) == ([], ["new"])
-    assert next(iter(world.decisions.evicted.values())).cause.startswith("preempted by urgent")
+    assert world.decisions["new"].cause.startswith("preempted by urgent")
 
 
 def test_no_one_is_preempted_for_a_gang_that_still_would_not_fit():
@@ -55,7 +55,7 @@ def test_quota_is_freed_by_preemption_too():
     assert world.evicted == ["low"]
 
 
-def test_room_being_freed_is_neither_freed_twice_nor_given_away_after_a_restart():
+def test_capacity_being_freed_is_neither_freed_twice_nor_given_away_after_a_restart():
     world = two_nodes()
     world.running("other", "n2", gpus=7)
     world.running("victim", "n1", gpus=4)
@@ -78,10 +78,10 @@ def starving(**settings):
     return world
 
 
-def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_room():
+def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_capacity():
     world = starving()
     world.submit("early", pods(1, 1))
-    assert (world.decide(), world.decisions.deadline) == (["early"], world.now + 10 * MINUTE)
+    assert (world.decide(), world.deadline) == (["early"], world.now + 10 * MINUTE)
     world.now += 10 * MINUTE
     world.submit("rival", pods(1, 1), namespace="b")
     world.submit("cpu only", pods(1, cpus=1))
@@ -97,9 +97,9 @@ def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_room():
     assert world.decide() == ["big", "either pool"]
 
 
-def test_a_hold_applies_to_summed_room_too():
+def test_a_hold_applies_to_summed_capacity_too():
     world = starving(fit="total")
-    world.send("node", "pool", None)
+    world.remove_node("pool")
     world.now += 10 * MINUTE
     world.submit("rival", pods(1, 1))
     world.submit("cpu only", pods(1, cpus=1))
@@ -112,7 +112,7 @@ def test_a_hold_lapses_across_a_restart_and_its_tenant_gets_no_other():
     world.submit("also big", pods(2, 8, 1))
     world.now += 24 * 60 * MINUTE  # an hour of holding is counted from the hold, not the wait
     world.submit("rival", pods(1, 1), namespace="b")
-    assert (world.decide(), world.decisions.deadline) == ([], world.now + 60 * MINUTE)
+    assert (world.decide(), world.deadline) == ([], world.now + 60 * MINUTE)
     world.now += 59 * MINUTE
     world.restart()
     assert world.decide() == []
@@ -121,10 +121,10 @@ def test_a_hold_lapses_across_a_restart_and_its_tenant_gets_no_other():
 
 
 @pytest.mark.parametrize("obstacle", ["size", "quota", "deployment", "endless gang"])
-def test_a_gang_with_no_prospect_holds_back_nothing_and_says_so(obstacle):
+def test_a_gang_that_waiting_cannot_help_holds_back_nothing_and_says_so(obstacle):
     world = starving()
     if obstacle == "size":
-        world.send("node", "n2", None)
+        world.remove_node("n2")
     elif obstacle == "quota":
         world.quota({f"requests.{GPU}": 16})
     elif obstacle == "deployment":
@@ -146,7 +146,7 @@ def test_workers_that_restart_for_ever_inside_a_job_that_ends_are_worth_waiting_
     assert world.decide() == []
 
 
-def test_room_that_an_endless_gang_only_declares_is_not_worth_holding_for():
+def test_capacity_that_an_endless_gang_only_declares_is_not_worth_holding_for():
     world = two_nodes()
     world.running("server", "n1", gpus=1, declared={GPU: 9}, endless=True)
     world.submit("big", pods(1, 8))
@@ -155,14 +155,14 @@ def test_room_that_an_endless_gang_only_declares_is_not_worth_holding_for():
     assert world.decide() == ["rival"]
 
 
-def test_room_is_not_kept_for_ever_around_a_pod_that_never_stops():
+def test_capacity_is_not_kept_for_ever_around_a_pod_that_never_stops():
     world = two_nodes(holdFor="0s")
     world.running("stuck", "n1", gpus=1)
     world.update("stuck", stage=Stage.RELEASING)
     world.submit("big", pods(2, 8))
     world.submit("small", pods(1, 1))
-    assert (world.decide(), world.decisions.deadline) == ([], world.now + 15 * MINUTE)
-    assert world.why("small").endswith("waits for pods to stop; that is big")
+    assert (world.decide(), world.deadline) == ([], world.now + 15 * MINUTE)
+    assert world.why("small").endswith("waits for pods to stop; that job is big")
     world.now += 15 * MINUTE
     assert world.decide() == ["small"]
 

@@ -3,9 +3,10 @@
 import pytest
 
 from reconcilers.admission import Stage
-from reconcilers.admission.admit import admit
 from reconcilers.admission.gangs import usage_of
 from reconcilers.admission.quotas import quota_of, trim_quota
+from reconcilers.admission.scheduler.cycle import Policies
+from reconcilers.admission.scheduler.ordering import PriorityOrdering
 from reconcilers.pods import trim
 from tests.admission.world import GPU, World, pods, spec, two_nodes
 
@@ -23,7 +24,7 @@ def test_a_gang_waits_for_a_node_though_the_sum_would_do():
     world = fragmented()
     world.submit("gang", pods(1, 6))
     assert world.decide() == []
-    assert world.why("gang") == "needs 1 node with 6 nvidia.com/gpu free; none has"
+    assert world.why("gang") == "needs 1 node with 6 free nvidia.com/gpu; no node has that many"
     world.pod("x", "n1", spec(5), phase="Succeeded")
     assert world.decide() == ["gang"]
 
@@ -55,7 +56,7 @@ def test_priority_then_age_and_what_does_not_fit_is_skipped():
 def test_a_pause_is_a_deadline():
     world = two_nodes()
     world.submit("paused", pods(1, 1), not_before=world.now + 90)
-    assert (world.decide(), world.decisions.deadline) == ([], world.now + 90)
+    assert (world.decide(), world.deadline) == ([], world.now + 90)
     world.now += 90
     assert world.decide() == ["paused"]
 
@@ -121,13 +122,13 @@ def test_a_device_may_stand_for_its_toleration():
     assert world.decide() == ["gpu"]
 
 
-def test_a_node_needs_room_for_one_more_pod():
+def test_a_node_needs_capacity_for_one_more_pod():
     world = World()
     world.node("n", pods=2)
     world.pod("x", "n", spec())
     world.submit("gang", pods(2))
     assert world.decide() == []
-    assert world.why("gang") == "needs a place on a node for 2 pods; 1 fits"
+    assert world.why("gang") == "needs free pod slots on nodes for 2 pods; only 1 pod fits"
 
 
 def test_unlike_pods_are_packed_hardest_first():
@@ -142,12 +143,14 @@ def test_unlike_pods_are_packed_hardest_first():
 @pytest.mark.parametrize(
     ("gang", "words"),
     [
-        (pods(2, 8), "needs 2 nodes with 8 nvidia.com/gpu free; 1 has"),
-        (pods(7, 2), "needs room for 7 pods with 2 nvidia.com/gpu each; 5 fit"),
+        (pods(2, 8), "needs 2 nodes with 8 free nvidia.com/gpu each; only 1 node has that many"),
+        (pods(1, cpus=65), "needs 1 node with 65 free cpu, but would not fit"),
+        (pods(1, cpus=65), "; no node has that much"),
+        (pods(7, 2), "needs capacity for 7 pods with 2 nvidia.com/gpu each; only 5 pods fit"),
         (pods(1, 9), "the untolerated taint gpu=a100:NoSchedule rules out nodes that could run it"),
         (pods(1, 1, nodeSelector={"zone": "b"}), "the nodeSelector zone=b rules out"),
         (pods(1, 17), "would not fit even if all ready, schedulable nodes were empty"),
-        (pods(2_000_000_000, 1), "needs room for 2000000000 pods"),
+        (pods(2_000_000_000, 1), "needs capacity for 2000000000 pods"),
     ],
 )
 def test_the_explanation_is_in_the_users_terms(gang, words):
@@ -168,7 +171,7 @@ def test_a_message_stands_while_only_its_figures_change():
     world.pod("y", "n2", spec(5))
     world.decide()
     assert world.why("gang") != first
-    assert world.wait("gang").message_replacing(first) == first
+    assert world.decisions["gang"].message_replacing(first) == first
 
 
 def test_declared_demand_above_the_templates_needs_the_sum_and_is_held_until_idle():
@@ -179,7 +182,7 @@ def test_declared_demand_above_the_templates_needs_the_sum_and_is_held_until_idl
     world.update("greedy", stage=Stage.ENDED)
     world.submit("large", pods(1, 4))
     assert world.decide() == ["next"]
-    assert world.why("large").startswith("needs 4 nvidia.com/gpu in all")
+    assert world.why("large").startswith("needs 4 nvidia.com/gpu in total")
 
 
 def test_declared_demand_alone_is_mcads_way():
@@ -231,20 +234,32 @@ def test_members_of_an_array_start_as_far_as_they_fit_and_keep_their_place():
     assert world.decide() == ["member-0-again"]
 
 
-def test_a_pass_takes_no_more_steps_for_a_longer_queue_of_the_same_shapes():
+def test_a_cycle_takes_no_more_steps_for_a_longer_queue_of_the_same_shapes():
     def steps(length):
         world = fragmented()
         for index in range(length):
             world.submit(f"gang-{index}", pods(1, 4 + index % 3))
         world.decide()
-        return sum(1 for _ in admit(world.ledger, world.now))
+        world.pod("change", "n1", spec(cpus=1))
+        return sum(1 for _ in world.queue.cycle(world.now))
 
     assert steps(300) == steps(3)
 
 
-def test_an_event_that_changes_nothing_calls_for_no_pass():
-    world = fragmented()
-    assert [world.send(*event) for event in list(world.history)] == [False] * 4
+def test_an_event_that_changes_nothing_calls_for_no_cycle():
+    cycles = []
+
+    def ordering(state, now):
+        cycles.append(now)
+        return PriorityOrdering(state, now)
+
+    world = fragmented(policies=Policies(ordering=ordering))
+    world.submit("gang", pods(1, 6))
+    world.decide()
+    for event in list(world.history):
+        world.send(*event)
+    world.decide()
+    assert len(cycles) == 1
 
 
 def half_scheduled():
@@ -263,11 +278,11 @@ def half_scheduled():
 def test_of_two_gangs_that_block_each_other_only_the_later_is_sent_back():
     world = half_scheduled()
     world.decide()
-    assert (world.evicted, world.decisions.deadline) == ([], world.now + 10)
+    assert (world.evicted, world.deadline) == ([], world.now + 10)
     world.now += 10
     world.decide()
     assert world.evicted == ["second"]
-    assert all(eviction.reason == "Stranded" for eviction in world.decisions.evicted.values())
+    assert world.decisions["second"].reason == "Stranded"
     world.restart()
     world.decide()
     assert world.evicted == []
@@ -277,7 +292,7 @@ def test_a_gang_that_has_done_real_work_is_not_sent_back():
     world = two_nodes()
     world.running("gang", "n1", "n2", gpus=8)
     world.now += 3600
-    world.send("node", "n2", None)
+    world.remove_node("n2")
     world.pod("gang-1", "", spec(8), of="gang")
     world.now += 3600
     world.decide()

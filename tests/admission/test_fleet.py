@@ -1,4 +1,4 @@
-"""The fleet over stand-in queues, in which a job needs one slot and passes run when a test says."""
+"""The fleet over stand-in queues, in which a job needs one slot and cycles run when a test says."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from controller import Key
 from reconcilers.admission import AdmissionSettings, Admit, Claim, Evict, Fleet, Shape, Stage, Wait
 
 FULL = Wait("InsufficientResources", "full", "no slot")
-SOON = replace(FULL, expects_room=True)
+SOON = replace(FULL, has_reservation=True)
 
 
 class StandIn:
@@ -29,7 +29,7 @@ class StandIn:
     def decision(self, id):
         return self.answers.get(id)
 
-    def after_next_pass(self, call):
+    def after_next_cycle(self, call):
         self.calls.append(call)
         self.is_due = True
 
@@ -109,13 +109,13 @@ def test_a_job_goes_to_the_first_cluster_unless_it_was_just_there_or_names_one(f
     assert clusters.says("job") == Admit(cluster=wanted)
 
 
-def test_a_job_returns_to_its_last_cluster_if_no_other_has_room():
+def test_a_job_returns_to_its_last_cluster_if_no_other_has_capacity():
     clusters = Clusters(east=1, west=0)
     clusters.put("job", last_cluster="east")
     assert clusters.says("job") == Admit(cluster="east")
 
 
-def test_jobs_that_come_together_take_all_the_free_room_before_any_preempts():
+def test_jobs_that_come_together_take_all_the_free_capacity_before_any_preempts():
     clusters = Clusters(east=2, west=1, north=1)
     clusters.runs("low", "east")
     for name in "abc":
@@ -149,7 +149,7 @@ def test_nothing_is_preempted_where_that_is_not_allowed(scope, may_preempt):
 
 
 @pytest.mark.parametrize("loss", ["goes down", "goes to a higher job", "is pinned elsewhere"])
-def test_a_job_looks_elsewhere_when_the_room_that_was_kept_for_it_is_lost(loss):
+def test_a_job_looks_elsewhere_when_the_capacity_that_was_kept_for_it_is_lost(loss):
     clusters = Clusters(east=1, west=1)
     clusters.runs("low", "east")
     clusters.runs("top", "west", 9)
@@ -174,7 +174,7 @@ def test_nothing_is_decided_until_every_cluster_is_known_to_be_up_or_down():
     assert clusters.says("job") == Admit(cluster="west")
 
 
-def test_a_cluster_that_is_down_gets_no_work_and_its_jobs_keep_their_room():
+def test_a_cluster_that_is_down_gets_no_work_and_its_jobs_keep_their_capacity():
     clusters = Clusters(east=2, west=0)
     clusters.fleet.set_up("east", False)
     clusters.runs("old", "east")

@@ -14,28 +14,28 @@ def clock(monkeypatch):
     return clock
 
 
-def work(allowance, clock, seconds):
+def work(budget, clock, seconds):
     clock.now += seconds
-    allowance.spend(seconds)
-    clock.now += (rest := allowance.rest())
+    budget.spend(seconds)
+    clock.now += (rest := budget.rest())
     return rest
 
 
-def test_a_lone_pass_never_waits(clock):
-    allowance = steps.Allowance()
+def test_a_lone_cycle_never_waits(clock):
+    budget = steps.CpuBudget()
     for _ in range(10):
-        assert work(allowance, clock, 0.01) == 0
+        assert work(budget, clock, 0.01) == 0
         clock.now += 1
 
 
-def test_a_stream_of_passes_takes_a_twentieth_of_the_time_however_long_the_quiet_before(clock):
-    allowance = steps.Allowance()
+def test_a_stream_of_cycles_takes_a_twentieth_of_the_time_however_long_the_quiet_before(clock):
+    budget = steps.CpuBudget()
     clock.now = started = 3600
     for _ in range(1000):
-        work(allowance, clock, 0.004)
+        work(budget, clock, 0.004)
     assert 4 / (clock.now - started) == pytest.approx(0.05, rel=0.02)
 
 
-def test_a_long_pass_delays_the_next_by_a_quarter_of_a_second_at_most(clock):
-    allowance = steps.Allowance()
-    assert [work(allowance, clock, 5) for _ in range(3)] == pytest.approx([0.25] * 3)
+def test_a_long_cycle_delays_the_next_by_a_quarter_of_a_second_at_most(clock):
+    budget = steps.CpuBudget()
+    assert [work(budget, clock, 5) for _ in range(3)] == pytest.approx([0.25] * 3)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from controller import Key
-from reconcilers.admission import Stage
-from reconcilers.admission.admit import admit
+from reconcilers.admission import Admit, Stage
+from tests.admission.policies import TAKING_TURNS
 from tests.admission.world import GPU, World, finish, pods, spec
 
 SEEDS = range(80)
@@ -60,29 +60,29 @@ class Story:
         return {n: m for n, m in self.members.items() if m.gang in gangs and not m.node}
 
     def free(self, without=()):
-        room = {name: [gpus, cpus] for name, (gpus, cpus, _) in self.nodes.items()}
+        free = {name: [gpus, cpus] for name, (gpus, cpus, _) in self.nodes.items()}
         for member in self.members.values():
             if member.node and member.gang not in without:
-                room[member.node][0] -= member.gpus
-                room[member.node][1] -= member.cpus
-        return room
+                free[member.node][0] -= member.gpus
+                free[member.node][1] -= member.cpus
+        return free
 
-    def options(self, member, room):
+    def options(self, member, free):
         return [
             node
-            for node, (gpus, cpus) in room.items()
+            for node, (gpus, cpus) in free.items()
             if gpus >= member.gpus
             and cpus >= member.cpus
             and member.zone in (None, self.nodes[node][2])
         ]
 
-    def placeable(self, members, room):
+    def placeable(self, members, free):
         if not members:
             return True
         first, *rest = sorted(members, key=lambda member: -member.gpus)
         return any(
-            self.placeable(rest, room | {n: [room[n][0] - first.gpus, room[n][1] - first.cpus]})
-            for n in self.options(first, room)
+            self.placeable(rest, free | {n: [free[n][0] - first.gpus, free[n][1] - first.cpus]})
+            for n in self.options(first, free)
         )
 
     def charged(self, gangs):
@@ -136,10 +136,11 @@ class Story:
         return self.world
 
 
-def test_no_node_and_no_quota_is_ever_over_promised():
+@pytest.mark.parametrize("policies", [None, TAKING_TURNS])
+def test_no_node_and_no_quota_is_ever_over_promised(policies):
     admissions = 0
     for seed in SEEDS:
-        story = Story(seed)
+        story = Story(seed, policies=policies)
         for _ in range(60):
             story.step()
             earlier = story.gangs(Stage.ADMITTED)
@@ -147,19 +148,24 @@ def test_no_node_and_no_quota_is_ever_over_promised():
                 continue
             admissions += 1
             # The scheduler may already have broken earlier promises. We must never be the ones to.
-            owed, new = (list(story.unbound(gangs).values()) for gangs in (earlier, newcomers))
-            kept = owed if story.placeable(owed, story.free()) else []
+            promised, new = (list(story.unbound(gangs).values()) for gangs in (earlier, newcomers))
+            kept = promised if story.placeable(promised, story.free()) else []
             assert story.placeable(kept + new, story.free()), seed
             assert story.charged(earlier + newcomers) <= QUOTA, seed
     assert admissions > 5 * len(SEEDS)
 
 
-def books(ledger, now):
-    decisions = finish(admit(ledger, now))
-    lines = {line: [gang.claim.id for gang in gangs] for line, gangs in ledger.lines.items()}
-    gangs = {id: (gang.claim, gang.pods, gang.stage) for id, gang in ledger.gangs.items()}
-    totals = ledger.allocatable, ledger.used, ledger.lasting, ledger.charged, ledger.owed
-    return decisions, list(decisions.admitted), lines, gangs, totals
+def outcome(world, queue):
+    """What the queue decides next, and all that it keeps."""
+    world.told.clear()
+    deadline, state = finish(queue.cycle(world.now)), queue.state
+    admitted = [name for name, decision in world.told.items() if isinstance(decision, Admit)]
+    decisions = {id: queue.decision(id) for id in state.gangs}
+    waiting = {group: [gang.claim.id for gang in gangs] for group, gangs in state.waiting.items()}
+    gangs = {id: (gang.claim, gang.pods, gang.stage) for id, gang in state.gangs.items()}
+    outstanding = {gang.claim.id: demand for gang, demand in state.outstanding.items()}
+    totals = state.allocatable, state.used, state.used_for_ever, state.charged, outstanding
+    return deadline, admitted, decisions, waiting, gangs, totals
 
 
 def test_the_result_does_not_depend_on_the_order_of_events():
@@ -173,29 +179,31 @@ def test_the_result_does_not_depend_on_the_order_of_events():
         turns = [event[:2] for event in world.history]
         story.random.shuffle(turns)
         shuffled = world.replayed(streams[turn].pop(0) for turn in turns)
-        assert books(shuffled, world.now) == books(world.ledger, world.now), seed
+        assert outcome(world, shuffled) == outcome(world, world.queue), seed
 
 
-def test_rebuilding_after_a_restart_gives_the_same_ledger():
+def test_rebuilding_after_a_restart_gives_the_same_state():
     for seed in SEEDS:
         world = Story(seed).play()
-        assert books(world.rebuilt(), world.now) == books(world.ledger, world.now), seed
+        assert outcome(world, world.rebuilt()) == outcome(world, world.queue), seed
 
 
-def test_the_books_are_empty_once_everything_is_gone():
+def test_the_state_is_empty_once_everything_is_gone():
     for seed in SEEDS[:30]:
         world = Story(seed).play()
         for kind, key in {event[:2] for event in world.history}:
             world.send(kind, key, None)
-        fresh = vars(World().ledger) | {"settings": world.settings}
-        assert vars(world.ledger) == fresh, seed
+        finish(world.queue.cycle(world.now))
+        assert vars(world.queue.state) == vars(world.replayed([]).state), seed
 
 
-@pytest.mark.parametrize("scope", ["cluster", "namespace"])
-def test_every_victim_is_needed_and_together_they_are_enough(scope):
+@pytest.mark.parametrize(
+    ("scope", "policies"), [("cluster", None), ("namespace", None), ("namespace", TAKING_TURNS)]
+)
+def test_every_victim_is_needed_and_together_they_are_enough(scope, policies):
     preemptions = 0
     for seed in range(400):
-        story = Story(seed, preemption=scope)
+        story = Story(seed, preemption=scope, policies=policies)
         world = story.world
         for _ in range(8):
             gang = story.submit(priority=story.pick(0, 1, 3))

@@ -18,7 +18,7 @@ def test_admitted_pods_count_before_they_exist_and_once_when_they_do(hard):
         world.submit(name, pods(2, 1, 1))
     world.submit("elsewhere", pods(2, 1, 1), namespace="b")
     assert world.decide() == ["first", "elsewhere"]
-    assert world.wait("second").reason == "InsufficientQuota"
+    assert world.decisions["second"].reason == "InsufficientQuota"
     world.pod("first-0", "n1", spec(1, 1), of="first")
     world.submit("single", pods(1, 1, 1))
     assert world.decide() == ["single"]
@@ -35,7 +35,7 @@ def test_the_explanation_names_the_quota():
         "needs 2 requests.nvidia.com/gpu from the ResourceQuota team, "
         "and holds back no other job; 1 of 4 left"
     )
-    assert "which allows only 4 in all" in world.why("never")
+    assert "which allows only 4 in total" in world.why("never")
 
 
 def priority_class(operator, *values):

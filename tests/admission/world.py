@@ -1,16 +1,23 @@
-"""A cluster on paper: objects as the API server would send them, fed to the pure core."""
+"""A cluster on paper: objects as the API server would send them, fed to the real queue."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from controller import Key
 from controller.testing import Node
-from reconcilers.admission import AdmissionSettings, Claim, Stage, declared_shape, shape_of
-from reconcilers.admission.admit import admit
-from reconcilers.admission.gangs import usage_of
-from reconcilers.admission.ledger import Ledger, line_of
-from reconcilers.admission.nodes import usable_node
-from reconcilers.admission.quotas import quota_of
+from mappers.labels import run_of
+from reconcilers.admission import (
+    AdmissionSettings,
+    Admit,
+    Claim,
+    Evict,
+    Queue,
+    Stage,
+    Wait,
+    declared_shape,
+    shape_of,
+)
 from reconcilers.resources import amounts
 from reconcilers.workloads import PodSet
 
@@ -35,25 +42,30 @@ def finish(steps):
 
 
 class World:
-    def __init__(self, **settings):
+    def __init__(self, policies=None, **settings):
         self.settings = AdmissionSettings.model_validate(settings)
-        self.ledger = Ledger(self.settings)
+        self.policies = policies
         self.now = START
         self.history = []
         self.claims = {}
         self.sets = {}
+        self.told = {}
+        self.queue = self.replayed([])
 
     def send(self, kind, key, value):
         self.history.append((kind, key, value))
-        return getattr(self.ledger, f"set_{kind}")(key, value)
+        self.deliver(self.queue, kind, key, value)
 
     def node(self, name, gpus=8, cpus=64, **options):
-        self.send("node", name, usable_node(Node(name, cpus, gpus=gpus, **options).manifest()))
+        self.send("node", Key("", name), Node(name, cpus, gpus=gpus, **options).manifest())
+
+    def remove_node(self, name):
+        self.send("node", Key("", name), None)
 
     def quota(self, hard, namespace="a", used=None, name="q", **fields):
         status = {"hard": hard, "used": used or {}}
         quota = {"metadata": {"name": name}, "spec": {"hard": hard, **fields}, "status": status}
-        self.send("quota", Key(namespace, name), quota_of(quota))
+        self.send("quota", Key(namespace, name), quota)
 
     def pod(self, name, node, pod_spec, *, of=None, number=0, phase="Running", namespace="a"):
         """With no node, the scheduler has just refused it."""
@@ -65,7 +77,7 @@ class World:
             "spec": pod_spec | {"nodeName": node},
             "status": {"phase": phase, "conditions": conditions},
         }
-        self.send("pod", Key(namespace, name), usage_of(pod))
+        self.send("pod", Key(namespace, name), pod)
 
     def remove_pod(self, name, namespace="a"):
         self.send("pod", Key(namespace, name), None)
@@ -97,49 +109,64 @@ class World:
 
     def end(self, name):
         id = self.claims.pop(name).id
-        for key in list(self.ledger.gangs[id].pods):
-            self.send("pod", key, None)
+        for (kind, key), pod in self.latest().items():
+            if kind == "pod" and pod and Key(key.namespace, run_of(pod)) == id:
+                self.send("pod", key, None)
         self.send("claim", id, None)
 
     def decide(self):
-        """Run a pass, and record its decisions as owners do. Returns who was admitted, in order."""
-        self.decisions = decisions = finish(admit(self.ledger, self.now))
-        self.evicted = [id.name for id in decisions.evicted]
-        for id, decision in decisions.binding():
-            self.ledger.decide(id, decision, self.now)
-        for id in decisions.admitted:
-            self.update(id.name, stage=Stage.ADMITTED, since=self.now)
-        for name in self.evicted:
-            self.update(name, stage=Stage.RELEASING, since=self.now)
-        for id, wait in decisions.waits.items():
-            if wait.holding_since:
-                self.update(id.name, holding_since=wait.holding_since)
-        return [id.name for id in decisions.admitted]
+        """Run a cycle, and record its decisions. Returns who was admitted, in order."""
+        self.told.clear()
+        self.deadline = finish(self.queue.cycle(self.now))
+        self.decisions = {name: self.queue.decision(c.id) for name, c in self.claims.items()}
+        self.evicted = [name for name, each in self.told.items() if isinstance(each, Evict)]
+        for name, decision in self.decisions.items():
+            self.record(name, decision)
+        return [name for name, each in self.told.items() if isinstance(each, Admit)]
 
-    def wait(self, name):
-        id = self.claims[name].id
-        return self.decisions.waits.get(id) or self.decisions.lines[line_of(self.ledger.gangs[id])]
+    def record(self, name, decision):
+        """Do what a job's owner does."""
+        match decision:
+            case Admit():
+                self.update(name, stage=Stage.ADMITTED, since=self.now)
+            case Evict():
+                self.update(name, stage=Stage.RELEASING, since=self.now)
+            case Wait(holding_since=since) if since:
+                self.update(name, holding_since=since)
 
     def why(self, name):
-        return self.wait(name).message
+        return self.decisions[name].message
+
+    def latest(self):
+        return {(kind, key): value for kind, key, value in self.history}
+
+    def deliver(self, queue, kind, key, value):
+        if kind != "claim":
+            getattr(queue, f"set_{kind}")(key, value)
+        elif value:
+            queue.put(value, partial(self.told.__setitem__, key.name))
+        else:
+            queue.drop(key)
 
     def replayed(self, history):
-        ledger = Ledger(self.settings)
-        for kind, key, value in history:
-            getattr(ledger, f"set_{kind}")(key, value)
-        return ledger
+        """A new queue, which took in each event by itself while it was a standby."""
+        queue = Queue(self.settings, self.policies)
+        for event in history:
+            self.deliver(queue, *event)
+            finish(queue.cycle(self.now))
+        queue.start()
+        return queue
 
     def rebuilt(self):
         """From the latest state alone, as after a restart."""
-        latest = {(kind, key): value for kind, key, value in self.history}
-        return self.replayed((*which, value) for which, value in latest.items() if value)
+        return self.replayed((*which, value) for which, value in self.latest().items() if value)
 
     def restart(self):
-        self.ledger = self.rebuilt()
+        self.queue = self.rebuilt()
 
 
-def two_nodes(**settings):
-    world = World(**settings)
+def two_nodes(policies=None, **settings):
+    world = World(policies, **settings)
     world.node("n1")
     world.node("n2")
     return world

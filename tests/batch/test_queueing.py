@@ -65,7 +65,7 @@ async def test_a_gang_waits_for_a_node_says_why_and_starts_when_one_has_room(h, 
         await h.create(holder(f"on-{node}", 5, node))
     await h.settle(manager)
     await h.create(wrapper("w", pod("p", gpus=6)))
-    assert await h.waits("w") == "needs 1 node with 6 nvidia.com/gpu free; none has"
+    assert await h.waits("w") == "needs 1 node with 6 free nvidia.com/gpu; no node has that many"
     assert await h.names(POD) == ["on-node", "on-other"]
 
     await h.play("on-other", "Succeeded")
@@ -77,7 +77,10 @@ async def test_an_explanation_is_rewritten_only_when_its_cause_changes(h, manage
     await h.create(holder("first", 5, "node"))
     await h.settle(manager)
     await h.create(wrapper("w", job("j", gpus=8, parallelism=2)))
-    assert await h.waits("w") == "needs 2 nodes with 8 nvidia.com/gpu free; 1 has"
+    assert (
+        await h.waits("w")
+        == "needs 2 nodes with 8 free nvidia.com/gpu each; only 1 node has that many"
+    )
     await h.create(holder("second", 5, "other"))
     await h.settle(manager)
     assert len(h.writes()) == 2
@@ -163,7 +166,7 @@ async def test_with_mcads_settings_only_the_declared_sum_counts(h):
         await h.create(wrapper("undeclared", pod("p", gpus=8)))
         await h.create(gang("one", 1))
         await h.reaches("undeclared", "Running/created")
-        assert await h.waits("one") == "needs 1 nvidia.com/gpu in all; the cluster has 0 free"
+        assert await h.waits("one") == "needs 1 nvidia.com/gpu in total; the cluster has 0 free"
 
 
 async def test_an_edit_of_a_running_job_takes_no_more_room_also_after_a_restart(h):

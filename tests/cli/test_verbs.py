@@ -158,7 +158,7 @@ async def test_status_says_who_waits_and_why_and_abort_lets_the_next_one_run(h, 
     _, first, second, *_, gpus = words(await tenant.succeeds("status"))
     assert first.startswith("first Task Running - 0 ")
     assert second.startswith("second Task Queued 1 -1 ")
-    assert second.endswith("needs 1 node with 6 nvidia.com/gpu free; none has")
+    assert second.endswith("needs 1 node with 6 free nvidia.com/gpu; no node has that many")
     assert gpus.startswith(f"GPUs: 6 used in {h.namespace}; ")
     as_admin = await tenant.succeeds("status", "-A", f"--kubeconfig={h.sandbox.kubeconfig}")
     assert f"{h.namespace} second Task Queued" in "\n".join(words(as_admin))

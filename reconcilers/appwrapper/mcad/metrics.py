@@ -10,8 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from controller import Event, Json, Key
 from mappers.labels import APPWRAPPER, labels_of
 from reconcilers.admission import Shape
-from reconcilers.admission.explain import QUOTA, RESOURCES
-from reconcilers.api.codes import PENDING, WrapperState, WrapperStep
+from reconcilers.api.codes import PENDING, WaitReason, WrapperState, WrapperStep
 from reconcilers.jobs.metrics import Job, JobMetrics, Waiting, timestamp
 from reconcilers.pods import has_ended
 from reconcilers.resources import ONE, Amounts, add, larger, pod_requests
@@ -118,4 +117,9 @@ def _waiting(wrapper: Json) -> Waiting | None:
     reason = next(told, None)
     requeued = (status.get("attempt") or status.get("restarts")) and status.get("transitions")
     since = status["transitions"][-1]["time"] if requeued else metadata["creationTimestamp"]
-    return Waiting(reason if reason in (QUOTA, "Requeued") else RESOURCES, timestamp(since))
+    return Waiting(
+        reason
+        if reason in (WaitReason.INSUFFICIENT_QUOTA, "Requeued")
+        else WaitReason.INSUFFICIENT_RESOURCES,
+        timestamp(since),
+    )

@@ -1,0 +1,80 @@
+"""Amounts of resources on nodes, in quotas and in the cluster as a whole."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from controller import Key
+from reconcilers.admission.shapes import Requests
+from reconcilers.resources import Amounts, add
+
+K = TypeVar("K")
+
+
+@dataclass(slots=True)
+class Capacity:
+    """What is free, or what a job takes. To admit, reserve and preempt is to add and subtract it.
+
+    A topology level, such as a rack, groups nodes, so its amounts are sums over `nodes`.
+    """
+
+    nodes: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By resource and then by node, because a search reads one resource on many nodes."""
+    quotas: dict[Key, Amounts] = field(default_factory=dict)
+    total: Amounts = field(default_factory=dict)
+    """Of the whole cluster. It includes demand that is not tied to a node."""
+
+    def count_fitting(self, nodes: Iterable[str], requests: Requests, enough: int) -> int:
+        """How many pods with these requests fit on the nodes. It stops counting at `enough`."""
+        columns = [(self.nodes.get(resource, {}).get, amount) for resource, amount in requests]
+        (scarcest, least), found = columns[0], 0
+        for node in nodes:
+            if scarcest(node, 0) >= least:
+                found += max(min([free(node, 0) // amount for free, amount in columns]), 0)
+                if found >= enough:
+                    return enough
+        return found
+
+    def add_on_node(self, node: str, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
+        for resource, amount in amounts:
+            add_row(self.nodes, resource, {node: amount}, times)
+
+    def add(self, other: "Capacity", times: int = 1) -> None:
+        for resource, by_node in other.nodes.items():
+            add_row(self.nodes, resource, by_node, times)
+        for quota, amounts in other.quotas.items():
+            add_row(self.quotas, quota, amounts, times)
+        add(self.total, other.total, times)
+
+    def cap(self, ceiling: "Capacity", where: "Capacity") -> None:
+        """Lower to the ceiling each amount that `where` mentions."""
+        for resource, nodes in where.nodes.items():
+            _cap(self.nodes.setdefault(resource, {}), ceiling.nodes.get(resource, {}), nodes)
+        for quota, resources in where.quotas.items():
+            _cap(self.quotas.setdefault(quota, {}), ceiling.quotas.get(quota, {}), resources)
+        _cap(self.total, ceiling.total, where.total)
+
+    def less(self, taken: "Capacity") -> "Capacity":
+        """What is left on each node, and in total. An overfull node takes from no other."""
+        left = Capacity()
+        for resource, by_node in self.nodes.items():
+            used = taken.nodes.get(resource, {})
+            free = left.nodes[resource] = {n: has - used.get(n, 0) for n, has in by_node.items()}
+            left.total[resource] = sum(amount for amount in free.values() if amount > 0)
+        return left
+
+    def copy(self) -> "Capacity":
+        nodes = {resource: dict(by_node) for resource, by_node in self.nodes.items()}
+        quotas = {quota: dict(amounts) for quota, amounts in self.quotas.items()}
+        return Capacity(nodes, quotas, dict(self.total))
+
+
+def add_row(table: dict[K, dict[str, int]], key: K, row: dict[str, int], times: int = 1) -> None:
+    """Zeros and empty rows are left out, so that equal tables compare equal."""
+    if not add(table.setdefault(key, {}), row, times):
+        del table[key]
+
+
+def _cap(amounts: dict[str, int], ceiling: dict[str, int], names: Iterable[str]) -> None:
+    for name in names:
+        amounts[name] = min(amounts.get(name, 0), ceiling.get(name, 0))

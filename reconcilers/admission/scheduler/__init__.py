@@ -1,0 +1,1 @@
+"""The scheduling cycle and its replaceable parts. Start reading at `cycle`."""
