@@ -7,7 +7,7 @@ from controller.manifests import REVIEW, Permission, crd
 from moorage.settings import Settings
 from reconcilers import admission, appwrapper
 from reconcilers.appwrapper import wiring as wrappers
-from reconcilers.jobs.metrics import JobMetrics
+from reconcilers.jobs import JobFramework, JobMetrics
 from reconcilers.task import Task
 from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
@@ -83,14 +83,14 @@ def build(
         sync_timeout=SYNC_TIMEOUT_S,
     )
     metrics = JobMetrics(manager)
-    roles = wrappers.Roles(manager, settings.app_wrapper, metrics)
+    roles = wrappers.Roles(manager, settings.app_wrapper, settings.admission, metrics)
     if settings.mode == "runner":
         (roles.spoke if settings.multicluster else roles.runner)()
         return manager
-    queue = admission.add_queue(manager, settings.admission, manager)
+    jobs = JobFramework(manager, admission.add_queue(manager, settings.admission, manager), metrics)
     if settings.multicluster:
-        roles.hub(settings.admission)
+        roles.hub()
     else:
-        (roles.unified if settings.mode == "unified" else roles.dispatcher)(queue)
-    tasks.setup(manager, queue, settings.task, installed(), metrics)
+        (roles.unified if settings.mode == "unified" else roles.dispatcher)(jobs)
+    tasks.setup(jobs, settings.task, installed())
     return manager

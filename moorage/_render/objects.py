@@ -13,12 +13,12 @@ from moorage._render.documents import Document
 from moorage.settings import Settings
 from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper import AppWrapper
-from reconcilers.appwrapper.claims import needs_of
+from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.task import Task, attempts, registry
 from reconcilers.task.crd import task_crd
 from reconcilers.task.data.placeholders import names_in
-from reconcilers.task.site import POD_TEMPLATE
+from reconcilers.task.executor import POD_TEMPLATE
 
 _TASK, _APPWRAPPER = Task.__definition__.kind, AppWrapper.__definition__.kind
 _STAND_IN = "s3://your-bucket/moorage"
@@ -166,7 +166,7 @@ class _Renderer:
         checks.refuse(document, checks.appwrapper_rules(obj))
         wrapper = AppWrapper.model_validate(obj)
         wrapper.status.attempt = 1  # The first admission would set this.
-        needs_of(wrapper, self._settings.admission)
+        shape_of_wrapper(wrapper, self._settings.admission)
         items = wrapped_items(wrapper)
         allowed = {(each.group, each.kind) for each in self._settings.app_wrapper.allowed_kinds}
         for item in items:

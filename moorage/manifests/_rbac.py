@@ -5,7 +5,7 @@ from controller.manifests import ELECT, READ, Permission, allow, cluster_role
 from moorage import wiring
 from moorage.manifests._names import ACCOUNT, NAMESPACE, metadata, name_for
 from moorage.settings import Settings
-from reconcilers.appwrapper.wiring import visitor_permissions
+from reconcilers.appwrapper.wiring import spoke_access_permissions
 
 _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
@@ -45,8 +45,8 @@ def rbac(settings: Settings) -> list[Json]:
         *_grant(f"{name}-leader-election", elections, [ELECT], name),
     ]
     if settings.mode == "runner" and settings.multicluster:  # The hub connects as this account.
-        visiting = _scoped(visitor_permissions(settings.app_wrapper), settings)
-        objects += _account(f"{ACCOUNT}-hub", visiting)
+        of_hub = _scoped(spoke_access_permissions(settings.app_wrapper), settings)
+        objects += _account(f"{ACCOUNT}-hub", of_hub)
     return objects
 
 

@@ -14,6 +14,7 @@ from controller.manifests import Rule
 from mappers.labels import mcad_run, run_id
 from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.api.job import Int32, QueueStatus
+from reconcilers.times import seconds
 
 DISPATCHER_FINALIZER = "workload.codeflare.dev/finalizer_dispatcher"
 RUNNER_FINALIZER = "workload.codeflare.dev/finalizer_runner"
@@ -71,7 +72,7 @@ class Item(Model):
     )
     """The object to create, in the AppWrapper's namespace."""
     custompodresources: list[PodResources] | None = None
-    """The room that it needs, if that is more than its pod templates show."""
+    """The capacity that it needs, if that is more than its pod templates show."""
     completionstatus: str | None = None
     """Comma-separated keys. It is complete when the type of a true condition contains one."""
     replicas: Count | None = None
@@ -257,6 +258,10 @@ class AppWrapper(
     @property
     def position(self) -> tuple[str, str]:
         return self.status.state or WrapperState.NEW, self.status.step or WrapperStep.IDLE
+
+    @property
+    def last_transition_at(self) -> float:
+        return seconds(self.status.transitions[-1].time if self.status.transitions else None)
 
     @property
     def items(self) -> list[Item]:

@@ -10,7 +10,7 @@ class ClusterInfoSpec(Model):
 
 
 class ClusterInfoStatus(Model):
-    """The room for AppWrappers."""
+    """The capacity for AppWrappers."""
 
     capacity: dict[str, Quantity] = Field(default_factory=dict)
     """What ready, schedulable nodes offer, less the requests of pods outside AppWrappers."""

@@ -15,7 +15,6 @@ class WaitReason(StrEnum):
     REQUEUED = "Requeued"
     MISSING_CRD = "MissingCRD"
     DATA_STORE_DOWN = "DataStoreDown"
-    CLUSTER_DOWN = "ClusterDown"
 
 
 class RequeueReason(StrEnum):
@@ -23,7 +22,7 @@ class RequeueReason(StrEnum):
     SYSTEM_FAILURE = "SystemFailure"
     PREEMPTED = "Preempted"
     STRANDED = "Stranded"
-    """The scheduler placed some of the gang's pods so that no node has room for the others."""
+    """The scheduler placed some of the gang's pods so that the others fit on no node."""
 
 
 class WrapperState(StrEnum):

@@ -23,6 +23,6 @@ class QueueStatus(Model):
     requeue_reason: str | None = None
     """Why its last attempt was evicted: Preempted or Stranded."""
     strandings: Int32 | None = None
-    """How many times the scheduler left part of it with no room."""
+    """How many times the scheduler found no node for a part of it."""
     preferred_nodes: list[list[str]] | None = None
     """After a stranding: for each pod template, the nodes that its pods are steered to."""

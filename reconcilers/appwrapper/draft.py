@@ -3,20 +3,15 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeAlias
 
-from controller import Json, ObjectMeta
 from reconcilers.api.appwrapper import AppWrapper, AppWrapperStatus, Role, Transition
 from reconcilers.api.codes import WrapperState, WrapperStep
-from reconcilers.jobs import draft
+from reconcilers.jobs import Draft
 
 _TRANSITIONS_KEPT = 20  # MCAD's
 LONGEST_REASON = 1024  # characters; twenty of them stay far below the limit on an object's size
 
 
-class Draft(draft.Draft[AppWrapper]):
-    @property
-    def wrapper(self) -> AppWrapper:
-        return self.obj
-
+class WrapperDraft(Draft[AppWrapper]):
     @property
     def status(self) -> AppWrapperStatus:
         return self.obj.status
@@ -24,7 +19,7 @@ class Draft(draft.Draft[AppWrapper]):
     def move(self, by: Role, state: str, step: str = WrapperStep.IDLE, reason: str = "") -> None:
         status, reason = self.status, reason[:LONGEST_REASON]
         status.state, status.step = state, step or None
-        self.restate_for_v1_clients()
+        self.set_v1_fields()
         status.restarts = status.restarts  # MCAD's schema requires it, so 0 is written too
         transition = Transition(
             time=self.ctx.now(),
@@ -36,28 +31,20 @@ class Draft(draft.Draft[AppWrapper]):
         status.transitions = [*status.transitions, transition][-_TRANSITIONS_KEPT:]
         status.transition_count = (status.transition_count or 0) + 1
 
-    def restate_for_v1_clients(self) -> None:
+    def set_v1_fields(self) -> None:
         status = self.status
         status.canrun, status.queuejobstate = status.state == WrapperState.RUNNING, status.state
 
-    def assume(self, status: AppWrapperStatus, *, but: Collection[str] = ()) -> None:
+    def copy_status(self, status: AppWrapperStatus, *, but: Collection[str] = ()) -> None:
         """Take the status that it has on another cluster."""
         for field in AppWrapperStatus.model_fields.keys() - but:
             if (value := getattr(status, field)) != getattr(self.status, field):
                 setattr(self.status, field, value)
 
     async def set_annotation(self, key: str, value: str | None) -> None:
-        if value != self.wrapper.metadata.annotations.get(key):
-            await self._patch_metadata({"annotations": {key: value}})
-
-    async def set_finalizers(self, finalizers: list[str]) -> None:
-        if finalizers != self.wrapper.metadata.finalizers:
-            await self._patch_metadata({"finalizers": finalizers})
-
-    async def _patch_metadata(self, patch: Json) -> None:
-        answer = await self._patch({"metadata": patch})
-        self.wrapper.metadata = ObjectMeta.model_validate(answer["metadata"])
+        if value != self.obj.metadata.annotations.get(key):
+            await self.patch_metadata({"annotations": {key: value}})
 
 
-Steps: TypeAlias = dict[tuple[str, str], Callable[[Draft], Awaitable[float | None]]]
+StepTable: TypeAlias = dict[tuple[str, str], Callable[[WrapperDraft], Awaitable[float | None]]]
 """What a role does in each state and step: it moves on, or returns when to be woken, if ever."""

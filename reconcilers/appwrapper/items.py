@@ -1,6 +1,7 @@
 """From an AppWrapper's templates to the objects that one attempt creates. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -11,7 +12,7 @@ from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
 from reconcilers.admission import mark_pod_sets
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec
-from reconcilers.workloads import is_pod_template, pod_sets, walk
+from reconcilers.workloads import PodSet, is_pod_template, pod_sets, walk
 
 # As the API server does it: five characters that spell no words, in a name that fits a label.
 _SUFFIX_ALPHABET, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
@@ -36,6 +37,19 @@ class Wrapped:
     def identity(self) -> tuple[str, str]:
         return self.template["kind"], self.name
 
+    def pod_sets(self) -> list[PodSet]:
+        """Raises `BadSpec`."""
+        try:
+            return pod_sets(self.template)
+        except ValueError as error:
+            raise BadSpec(f"cannot read {self}: {error}") from None
+
+    def readable_pod_sets(self) -> list[PodSet]:
+        """Empty if the template has been spoiled by an edit since the dispatch."""
+        with suppress(BadSpec):
+            return self.pod_sets()
+        return []
+
     def __str__(self) -> str:
         return f"{self.template['kind']} {self.name}"
 
@@ -46,9 +60,9 @@ def wrapped_items(wrapper: AppWrapper, *, skip_unusable: bool = False) -> list[W
     for index in range(len(wrapper.items)):
         try:
             item = _read(wrapper, index)
-            twin = items.setdefault((item.kind.group, item.kind.name, item.name), item)
-            if twin is not item:
-                raise BadSpec(f"items {twin.index} and {index} are both {item}: rename one")
+            first = items.setdefault((item.kind.group, item.kind.name, item.name), item)
+            if first is not item:
+                raise BadSpec(f"items {first.index} and {index} are both {item}: rename one")
         except BadSpec:
             if not skip_unusable:
                 raise
@@ -81,8 +95,8 @@ def _adopted_name(wrapper: AppWrapper, index: int) -> str | None:
     return names[index] if index < len(names) else None
 
 
-def is_unclaimed(wrapper: AppWrapper, item: Wrapped) -> bool:
-    """MCAD began the attempt and we found nothing to adopt, which MCAD would not have minded."""
+def was_not_adopted(wrapper: AppWrapper, item: Wrapped) -> bool:
+    """Whether MCAD began the attempt, and the item had no object to adopt. MCAD ignores that."""
     return _adopted_name(wrapper, item.index) == ""
 
 
@@ -110,6 +124,12 @@ def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> Iterator[Json]:
         for field in _SERVER_SET:
             metadata.pop(field, None)
         yield obj
+
+
+def pod_set_numbers(items: Sequence[Wrapped], chosen: Collection[object]) -> frozenset[int]:
+    """What `build_all` put in the pod set labels of the items with these identities."""
+    owners = (item.identity for item in items for _ in item.readable_pod_sets()) if chosen else ()
+    return frozenset(number for number, identity in enumerate(owners) if identity in chosen)
 
 
 def owner_labels(wrapper: AppWrapper) -> dict[str, str]:

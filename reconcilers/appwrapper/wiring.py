@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 
 from controller import Controller, Informer, Kind, Manager, Watch
 from controller.manifests import READ, RECORD, Permission, allow
-from controller.predicates import not_
-from mappers.appwrapper import to_appwrapper
 from mappers.labels import APPWRAPPER
 from reconcilers import admission
 from reconcilers.admission import AdmissionSettings, Fleet, Queue
@@ -17,20 +15,20 @@ from reconcilers.api.appwrapper import (
 )
 from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.api.codes import WrapperState, WrapperStep
-from reconcilers.appwrapper.dispatcher import Dispatcher
-from reconcilers.appwrapper.feed import ClaimFeed
+from reconcilers.appwrapper.adapter import WrapperAdapter
+from reconcilers.appwrapper.dispatcher import dispatcher_steps
 from reconcilers.appwrapper.hub.reported import reported_fleet
 from reconcilers.appwrapper.hub.spokes import NAMESPACE, Spokes
 from reconcilers.appwrapper.hub.steps import Hub
+from reconcilers.appwrapper.lifecycle import LifeCycle
 from reconcilers.appwrapper.mcad import handoff
-from reconcilers.appwrapper.mcad.cluster_info import Capacity
-from reconcilers.appwrapper.mcad.metrics import Totals, capacity_gauges
-from reconcilers.appwrapper.reconciler import Reconciler
+from reconcilers.appwrapper.mcad.cluster_info import CapacityReporter
+from reconcilers.appwrapper.mcad.metrics import WrapperMetrics, capacity_gauges
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.steps import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.jobs.metrics import JobMetrics
-from reconcilers.pods import POD, is_only_bound, trim, watch_pods
+from reconcilers.jobs import JobFramework, JobMetrics
+from reconcilers.pods import POD, trim, watch_pods
 
 COMMON = (
     allow(AppWrapper, [*READ, "patch"]),
@@ -46,57 +44,52 @@ REPORTING = (
 class Roles:
     """Call one of the five ways to run."""
 
-    def __init__(self, manager: Manager, settings: AppWrapperSettings, metrics: JobMetrics) -> None:
+    def __init__(
+        self,
+        manager: Manager,
+        settings: AppWrapperSettings,
+        admission: AdmissionSettings,
+        metrics: JobMetrics,
+    ) -> None:
         self._manager, self._settings, self._metrics = manager, settings, metrics
+        self._admission = admission
+        self._dispatcher = dispatcher_steps(metrics)
 
-    def unified(self, queue: Queue) -> None:
-        dispatcher = Dispatcher(queue, self._metrics)
+    def unified(self, jobs: JobFramework) -> None:
         runner, children = self._runner(watch_pods(self._manager))
-        reconciler = Reconciler(dispatcher.steps | runner.steps, dispatcher, runner.clean_up)
-        controller = self._add(reconciler, _watches(children))
-        watch_pods(self._manager).subscribe(
-            self._feed(queue, controller, children.may_create).on_pod
-        )
+        life_cycle = LifeCycle(self._dispatcher | runner.steps, runner.clean_up)
+        self._add(life_cycle, jobs, children.watches(), children.may_create)
         self._report_capacity()
 
-    def dispatcher(self, queue: Queue) -> None:
-        dispatcher = Dispatcher(queue, self._metrics)
-        controller = self._add(Reconciler(dispatcher.steps, dispatcher, None))
-        watch_pods(self._manager).subscribe(
-            self._feed(queue, controller, self._settings.allows).on_pod
-        )
+    def dispatcher(self, jobs: JobFramework) -> None:
+        self._add(LifeCycle(self._dispatcher, None), jobs)
         self._report_capacity()
 
     def runner(self) -> None:
         runner, children = self._runner(self._manager.watch(POD, labels=APPWRAPPER, transform=trim))
         ours = (RUNNER_FINALIZER, LEGACY_FINALIZER)
-        reconciler = Reconciler(runner.steps, None, runner.clean_up, removes=ours)
-        self._add(reconciler, _watches(children))
+        life_cycle = LifeCycle(runner.steps, runner.clean_up, is_dispatcher=False, removes=ours)
+        self._add(life_cycle, self._framework(), children.watches())
 
     def spoke(self) -> None:
         runner, children = self._runner(watch_pods(self._manager))
         steps = runner.steps | {(WrapperState.NEW, WrapperStep.IDLE): handoff.receive}
-        reconciler = Reconciler(steps, None, runner.clean_up, adds=(RUNNER_FINALIZER,))
-        self._add(reconciler, _watches(children))
+        ours = (RUNNER_FINALIZER,)
+        life_cycle = LifeCycle(steps, runner.clean_up, is_dispatcher=False, adds=ours)
+        self._add(life_cycle, self._framework(), children.watches())
         self._report_capacity()
 
-    def hub(self, settings: AdmissionSettings) -> None:
+    def hub(self) -> None:
         manager, ours = self._manager, (DISPATCHER_FINALIZER,)
         if not self._settings.spokes:
-            fleet = reported_fleet(manager, settings)
-            dispatcher = Dispatcher(fleet, self._metrics)
-            steps = dispatcher.steps | handoff.HandOff(dispatcher.steps).steps
-            controller = self._add(Reconciler(steps, dispatcher, None, ours, clean_up_for=()))
-            self._feed(fleet, controller, self._settings.allows)
+            steps = handoff.hub_steps(self._dispatcher)
+            jobs = self._framework(reported_fleet(manager, self._admission))
+            self._add(LifeCycle(steps, None, adds=ours, clean_up_for=()), jobs)
             return
-        fleet, spokes = Fleet(settings), Spokes(manager, self._settings.spokes)
-        dispatcher = Dispatcher(fleet, self._metrics)
-        hub = Hub(spokes, dispatcher.steps)
-        steps = dispatcher.steps | hub.steps
-        reconciler = Reconciler(steps, dispatcher, hub.clean_up, ours, clean_up_for=ours)
-        controller = self._add(reconciler, spokes.watches())
-        self._feed(fleet, controller, self._settings.allows)
-        spokes.wake_on_change(controller)
+        fleet, spokes = Fleet(self._admission), Spokes(manager, self._settings.spokes)
+        hub = Hub(spokes, self._dispatcher)
+        life_cycle = LifeCycle(hub.steps, hub.clean_up, adds=ours, clean_up_for=ours)
+        spokes.wake_on_change(self._add(life_cycle, self._framework(fleet), spokes.watches()))
         for cluster in spokes.clusters.values():
             fleet.follow(manager, cluster)
 
@@ -104,36 +97,30 @@ class Roles:
         children = Children(self._manager, self._settings, pods)
         return Runner(children, self._settings), children
 
-    def _add(self, reconciler: Reconciler, watches: Sequence[Watch] = ()) -> Controller:
-        workers = self._settings.workers
-        controller = Controller(AppWrapper, reconciler, watches=watches, workers=workers)
-        self._manager.add(controller)
-        return controller
+    def _framework(self, fleet: Fleet | None = None) -> JobFramework:
+        """A runner files no claims, so its queue needs no clusters."""
+        return JobFramework(self._manager, fleet or Fleet(self._admission), self._metrics)
 
-    def _feed(
-        self, queue: Queue | Fleet, controller: Controller, may_create: Callable[[Kind], bool]
-    ) -> Totals:
-        async def start() -> None:
-            queue.start()
-
-        if isinstance(queue, Fleet):
-            self._manager.add(start)
-        feed = ClaimFeed(queue, controller, may_create)
-        totals = Totals(self._metrics, feed.held)
-        self._manager.watch(AppWrapper).subscribe(feed)
-        self._manager.watch(AppWrapper).subscribe(totals.on_wrapper)
-        return totals
+    def _add(
+        self,
+        life_cycle: LifeCycle,
+        jobs: JobFramework,
+        watches: Sequence[Watch] = (),
+        may_create: Callable[[Kind], bool] | None = None,
+    ) -> Controller:
+        manager, settings = self._manager, self._settings
+        adapter = WrapperAdapter(life_cycle, jobs.queue.settings, may_create or settings.allows)
+        claims = jobs.add(adapter, name="appwrapper", watches=watches, workers=settings.workers)
+        if life_cycle.is_dispatcher:
+            metrics = WrapperMetrics(self._metrics, claims.admitted_shape)
+            manager.watch(AppWrapper).subscribe(metrics.on_wrapper)
+            if isinstance(jobs.queue, Queue):  # a hub's AppWrappers have no pods here
+                watch_pods(manager).subscribe(metrics.on_pod)
+        return adapter.controller
 
     def _report_capacity(self) -> None:
-        capacity = Capacity(self._manager, self._settings.cluster_info_interval)
-        self._metrics.add_gauges(lambda: capacity_gauges(capacity.by_node()))
-
-
-def _watches(children: Children) -> list[Watch]:
-    return [
-        Watch(POD, to_appwrapper, when=[not_(is_only_bound)], optional=True),
-        *(Watch(kind, to_appwrapper, optional=True) for kind in set(children.kinds) - {POD}),
-    ]
+        reporter = CapacityReporter(self._manager, self._settings.cluster_info_interval)
+        self._metrics.add_gauges(lambda: capacity_gauges(reporter.by_node()))
 
 
 def runner_permissions(settings: AppWrapperSettings) -> list[Permission]:
@@ -150,7 +137,7 @@ def hub_permissions(settings: AppWrapperSettings) -> list[Permission]:
     return [allow(NAMESPACE, ["get"]) if settings.spokes else allow(ClusterInfo, READ)]
 
 
-def visitor_permissions(settings: AppWrapperSettings) -> list[Permission]:
+def spoke_access_permissions(settings: AppWrapperSettings) -> list[Permission]:
     """Those of a hub on a spoke, whose admission policy takes it for the author of each copy."""
     return [
         *admission.PERMISSIONS,

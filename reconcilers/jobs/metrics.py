@@ -2,39 +2,20 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
-from enum import StrEnum
-from typing import NamedTuple
 
 from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from controller import Key, Manager
+from reconcilers.api.codes import RequeueReason
+from reconcilers.api.summary import APPWRAPPER, TASK, Waiting
 
+ARRAY_MEMBER = "ArrayMember"
 _WAIT_BUCKETS_S = (1, 2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 43200, 86400)
 
 
-class Job(StrEnum):
-    APPWRAPPER = "AppWrapper"
-    TASK = "Task"
-    MEMBER = "ArrayMember"
-
-
-class Requeue(StrEnum):
-    FAILURE = "Failure"
-    SYSTEM_FAILURE = "SystemFailure"
-    PREEMPTED = "Preempted"
-    STRANDED = "Stranded"
-
-
-class Waiting(NamedTuple):
-    reason: str
-    """One of a fixed few."""
-    since: float
-
-
 class JobMetrics:
-    """Owners count an event once it is saved, so that a write that is tried again counts once."""
+    """Count an event once it is saved, so that a write that is tried again counts once."""
 
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
@@ -57,13 +38,14 @@ class JobMetrics:
             buckets=_WAIT_BUCKETS_S,
             registry=manager.registry,
         )
-        for job in Job:  # `rate` cannot see the first event of a series that begins with it
-            self._preemptions.labels(job)
-            for reason in Requeue:
-                self._requeues.labels(job, reason)
-        for job in (Job.APPWRAPPER, Job.TASK):
-            self._waited.labels(job)
-        self._waiting: dict[tuple[Job, Key], Waiting] = {}
+        # `rate` cannot see the first event of a series that begins with it.
+        for kind in (APPWRAPPER.name, TASK.name, ARRAY_MEMBER):
+            self._preemptions.labels(kind)
+            for reason in RequeueReason:
+                self._requeues.labels(kind, reason)
+            if kind != ARRAY_MEMBER:
+                self._waited.labels(kind)
+        self._waiting: dict[tuple[str, Key], Waiting] = {}
         self._since: dict[tuple[str, str], list[float]] = {}  # by namespace and reason; ascending
         self._gauges: list[Callable[[], Iterable[Metric]]] = [self._oldest]
         manager.registry.register(self)
@@ -72,22 +54,22 @@ class JobMetrics:
         """Only the leader exports them. A standby knows the same, and would double every sum."""
         self._gauges.append(collect)
 
-    def admitted(self, job: Job, waited: float) -> None:
-        self._waited.labels(job).observe(max(waited, 0))  # the server's clock may be ahead
+    def admitted(self, kind: str, waited: float) -> None:
+        self._waited.labels(kind).observe(max(waited, 0))  # the server's clock may be ahead
 
-    def requeued(self, job: Job, reason: Requeue) -> None:
-        self._requeues.labels(job, reason).inc()
-        if reason is Requeue.PREEMPTED:
-            self._preemptions.labels(job).inc()
+    def requeued(self, kind: str, reason: RequeueReason) -> None:
+        self._requeues.labels(kind, reason).inc()
+        if reason is RequeueReason.PREEMPTED:
+            self._preemptions.labels(kind).inc()
 
-    def set_waiting(self, job: Job, key: Key, waiting: Waiting | None) -> None:
-        if before := self._waiting.pop((job, key), None):
+    def set_waiting(self, kind: str, key: Key, waiting: Waiting | None) -> None:
+        if before := self._waiting.pop((kind, key), None):
             times = self._since[key.namespace, before.reason]
             del times[bisect_left(times, before.since)]
             if not times:
                 del self._since[key.namespace, before.reason]
         if waiting:
-            self._waiting[job, key] = waiting
+            self._waiting[kind, key] = waiting
             insort(self._since.setdefault((key.namespace, waiting.reason), []), waiting.since)
 
     def collect(self) -> Iterator[Metric]:
@@ -105,7 +87,3 @@ class JobMetrics:
         for labels, times in self._since.items():
             ages.add_metric(labels, max(now - times[0], 0))
         yield ages
-
-
-def timestamp(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()

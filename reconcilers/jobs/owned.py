@@ -1,26 +1,20 @@
-"""The objects that AppWrappers and Tasks create: how they are cached, and how they go."""
+"""The objects that jobs create: how they are cached and found, and what their state counts for."""
 
 from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import orjson
 
-from controller import Cluster, Event, Informer, Json, Kind, Manager
-from controller.errors import (
-    ApiError,
-    Conflict,
-    Forbidden,
-    ServerError,
-    TooManyRequests,
-    Unauthorized,
-)
+from controller import Client, Cluster, Event, Informer, Json, Key, Kind, Manager, errors
+from controller.errors import ApiError, Forbidden, UnknownKind
 from mappers.labels import RUN, labels_of
-from reconcilers.pods import POD, is_terminating
+from reconcilers.pods import POD, container_statuses, is_terminating
 
-UNWATCHED_POLL_S = 5.0
+_UNWATCHED_POLL_S = 5.0
 _LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
 _REQUEST_TIMEOUT = 408
+_TRANSIENT = (errors.TooManyRequests, errors.ServerError, errors.Conflict, errors.Unauthorized)
 
 
 def watch_owned(source: Manager | Cluster, kind: Kind, pods: Informer) -> Informer:
@@ -35,15 +29,28 @@ def _without_spec(obj: Json) -> Json:
     return {"metadata": obj["metadata"], "status": obj.get("status") or {}}
 
 
-def is_watched(obj: Json) -> bool:
-    """One that has lost our label sends us no events, and must be polled."""
-    return RUN in labels_of(obj)
+async def find_owned(
+    client: Client, informer: Informer, key: Key, is_ours: Callable[[Json], bool]
+) -> Json | None:
+    """None only if the server says so, since the cache lacks an object that has lost our label."""
+    with suppress(UnknownKind):  # its objects went with the CRD
+        for live in (False, True):
+            obj = await client.find(informer, key.name, namespace=key.namespace, live=live)
+            if obj is not None and is_ours(obj):
+                return obj
+    return None
+
+
+def poll_at(objects: Iterable[Json | None], now: float) -> float | None:
+    """An object that has lost our label sends us no events, and must be polled."""
+    is_unwatched = any(obj and RUN not in labels_of(obj) for obj in objects)
+    return now + _UNWATCHED_POLL_S if is_unwatched else None
 
 
 def is_transient(error: ApiError) -> bool:
     """Whether a refused create is no fault of the job's, and so spends no retry."""
     return (
-        isinstance(error, TooManyRequests | ServerError | Conflict | Unauthorized)
+        isinstance(error, _TRANSIENT)
         or error.code == _REQUEST_TIMEOUT
         # A server that checks owner references, as OpenShift's does, takes 30 s to know a new CRD.
         or "cannot find RESTMapping" in str(error)
@@ -52,13 +59,6 @@ def is_transient(error: ApiError) -> bool:
 
 def exceeds_quota(error: ApiError) -> bool:
     return isinstance(error, Forbidden) and "exceeded quota" in str(error)
-
-
-@dataclass(frozen=True)
-class Unfinished:
-    """Of a deletion. Events will tell of progress, and `wake` is for the next deadline."""
-
-    wake: float | None
 
 
 class LastStates:
@@ -75,7 +75,7 @@ class LastStates:
         if (obj := event.old) and self._is_ours(obj):
             key = labels_of(obj).get(RUN, ""), obj["kind"], event.key.name
             if not is_terminating(obj) or key not in self._states:
-                self._states[key] = bytes(memoryview(orjson.dumps(obj)))  # with no spare room
+                self._states[key] = bytes(memoryview(orjson.dumps(obj)))  # a copy of the exact size
             if len(self._states) > _LAST_STATES_KEPT:
                 self._states.popitem(last=False)
 
@@ -85,11 +85,29 @@ class LastStates:
 
 
 def state_before_deletion(obj: Json | None, remembered: Json | None) -> Json | None:
-    """The state to judge an object by. What it did once its deletion had begun counts for nothing:
-    a pod that is drained from its node may well exit with 0."""
+    """The state to judge an object by, if there is one."""
     state = obj if obj and not is_terminating(obj) else remembered or obj
-    # A pod that had already ended is given no grace period.
-    return state if state and not state["metadata"].get("deletionGracePeriodSeconds") else None
+    return state if state and not is_stopped_by_deletion(state) else None
+
+
+def is_stopped_by_deletion(obj: Json) -> bool:
+    """If so, its exit is no verdict: a pod that is drained from its node may well exit with 0."""
+    metadata = obj["metadata"]
+    if not is_terminating(obj) or obj["kind"] != POD.name:
+        return False
+    # A pod that had already ended is given no grace period. A node also takes that away once it has
+    # stopped the pod, and then only the times tell the two apart.
+    exits = (each.get("state", {}).get("terminated", {}) for each in container_statuses(obj))
+    ended_later = any((e.get("finishedAt") or "") > metadata["deletionTimestamp"] for e in exits)
+    return bool(metadata.get("deletionGracePeriodSeconds")) or ended_later
+
+
+def uid_of(obj: Json) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def describe(obj: Json) -> str:
+    return f"{obj['kind']} {obj['metadata']['name']}"
 
 
 def owner_uids(obj: Json, kind: str) -> list[str]:

@@ -10,15 +10,16 @@ from pydantic import ValidationError
 from controller import Json, Kind
 from mappers import labels
 from reconcilers.admission import AdmissionSettings, Shape, mark_pod_sets, shape_of
+from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task, TaskSpec
 from reconcilers.settings import parse_duration
+from reconcilers.task.phases import ErrorKind, Failure, Phase
 from reconcilers.task.plugin import Attempt, Config, Plugin
 from reconcilers.task.pod.base import run_metadata
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import is_pod_template, walk
 
-LONGEST_PAUSE_S = 90.0  # an AppWrapper's default
 _HASH_LENGTH = 5  # enough to tell a Task from an earlier one of its name
 
 
@@ -41,9 +42,20 @@ def is_interruptible(spec: TaskSpec, system_failures: int, settings: TaskSetting
     return bool(spec.interruptible) and system_failures < threshold
 
 
-def pause_after_refusals(count: int) -> float:
-    """Seconds. No pod ran, so nothing else would slow the retries down."""
-    return min(2.0 ** min(count, 10), LONGEST_PAUSE_S)
+def deadline(task: Task, started: float) -> float | None:
+    """Stored times are rounded down, so a second is added to give an attempt all of its time."""
+    timeout = duration(task.spec.timeout, "timeout")
+    return started + 1 + timeout if timeout else None
+
+
+def deleted_by_others(subject: str, *, is_gone: bool) -> Phase:
+    code = "ResourceDeletedExternally" if is_gone else "UnexpectedObjectDeletion"
+    return Phase.retryable(code, f"{subject} was deleted by someone else", ErrorKind.SYSTEM)
+
+
+def requeue_reason(failure: Failure) -> RequeueReason:
+    is_system = failure.kind == ErrorKind.SYSTEM
+    return RequeueReason.SYSTEM_FAILURE if is_system else RequeueReason.FAILURE
 
 
 def config_of(plugin: Plugin[Config], task: Task) -> Config:

@@ -3,34 +3,36 @@
 from controller import Json
 from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid, NotFound
 from reconcilers.api.task import Task
-from reconcilers.jobs.owned import exceeds_quota, is_transient
+from reconcilers.jobs.owned import describe, exceeds_quota, is_transient
 from reconcilers.pods import POD
+from reconcilers.task.executor import Executor
 from reconcilers.task.phases import ErrorKind, Phase, State
-from reconcilers.task.site import Site
 
 QUOTA_RETRY_S = 5.0  # for a quota that the queue does not follow, such as one on a count of jobs
+REFUSED = "RuntimeFailure"
+"""The error code of an attempt whose object the server has forbidden."""
 _TOO_LARGE = 413
 
 
-async def launch(task: Task, obj: Json, site: Site) -> Phase | None:
+async def launch(task: Task, obj: Json, executor: Executor) -> Phase | None:
     """None once the object exists. Raises an error that calls for another try."""
     try:
-        await site.client.create(obj, owner=task if site.is_local else None, strict=True)
+        await executor.client.create(obj, owner=task if executor.is_local else None, strict=True)
     except ApiError as error:
         # A quota is charged before the name is checked, so any refusal may be of our own object.
-        return None if await site.find(task) else refusal(error, obj)
+        return None if await executor.find(task) else refusal(error, obj)
     return None
 
 
 def refusal(error: ApiError, obj: Json) -> Phase:
     """Raises the error itself if it calls for another try."""
     if isinstance(error, AlreadyExists):
-        message = f"{_name(obj)} already exists and does not belong to this Task"
+        message = f"{describe(obj)} already exists and does not belong to this Task"
         return Phase.retryable("ResourceConflict", message, ErrorKind.SYSTEM)
     if isinstance(error, Forbidden) and not is_transient(error):
         if exceeds_quota(error):
             return Phase(State.WAITING_FOR_RESOURCES, str(error))
-        return Phase.retryable("RuntimeFailure", str(error))
+        return Phase.retryable(REFUSED, str(error))
     if isinstance(error, NotFound) and error.details.get("kind") == "namespaces":  # a remote one
         return Phase.permanent("NamespaceNotFound", f"{error}: create it on the remote cluster")
     if verdict := _malformed(error):
@@ -38,7 +40,7 @@ def refusal(error: ApiError, obj: Json) -> Phase:
     raise error
 
 
-async def rehearse(obj: Json, site: Site) -> Phase | None:
+async def dry_run_create(obj: Json, executor: Executor) -> Phase | None:
     """Ask the server whether the object and its pods are well formed, and create nothing.
 
     Otherwise a typo would show only after the wait in the queue, or only in an operator's log.
@@ -51,12 +53,12 @@ async def rehearse(obj: Json, site: Site) -> Phase | None:
             | {field: obj["metadata"][field] for field in ("name", "namespace")},
             "spec": each.template["spec"],
         }
-        for each in site.plugin.pod_sets(obj)
+        for each in executor.plugin.pod_sets(obj)
         if each.template is not obj
     ]
     for each in (obj, *pods):
         try:
-            await site.client.create(each, dry_run=True, strict=True)
+            await executor.client.create(each, dry_run=True, strict=True)
         except ApiError as error:
             if verdict := _malformed(error):
                 return verdict
@@ -67,7 +69,3 @@ def _malformed(error: ApiError) -> Phase | None:
     if isinstance(error, BadRequest | Invalid):
         return Phase.permanent("BadTaskFormat", str(error))
     return Phase.permanent("EntityTooLarge", str(error)) if error.code == _TOO_LARGE else None
-
-
-def _name(obj: Json) -> str:
-    return f"{obj['kind']} {obj['metadata']['name']}"

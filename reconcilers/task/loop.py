@@ -8,33 +8,29 @@ Only a Task with files to read passes through `reading`.
 Each step is saved before the side effect that relies on it.
 """
 
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from controller import Context, Event, Json, Kind, Result
+from controller import Json, Kind
 from controller.errors import UnknownKind
-from reconcilers.admission import Admit, Evict, Wait
-from reconcilers.api.codes import TaskPhase, TaskStep
-from reconcilers.api.job import BadSpec
-from reconcilers.api.task import Task
-from reconcilers.jobs.metrics import Job, JobMetrics, Requeue
-from reconcilers.jobs.owned import UNWATCHED_POLL_S, is_watched, state_before_deletion
-from reconcilers.pods import POD, is_terminating
+from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
+from reconcilers.jobs import JobMetrics
+from reconcilers.jobs.owned import poll_at, state_before_deletion
+from reconcilers.pods import is_terminating
 from reconcilers.task import attempts, cleanup
-from reconcilers.task.claims import Claims, Unqueued
 from reconcilers.task.data.exchange import RETRY_S, Exchange, was_stopped
-from reconcilers.task.data.store import WAITING, StoreDown
-from reconcilers.task.launch import QUOTA_RETRY_S, launch, rehearse
-from reconcilers.task.metrics import requeue_after
-from reconcilers.task.phases import ErrorKind, Exit, Phase, State
+from reconcilers.task.data.store import StoreDown
+from reconcilers.task.draft import TaskDraft
+from reconcilers.task.executor import Executor
+from reconcilers.task.launch import QUOTA_RETRY_S, launch
+from reconcilers.task.phases import Exit, Phase, State
 from reconcilers.task.plugin import Attempt, Observation
 from reconcilers.task.pod.links import links
-from reconcilers.task.record import Record
-from reconcilers.task.site import Site
-from reconcilers.times import seconds
+from reconcilers.times import earliest, seconds
 
-_SHOWN = {
+NOT_IN_QUEUE = (WaitReason.MISSING_CRD, WaitReason.DATA_STORE_DOWN)
+"""A Task that waits for these could not use an admission."""
+
+_TASK_PHASES = {
     State.WAITING_FOR_RESOURCES: TaskPhase.WAITING_FOR_RESOURCES,
     State.QUEUED: TaskPhase.QUEUED,
     State.INITIALIZING: TaskPhase.INITIALIZING,
@@ -42,236 +38,159 @@ _SHOWN = {
 }
 
 
-class Loop:
-    def __init__(self, site: Site, claims: Claims | Unqueued, metrics: JobMetrics) -> None:
-        self._site = site
-        self._claims = claims
-        self._metrics = metrics
-        self._plugin = site.plugin
-        self._settings = site.settings
+class AttemptLoop:
+    """For one Task, in one reconcile."""
 
-    async def prime(self, task: Task) -> None:
-        """Put the claim of a Task that was there before the start."""
-        await self._claims.update(task)
-        waits = not (task.finished or task.status.step or task.spec.abort)
-        if waits and (kind := await self._site.served(task)):
-            with suppress(BadSpec):
-                self._claims.wait(await self._site.attempt(task, kind))
+    def __init__(self, draft: TaskDraft, executor: Executor, metrics: JobMetrics) -> None:
+        self._draft, self._executor, self._metrics = draft, executor, metrics
+        self._plugin, self._settings = executor.plugin, executor.settings
 
-    def on_event(self, event: Event) -> None:
-        self._claims.on_event(event)
-
-    async def __call__(self, task: Task, ctx: Context) -> Result | None:
-        if task.metadata.deletion_timestamp:  # the garbage collector takes what it owns
-            self._claims.drop(task.key)
-            return None
-        record, position = Record(task, ctx), None
-        while position != (position := _position(record)):
-            try:
-                wake = await self._step(record)
-            except BadSpec as error:
-                self._end(record, Phase.permanent("BadTaskSpecification", str(error)))
-            except StoreDown as error:
-                wake = await self._wait_for_store(record, error)
-                break
-        await record.save()
-        await self._claims.update(record.task)
-        return None if wake is None else Result(requeue_after=wake - record.now)
-
-    async def _step(self, record: Record) -> float | None:
+    async def step(self) -> float | None:
         """Moves on, or returns when to be woken, if ever."""
-        task, step = record.task, record.status.step
-        if step == TaskStep.CREATED:  # what has just ended is neither aborted nor preempted
-            wake = await self._watch(record)
-            if record.status.step == TaskStep.CREATED:
-                self._interrupt(record)
-            return wake
-        if not task.finished and self._interrupt(record):
-            return None
-        if step == TaskStep.CREATING:
-            return await self._create(record)
-        if step == TaskStep.READING:
-            await self._read(record)
-            return None
-        if step == TaskStep.STOPPING:
-            return await self._stop(record)
-        return await (
-            cleanup.expire(record, self._settings) if task.finished else self._queue(record)
-        )
+        task, step = self._draft.obj, self._draft.status.step
+        # An attempt is observed first, so that one which has just ended is not aborted.
+        wake = await self._observe() if step == TaskStep.CREATED else None
+        try:
+            if self._draft.status.step != step:
+                return None
+            if task.spec.abort and not task.finished:
+                self._draft.abort(attempts.object_name(task, self._plugin))
+            elif step == TaskStep.CREATING:
+                return await self._create()
+            elif step == TaskStep.READING:
+                await self._read_files()
+            elif step == TaskStep.STOPPING:
+                return await self._stop()
+            elif task.finished:
+                return await cleanup.expire(self._draft, self._settings)
+            elif not step:
+                await self._prepare_to_queue()
+        except StoreDown as error:
+            return await self._wait_for_store(error)
+        return wake
 
-    def _interrupt(self, record: Record) -> bool:
-        name = attempts.object_name(record.task, self._plugin)
-        if record.task.spec.abort:
-            record.abort(name)
-            return True
-        decision = self._claims.decision(record.task)
-        if isinstance(decision, Evict) and record.status.step in (
-            TaskStep.CREATING,
-            TaskStep.CREATED,
-        ):
-            record.evict(name, decision)
-            record.once_saved(self._metrics.requeued, Job.TASK, Requeue(decision.reason))
-            return True
-        return False
+    def end(self, phase: Phase) -> None:
+        draft = self._draft
+        draft.end(attempts.object_name(draft.obj, self._plugin), phase, self._settings)
+        if not draft.obj.finished:
+            reason = attempts.requeue_reason(phase.cause)
+            draft.once_saved(self._metrics.requeued, draft.obj.kind, reason)
 
-    async def _queue(self, record: Record) -> None:
-        task, status = record.task, record.status
-        if (attempt := await self._attempt(record)) is None:
-            self._claims.drop(task.key)
-            return
-        if status.phase != TaskPhase.QUEUED:  # at first sight, and to see if the store is back
-            await self._prepared(attempt)
-        self._claims.wait(attempt)
-        decision = self._claims.decision(task)
-        if decision is None:  # it is a moment away, and will wake us
-            return
-        untried = status.attempt == 0 and status.phase != TaskPhase.QUEUED
-        if untried and (isinstance(decision, Wait) or self._plugin.kind != POD):
-            obj = attempts.build(self._plugin, attempt)
-            if verdict := await rehearse(obj, self._site):
-                self._end(record, verdict)
-                return
-            decision = self._claims.decision(task)
-        match decision:
-            case Wait() as wait:
-                if wait.message_replacing(status.message) != status.message:
-                    record.show(TaskPhase.QUEUED, wait.message)
-                if wait.holding_since:
-                    status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
-            case Admit(hosts):
-                ended = status.attempts[-1].end_time if status.attempts else None
-                waited = record.now - seconds(ended or task.metadata.creation_timestamp)
-                record.once_saved(self._metrics.admitted, Job.TASK, waited)
-                record.show(TaskPhase.QUEUED, "admitted")
-                status.step, status.start_time = TaskStep.CREATING, record.ctx.now()
-                status.hold_timestamp = None
-                status.preferred_nodes = [list(h) for h in hosts] if status.strandings else None
+    async def _prepare_to_queue(self) -> None:
+        status = self._draft.status
+        if attempt := await self._attempt():
+            if status.phase != TaskPhase.QUEUED:  # at first sight, and to see if the store is back
+                await self._with_files(attempt)
+            if status.reason in NOT_IN_QUEUE:
+                status.reason = None
 
-    async def _attempt(self, record: Record) -> Attempt | None:
-        if kind := await self._site.served(record.task):
-            return await self._site.attempt(record.task, kind)
+    async def _attempt(self) -> Attempt | None:
+        if kind := await self._executor.served(self._draft.obj):
+            return await self._executor.attempt(self._draft.obj, kind)
         crd = f"{self._plugin.kind.plural}.{self._plugin.kind.group}"
-        record.show(
-            TaskPhase.WAITING_FOR_RESOURCES, f"waits for the CRD {crd}: install its operator"
-        )
+        message = f"waits for the CRD {crd}: install its operator"
+        self._draft.show(TaskPhase.WAITING_FOR_RESOURCES, message, WaitReason.MISSING_CRD)
         return None
 
-    async def _prepared(self, attempt: Attempt) -> Attempt:
-        exchange = Exchange(self._site.store, attempt)
+    async def _with_files(self, attempt: Attempt) -> Attempt:
+        exchange = Exchange(self._executor.store, attempt)
         return await exchange.prepare(await exchange.stage(attempt))
 
-    async def _create(self, record: Record) -> float | None:
-        await record.save()
-        task, status = record.task, record.status
-        await self._claims.update(task)
-        if (attempt := await self._attempt(record)) is None:
+    async def _create(self) -> float | None:
+        draft = self._draft
+        await draft.save()
+        if (attempt := await self._attempt()) is None:
             return None
-        attempt = await self._prepared(attempt)
-        obj = attempts.build(self._plugin, attempt, status.preferred_nodes or ())
+        nodes = draft.status.preferred_nodes or ()
+        obj = attempts.build(self._plugin, await self._with_files(attempt), nodes)
         try:
-            refusal = await launch(task, obj, self._site)
+            refusal = await launch(draft.obj, obj, self._executor)
         except UnknownKind:
-            return record.now  # its CRD has just gone, which the next look will report
+            return draft.now  # its CRD has just gone, which the next reconcile will report
         if refusal is None:
-            status.step, status.start_time = TaskStep.CREATED, record.ctx.now()
+            draft.status.step, draft.status.start_time = TaskStep.CREATED, draft.ctx.now()
         elif refusal.ended:
-            self._end(record, refusal)
+            self.end(refusal)
         else:
-            record.show(_SHOWN[refusal.state], refusal.reason)
-            return record.now + QUOTA_RETRY_S
+            draft.show(_TASK_PHASES[refusal.state], refusal.reason)
+            return draft.now + QUOTA_RETRY_S
         return None
 
-    async def _watch(self, record: Record) -> float | None:
-        task, status = record.task, record.status
-        obj = await self._site.find(task)
-        phase, attempt = await self._observe(record, obj)
-        timeout = attempts.duration(task.spec.timeout, "timeout")
-        # Stored times are rounded down, and an attempt must get all of its time.
-        deadline = seconds(status.start_time) + 1 + timeout if timeout else None
-        if deadline and record.now >= deadline and not phase.ended:
+    async def _observe(self) -> float | None:
+        draft = self._draft
+        task, status = draft.obj, draft.status
+        obj = await self._executor.find(task)
+        phase, attempt = await self._phase_of(obj)
+        deadline = attempts.deadline(task, seconds(status.start_time))
+        if deadline and draft.now >= deadline and not phase.ended:
             late = Phase.retryable("Timeout", f"the attempt took longer than {task.spec.timeout}")
-            hung = phase.logs[0].pod if phase.logs else None
-            where = (
-                Exit(hung["metadata"]["name"], hung.get("spec", {}).get("nodeName"))
-                if hung
-                else None
-            )
-            phase = replace(late, logs=phase.logs, exit=where)
-        shown = _SHOWN.get(phase.state) or status.phase or TaskPhase.QUEUED
-        # Rendered as of the last change of phase, so that the clock alone causes no write.
-        changing = phase.ended or shown != status.phase
+            pods = (each.pod for each in phase.logs)
+            exits = (Exit(p["metadata"]["name"], p.get("spec", {}).get("nodeName")) for p in pods)
+            phase = replace(late, logs=phase.logs, exit=next(exits, None))
+        shown = _TASK_PHASES.get(phase.state) or status.phase or TaskPhase.QUEUED
+        # Links are rendered as of the last change of phase, so the clock alone causes no write.
+        changes = phase.ended or shown != status.phase
         found = links(
-            phase.logs, attempt, record.now // 1 if changing else seconds(status.phase_time)
+            phase.logs, attempt, draft.now // 1 if changes else seconds(status.phase_time)
         )
-        if phase.ended:
-            status.logs = found or status.logs
-            if Exchange(self._site.store, attempt).has_results and not was_stopped(phase):
-                record.defer(attempt.name, phase)
-            else:
-                self._end(record, phase)
-            return None
-        record.show(shown, phase.reason, found)
-        poll = None if obj is None or is_watched(obj) else record.now + UNWATCHED_POLL_S
-        return min(filter(None, (deadline, phase.recheck_at, poll)), default=None)
+        if not phase.ended:
+            draft.show(shown, phase.reason, logs=found)
+            return earliest(deadline, phase.recheck_at, poll_at([obj], draft.now))
+        status.logs = found or status.logs
+        if Exchange(self._executor.store, attempt).has_results and not was_stopped(phase):
+            draft.await_files(attempt.name, phase)
+        else:
+            self.end(phase)
+        return None
 
-    async def _observe(self, record: Record, obj: Json | None) -> tuple[Phase, Attempt]:
-        task, plugin = record.task, self._plugin
-        state = state_before_deletion(obj, self._site.before_deletion(task))
+    async def _phase_of(self, obj: Json | None) -> tuple[Phase, Attempt]:
+        task, plugin = self._draft.obj, self._plugin
+        state = state_before_deletion(obj, self._executor.before_deletion(task))
         kind = Kind(state["apiVersion"], state["kind"]) if state else plugin.kind
         attempt = attempts.attempt_of(task, plugin, kind, self._settings)
-        deleted, phase = obj is None or is_terminating(obj), None
+        deleted = obj is None or is_terminating(obj)
         if state:
             # The pods of a deleted object are being stopped, and their exits mean nothing.
-            pods = [] if deleted else await self._site.pods(task)
+            pods = [] if deleted else await self._executor.pods(task)
             try:
-                phase = plugin.phase(Observation(attempt, state, pods, record.now))
+                phase = plugin.phase(Observation(attempt, state, pods, self._draft.now))
             except Exception as error:  # abort, the timeout and preemption must still work
                 reason = f"the plugin {plugin.name} cannot read the status: {error!r}"
-                record.ctx.log.error(reason, exc_info=error)
+                self._draft.ctx.log.error(reason, exc_info=error)
                 phase = Phase(State.UNCHANGED, reason)
-        if phase and (phase.ended or not deleted):
-            return phase, attempt
-        code = "ResourceDeletedExternally" if obj is None else "UnexpectedObjectDeletion"
-        message = f"{plugin.kind.name} {attempt.name} was deleted by someone else"
-        return Phase.retryable(code, message, ErrorKind.SYSTEM), attempt
+            if phase.ended or not deleted:
+                return phase, attempt
+        subject = f"{plugin.kind.name} {attempt.name}"
+        return attempts.deleted_by_others(subject, is_gone=obj is None), attempt
 
-    async def _read(self, record: Record) -> None:
-        attempt = attempts.attempt_of(record.task, self._plugin, self._plugin.kind, self._settings)
-        if self._site.store is None:
+    async def _read_files(self) -> None:
+        draft, store = self._draft, self._executor.store
+        attempt = attempts.attempt_of(draft.obj, self._plugin, self._plugin.kind, self._settings)
+        if store is None:
             raise StoreDown("task.data.root is no longer set")
-        verdict = await Exchange(self._site.store, attempt).verdict(attempt, record.deferred())
-        record.status.outputs = verdict.outputs
-        self._end(record, verdict.phase)
+        verdict = await Exchange(store, attempt).verdict(attempt, draft.unread_phase())
+        draft.status.outputs = verdict.outputs
+        self.end(verdict.phase)
 
-    async def _wait_for_store(self, record: Record, error: StoreDown) -> float:
-        """With no claim, since room that is promised to it would lie idle."""
-        status = record.status
+    async def _wait_for_store(self, error: StoreDown) -> float:
+        """It gives up its admission, since that capacity would lie idle."""
+        draft, status = self._draft, self._draft.status
         if status.step == TaskStep.CREATING:
-            if await self._site.find(record.task):  # made before a restart
+            if await self._executor.find(draft.obj):  # it was created before a restart
                 status.step = TaskStep.CREATED
-                return record.now
+                return draft.now
             status.step = status.start_time = None
-        self._claims.drop(record.task.key)
-        if not (status.message or "").startswith(WAITING):  # its words vary, and each is a write
+        if status.reason != WaitReason.DATA_STORE_DOWN:  # the error's text varies with each try
             phase = TaskPhase.RUNNING if status.step else TaskPhase.WAITING_FOR_RESOURCES
-            record.show(phase, str(error))
-        return record.now + RETRY_S
+            draft.show(phase, str(error), WaitReason.DATA_STORE_DOWN)
+        return draft.now + RETRY_S
 
-    async def _stop(self, record: Record) -> float | None:
-        if left := await cleanup.stop(record, self._site):
-            return left.wake
-        record.status.step = None
-        if not record.task.finished:
-            record.status.attempt += 1
-            record.status.start_time = None
-            await record.save()  # the queue must not hear of an attempt that is not on record
+    async def _stop(self) -> float | None:
+        draft = self._draft
+        if remaining := await cleanup.stop(draft, self._executor):
+            return remaining.wake
+        draft.status.step = None
+        if not draft.obj.finished:
+            draft.status.attempt += 1
+            draft.status.start_time = None
         return None
-
-    def _end(self, record: Record, phase: Phase) -> None:
-        record.end(attempts.object_name(record.task, self._plugin), phase, self._settings)
-        if not record.task.finished:
-            record.once_saved(self._metrics.requeued, Job.TASK, requeue_after(phase.cause))
-
-
-def _position(record: Record) -> tuple[object, ...]:
-    return record.status.step, record.status.attempt, record.task.finished

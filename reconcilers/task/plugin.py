@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from controller import Json, Kind, Model
 from reconcilers.api.task import Task
 from reconcilers.task.phases import Phase
-from reconcilers.task.settings import TaskSettings
+from reconcilers.task.settings import RemoteCluster, TaskSettings
 from reconcilers.workloads import PodSet, pod_sets
 
 Config = TypeVar("Config", bound=Model)
@@ -80,3 +80,10 @@ class Plugin(Generic[Config]):
     """For the queue. By default, each pod template counts as the `replicas` beside it."""
     default_version: str = "v1"
     """For `moorage render`, which has no cluster to ask."""
+    remote_cluster: Callable[[TaskSettings], RemoteCluster | None] = lambda settings: None
+    """Finds in the settings another cluster for its attempts to run on."""
+
+    @property
+    def default_kind(self) -> Kind:
+        version = self.kind.api_version.replace("*", self.default_version)
+        return Kind(version, self.kind.name, self.kind.plural)

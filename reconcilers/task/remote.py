@@ -1,100 +1,88 @@
 """Attempts that run on another cluster.
 
 An owner reference cannot cross clusters, so labels mark what is a Task's, and a finalizer on the
-Task removes it. The queue knows nothing of that cluster's room, so such a Task does not wait in it.
+Task removes it. The queue knows nothing of that cluster's capacity, and admits such a Task at once.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from controller import Cluster, Context, Event, Json, Key, Manager, Result
+from controller import Cluster, Json, Key
 from controller.errors import UnknownKind
 from mappers.labels import TASK, TASK_UID, labels_of
 from reconcilers.api.codes import TaskPhase, TaskStep
 from reconcilers.api.task import Task
 from reconcilers.pods import POD, trim
-from reconcilers.task.data.store import Store
-from reconcilers.task.loop import Loop
+from reconcilers.task.draft import TaskDraft
+from reconcilers.task.executor import Executor, TaskRuntime
 from reconcilers.task.plugin import Plugin
-from reconcilers.task.record import Record
-from reconcilers.task.settings import TaskSettings
-from reconcilers.task.site import Site
 
 FINALIZER = "moorage.dev/remote"
 
 
-class RemoteSite(Site):
+class RemoteExecutor(Executor):
     is_local = False
 
     def __init__(
         self,
-        manager: Manager,
-        cluster: Cluster,
+        runtime: TaskRuntime,
         plugin: Plugin[Any],
-        settings: TaskSettings,
-        store: Store | None,
         wake: Callable[[Key], None],
+        cluster: Cluster,
     ) -> None:
         pods = cluster.watch(POD, labels=TASK, transform=trim)
-        super().__init__(manager, plugin, settings, store, wake, (cluster, pods))
+        super().__init__(runtime, plugin, wake, (cluster, pods))
+        self._cluster = cluster
+        self._under_way: set[Key] = set()
+        self._is_known = False  # whether the cluster is up or down
+        cluster.subscribe(self._on_health)
+
+    def forget(self, key: Key) -> None:
+        self._under_way.discard(key)
 
     def owns(self, obj: Json, task: Task) -> bool:
         return labels_of(obj).get(TASK_UID) == task.metadata.uid
 
-
-class RemoteLoop:
-    def __init__(
-        self, loop: Loop, site: RemoteSite, cluster: Cluster, wake: Callable[[Key], None]
-    ) -> None:
-        self._loop, self._site, self._cluster, self._wake = loop, site, cluster, wake
-        self._under_way: set[Key] = set()
-        self._is_known = False
-        cluster.subscribe(self._on_change)
+    def can_start(self, task: Task) -> bool:
+        return FINALIZER in task.metadata.finalizers and not self._cluster.problem
 
     def takes(self, task: Task) -> bool:
-        """An attempt that began here before the setting was made ends here."""
+        """An attempt that began locally, before the setting was made, also ends there."""
         is_new = not (task.status.step or task.finished or task.metadata.deletion_timestamp)
         return is_new or FINALIZER in task.metadata.finalizers
 
-    def on_event(self, event: Event) -> None:
-        if event.new is None:
-            self._under_way.discard(event.key)
-
-    async def __call__(self, task: Task, ctx: Context) -> Result | None:
+    async def prepare(self, draft: TaskDraft) -> bool:
+        """Returns whether the attempt loop may take a step."""
+        task, finalizers = draft.obj, draft.obj.metadata.finalizers
         self._under_way.add(task.key)
         if task.metadata.deletion_timestamp:
-            if not self._cluster.problem and await self._remove(task):
-                await ctx.client.remove_finalizer(task, FINALIZER)
-            return None
-        is_idle = not task.status.step and (task.finished or task.spec.abort)
-        if is_idle:
+            if not self._cluster.problem and await self._delete_all(task):
+                await draft.set_finalizers([each for each in finalizers if each != FINALIZER])
+            return False
+        if not task.status.step and (task.finished or task.spec.abort):
             self._under_way.discard(task.key)
-            return await self._loop(task, ctx)
-        if self._cluster.problem:
-            await self._wait(Record(task, ctx))
-            return None
-        return await self._loop(await ctx.client.add_finalizer(task, FINALIZER), ctx)
-
-    async def _wait(self, record: Record) -> None:
-        if self._is_known and not record.task.finished:
-            started = record.status.step in (TaskStep.CREATED, TaskStep.READING)
-            phase = record.status.phase if started else None
-            message = f"waits for the cluster {self._cluster.name}, which is down"
-            record.show(phase or TaskPhase.WAITING_FOR_RESOURCES, message)
-            await record.save()
-
-    async def _remove(self, task: Task) -> bool:
-        """Returns whether all is gone. Otherwise the event of a deletion will wake us."""
-        client, ours = self._cluster.client, {TASK_UID: task.metadata.uid}
-        try:
-            left = await client.list(
-                self._site.plugin.kind, namespace=task.metadata.namespace, labels=ours, live=True
-            )
-        except UnknownKind:
             return True
-        return all([await client.delete(obj, missing_ok=True) for obj in left])
+        if not self._cluster.problem:
+            await draft.set_finalizers(list(dict.fromkeys([*finalizers, FINALIZER])))
+            return True
+        if self._is_known and not task.finished:
+            has_begun = task.status.step in (TaskStep.CREATED, TaskStep.READING)
+            phase = (has_begun and task.status.phase) or TaskPhase.WAITING_FOR_RESOURCES
+            draft.show(phase, f"waits for the cluster {self._cluster.name}, which is down")
+        return False
 
-    def _on_change(self) -> None:
+    async def _delete_all(self, task: Task) -> bool:
+        """Returns whether all is gone. Otherwise the event of a deletion will wake us."""
+        namespace, ours = task.metadata.namespace, {TASK_UID: task.metadata.uid}
+        with suppress(UnknownKind):
+            left = await self.client.list(
+                self.plugin.kind, namespace=namespace, labels=ours, live=True
+            )
+            return all([await self.client.delete(obj, missing_ok=True) for obj in left])
+        return True
+
+    def _on_health(self) -> None:
         self._is_known = True
         for key in self._under_way:
             self._wake(key)

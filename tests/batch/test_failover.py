@@ -3,7 +3,7 @@
 import anyio
 
 from controller.testing import eventually
-from reconcilers.task.loop import Loop
+from reconcilers.task.adapter import TaskAdapter
 from tests.batch.builders import MANUAL, pod, wrapper
 from tests.batch.harness import POD, TASK
 from tests.tasks.paper import in_phase, pod_of, task
@@ -39,12 +39,12 @@ async def test_a_standby_keeps_what_runs_and_the_order_of_what_waits(h):
 
 
 async def test_a_stop_before_the_claims_are_put_waits_for_nothing(h, monkeypatch):
-    def reconciles():
-        labels = {"controller": "task-pod", "result": "success"}
-        return manager.registry.get_sample_value("controller_runtime_reconcile_total", labels)
+    def is_reconciling():
+        labels = {"controller": "task-pod"}
+        return manager.registry.get_sample_value("controller_runtime_active_workers", labels)
 
-    monkeypatch.setattr(Loop, "prime", lambda *_: anyio.sleep_forever())
+    monkeypatch.setattr(TaskAdapter, "restore", lambda *_: anyio.sleep_forever())
     await h.create(task("t", MANUAL))
     async with h.manager() as manager:
-        await eventually(reconciles)
+        await eventually(is_reconciling)
     assert "status" not in await h.get("t", TASK)

@@ -10,7 +10,14 @@ from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.runner import health
 from reconcilers.appwrapper.runner.endings import ending_of
-from reconcilers.appwrapper.runner.health import Broken, Completed, Counts, Healthy, Observed, Short
+from reconcilers.appwrapper.runner.health import (
+    Broken,
+    Completed,
+    Healthy,
+    Observed,
+    PodCounts,
+    Short,
+)
 from reconcilers.appwrapper.runner.policy import Policy
 from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
 
@@ -190,7 +197,7 @@ def test_only_pods_of_this_attempt_count():
 
 def test_a_terminating_pod_is_not_running():
     dying = {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": RUNNING}
-    assert health.count([dying]) == Counts(terminating=1)
+    assert health.count([dying]) == PodCounts(terminating=1)
 
 
 def since(owner, type, after):

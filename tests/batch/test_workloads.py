@@ -10,7 +10,7 @@ import yaml
 from reconcilers.admission import AdmissionSettings
 from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper import AppWrapper
-from reconcilers.appwrapper.claims import needs_of
+from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.resources import amounts, pod_requests
 from reconcilers.workloads import Outcome, pod_sets, walk, workload_of
@@ -212,7 +212,7 @@ def test_an_unknown_kind_has_one_pod_for_a_template_with_no_usable_count(replica
 
 def test_two_billion_replicas_are_one_pod_set():
     huge = obj("apps/v1", "Deployment", **role(replicas=2 * 10**9))
-    (only,) = needs_of(owner_of(huge), AdmissionSettings()).shape.sets
+    (only,) = shape_of_wrapper(owner_of(huge), AdmissionSettings()).sets
     assert only.size == 2 * 10**9
     assert len(build(huge)) == 1
 
@@ -220,7 +220,7 @@ def test_two_billion_replicas_are_one_pod_set():
 @pytest.mark.parametrize("count", ["3", -1, 1.5, True])
 def test_a_bad_count_is_refused_with_the_item_and_the_field(count):
     with pytest.raises(BadSpec, match=r"cannot read Job j: parallelism is .*whole number"):
-        needs_of(owner_of(job("j", parallelism=count)), AdmissionSettings())
+        shape_of_wrapper(owner_of(job("j", parallelism=count)), AdmissionSettings())
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -232,7 +232,7 @@ def test_a_wrong_type_anywhere_is_refused_or_left_to_the_server_and_never_crashe
             broken = deepcopy(template)
             dict(paths(broken))[path[:-1]][path[-1]] = wrong
             with suppress(BadSpec):
-                needs_of(owner_of(broken), settings)
+                shape_of_wrapper(owner_of(broken), settings)
                 assert len(build(broken)) == 1
 
 

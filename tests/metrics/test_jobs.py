@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 
 from controller import Event, Key, LeaderElection, Manager
 from controller.testing import eventually
-from reconcilers.appwrapper.mcad.metrics import Totals
-from reconcilers.jobs.metrics import Job, JobMetrics, Waiting
+from reconcilers.api.summary import Waiting
+from reconcilers.appwrapper.mcad.metrics import WrapperMetrics
+from reconcilers.jobs import JobMetrics
 from tests.batch.builders import FOREVER, MANUAL, item, pod, runs, wrapper
 from tests.batch.harness import NODE
 from tests.tasks.paper import TASK, in_phase, task
@@ -95,15 +96,15 @@ def test_the_age_is_that_of_the_oldest_job_that_still_waits():
     manager = Manager("m", clock=lambda: datetime.fromtimestamp(1000, UTC))
     metrics = JobMetrics(manager)
     for name, since in (("a", 400), ("b", 100), ("c", 100)):
-        metrics.set_waiting(Job.TASK, Key("team", name), Waiting("Requeued", since))
+        metrics.set_waiting("Task", Key("team", name), Waiting("Requeued", since))
     for name, age in (("b", 900), ("c", 900), ("a", 600)):
         assert series(manager, AGE) == {"team/Requeued": age}
-        metrics.set_waiting(Job.TASK, Key("team", name), None)
+        metrics.set_waiting("Task", Key("team", name), None)
     assert manager.registry.get_sample_value(AGE, {"tenant": "team", "reason": "Requeued"}) is None
 
 
 def with_priorities(manager, count):
-    totals = Totals(JobMetrics(manager), lambda key: None)
+    totals = WrapperMetrics(JobMetrics(manager), lambda key: None)
     for priority in range(count):
         totals.on_wrapper(Event(Key("team", str(priority)), None, wrapper("w", priority=priority)))
     return series(manager, COUNT)

@@ -194,7 +194,7 @@ async def test_the_retry_of_a_failed_array_gathers_the_outputs_of_both(h, root, 
 
 
 async def test_members_that_ended_unseen_are_all_read_before_an_array_fails(h, root, monkeypatch):
-    monkeypatch.setattr("reconcilers.task.array.batches._REQUESTS_AT_ONCE", 2)
+    monkeypatch.setattr("reconcilers.jobs.batches._REQUESTS_AT_ONCE", 2)
     settings = {"task": {"data": {"root": str(root)}}}
     async with h.manager(settings):
         await h.create(array("a", MANUAL, 6, PROGRAM, {"data": DATA}))

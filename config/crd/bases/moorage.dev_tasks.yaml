@@ -860,7 +860,7 @@ spec:
                 description: 'Why its last attempt was evicted: Preempted or Stranded.'
                 type: string
               strandings:
-                description: How many times the scheduler left part of it with no room.
+                description: How many times the scheduler found no node for a part of it.
                 format: int32
                 type: integer
               preferredNodes:

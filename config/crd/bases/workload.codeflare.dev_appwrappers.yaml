@@ -72,7 +72,7 @@ spec:
                           x-kubernetes-embedded-resource: true
                           x-kubernetes-preserve-unknown-fields: true
                         custompodresources:
-                          description: The room that it needs, if that is more than its pod templates
+                          description: The capacity that it needs, if that is more than its pod templates
                             show.
                           items:
                             description: What a number of identical pods need.
@@ -252,7 +252,7 @@ spec:
                 description: 'Why its last attempt was evicted: Preempted or Stranded.'
                 type: string
               strandings:
-                description: How many times the scheduler left part of it with no room.
+                description: How many times the scheduler found no node for a part of it.
                 format: int32
                 type: integer
               preferredNodes:

@@ -37,7 +37,7 @@ spec:
             description: Empty.
             type: object
           status:
-            description: The room for AppWrappers.
+            description: The capacity for AppWrappers.
             properties:
               capacity:
                 additionalProperties:

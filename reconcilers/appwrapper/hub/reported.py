@@ -8,7 +8,7 @@ from reconcilers.resources import amounts
 
 
 def reported_fleet(manager: Manager, settings: AdmissionSettings) -> Fleet:
-    # An outside tool carries no status to a spoke, so nothing here could stop a job there.
+    # An outside tool carries no status to a spoke, so the hub could not preempt a job there.
     fit = "off" if settings.fit == "off" else "total"
     settings = settings.model_copy(update={"fit": fit, "preemption": "never"})
     fleet = Fleet(settings, must_name=f"it needs the label {ASSIGNED_CLUSTER}")

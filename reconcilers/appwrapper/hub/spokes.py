@@ -24,16 +24,16 @@ class Spokes:
         self.clusters = {
             each.name: manager.add_cluster(each.name, each.connection) for each in spokes
         }
-        self._manager, self._home = manager, manager.client
+        self._manager, self._hub = manager, manager.client
         self._identity = ""
-        self.heard_of: set[str] = set()
+        self.known: set[str] = set()
         """Those that are known to be up or down."""
         for cluster in self.clusters.values():
             cluster.watch(AppWrapper, labels=HUB)
-        self._sweeper = Controller.for_keys(
-            "appwrapper-copies", self._sweep, watches=self.watches(), workers=4
+        self._collector = Controller.for_keys(
+            "appwrapper-copies", self._delete_orphans, watches=self.watches(), workers=4
         )
-        manager.add(self._sweeper)
+        manager.add(self._collector)
         self._originals = manager.watch(AppWrapper)
         self._originals.add_index(_BY_CLUSTER, _cluster_of)
         self._originals.subscribe(self._on_original)
@@ -42,11 +42,11 @@ class Spokes:
         """Reconcile what is on a spoke whenever that goes down or comes back."""
 
         def changed(cluster: Cluster) -> None:
-            self.heard_of.add(cluster.name)
+            self.known.add(cluster.name)
             for original in self._originals.peek(index=(_BY_CLUSTER, cluster.name)):
                 controller.enqueue(Key.of(original))
             for copy in cluster.watch(AppWrapper, labels=HUB).peek():
-                self._sweeper.enqueue(Key.of(copy))
+                self._collector.enqueue(Key.of(copy))
 
         for cluster in self.clusters.values():
             cluster.subscribe(partial(changed, cluster))
@@ -59,7 +59,7 @@ class Spokes:
     async def identity(self) -> str:
         """Tells our copies from those of another hub. A cluster has no better name of its own."""
         if not self._identity:
-            found = await self._home.get(NAMESPACE, "kube-system", live=True)
+            found = await self._hub.get(NAMESPACE, "kube-system", live=True)
             self._identity = found["metadata"]["uid"]
         return self._identity
 
@@ -79,23 +79,23 @@ class Spokes:
             "spec": wrapper.spec.to_json(),
         }
 
-    async def _sweep(self, key: Key, ctx: Context) -> None:
+    async def _delete_orphans(self, key: Key, ctx: Context) -> None:
         """Remove a copy that its original does not know of: that of a create which landed late,
         of an AppWrapper whose finalizer was taken off, or on a spoke that was out of the settings.
         """
         for cluster in self.clusters.values():
             if not cluster.problem:
-                async with talking_to(cluster) as client:
+                async with client_of(cluster) as client:
                     copy = await client.find(AppWrapper, key.name, namespace=key.namespace)
-                    if copy and await self._is_stray(copy, cluster):
+                    if copy and await self._is_orphan(copy, cluster):
                         await client.delete(copy, missing_ok=True)
 
-    async def _is_stray(self, copy: AppWrapper, cluster: Cluster) -> bool:
+    async def _is_orphan(self, copy: AppWrapper, cluster: Cluster) -> bool:
         metadata = copy.metadata
         if metadata.deletion_timestamp or metadata.labels[HUB] != await self.identity():
             return False
         for live in (False, True):
-            original = await self._home.find(
+            original = await self._hub.find(
                 AppWrapper, metadata.name, namespace=metadata.namespace, live=live
             )
             if original and original.status.cluster == cluster.name and is_copy(copy, original):
@@ -106,7 +106,7 @@ class Spokes:
 
     def _on_original(self, event: Event) -> None:
         if event.new is None and self._manager.is_leader:  # a new leader looks at every copy anyway
-            self._sweeper.enqueue(event.key)
+            self._collector.enqueue(event.key)
 
 
 def is_copy(copy: AppWrapper, wrapper: AppWrapper) -> bool:
@@ -115,7 +115,7 @@ def is_copy(copy: AppWrapper, wrapper: AppWrapper) -> bool:
 
 
 @asynccontextmanager
-async def talking_to(cluster: Cluster) -> AsyncIterator[Client]:
+async def client_of(cluster: Cluster) -> AsyncIterator[Client]:
     with anyio.move_on_after(_TIMEOUT_S) as scope:
         yield cluster.client
     if scope.cancelled_caught:

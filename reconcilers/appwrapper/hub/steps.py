@@ -9,49 +9,51 @@ from controller.errors import AlreadyExists, ApiError, Invalid
 from mappers.labels import HUB
 from reconcilers.api.appwrapper import AppWrapper, Role
 from reconcilers.api.codes import CLUSTER_DOWN, WrapperState, WrapperStep
-from reconcilers.appwrapper.draft import Draft, Steps
-from reconcilers.appwrapper.hub.spokes import Spokes, is_copy, talking_to
+from reconcilers.appwrapper.draft import StepTable, WrapperDraft
+from reconcilers.appwrapper.hub.spokes import Spokes, client_of, is_copy
 from reconcilers.appwrapper.mcad import handoff
 from reconcilers.appwrapper.runner.steps import requeue_or_fail
-from reconcilers.jobs.owned import Unfinished, is_transient
+from reconcilers.jobs import Remaining
+from reconcilers.jobs.owned import is_transient
 
 _HUB = Role.DISPATCHER
 _ACTIVE = (WrapperState.RUNNING, WrapperState.FAILED)
-# A runner that is MCAD's would drop most of these.
-_OURS = {"attempt", "cluster", "origin_uid", "resources_digest", "restarts", "strandings"}
+# The fields that are not mirrored from a spoke, whose runner may be MCAD's and drop them.
+_OURS = {"attempt", "cluster", "origin_uid", "resources_digest", "restarts"}
+_OURS |= {"strandings", "requeue_reason"}
 
 
 class Hub:
-    def __init__(self, spokes: Spokes, dispatcher: Steps) -> None:
+    def __init__(self, spokes: Spokes, dispatcher: StepTable) -> None:
         self._spokes = spokes
         self._dispatcher = dispatcher
-        self._handoff = handoff.HandOff(dispatcher).steps
+        self._handoff = handoff.hub_steps(dispatcher)
         under_way = (
             WrapperStep.ACCEPTING,
             WrapperStep.CREATING,
             WrapperStep.CREATED,
             WrapperStep.DELETING,
         )
-        self.steps: Steps = {
+        self.steps: StepTable = {
             (WrapperState.RUNNING, WrapperStep.DISPATCHING): self._send,
             **{(state, step): self._follow for state in _ACTIVE for step in under_way},
             **{(state, WrapperStep.DELETED): self._withdraw for state in _ACTIVE},
             (WrapperState.COMPLETED, WrapperStep.IDLE): self._follow,
         }
 
-    async def clean_up(self, draft: Draft) -> Unfinished | None:
-        state, step = draft.wrapper.position
+    async def clean_up(self, draft: WrapperDraft) -> Remaining | None:
+        state, step = draft.obj.position
         return await self._remove(draft) if step or state == WrapperState.COMPLETED else None
 
-    async def _send(self, draft: Draft) -> float | None:
+    async def _send(self, draft: WrapperDraft) -> float | None:
         if (spoke := self._spoke(draft)) is None:
             return self._abandon(draft)
         if self._is_down(draft, spoke):
             return None
         await handoff.publish(draft)
-        wrapper = draft.wrapper
+        wrapper = draft.obj
         copy = await self._spokes.copy_of(wrapper)
-        async with talking_to(spoke) as client:
+        async with client_of(spoke) as client:
             try:
                 await client.create(copy)
             except ApiError as error:
@@ -60,7 +62,7 @@ class Hub:
                 there = await self._find(wrapper, spoke, live=True)
                 if not (there and is_copy(there, wrapper)):
                     if there and there.metadata.labels.get(HUB) == copy["metadata"]["labels"][HUB]:
-                        return None  # a stray, whose removal will wake us
+                        return None  # it is an orphaned copy, whose removal will wake us
                     if isinstance(error, AlreadyExists) and not there:
                         raise
                     reason = f"the cluster {spoke.name} refused it: {error}"
@@ -68,14 +70,14 @@ class Hub:
                     return None
         return await self._dispatcher[wrapper.position](draft)
 
-    async def _follow(self, draft: Draft) -> float | None:
-        wrapper = draft.wrapper
+    async def _follow(self, draft: WrapperDraft) -> float | None:
+        wrapper = draft.obj
         state, step = wrapper.position
         if (spoke := self._spoke(draft)) is None:
             return self._abandon(draft)
         if self._is_down(draft, spoke):
             return None
-        async with talking_to(spoke) as client:
+        async with client_of(spoke) as client:
             copy = await self._copy(wrapper, spoke, confirm=state != WrapperState.COMPLETED)
             recalled = (
                 step == WrapperStep.DELETING and wrapper.status.transitions[-1].controller == _HUB
@@ -88,37 +90,37 @@ class Hub:
                     return None
                 copy = None
         if copy and _has_begun(copy) and not (recalled and copy.metadata.deletion_timestamp):
-            draft.assume(copy.status, but=_OURS)
+            draft.copy_status(copy.status, but=_OURS)
         elif copy is None and step == WrapperStep.DELETING:
             draft.move(Role.RUNNER, state, WrapperStep.DELETED)
         elif copy is None and state == WrapperState.RUNNING:
             requeue_or_fail(draft, f"its copy on {spoke.name} was deleted by someone else")
         return None
 
-    async def _withdraw(self, draft: Draft) -> float | None:
+    async def _withdraw(self, draft: WrapperDraft) -> float | None:
         if left := await self._remove(draft):
             return left.wake
-        return await self._handoff[draft.wrapper.position](draft)
+        return await self._handoff[draft.obj.position](draft)
 
-    async def _remove(self, draft: Draft) -> Unfinished | None:
+    async def _remove(self, draft: WrapperDraft) -> Remaining | None:
         if (spoke := self._spoke(draft)) is None:
-            draft.retract(CLUSTER_DOWN)
+            draft.remove_conditions(CLUSTER_DOWN)
             return None
         if self._is_down(draft, spoke):
-            return Unfinished(None)
-        await draft.save()  # how it ended, before the evidence goes
-        async with talking_to(spoke) as client:
-            copy = await self._copy(draft.wrapper, spoke)
+            return Remaining()
+        await draft.save()  # the outcome must be on record before the copy goes
+        async with client_of(spoke) as client:
+            copy = await self._copy(draft.obj, spoke)
             if copy and (
                 copy.metadata.deletion_timestamp or not await client.delete(copy, missing_ok=True)
             ):
-                return Unfinished(None)
+                return Remaining()
         return None
 
-    def _abandon(self, draft: Draft) -> float | None:
-        """Its spoke has left the settings, which is the administrator's word that it is gone."""
-        (state, step), name = draft.wrapper.position, draft.status.cluster
-        draft.retract(CLUSTER_DOWN)
+    def _abandon(self, draft: WrapperDraft) -> float | None:
+        """Its spoke has left the settings, by which the administrator says that it is gone."""
+        (state, step), name = draft.obj.position, draft.status.cluster
+        draft.remove_conditions(CLUSTER_DOWN)
         if not name:  # it was dispatched before this was a hub, and is not ours to move
             return None
         if step == WrapperStep.DELETING:
@@ -127,18 +129,18 @@ class Hub:
             draft.move(_HUB, state, WrapperStep.DELETING, f"the cluster {name} was removed")
         return None
 
-    def _is_down(self, draft: Draft, spoke: Cluster) -> bool:
+    def _is_down(self, draft: WrapperDraft, spoke: Cluster) -> bool:
         """Each of its AppWrappers is woken when that changes."""
         if spoke.problem is None:
-            draft.retract(CLUSTER_DOWN)
+            draft.remove_conditions(CLUSTER_DOWN)
             return False
-        matters = draft.status.step or draft.wrapper.metadata.deletion_timestamp
-        if matters and spoke.name in self._spokes.heard_of:
+        matters = draft.status.step or draft.obj.metadata.deletion_timestamp
+        if matters and spoke.name in self._spokes.known:
             message = f"the cluster {spoke.name} is down, so this status may be out of date"
-            draft.explain(CLUSTER_DOWN, True, CLUSTER_DOWN, message)
+            draft.set_condition(CLUSTER_DOWN, True, CLUSTER_DOWN, message)
         return True
 
-    def _spoke(self, draft: Draft) -> Cluster | None:
+    def _spoke(self, draft: WrapperDraft) -> Cluster | None:
         return self._spokes.clusters.get(draft.status.cluster or "")
 
     async def _copy(

@@ -1,4 +1,4 @@
-"""Keeps the status of each ClusterInfo current: the room that is there for AppWrappers.
+"""Keeps the status of each ClusterInfo current: the capacity that AppWrappers can use.
 
 Moorage itself does not read it. It is for dashboards and tools that were written for MCAD.
 """
@@ -7,6 +7,7 @@ from controller import (
     Context,
     Controller,
     Event,
+    Json,
     Key,
     Manager,
     Result,
@@ -14,17 +15,17 @@ from controller import (
 from mappers.labels import APPWRAPPER, labels_of
 from reconcilers.admission import usable_node, watch_nodes
 from reconcilers.api.cluster_info import ClusterInfo
-from reconcilers.pods import has_ended, watch_pods
-from reconcilers.resources import Amounts, add, amounts, pod_requests, quantity
+from reconcilers.appwrapper.mcad.usage import RequestTotals
+from reconcilers.pods import watch_pods
+from reconcilers.resources import Amounts, add, amounts, quantity
 from reconcilers.times import seconds
 
 
-class Capacity:
+class CapacityReporter:
     def __init__(self, manager: Manager, interval: float) -> None:
         self._interval = interval
         self._allocatable: dict[str, Amounts] = {}
-        self._pods: dict[Key, tuple[str, Amounts]] = {}
-        self._used: dict[str, Amounts] = {}
+        self._used = RequestTotals(_node_unless_wrapped)
         self._reports: set[Key] = set()
         self._controller = Controller(ClusterInfo, self._reconcile)
         manager.add(self._controller)
@@ -35,7 +36,7 @@ class Capacity:
     def by_node(self) -> dict[str, Amounts]:
         nodes = {}
         for name, allocatable in self._allocatable.items():
-            free = add(dict(allocatable), self._used.get(name, {}), -1)
+            free = add(dict(allocatable), self._used.by_group.get(name, {}), -1)
             nodes[name] = {resource: amount for resource, amount in free.items() if amount > 0}
         return nodes
 
@@ -64,22 +65,16 @@ class Capacity:
         if node := usable_node(event.new):
             self._allocatable[node.name] = node.allocatable
         if before != (node and node.allocatable):
-            self._changed()
+            self._report_soon()
 
     def _on_pod(self, event: Event) -> None:
-        before, pod = self._pods.pop(event.key, None), event.new
-        if (
-            pod
-            and pod["spec"].get("nodeName")
-            and not (has_ended(pod) or APPWRAPPER in labels_of(pod))
-        ):
-            self._pods[event.key] = pod["spec"]["nodeName"], pod_requests(pod["spec"])
-        if before != (after := self._pods.get(event.key)):
-            for usage, sign in ((before, -1), (after, 1)):
-                if usage and not add(self._used.setdefault(usage[0], {}), usage[1], sign):
-                    del self._used[usage[0]]
-            self._changed()
+        if self._used.update(event):
+            self._report_soon()
 
-    def _changed(self) -> None:
+    def _report_soon(self) -> None:
         for key in self._reports:
             self._controller.enqueue(key)
+
+
+def _node_unless_wrapped(pod: Json) -> str | None:
+    return None if APPWRAPPER in labels_of(pod) else pod["spec"]["nodeName"]

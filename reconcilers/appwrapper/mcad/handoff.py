@@ -10,31 +10,24 @@ from controller import TerminalError
 from controller.logs import printable
 from reconcilers.api.appwrapper import SERIALIZED_STATUS, AppWrapperStatus, Role
 from reconcilers.api.codes import WrapperState, WrapperStep
-from reconcilers.appwrapper.draft import Draft, Steps
+from reconcilers.appwrapper.draft import StepTable, WrapperDraft
 
 
-class HandOff:
-    """The hub's half. It wraps the dispatcher's steps."""
+def hub_steps(dispatcher: StepTable) -> StepTable:
+    """The hub's half: each of the dispatcher's steps first sets or removes the annotation."""
 
-    def __init__(self, dispatcher: Steps) -> None:
-        self._dispatcher = dispatcher
-        self.steps: Steps = {
-            (WrapperState.RUNNING, WrapperStep.DISPATCHING): self._send,
-            (WrapperState.RUNNING, WrapperStep.DELETED): self._withdraw,
-            (WrapperState.FAILED, WrapperStep.DELETED): self._withdraw,
-        }
+    async def step(draft: WrapperDraft) -> float | None:
+        if draft.status.step == WrapperStep.DISPATCHING:
+            await publish(draft)
+        else:
+            await draft.set_annotation(SERIALIZED_STATUS, None)
+        return await dispatcher[draft.obj.position](draft)
 
-    async def _send(self, draft: Draft) -> float | None:
-        await publish(draft)
-        return await self._dispatcher[draft.wrapper.position](draft)
-
-    async def _withdraw(self, draft: Draft) -> float | None:
-        await draft.set_annotation(SERIALIZED_STATUS, None)
-        return await self._dispatcher[draft.wrapper.position](draft)
+    return dict.fromkeys(dispatcher, step)
 
 
-async def publish(draft: Draft) -> None:
-    draft.status.origin_uid = draft.wrapper.metadata.uid
+async def publish(draft: WrapperDraft) -> None:
+    draft.status.origin_uid = draft.obj.metadata.uid
     await draft.save()
     status = orjson.dumps(draft.status.to_json(nulls=False)).decode()
     await draft.set_annotation(SERIALIZED_STATUS, status)
@@ -52,9 +45,9 @@ def parse(text: str) -> AppWrapperStatus:
     return sent
 
 
-async def receive(draft: Draft) -> None:
+async def receive(draft: WrapperDraft) -> None:
     """The spoke's half. As in MCAD, an AppWrapper that no hub has sent starts at once."""
-    if (text := draft.wrapper.metadata.annotations.get(SERIALIZED_STATUS)) is not None:
+    if (text := draft.obj.metadata.annotations.get(SERIALIZED_STATUS)) is not None:
         try:
             sent = parse(text)
         except ValueError as error:
@@ -62,7 +55,7 @@ async def receive(draft: Draft) -> None:
                 f"the annotation {SERIALIZED_STATUS} {printable(str(error))}, and a hand-off must "
                 "be Running/dispatching: delete this copy, and let the hub send it again"
             )
-            draft.ctx.events.warning(draft.wrapper, "BadHandOff", problem)
+            draft.ctx.events.warning(draft.obj, "BadHandOff", problem)
             raise TerminalError(problem) from None
-        draft.assume(sent)
+        draft.copy_status(sent)
     draft.move(Role.RUNNER, WrapperState.RUNNING, WrapperStep.ACCEPTING)

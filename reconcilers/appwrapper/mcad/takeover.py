@@ -4,22 +4,20 @@ Its objects have no owner reference, and may have no label. Only their own metad
 change to a pod template would replace the pods.
 """
 
-from datetime import datetime
-
 from controller import Client, Json
 from controller.errors import UnknownKind
 from controller.meta import controller_of, is_controlled_by, owner_reference
 from mappers.labels import APPWRAPPER, labels_of
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.codes import WrapperState, WrapperStep
-from reconcilers.appwrapper.draft import Draft
+from reconcilers.appwrapper.draft import WrapperDraft
 from reconcilers.appwrapper.items import Wrapped, owner_labels, wrapped_items
 from reconcilers.appwrapper.runner.children import Children
-from reconcilers.times import seconds
+from reconcilers.times import created_at, seconds
 from reconcilers.workloads import walk
 
 
-def has_mcads_objects(wrapper: AppWrapper) -> bool:
+def _was_begun_by_mcad(wrapper: AppWrapper) -> bool:
     status, (state, step) = wrapper.status, wrapper.position
     exist = (
         step in (WrapperStep.CREATING, WrapperStep.CREATED, WrapperStep.DELETING)
@@ -28,10 +26,10 @@ def has_mcads_objects(wrapper: AppWrapper) -> bool:
     return exist and not status.attempt and status.dispatch_timestamp is not None
 
 
-async def adopt(draft: Draft, children: Children) -> None:
-    """Once, and on record: an object that appears under an item's name later on is not MCAD's."""
-    wrapper, client = draft.wrapper, draft.ctx.client
-    if wrapper.status.adopted is not None or not has_mcads_objects(wrapper):
+async def adopt(draft: WrapperDraft, children: Children) -> None:
+    """This happens once and is saved, as an object that gets an item's name later is not MCAD's."""
+    wrapper, client = draft.obj, draft.ctx.client
+    if wrapper.status.adopted is not None or not _was_begun_by_mcad(wrapper):
         return
     names = [""] * len(wrapper.items)
     for item in wrapped_items(wrapper, skip_unusable=True):
@@ -44,7 +42,7 @@ async def adopt(draft: Draft, children: Children) -> None:
         elif wrapper.position[1] == WrapperStep.CREATING:
             names[item.index] = item.name  # for us to create
     draft.status.adopted = names
-    draft.restate_for_v1_clients()
+    draft.set_v1_fields()
     await draft.save()
 
 
@@ -70,8 +68,7 @@ def _is_mcads(obj: Json, wrapper: AppWrapper) -> bool:
     if controller_of(obj):
         return is_controlled_by(obj, wrapper)
     name = wrapper.metadata.name
-    created = datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
-    is_new = created >= seconds(wrapper.status.dispatch_timestamp) // 1
+    is_new = created_at(obj) >= seconds(wrapper.status.dispatch_timestamp) // 1
     return is_new and labels_of(obj).get(APPWRAPPER, name) == name
 
 

@@ -1,23 +1,25 @@
 """Finds an AppWrapper's objects and pods in the cache."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from controller import Client, Informer, Json, Kind, Manager
+from controller import Informer, Json, Key, Kind, Manager, Watch
 from controller.errors import UnknownKind
 from controller.meta import is_controlled_by
-from mappers.appwrapper import by_labels
+from controller.predicates import not_
+from mappers.appwrapper import by_labels, to_appwrapper
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.jobs.owned import LastStates, owner_uids, watch_owned
-from reconcilers.pods import POD
+from reconcilers.jobs.owned import LastStates, find_owned, owner_uids, watch_owned
+from reconcilers.pods import is_only_bound
 
 _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
 
 
 class Children:
     def __init__(self, manager: Manager, settings: AppWrapperSettings, pods: Informer) -> None:
-        self._client: Client = manager.client
+        self._client, self._pods = manager.client, pods
         self._informers: dict[tuple[str, str], Informer] = {}
         self._last_states = LastStates(_owner_uids)
         pods.add_index(_BY_LABELS, _label_keys)
@@ -27,9 +29,10 @@ class Children:
             informer.subscribe(self._last_states)
             self._informers[allowed.group, allowed.kind] = informer
 
-    @property
-    def kinds(self) -> list[Kind]:
-        return [informer.kind for informer in self._informers.values()]
+    def watches(self) -> list[Watch]:
+        others = (each for each in self._informers.values() if each is not self._pods)
+        pods = Watch(self._pods, to_appwrapper, when=[not_(is_only_bound)])
+        return [pods, *(Watch(informer, to_appwrapper) for informer in others)]
 
     def allows(self, kind: Kind) -> bool:
         return (kind.group, kind.name) in self._informers
@@ -42,7 +45,7 @@ class Children:
     async def pods(self, wrapper: AppWrapper) -> list[Json]:
         """Those that carry its name, of whatever attempt."""
         namespace, index = wrapper.metadata.namespace, (_BY_LABELS, str(wrapper.key))
-        return await self._client.list(POD, namespace=namespace, index=index)
+        return await self._client.list(self._pods, namespace=namespace, index=index)
 
     async def find(self, wrapper: AppWrapper, item: Wrapped, *, live: bool = False) -> Json | None:
         """Whatever has the item's name, ours or not. The cache holds only what has our label."""
@@ -51,17 +54,18 @@ class Children:
             return None
         try:
             namespace = wrapper.metadata.namespace
-            return await self._client.find(informer.kind, item.name, namespace=namespace, live=live)
+            return await self._client.find(informer, item.name, namespace=namespace, live=live)
         except UnknownKind:  # its objects went with the CRD
             return None
 
     async def find_ours(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
-        """None only if the server says so: someone may have taken our label off the object."""
-        for live in (False, True):
-            obj = await self.find(wrapper, item, live=live)
-            if obj is not None and is_controlled_by(obj, wrapper):
-                return obj
-        return None
+        if (informer := self._informers.get((item.kind.group, item.kind.name))) is None:
+            return None
+        key, is_ours = (
+            Key(wrapper.key.namespace, item.name),
+            partial(is_controlled_by, owner=wrapper),
+        )
+        return await find_owned(self._client, informer, key, is_ours)
 
     def owned(self, wrapper: AppWrapper) -> Iterator[Json]:
         """All that the cache holds of ours, also what an edited spec no longer names."""
@@ -69,7 +73,6 @@ class Children:
             yield from informer.peek(index=(_BY_OWNER, wrapper.metadata.uid))
 
     def before_deletion(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
-        """A Job with a TTL of 0 is gone before a reconcile can see it end."""
         return self._last_states.get(wrapper.run, *item.identity)
 
 

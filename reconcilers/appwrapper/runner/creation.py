@@ -1,26 +1,20 @@
 """Creates an attempt's objects, each exactly once however often this is interrupted."""
 
 from controller import Client, Json
-from controller.errors import (
-    AlreadyExists,
-    ApiError,
-    Invalid,
-    OwnershipError,
-    UnknownKind,
-)
+from controller.errors import AlreadyExists, ApiError, Invalid, OwnershipError, UnknownKind
 from controller.meta import is_controlled_by
 from mappers.labels import RUN, labels_of
 from reconcilers.admission import AdmissionSettings
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec
-from reconcilers.appwrapper.claims import needs_of
+from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import Wrapped, build_all, wrapped_items
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.jobs.owned import exceeds_quota, is_transient, owner_uids
 from reconcilers.pods import is_terminating
 from reconcilers.times import seconds
 
-# The queue has found room in the quotas, but the server's own count of them can trail the pods.
+# The queue has found capacity in the quotas, but the server's own count of them can trail the pods.
 _QUOTA_LAG_S = 30.0
 
 
@@ -30,13 +24,13 @@ class Refused(Exception):
 
 async def create_all(wrapper: AppWrapper, children: Children, client: Client, now: float) -> None:
     """Raises `BadSpec`, `Refused`, or an error that calls for another try."""
-    needs_of(wrapper, AdmissionSettings())  # what the queue could not read, it did not count
+    shape_of_wrapper(wrapper, AdmissionSettings())  # the queue admits an unreadable spec as empty
     items = wrapped_items(wrapper)
     for item in items:  # all of them first, so that no pod starts for a job that cannot run
         await _check_kind(item, children, client)
     for item, obj in zip(items, build_all(wrapper, items), strict=True):
         # Look first. A quota is charged before the name is checked, so a second create of our own
-        # pod could be refused for the room that the first one took.
+        # pod could be refused for the quota that the first one took.
         existing = await children.find(wrapper, item)
         if existing is None or not _is_current(existing, wrapper):
             await _create(wrapper, item, obj, children, client, now)
@@ -59,6 +53,7 @@ async def _check_kind(item: Wrapped, children: Children, client: Client) -> None
 async def _create(
     wrapper: AppWrapper, item: Wrapped, obj: Json, children: Children, client: Client, now: float
 ) -> None:
+    age = now - seconds(wrapper.status.dispatch_timestamp)
     try:
         await client.create(obj, owner=wrapper)
     except (Invalid, UnknownKind, OwnershipError) as error:
@@ -69,24 +64,22 @@ async def _create(
             raise  # it went in between, so the next try will do
         if _is_current(existing, wrapper):
             return
-        inherited = _is_a_namesakes(existing, wrapper)
-        patience = wrapper.requeuing.time_in_seconds
-        if inherited and now < seconds(wrapper.status.dispatch_timestamp) + patience:
+        is_left_over = _is_left_over(existing, wrapper)
+        if is_left_over and age < wrapper.requeuing.time_in_seconds:
             raise  # the garbage collector is on its way, and that is no fault of this job's
-        if inherited or is_terminating(existing) or is_controlled_by(existing, wrapper):
+        if is_left_over or is_terminating(existing) or is_controlled_by(existing, wrapper):
             raise Refused(f"an earlier {item} is not gone yet") from None
         raise BadSpec(
             f"{item} already exists and does not belong to this AppWrapper: "
             "rename the item, or delete that object"
         ) from None
     except ApiError as error:
-        fresh = now < seconds(wrapper.status.dispatch_timestamp) + _QUOTA_LAG_S
-        if is_transient(error) or (fresh and exceeds_quota(error)):
+        if is_transient(error) or (age < _QUOTA_LAG_S and exceeds_quota(error)):
             raise
         raise Refused(f"cannot create {item}: {error}") from None
 
 
-def _is_a_namesakes(obj: Json, wrapper: AppWrapper) -> bool:
+def _is_left_over(obj: Json, wrapper: AppWrapper) -> bool:
     """Left by an earlier AppWrapper of this name, which was deleted without its finalizers."""
     owners = set(owner_uids(obj, "AppWrapper")) - {wrapper.metadata.uid}
     references = obj["metadata"].get("ownerReferences") or ()

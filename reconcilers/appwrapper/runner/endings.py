@@ -9,7 +9,7 @@ from reconcilers.appwrapper.draft import LONGEST_REASON
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.jobs.owned import state_before_deletion
 from reconcilers.pods import is_terminating
-from reconcilers.workloads import Outcome, pod_sets, true_conditions, workload_of
+from reconcilers.workloads import Outcome, true_conditions, workload_of
 
 _SUCCESS_KEYS = frozenset({"complete", "succeeded"})
 _INT32 = 2**31 - 1
@@ -53,10 +53,6 @@ def _accepts_success(item: Wrapped, obj: Json) -> bool:
 
 def _pods(item: Wrapped) -> int:
     """How many it took to succeed, by its template."""
-    try:
-        sets = pod_sets(item.template)
-    except ValueError:  # edited since the dispatch
-        return 1
-    return min(
-        sum(each.count if each.completions is None else each.completions for each in sets), _INT32
-    )
+    sets = item.readable_pod_sets()
+    total = sum(each.count if each.completions is None else each.completions for each in sets)
+    return min(total, _INT32)

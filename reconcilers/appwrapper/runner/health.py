@@ -1,9 +1,7 @@
 """How a running attempt is doing: a pure function of its objects, its pods and the time."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
 from controller import Json
@@ -11,7 +9,7 @@ from controller.meta import find_condition
 from mappers.labels import APPWRAPPER_NAMESPACE, POD_SET, RUN, labels_of
 from reconcilers.api.appwrapper import AppWrapper, EndedItem, Ending
 from reconcilers.api.codes import HEALING, WARMING_UP, WrapperStep
-from reconcilers.appwrapper.items import Wrapped, has_pod_template
+from reconcilers.appwrapper.items import Wrapped, has_pod_template, pod_set_numbers
 from reconcilers.appwrapper.runner.policy import Policy
 from reconcilers.pods import (
     describe_failure,
@@ -20,11 +18,11 @@ from reconcilers.pods import (
     is_warming_up,
     phase,
 )
-from reconcilers.times import seconds
-from reconcilers.workloads import pod_sets, true_conditions, workload_of
+from reconcilers.times import created_at, seconds
+from reconcilers.workloads import true_conditions, workload_of
 
 
-class Counts(NamedTuple):
+class PodCounts(NamedTuple):
     pending: int = 0
     running: int = 0
     failed: int = 0
@@ -71,26 +69,25 @@ Health: TypeAlias = Completed | Broken | Healthy | Short
 
 
 def pods_of_attempt(wrapper: AppWrapper, labelled: Iterable[Json]) -> list[Json]:
-    """Of the pods in its namespace with its name label, those that are not from the past."""
+    """Of the pods in its namespace with its name label, those of no earlier attempt."""
 
     def counts(pod: Json) -> bool:
         labels = labels_of(pod)
         if RUN in labels:
             return labels[RUN] == wrapper.run
-        created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
-        return created >= seconds(wrapper.status.dispatch_timestamp) and (
+        return created_at(pod) >= seconds(wrapper.status.dispatch_timestamp) and (
             APPWRAPPER_NAMESPACE in labels or phase(pod) in ("Running", "Succeeded")
         )
 
     return list(filter(counts, labelled))
 
 
-def count(pods: Iterable[Json]) -> Counts:
-    totals = dict.fromkeys(Counts._fields, 0)
+def count(pods: Iterable[Json]) -> PodCounts:
+    totals = dict.fromkeys(PodCounts._fields, 0)
     for pod in pods:
         state = "terminating" if is_terminating(pod) else phase(pod).lower()
         totals[state if state in totals else "pending"] += 1
-    return Counts(**totals)
+    return PodCounts(**totals)
 
 
 def judge(
@@ -127,15 +124,15 @@ def judge(
         )
     if found >= expected:
         return Healthy()
-    patience = _patience(wrapper, pods, policy, was_whole, now)
-    return patience or Broken(f"expected pods {expected} but found pods {found}")
+    tolerated = _grace_period(wrapper, pods, policy, was_whole, now)
+    return tolerated or Broken(f"expected pods {expected} but found pods {found}")
 
 
 def shows_whole(wrapper: AppWrapper) -> bool:
     """By the saved status, which is all that a new process knows of the attempt's past."""
     status = wrapper.status
     credited = sum(ended.pods or 0 for ended in status.ended_items or ())
-    # Status does not say whose pods it counts, so some may count twice. That errs towards grace.
+    # Status does not say whose pods it counts, so some may count twice. At worst it gets more time.
     found = (status.running or 0) + (status.succeeded or 0) + credited
     return found >= max(1, wrapper.min_available)
 
@@ -143,31 +140,25 @@ def shows_whole(wrapper: AppWrapper) -> bool:
 def _available(observed: Sequence[Observed], pods: Sequence[Json]) -> int:
     """An item that has succeeded counts in full, once: its operator or TTL may remove its pods."""
     credited = sum(each.ended.pods or 0 for each in observed if each.ended)
-    done = _succeeded_sets(observed) if credited else set()
+    succeeded = {each.item.identity for each in observed if credited and each.succeeded}
+    done = set(map(str, pod_set_numbers([each.item for each in observed], succeeded)))
     others = count(pod for pod in pods if labels_of(pod).get(POD_SET) not in done)
     return credited + others.running + others.succeeded
 
 
-def _succeeded_sets(observed: Sequence[Observed]) -> set[str]:
-    """The values that `build_all` gave to their pod set labels."""
-    succeeded: list[bool] = []
-    for each in observed:
-        with suppress(ValueError):  # edited since the dispatch
-            succeeded += [each.succeeded] * len(pod_sets(each.item.template))
-    return {str(number) for number, done in enumerate(succeeded) if done}
-
-
-def _patience(
+def _grace_period(
     wrapper: AppWrapper, pods: Sequence[Json], policy: Policy, was_whole: bool, now: float
 ) -> Short | None:
-    """The conditions in status are the memory here, so a restart neither cuts it nor renews it."""
+    """None once it is over. It counts from a stored condition, so a restart does not renew it."""
     status = wrapper.status
-    dip = find_condition(status.conditions, HEALING)
-    healing = was_whole or dip is not None
+    shortage = find_condition(status.conditions, HEALING)
+    healing = was_whole or shortage is not None
     if healing:
-        deadline = (seconds(dip.last_transition_time) if dip else now) + policy.failure_grace
+        deadline = (
+            seconds(shortage.last_transition_time) if shortage else now
+        ) + policy.failure_grace
     else:
-        deadline = _created_at(wrapper) + wrapper.requeuing.time_in_seconds
+        deadline = _objects_created_at(wrapper) + wrapper.requeuing.time_in_seconds
     if now < deadline:
         return Short(deadline, healing)
     extended = find_condition(status.conditions, WARMING_UP) or any(map(is_warming_up, pods))
@@ -176,8 +167,8 @@ def _patience(
     return None
 
 
-def _created_at(wrapper: AppWrapper) -> float:
-    """The time between dispatch and creation is ours, and may hold an outage of the manager."""
+def _objects_created_at(wrapper: AppWrapper) -> float:
+    """The time from dispatch to creation does not count, since the manager may have been down."""
     status = wrapper.status
     times = [each.time for each in status.transitions[-1:] if each.step == WrapperStep.CREATED]
     return max(map(seconds, [status.dispatch_timestamp, *times]))
@@ -193,7 +184,7 @@ def _is_dispensable(item: Wrapped, ended: EndedItem) -> bool:
     return item.kind.name == "Pod" and ended.outcome == Ending.FAILED and not item.completion_keys
 
 
-def _is_complete(wrapper: AppWrapper, observed: Sequence[Observed], counts: Counts) -> bool:
+def _is_complete(wrapper: AppWrapper, observed: Sequence[Observed], counts: PodCounts) -> bool:
     open_items = [each.item for each in observed if each.ended is None]
     if any(workload_of(item.template) or item.completion_keys for item in open_items):
         return False

@@ -1,15 +1,15 @@
-"""Looks at a running attempt, and keeps its ended items, pod counts and conditions current."""
+"""Assesses a running attempt, and keeps its ended items, pod counts and conditions current."""
 
 from reconcilers.api.appwrapper import AppWrapper, AppWrapperStatus
 from reconcilers.api.codes import HEALING, WARMING_UP
-from reconcilers.appwrapper.draft import Draft
-from reconcilers.appwrapper.items import is_unclaimed, wrapped_items
+from reconcilers.appwrapper.draft import WrapperDraft
+from reconcilers.appwrapper.items import was_not_adopted, wrapped_items
 from reconcilers.appwrapper.runner import health
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.endings import ending_of
 from reconcilers.appwrapper.runner.policy import Policy
-from reconcilers.jobs.owned import UNWATCHED_POLL_S, is_watched
-from reconcilers.workloads import pod_sets
+from reconcilers.jobs.owned import poll_at
+from reconcilers.times import earliest
 
 
 class Monitor:
@@ -19,86 +19,90 @@ class Monitor:
         self._count_due: dict[str, float] = {}
         self._was_whole: dict[str, bool] = {}
 
-    async def look(self, draft: Draft, policy: Policy) -> tuple[health.Health, float | None]:
+    async def assess(
+        self, draft: WrapperDraft, policy: Policy
+    ) -> tuple[health.Health, float | None]:
         """Returns the verdict, and when to look again even if no event comes."""
-        wrapper, uid = draft.wrapper, draft.wrapper.metadata.uid
+        wrapper, uid = draft.obj, draft.obj.metadata.uid
         was_whole = self._was_whole.setdefault(uid, health.shows_whole(wrapper))
-        observed, watched = await self._observe(draft)
+        observed, poll = await self._observe(draft)
         pods = health.pods_of_attempt(wrapper, await self._children.pods(wrapper))
         verdict = health.judge(wrapper, observed, pods, was_whole, policy, draft.now)
         if isinstance(verdict, health.Healthy) and wrapper.min_available >= 0:
             self._was_whole[uid] = True
-        wake = [None if watched else draft.now + UNWATCHED_POLL_S]
+        wake = [poll]
         if isinstance(verdict, health.Short):
             wake.append(verdict.until)
             if verdict.healing:
-                draft.explain(HEALING, True, HEALING, "too few pods are running; it may yet heal")
+                draft.set_condition(
+                    HEALING, True, HEALING, "too few pods are running; it may yet heal"
+                )
             if verdict.warming_up:
-                draft.explain(
+                draft.set_condition(
                     WARMING_UP, True, WARMING_UP, "pods are pulling images or initializing"
                 )
         else:
-            draft.retract(HEALING, WARMING_UP)
+            draft.remove_conditions(HEALING, WARMING_UP)
         ending = isinstance(verdict, health.Completed | health.Broken)
         wake.append(self._report(draft, health.count(pods), at_once=ending))
-        return verdict, min(filter(None, wake), default=None)
+        return verdict, earliest(*wake)
 
-    def reset(self, draft: Draft) -> None:
+    def reset(self, draft: WrapperDraft) -> None:
         """The attempt's pods are gone."""
         self.forget(draft)
-        _show(draft.status, health.Counts())
+        _show(draft.status, health.PodCounts())
 
-    def forget(self, draft: Draft) -> None:
-        self._count_due.pop(draft.wrapper.metadata.uid, None)
-        self._was_whole.pop(draft.wrapper.metadata.uid, None)
+    def forget(self, draft: WrapperDraft) -> None:
+        self._count_due.pop(draft.obj.metadata.uid, None)
+        self._was_whole.pop(draft.obj.metadata.uid, None)
 
-    async def _observe(self, draft: Draft) -> tuple[list[health.Observed], bool]:
-        """Record the items that have ended. Also returns whether events will tell of the others."""
-        wrapper, children, observed, watched = draft.wrapper, self._children, [], True
+    async def _observe(self, draft: WrapperDraft) -> tuple[list[health.Observed], float | None]:
+        """Record the items that have ended. Also returns when to poll the others, if need be."""
+        wrapper, children, observed, objects = draft.obj, self._children, [], []
         endings = wrapper.endings
         for item in wrapped_items(wrapper, skip_unusable=True):
-            if is_unclaimed(wrapper, item):
+            if was_not_adopted(wrapper, item):
                 continue
             if not (ended := endings.get(item.identity)):
                 obj = await children.find_ours(wrapper, item)
-                watched &= obj is None or is_watched(obj)
+                objects.append(obj)
                 if ended := ending_of(item, obj, children.before_deletion(wrapper, item)):
                     endings[item.identity] = ended
             observed.append(health.Observed(item, ended))
         draft.status.ended_items = list(endings.values()) or None
-        return observed, watched
+        return observed, poll_at(objects, draft.now)
 
-    def _report(self, draft: Draft, counts: health.Counts, *, at_once: bool) -> float | None:
+    def _report(
+        self, draft: WrapperDraft, counts: health.PodCounts, *, at_once: bool
+    ) -> float | None:
         """New counts join the next write, or get one of their own after a while."""
         counts = counts._replace(terminating=0)
         latest = draft.now + self._count_interval  # also if the clock has been set back
-        due = min(self._count_due.pop(draft.wrapper.metadata.uid, latest), latest)
+        due = min(self._count_due.pop(draft.obj.metadata.uid, latest), latest)
         if counts == _shown(draft.status):
             return None
         if at_once or draft.now >= due or draft.changes():
             _show(draft.status, counts)
-            if not (at_once or draft.status.started) and _all_started(draft.wrapper, counts):
+            if not (at_once or draft.status.started) and _all_started(draft.obj, counts):
                 draft.status.started = True
             return None
-        self._count_due[draft.wrapper.metadata.uid] = due
+        self._count_due[draft.obj.metadata.uid] = due
         return due
 
 
-def _all_started(wrapper: AppWrapper, counts: health.Counts) -> bool:
+def _all_started(wrapper: AppWrapper, counts: health.PodCounts) -> bool:
+    """The queue sees this too, but a dispatcher that runs apart has no write to save it with."""
     items = wrapped_items(wrapper, skip_unusable=True)
-    try:
-        wanted = sum(each.count for item in items for each in pod_sets(item.template))
-    except ValueError:  # edited since the dispatch
-        return False
+    wanted = sum(each.count for item in items for each in item.readable_pod_sets())
     return counts.running + counts.succeeded >= wanted
 
 
-def _shown(status: AppWrapperStatus) -> health.Counts:
+def _shown(status: AppWrapperStatus) -> health.PodCounts:
     shown = status.pending, status.running, status.failed, status.succeeded
-    return health.Counts(*(count or 0 for count in shown))
+    return health.PodCounts(*(count or 0 for count in shown))
 
 
-def _show(status: AppWrapperStatus, counts: health.Counts) -> None:
+def _show(status: AppWrapperStatus, counts: health.PodCounts) -> None:
     # Clients of MCAD v1 test whether a count is there at all, so zero is left out.
     status.pending, status.running = counts.pending or None, counts.running or None
     status.failed, status.succeeded = counts.failed or None, counts.succeeded or None

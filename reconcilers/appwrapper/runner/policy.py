@@ -1,4 +1,4 @@
-"""How patient to be with one AppWrapper: the settings, and the annotations of MCAD's successor."""
+"""Grace periods and exit codes, from the settings and the annotations of MCAD's successor."""
 
 import re
 from dataclasses import dataclass

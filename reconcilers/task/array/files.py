@@ -1,12 +1,12 @@
-"""An array's dealings with the data store. While the store is down, the array holds no room."""
+"""An array's files in the data store. While the store is down, the array is out of the queue."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from reconcilers.task.array.members import Is, Member
-from reconcilers.task.array.sweep import Sweep
+from reconcilers.task.array.members import Member, MemberState
+from reconcilers.task.array.state import ArrayState
 from reconcilers.task.data.exchange import RETRY_S, Exchange, Verdict, was_stopped
 from reconcilers.task.data.locations import Locations
 from reconcilers.task.data.store import StoreDown
@@ -17,17 +17,17 @@ if TYPE_CHECKING:
     from reconcilers.task.data.gathering import Gathering
 
 
-def is_settled(member: Member) -> bool:
-    """Whether no file could change its verdict. Its pod may still run, so it does not wait."""
+def needs_no_files(member: Member) -> bool:
+    """Whether no file could change its result. Its pod may still run, so it must not wait."""
     return member.unread is not None and was_stopped(member.unread)
 
 
-class Files:
+class ArrayFiles:
     """No method raises `StoreDown`. It sets `outage`, and `stage` finds out when that is over."""
 
-    def __init__(self, exchange: Exchange, sweep: Sweep) -> None:
-        self._exchange, self._sweep = exchange, sweep
-        self._selection = sweep.config.selection()
+    def __init__(self, exchange: Exchange, state: ArrayState) -> None:
+        self._exchange, self._state = exchange, state
+        self._selection = state.config.selection()
         self._staged: Attempt | None = None
         self._gathering: Gathering | None = None
         self.outage = ""
@@ -40,31 +40,34 @@ class Files:
     async def stage(self, now: float) -> None:
         if not self.ready and now >= self.retry_at:
             try:
-                self._staged = await self._exchange.stage(self._sweep.array)
+                self._staged = await self._exchange.stage(self._state.array)
                 self.outage = ""
             except StoreDown as error:
                 self._down(error, now)
 
     async def prepare(self, member: Member, now: float) -> bool:
         """Once only: after a create whose answer was lost, the files may be its pod's."""
-        if self._staged and not member.prepared:
+        if self._staged and not member.has_files_prepared:
             try:
                 attempt = replace(member.attempt, inputs=self._staged.inputs)
-                member.attempt, member.prepared = await self._exchange.prepare(attempt), True
+                member.attempt, member.has_files_prepared = (
+                    await self._exchange.prepare(attempt),
+                    True,
+                )
             except StoreDown as error:
                 self._down(error, now)
-        return member.prepared
+        return member.has_files_prepared
 
     async def read(self, member: Member, now: float) -> None:
         assert member.unread
-        phase = member.unread if is_settled(member) else None
+        phase = member.unread if needs_no_files(member) else None
         try:
             if self.ready:
                 phase = await self._exchange.member_verdict(member.attempt, member.unread)
         except StoreDown as error:
             self._down(error, now)
-        if phase and member.state is Is.READING:
-            self._sweep.judge(member, phase, now)
+        if phase and member.state is MemberState.READING:
+            self._state.record_result(member, phase, now)
 
     async def conclude(self, phase: Phase, now: float) -> Verdict | None:
         """Write the array's own outputs.pb or error.pb. None if that is not done yet."""
@@ -74,7 +77,7 @@ class Files:
             return None
         from reconcilers.task.data.gathering import Gathering
 
-        array, size = self._sweep.array, self._sweep.config.size
+        array, size = self._state.array, self._state.config.size
         try:
             if phase.failed:
                 await self._exchange.write_error(Locations(array).prefix, phase)
@@ -87,11 +90,11 @@ class Files:
             return None
 
     def _sources(self, index: int) -> Sequence[str]:
-        task, spans = self._sweep.array.task, self._selection
+        task, spans = self._state.array.task, self._selection
         if index in spans[bisect_right(spans, index, key=lambda span: span.start) - 1]:
-            return [task.metadata.uid] if self._sweep.tally.has_succeeded(index) else []
+            return [task.metadata.uid] if self._state.tally.has_succeeded(index) else []
         return (task.spec.data and task.spec.data.earlier_tasks) or []
 
     def _down(self, error: StoreDown, now: float) -> None:
-        self.outage = self.outage or str(error)  # its words vary, and each change is a write
+        self.outage = self.outage or str(error)  # its text varies, and each change is a write
         self._staged, self.retry_at = None, now + RETRY_S

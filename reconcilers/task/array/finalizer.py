@@ -1,4 +1,4 @@
-"""The optional finalizer on members, which keeps a pod until its verdict is saved."""
+"""The optional finalizer on members, which keeps a pod until its result is saved."""
 
 from contextlib import suppress
 
@@ -27,15 +27,15 @@ def controller() -> Controller:
 
 def _is_held(event: Event) -> bool:
     pod = event.new
-    return bool(pod and is_terminating(pod) and INDEX in labels_of(pod) and _has_ours(pod))
+    return bool(pod and is_terminating(pod) and INDEX in labels_of(pod) and is_on(pod))
 
 
-def _has_ours(pod: Json) -> bool:
+def is_on(pod: Json) -> bool:
     return FINALIZER in pod["metadata"].get("finalizers", ())
 
 
 async def _release(pod: Json, ctx: Context) -> Result | None:
-    if not (_has_ours(pod) and (name := labels_of(pod).get(TASK))):
+    if not (is_on(pod) and (name := labels_of(pod).get(TASK))):
         return None
     try:
         await ctx.client.find(Task, name, namespace=ctx.key.namespace)

@@ -17,7 +17,6 @@ from reconcilers.task.settings import DataSettings
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
-WAITING = "waits for the data store"
 _TIMEOUT_S = 20.0  # enough for the largest file at 4 MB/s
 _REST_S = 30.0  # after a timeout, so that a silent store does not tie up every worker
 # obstore takes these apart from a store's own options, and panics if they come mixed.
@@ -35,7 +34,7 @@ class StoreDown(Error):
     """Nothing is known of the file. Ask again later."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(f"{WAITING}: {cause}")
+        super().__init__(f"waits for the data store: {cause}")
 
 
 class TooLarge(Exception):

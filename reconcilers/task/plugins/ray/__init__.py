@@ -17,4 +17,5 @@ plugin = Plugin(
     build=build,
     phase=phase,
     longest_name=_LONGEST_NAME,
+    remote_cluster=lambda settings: settings.ray.remote_cluster_config,
 )

@@ -1,12 +1,12 @@
-"""What a Task's status says as it goes: its phase, how attempts ended, and if one is left."""
+"""Changes to a Task's status: its phase, how its attempts ended, and whether one is left."""
 
 from collections.abc import Sequence
 
 from reconcilers.admission import Evict
-from reconcilers.api.codes import COMPLETE, FAILED, TaskPhase, TaskStep
+from reconcilers.api.codes import COMPLETE, FAILED, TaskPhase, TaskStep, WaitReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import AttemptRecord, LogLink, Task, TaskError, TaskStatus, UnreadAttempt
-from reconcilers.jobs.draft import Draft
+from reconcilers.jobs import Draft
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.settings import TaskSettings
 from reconcilers.task.text import storable
@@ -15,16 +15,19 @@ _ATTEMPTS_KEPT = 10
 _LONGEST_MESSAGE, _LONGEST_LOG, _LONGEST_CODE = 2048, 2048, 256  # characters; 50 kB for all ten
 
 
-class Record(Draft[Task]):
-    @property
-    def task(self) -> Task:
-        return self.obj
-
+class TaskDraft(Draft[Task]):
     @property
     def status(self) -> TaskStatus:
         return self.obj.status
 
-    def show(self, phase: str, message: str = "", logs: Sequence[LogLink] = ()) -> None:
+    def show(
+        self,
+        phase: str,
+        message: str = "",
+        reason: str | None = None,
+        *,
+        logs: Sequence[LogLink] = (),
+    ) -> None:
         """The links of an earlier attempt stay until there are new ones."""
         status = self.status
         details = storable(message[:_LONGEST_MESSAGE]) or None, list(logs) or status.logs
@@ -32,7 +35,7 @@ class Record(Draft[Task]):
             status.phase, status.phase_time, status.phase_version = phase, self.ctx.now(), None
         elif details != (status.message, status.logs):
             status.phase_version = (status.phase_version or 0) + 1
-        status.message, status.logs = details
+        status.reason, (status.message, status.logs) = reason, details
         status.attempt = status.attempt  # so that 0 is written too
 
     def end(self, name: str, phase: Phase, settings: TaskSettings, note: str = "") -> None:
@@ -51,23 +54,24 @@ class Record(Draft[Task]):
             retry = status.system_failures <= settings.system_retries
         else:
             status.user_failures = (status.user_failures or 0) + 1
-            retry = status.user_failures <= (self.task.spec.retries or 0)
+            retry = status.user_failures <= (self.obj.spec.retries or 0)
         summary = f"{failure.code}: {failure.message}"
         if retry:
-            self.show(TaskPhase.QUEUED, f"attempt {status.attempt} failed: {summary}")
-            self.warn("Retrying", f"attempt {status.attempt} failed: {summary}")
+            message = f"attempt {status.attempt} failed: {summary}"
+            self.show(TaskPhase.QUEUED, message, WaitReason.REQUEUED)
+            self.warn("Retrying", message)
         else:
             self._finish(TaskPhase.FAILED, "Failed", summary)
             self.warn("Failed", summary)
 
-    def defer(self, name: str, phase: Phase) -> None:
-        """The attempt has ended, and its files have the last word. Its pods may go meanwhile."""
+    def await_files(self, name: str, phase: Phase) -> None:
+        """The pods have exited, and may go while the output files, which decide, are read."""
         record = self._attempt(name, phase.cause if phase.failed else None, phase.exit)
         permanent = phase.state is State.PERMANENT_FAILURE
         self.status.unread = UnreadAttempt(**dict(record), permanent=permanent)
         self.status.step = TaskStep.READING
 
-    def deferred(self) -> Phase:
+    def unread_phase(self) -> Phase:
         if (unread := self.status.unread) is None:
             raise BadSpec("status.unread has been removed: submit the Task again")
         exit = Exit(unread.pod, unread.node, unread.exit_code, unread.log) if unread.pod else None
@@ -77,13 +81,9 @@ class Record(Draft[Task]):
         failure = Failure(error.code, error.message, ErrorKind(error.kind))
         return Phase(state, failure=failure, exit=exit)
 
-    def evict(self, name: str, eviction: Evict) -> None:
-        """It spends neither budget."""
-        self._close(name, Failure(eviction.reason, eviction.cause, ErrorKind.SYSTEM), None)
-        if eviction.reason == "Stranded":
-            self.status.strandings = (self.status.strandings or 0) + 1
-        self.show(TaskPhase.QUEUED, eviction.cause)
-        self.warn(eviction.reason, eviction.cause)
+    def close_as_evicted(self, name: str, evict: Evict) -> None:
+        """This spends neither budget of retries."""
+        self._close(name, Failure(evict.reason, evict.cause, ErrorKind.SYSTEM), None)
 
     def abort(self, name: str) -> None:
         if self.status.step in (TaskStep.CREATING, TaskStep.CREATED, TaskStep.READING):
@@ -120,4 +120,4 @@ class Record(Draft[Task]):
         self.show(phase, message)
         self.status.completion_time = self.ctx.now()
         condition = COMPLETE if phase is TaskPhase.SUCCEEDED else FAILED
-        self.explain(condition, True, reason, self.status.message or "")
+        self.set_condition(condition, True, reason, self.status.message or "")

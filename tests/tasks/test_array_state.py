@@ -10,13 +10,14 @@ from controller import Key
 from reconcilers.admission import AdmissionSettings, Admit, Evict, Stage
 from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
+from reconcilers.jobs.elastic import ElasticPodSet
 from reconcilers.task import attempts
 from reconcilers.task.array import finalizer
 from reconcilers.task.array.config import FINALIZER, plugin
-from reconcilers.task.array.members import Is, Members
-from reconcilers.task.array.pool import Pool
-from reconcilers.task.array.sweep import Sweep
+from reconcilers.task.array.members import Members, MemberState
+from reconcilers.task.array.state import ArrayState
 from reconcilers.task.array.tally import End, Tally
+from reconcilers.task.array.tokens import TokenPool
 from reconcilers.task.phases import ErrorKind, Phase
 from tests.batch.harness import container_status
 from tests.tasks.paper import TASK, attempt
@@ -31,7 +32,7 @@ PREEMPTED, STRANDED = (
 REFUSED = Phase.retryable("Refused", "a webhook is down", ErrorKind.SYSTEM)
 
 
-class PaperQueue:
+class ScriptedQueue:
     """It decides what the test tells it to."""
 
     settings = AdmissionSettings()
@@ -59,29 +60,30 @@ class PaperQueue:
 
 
 class Array:
-    """Drives a sweep as the reconciler does."""
+    """Drives the state of an array as its reconciler does."""
 
     def __init__(self, size=1, *, settings=None, status=None, pods=(), **spec):
         self._options = {"size": size, "settings": settings, **spec}
         spec |= {"array": {"size": size, "failFast": False}}
         array = attempt(spec, plugin, settings=settings, **status or {})
-        self.queue, pool = PaperQueue(), Pool(None, lambda key: None)
-        members = Members(self.queue, pool, lambda decision: None)
-        self.sweep = Sweep(array, attempts.config_of(plugin, array.task), members, pool)
-        self.members, self.tally = members.by_index, self.sweep.tally
-        self.sweep.inbox.extend((pod, False) for pod in pods)
+        self.queue = ScriptedQueue()
+        pod_set = ElasticPodSet(self.queue, array.task, lambda decision: None)
+        members = Members(pod_set, TokenPool(None, lambda key: None), self.queue.settings)
+        self.state = ArrayState(array, attempts.config_of(plugin, array.task), members)
+        self.members, self.tally = members.by_index, self.state.tally
+        self.state.inbox.extend((pod, False) for pod in pods)
         self.advance()
 
     def advance(self, now=NOW):
-        self.sweep.catch_up(now)
-        self.sweep.top_up(now)
+        self.state.process_events(now)
+        self.state.queue_members(now)
 
     def decide(self, decision, index=0):
         self.queue.decide(self.members[index].id, decision)
         self.advance()
 
     def start(self, index=0):
-        self.decide(Admit(), index)
+        self.decide(Admit((("planned",),)), index)
         member = self.members[index]
         pod = attempts.build(plugin, member.attempt)
         pod["metadata"] |= {
@@ -90,19 +92,19 @@ class Array:
             "ownerReferences": [OWNER | {"uid": "uid"}],
         }
         pod = with_status(pod, "Running", {"running": {}})
-        self.sweep.started(member, pod, NOW)
+        self.state.started(member, pod, NOW)
         return pod
 
     def see(self, pod, *, gone=False):
-        self.sweep.inbox.append((pod, gone))
+        self.state.inbox.append((pod, gone))
         self.advance()
 
     def save(self):
-        self.sweep.saved(NOW)
+        self.state.saved(NOW)
         self.advance()
 
     def restarted(self, *pods):
-        status = {"array": self.tally.status(self.sweep.total, 0), "logs": self.sweep.links}
+        status = {"array": self.tally.status(self.state.total, 0), "logs": self.state.links}
         return Array(**self._options, status=status, pods=pods)
 
     def next_in_line(self):
@@ -112,7 +114,7 @@ class Array:
         return self.members[0].attempt.number, max(claim.not_before - NOW, 0)
 
     def linked(self):
-        return [link.name.rpartition("#0-")[2] for link in self.sweep.links]
+        return [link.name.rpartition("#0-")[2] for link in self.state.links]
 
 
 def with_status(pod, phase, state):
@@ -134,10 +136,10 @@ def test_a_member_that_succeeds_just_ahead_of_its_preemption_counts_and_keeps_it
     array = Array()
     pod = array.start()
     array.decide(PREEMPTED)
-    assert list(array.sweep.to_delete.values()) == [pod]
+    assert list(array.state.cleanup.deletions.graceful.values()) == [pod]
     array.see(exited(pod))
-    assert array.sweep.verdict is True
-    assert not array.sweep.to_delete
+    assert array.state.verdict is True
+    assert not array.state.cleanup.deletions.graceful
     array.see(exited(pod), gone=True)
     assert array.tally.counts[End.SUCCEEDED] == 1
     assert not array.queue.claims
@@ -146,10 +148,10 @@ def test_a_member_that_succeeds_just_ahead_of_its_preemption_counts_and_keeps_it
 def test_a_success_that_comes_with_the_eviction_is_heard_first():
     array = Array()
     pod = array.start()
-    array.sweep.inbox.append((exited(pod), False))
+    array.state.inbox.append((exited(pod), False))
     array.decide(PREEMPTED)
-    assert array.sweep.verdict is True
-    assert not array.sweep.to_delete
+    assert array.state.verdict is True
+    assert not array.state.cleanup.deletions.graceful
 
 
 @pytest.mark.parametrize("code", [0, 143])
@@ -178,7 +180,7 @@ def test_a_clean_exit_on_someone_elses_deletion_is_a_failure_of_the_system():
 def test_a_success_counts_although_its_pod_was_deleted_afterwards():
     array = Array()
     array.see(deleted(exited(array.start(), at=BEFORE), grace=0))
-    assert array.sweep.verdict is True
+    assert array.state.verdict is True
 
 
 def test_a_member_that_is_preempted_before_it_has_a_pod_queues_again():
@@ -186,17 +188,21 @@ def test_a_member_that_is_preempted_before_it_has_a_pod_queues_again():
     array.decide(Admit())
     array.decide(PREEMPTED)
     assert array.next_in_line() == (0, 0)
-    assert not array.sweep.has_chores
+    assert array.state.cleanup.due_at(NOW) is None
 
 
-def test_a_preempted_pod_that_will_not_go_is_forced():
-    array = Array(settings={"forceDeletionAfter": "60s"})
-    pod = array.start()
+async def test_a_preempted_pod_that_will_not_go_is_forced():
+    array, requests = Array(settings={"forceDeletionAfter": "60s"}), []
+
+    async def delete(pod, *, missing_ok, grace_period=None):
+        requests.append((pod, grace_period))
+
+    pod, client = array.start(), SimpleNamespace(delete=delete)
     array.decide(PREEMPTED)
-    array.advance(NOW + 59)
-    assert not array.sweep.to_force
-    array.advance(NOW + 60)
-    assert list(array.sweep.to_force.values()) == [pod]
+    await array.state.cleanup.run(client, NOW + 59)
+    assert (requests, array.state.cleanup.due_at(NOW + 59)) == ([(pod, None)], NOW + 60)
+    await array.state.cleanup.run(client, NOW + 60)
+    assert (requests[1:], array.state.cleanup.due_at(NOW + 60)) == ([(pod, 0)], None)
 
 
 def test_a_success_that_comes_after_the_timeout_changes_nothing():
@@ -206,7 +212,7 @@ def test_a_success_that_comes_after_the_timeout_changes_nothing():
     array.save()
     array.see(exited(pod))
     assert array.tally.failures(0) == (1, 0)
-    assert array.sweep.to_delete
+    assert array.state.cleanup.deletions.graceful
 
 
 def test_after_a_restart_a_retry_waits_for_the_pod_that_was_judged():
@@ -215,8 +221,8 @@ def test_after_a_restart_a_retry_waits_for_the_pod_that_was_judged():
     array.advance(NOW + 11)
     array = array.restarted(pod)
     array.save()
-    assert array.members[0].state is Is.LEAVING
-    assert list(array.sweep.to_delete.values()) == [pod]
+    assert array.members[0].state is MemberState.STOPPING
+    assert list(array.state.cleanup.deletions.graceful.values()) == [pod]
     array.see(pod, gone=True)
     assert array.next_in_line() == (1, 0)
 
@@ -225,18 +231,20 @@ def test_each_refusal_doubles_the_pause_up_to_a_limit():
     array, waits = Array(settings={"systemRetries": 7}), []
     for _ in range(7):
         array.decide(Admit())
-        array.sweep.judge(array.members[0], REFUSED, NOW)
+        array.state.record_result(array.members[0], REFUSED, NOW)
         array.save()
         waits.append(array.next_in_line())
     assert waits == list(enumerate([2, 4, 8, 16, 32, 64, 90], start=1))
 
 
-def test_a_stranded_member_pauses_once_and_spends_nothing():
+def test_a_stranded_member_prefers_its_planned_node_and_pauses_only_from_the_second_time():
     array = Array(retries=1)
-    pod = array.start()
-    array.decide(STRANDED)
-    array.see(pod, gone=True)
-    assert array.next_in_line() == (0, 90)
+    for pause, preferred in ((0, None), (90, [["planned"]])):
+        pod = array.start()
+        assert array.members[0].queue_status.preferred_nodes == preferred
+        array.decide(STRANDED)
+        array.see(pod, gone=True)
+        assert array.next_in_line() == (0, pause)
     array.see(exited(array.start(), 1))
     array.save()
     assert array.next_in_line() == (1, 0)
@@ -275,7 +283,7 @@ def restored(members):
     ["", "A", "é", "AAAA", packed(bytes(5)), packed(bytes(7)), packed(bytes(10**6))],
     ids=["empty", "not base64", "not ASCII", "not deflated", "short", "long", "huge"],
 )
-def test_a2_counters_that_cannot_be_unpacked_are_an_error_that_names_their_field(members):
+def test_counters_that_cannot_be_unpacked_are_an_error_that_names_their_field(members):
     with pytest.raises(BadSpec, match=r"status\.array\.members .*: submit the Task again"):
         restored(members)
 
@@ -296,45 +304,47 @@ def after_successes(count):
 @pytest.mark.parametrize(
     ("ended", "later", "due"),
     [(1, 0, 1), (1, 2, 2), (1, -3600, -3600), (3, 0.5, 1), (4, 0.5, 0.5)],
-    ids=["busy", "a lull", "a clock set back", "at the bound", "too many"],
+    ids=["busy", "a pause", "a clock set back", "at the bound", "too many"],
 )
-def test_ended_pods_are_deleted_in_a_lull_or_once_they_pile_up(monkeypatch, ended, later, due):
-    monkeypatch.setattr("reconcilers.task.array.sweep._MOST_SPENT", 3)
-    sweep = after_successes(ended).sweep
-    assert (len(sweep.spent), sweep.has_chores) == (ended, True)
-    assert sweep.chores_at(NOW + later) == NOW + due
+def test_ended_pods_are_deleted_in_a_pause_or_once_they_pile_up(monkeypatch, ended, later, due):
+    monkeypatch.setattr("reconcilers.task.array.cleanup._MOST_SURPLUS", 3)
+    state = after_successes(ended).state
+    assert len(state.cleanup.surplus) == ended
+    assert state.cleanup.due_at(NOW + later) == NOW + due
 
 
-def test_ended_pods_that_take_quota_wait_for_no_lull():
+def test_ended_pods_that_take_quota_wait_for_no_pause():
     array = after_successes(1)
-    array.queue.counted = [array.sweep.array.task.metadata.namespace]
-    assert array.sweep.chores_at(NOW) == NOW
+    array.queue.counted = [array.state.array.task.metadata.namespace]
+    assert array.state.cleanup.due_at(NOW) == NOW
 
 
-def test_a_preemption_waits_for_no_lull():
+def test_a_preemption_waits_for_no_pause():
     array = after_successes(1)
     array.start(1)
     array.decide(PREEMPTED, 1)
-    assert (array.sweep.chores_at(NOW), array.sweep.clear_at(NOW)) == (NOW, NOW + 1)
+    assert array.state.cleanup.due_at(NOW) == NOW
+    array.state.cleanup.deletions.graceful.clear()
+    assert array.state.cleanup.due_at(NOW) == NOW + 1
 
 
-def pinned():
+def with_finalizer():
     array = Array(settings={"array": {"injectFinalizer": True}})
     return array, array.start()
 
 
-def test_the_finalizer_stays_until_the_verdict_is_saved():
-    array, pod = pinned()
+def test_the_finalizer_stays_until_the_result_is_saved():
+    array, pod = with_finalizer()
     array.see(exited(pod))
-    assert not array.sweep.has_chores
+    assert array.state.cleanup.due_at(NOW) is None
     array.save()
-    assert list(array.sweep.to_unpin.values()) == [exited(pod)]
+    assert list(array.state.cleanup.to_release.values()) == [exited(pod)]
 
 
 def test_a_preempted_member_loses_the_finalizer_at_once():
-    array, pod = pinned()
+    array, pod = with_finalizer()
     array.decide(PREEMPTED)
-    assert list(array.sweep.to_unpin.values()) == [pod]
+    assert list(array.state.cleanup.to_release.values()) == [pod]
 
 
 @pytest.mark.parametrize(
@@ -345,8 +355,8 @@ def test_a_preempted_member_loses_the_finalizer_at_once():
 async def test_a_deleted_member_is_released_or_looked_at_again_by_how_its_task_is(
     metadata, released
 ):
-    array, pod = pinned()
-    task, patches = array.sweep.array.task, []
+    array, pod = with_finalizer()
+    task, patches = array.state.array.task, []
 
     async def find(kind, name, *, namespace, live=False):
         if not live:  # the cache trails

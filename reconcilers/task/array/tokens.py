@@ -5,7 +5,7 @@ from collections.abc import Callable
 from controller import Key
 
 
-class Pool:
+class TokenPool:
     """Nothing is stored. After a restart, each live pod takes its token again."""
 
     def __init__(self, limit: int | None, wake: Callable[[Key], None]) -> None:
@@ -18,8 +18,8 @@ class Pool:
     def free(self) -> float:
         return float("inf") if self._limit is None else self._limit - len(self._holders)
 
-    def take(self, member: Key, *, anyway: bool = False) -> bool:
-        if anyway or self.free > 0:
+    def take(self, member: Key, *, beyond_limit: bool = False) -> bool:
+        if beyond_limit or self.free > 0:
             self._holders.add(member)
         return member in self._holders
 
@@ -27,7 +27,7 @@ class Pool:
         """Wake the array when a token comes back."""
         self._waiting[task] = None
 
-    def give_back(self, member: Key) -> None:
+    def release(self, member: Key) -> None:
         if member in self._holders:
             self._holders.remove(member)
             waiting, self._waiting = self._waiting, {}

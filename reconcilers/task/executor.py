@@ -1,22 +1,26 @@
-"""What one plugin needs of the cluster: whether its kind is served, and its objects and pods."""
+"""The cluster on which one plugin's attempts run: whether it serves their kind, and their pods."""
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
-from controller import Cluster, Informer, Json, Key, Kind, Manager
+from controller import Cluster, Informer, Json, Key, Kind, Watch
 from controller.errors import Error, UnknownKind
 from controller.meta import is_controlled_by
+from controller.predicates import has_labels
 from mappers.labels import INDEX, PLUGIN, RUN, TASK, labels_of
+from mappers.task import to_task
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task
-from reconcilers.jobs.owned import LastStates, owner_uids, watch_owned
-from reconcilers.pods import POD, watch_pods
+from reconcilers.jobs import JobFramework
+from reconcilers.jobs.owned import LastStates, find_owned, owner_uids, watch_owned
+from reconcilers.pods import watch_pods
 from reconcilers.task.attempts import attempt_of, object_name
 from reconcilers.task.data.store import Store
 from reconcilers.task.plugin import Attempt, Plugin
+from reconcilers.task.registry import Plugins
 from reconcilers.task.settings import TaskSettings
 
 POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
@@ -24,42 +28,52 @@ _BY_RUN = "task-run"
 _DISCOVERY_INTERVAL_S = 2.0  # one request, however many Tasks wait, and none while none does
 
 
-class Site:
+class TaskRuntime(NamedTuple):
+    """What the adapters of all plugins share."""
+
+    jobs: JobFramework
+    settings: TaskSettings
+    plugins: Plugins
+    store: Store | None
+
+
+class Executor:
     is_local = True
 
     def __init__(
         self,
-        manager: Manager,
+        runtime: TaskRuntime,
         plugin: Plugin[Any],
-        settings: TaskSettings,
-        store: Store | None,
         wake: Callable[[Key], None],
-        elsewhere: tuple[Cluster, Informer] | None = None,
+        remote: tuple[Cluster, Informer] | None = None,
     ) -> None:
-        """`elsewhere` is another cluster for the attempts to run on, and its pods."""
-        source, pods = elsewhere or (manager, watch_pods(manager))
-        self.plugin = plugin
-        self.settings = settings
-        self.store = store
-        self.client = source.client
-        self._home = manager.client
+        """`remote` is another cluster for the attempts to run on, and its pods."""
+        manager = runtime.jobs.manager
+        source, pods = remote or (manager, watch_pods(manager))
+        self.plugin, self.settings, self.store = plugin, runtime.settings, runtime.store
+        self.client, self._local_client = source.client, manager.client
         self._wake = wake
-        self._parked: set[Key] = set()
+        self._waiting_for_crd: set[Key] = set()
         self._wanted = asyncio.Event()
         self._last_states = LastStates(self._is_an_attempt)
-        watch_owned(source, plugin.kind, pods).subscribe(self._last_states)
+        self._pods, self._objects = pods, watch_owned(source, plugin.kind, pods)
+        self._objects.subscribe(self._last_states)
         pods.add_index(_BY_RUN, _run_of_task)
         manager.watch(POD_TEMPLATE)
         manager.add(self._await_crd)
 
+    def watches(self) -> list[Watch]:
+        when = [has_labels({PLUGIN: self.plugin.name})]
+        return [Watch(informer, to_task, when=when) for informer in {self._pods, self._objects}]
+
     async def served(self, task: Task) -> Kind | None:
         """None while the operator's CRD is absent. The Task is woken when it appears."""
-        if not self._parked:
+        if not self._waiting_for_crd:
             try:
                 return (await self.client.resolve(self.plugin.kind))[0]
             except UnknownKind:
                 self._wanted.set()
-        self._parked.add(task.key)
+        self._waiting_for_crd.add(task.key)
         return None
 
     async def attempt(self, task: Task, kind: Kind) -> Attempt:
@@ -68,9 +82,11 @@ class Site:
         base = None
         if name := named or self.settings.pod.default_pod_template_name:
             try:
-                base = await self._home.find(POD_TEMPLATE, name, namespace=namespace)
+                base = await self._local_client.find(POD_TEMPLATE, name, namespace=namespace)
                 if base is None and named:  # it may have come in the same kubectl apply
-                    base = await self._home.find(POD_TEMPLATE, name, namespace=namespace, live=True)
+                    base = await self._local_client.find(
+                        POD_TEMPLATE, name, namespace=namespace, live=True
+                    )
             except ValueError:  # not a name that any object could have
                 base = None
         if base is None and named:
@@ -79,21 +95,17 @@ class Site:
 
     async def find(self, task: Task) -> Json | None:
         """The current attempt's object. None only if the server says so."""
-        name, namespace = object_name(task, self.plugin), task.metadata.namespace
-        for live in (False, True):
-            try:
-                obj = await self.client.find(self.plugin.kind, name, namespace=namespace, live=live)
-            except UnknownKind:  # its objects went with the CRD
-                return None
-            if obj is not None and self.owns(obj, task):
-                return obj
-        return None
+        key = Key(task.metadata.namespace, object_name(task, self.plugin))
+        return await find_owned(self.client, self._objects, key, lambda o: self.owns(o, task))
+
+    def can_start(self, task: Task) -> bool:
+        return True
 
     def owns(self, obj: Json, task: Task) -> bool:
         return is_controlled_by(obj, task)
 
     def _is_an_attempt(self, obj: Json) -> bool:
-        if INDEX in labels_of(obj):  # its array hears of each state by itself
+        if INDEX in labels_of(obj):  # an array gets each event of its pods directly
             return False
         ours = owner_uids(obj, "Task") if self.is_local else TASK in labels_of(obj)
         return bool(ours) and labels_of(obj).get(PLUGIN, self.plugin.name) == self.plugin.name
@@ -105,7 +117,7 @@ class Site:
 
     async def pods(self, task: Task) -> list[Json]:
         index = _BY_RUN, task.run
-        return await self.client.list(POD, namespace=task.metadata.namespace, index=index)
+        return await self.client.list(self._pods, namespace=task.metadata.namespace, index=index)
 
     async def _await_crd(self) -> None:
         while await self._wanted.wait():
@@ -115,8 +127,8 @@ class Site:
             except Error:
                 continue
             self._wanted.clear()
-            while self._parked:
-                self._wake(self._parked.pop())
+            while self._waiting_for_crd:
+                self._wake(self._waiting_for_crd.pop())
 
 
 def _run_of_task(pod: Json) -> list[str]:

@@ -1,0 +1,98 @@
+"""What a kind of job tells the framework, and what it is told."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from controller import Context, Controller, Json, Key, Resource
+from reconcilers.admission import Admit, Claim, Decision, Evict, Shape, Stage, Wait
+from reconcilers.api.job import BadSpec
+from reconcilers.jobs.draft import Draft
+
+R = TypeVar("R", bound=Resource)
+D = TypeVar("D", bound=Draft[Any])
+
+_EXPLANATION_PRIORITY = -10  # a new explanation can concern thousands, and must not delay a start
+
+
+class JobState(NamedTuple):
+    """Where the current attempt of a job stands with the queue."""
+
+    run: str
+    """The value of the run label on the attempt's pods."""
+    stage: Stage
+    since: float
+    """When it entered that stage."""
+    priority: int = 0
+    has_objects: bool = False
+    """If so, it is observed before it is evicted, since it may just have finished."""
+    is_checked: bool = True
+    """If not, it preempts nobody, and `check` runs before a decision is recorded."""
+    has_fixed_shape: bool = True
+    """If not, its shape also depends on other objects, and is read anew while it waits."""
+    pause: float | None = None
+    """After a requeue: the pause that the job itself asks for, in seconds."""
+    refusals: int = 0
+    """How often the server has refused its objects, if that is what ended the last attempt."""
+
+
+class Adapter(ABC, Generic[R, D]):
+    """A kind of job. Its status derives from `QueueStatus`, which only the framework changes."""
+
+    kind: type[R]
+    draft: Callable[[R, Context], D]
+    serves: Callable[[Json], bool] | None = None
+    """For adapters that divide one kind between them: whether a job is this one's."""
+    is_elastic = False
+    """Whether its pods are admitted one by one, through an `ElasticPodSet`."""
+    controller: Controller
+    """The framework sets it."""
+
+    @abstractmethod
+    def state(self, job: R) -> JobState | None:
+        """None if it neither holds capacity nor waits for any."""
+
+    @abstractmethod
+    async def shape(self, job: R) -> Shape:
+        """The pods that its current attempt needs. May raise `BadSpec`."""
+
+    @abstractmethod
+    async def advance(self, draft: D) -> float | None:
+        """Take one step of the job's own life, or return when to be woken, if ever."""
+
+    @abstractmethod
+    def on_wait(self, draft: D, wait: Wait) -> None:
+        """Show in the status why it waits."""
+
+    @abstractmethod
+    def on_admit(self, draft: D, admit: Admit) -> None:
+        """Change the status so that its stage is ADMITTED."""
+
+    @abstractmethod
+    def on_evict(self, draft: D, evict: Evict) -> None:
+        """Change the status so that its stage is RELEASING. This must spend no retry."""
+
+    def position(self, job: R) -> object:
+        """`advance` is called again for as long as this changes."""
+        return self.state(job)
+
+    def claims(self, job: R, claim: Claim) -> list[Claim]:
+        """For a kind that knows more than a `JobState` says. The attempt's own claim goes last."""
+        return [claim]
+
+    def fail(self, draft: D, error: BadSpec) -> None:
+        """End a job for which `shape` or `advance` has raised this."""
+        raise error
+
+    async def check(self, draft: D, decision: Decision) -> None:
+        """End a job that the API server would refuse."""
+
+    async def restore(self, job: R) -> None:
+        """Rebuild what is kept in memory of a stored job, before the queue's first cycle."""
+
+    def forget(self, key: Key) -> None:
+        """Drop what is kept in memory of a job that is gone."""
+
+    def wake(self, key: Key, decision: Decision | None = None) -> None:
+        priority = _EXPLANATION_PRIORITY if isinstance(decision, Wait) else 0
+        self.controller.enqueue(key, priority=priority)

@@ -1,0 +1,113 @@
+"""Keeps the queue's claims equal to what the stored jobs of one adapter ask for."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, Generic
+
+import anyio.lowlevel
+import structlog
+from pydantic import ValidationError
+
+from controller import Client, Event, Key
+from controller.errors import DecodeError
+from reconcilers.admission import Claim, Fleet, Queue, Shape, Stage
+from reconcilers.api.job import BadSpec
+from reconcilers.jobs.adapter import Adapter, JobState, R
+from reconcilers.jobs.draft import status_of
+from reconcilers.jobs.protocol import claim_of
+
+_SHAPES_KEPT = 256
+
+
+@dataclass(slots=True)
+class _Filed:
+    uid: str
+    claims: tuple[Claim, ...] = ()
+    version: str = ""
+    """Of the job that the claims were made from, as is `generation`."""
+    generation: int = 0
+
+
+class Claims(Generic[R]):
+    def __init__(self, queue: Queue | Fleet, adapter: Adapter[R, Any]) -> None:
+        self._queue = queue
+        self._adapter = adapter
+        self._jobs: dict[Key, _Filed] = {}
+
+    def on_event(self, event: Event) -> None:
+        """No reconcile runs for a job that is gone or invalid, so its claims are dropped here."""
+        key, job, serves = event.key, event.new, self._adapter.serves
+        filed, uid = self._jobs.get(key), job and job["metadata"]["uid"]
+        if filed and (filed.uid != uid or not self._can_use_admission(filed, event)):
+            self._replace(key, self._jobs.pop(key), ())
+            self._adapter.forget(key)
+        if job and uid and key not in self._jobs and (serves is None or serves(job)):
+            self._jobs[key] = _Filed(uid)
+
+    def exists(self, job: R) -> bool:
+        return job.key in self._jobs and self._jobs[job.key].uid == job.metadata.uid
+
+    def admitted_shape(self, key: Key) -> Shape | None:
+        claims = self._jobs[key].claims if key in self._jobs else ()
+        return claims[-1].shape if claims and claims[-1].stage is not Stage.WAITING else None
+
+    async def restore(self, client: Client) -> None:
+        for key in list(self._jobs):
+            try:
+                if job := await client.find(self._adapter.kind, key.name, namespace=key.namespace):
+                    await self._adapter.restore(job)
+                    await self.update(job)
+            except (BadSpec, DecodeError):  # its reconcile reports these
+                pass
+            except Exception as error:
+                structlog.get_logger().warning("no claim yet", job=str(key), error=repr(error))
+            await anyio.lowlevel.checkpoint()
+
+    async def update(self, job: R) -> None:
+        """The job must be as it is stored. Raises `BadSpec` if it waits and has no shape."""
+        filed, metadata = self._jobs.get(job.key), job.metadata
+        if filed is None or filed.version == metadata.resource_version:
+            return
+        state, claims = self._adapter.state(job), list[Claim]()
+        try:
+            if state:
+                shape = await self._shape(job, state, filed)
+                claims = self._adapter.claims(job, claim_of(job, state, status_of(job), shape))
+            filed.version = metadata.resource_version if not state or state.has_fixed_shape else ""
+        finally:
+            if self.exists(job):  # it may have been deleted meanwhile
+                filed.generation = metadata.generation
+                self._replace(job.key, filed, tuple(claims))
+
+    async def _shape(self, job: R, state: JobState, filed: _Filed) -> Shape:
+        known = next((each.shape for each in filed.claims[-1:] if each.id.name == state.run), None)
+        if state.stage is Stage.WAITING:
+            is_current = state.has_fixed_shape and filed.generation == job.metadata.generation
+            return known if known and is_current else _shared(await self._adapter.shape(job))
+        # An attempt keeps the shape that it was admitted with. If that is lost, its pods count.
+        with suppress(BadSpec):
+            return known or _shared(await self._adapter.shape(job))
+        return Shape()
+
+    def _replace(self, key: Key, filed: _Filed, claims: tuple[Claim, ...]) -> None:
+        for claim in claims:
+            self._queue.put(claim, partial(self._adapter.wake, key))
+        for id in {each.id for each in filed.claims} - {each.id for each in claims}:
+            self._queue.drop(id)
+        filed.claims = claims
+
+    def _can_use_admission(self, filed: _Filed, event: Event) -> bool:
+        """An invalid job could not, and would keep the capacity from others."""
+        if self._adapter.is_elastic or any(c.stage is Stage.WAITING for c in filed.claims):
+            try:
+                self._adapter.kind.model_validate(event.new)
+            except ValidationError:
+                return False
+        return True
+
+
+@lru_cache(_SHAPES_KEPT)
+def _shared(shape: Shape) -> Shape:
+    """The first that was equal. A long queue holds a few shapes, many times over."""
+    return shape

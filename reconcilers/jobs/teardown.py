@@ -1,0 +1,99 @@
+"""Deletes what an attempt created and waits for its pods, with force after a deadline."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from controller import Client, Json
+from controller.errors import Conflict, Error, UnknownKind
+from reconcilers.jobs.batches import drain_batch, run_batch
+from reconcilers.jobs.owned import describe, poll_at, uid_of
+from reconcilers.pods import is_terminating
+from reconcilers.times import earliest
+
+
+class DeletionFailed(Error):
+    """The server refused to delete an object."""
+
+
+class Remaining(NamedTuple):
+    """Of a teardown that is not over. Events tell of progress, and `wake` is for a deadline."""
+
+    wake: float | None = None
+    objects: Sequence[Json] = ()
+
+
+async def tear_down(
+    client: Client,
+    objects: Iterable[Json],
+    list_pods: Callable[[], Awaitable[list[Json]]],
+    *,
+    now: float,
+    force_at: float | None,
+) -> Remaining | None:
+    """Returns None once the objects and the pods are gone. Raises `DeletionFailed`."""
+    left = await _delete(client, objects, force=False)
+    pods = await list_pods()
+    if force_at is not None and now >= force_at:
+        force_at = None
+        if not (pods := await _delete(client, pods, force=True)):
+            left = await _delete(client, left, force=True)
+    if left or pods:
+        return Remaining(earliest(force_at, poll_at(left, now)), [*left, *pods])
+    return None
+
+
+async def _delete(client: Client, objects: Iterable[Json], *, force: bool) -> list[Json]:
+    """Returns what is left. One failure does not spare the others, and is raised after them."""
+    left, failures = [], []
+    for obj in objects:
+        can_hurry = force and obj["metadata"].get("deletionGracePeriodSeconds")
+        try:
+            # If it has changed it may no longer be ours. That change's event brings us back.
+            if (is_terminating(obj) and not can_hurry) or not await client.delete(
+                obj, grace_period=0 if force else None, if_unchanged=True, missing_ok=True
+            ):
+                left.append(obj)
+        except Conflict:
+            left.append(obj)
+        except UnknownKind:  # it went with its CRD
+            continue
+        except Error as error:
+            failures.append(f"cannot delete {describe(obj)}: {error}")
+    if failures:
+        raise DeletionFailed(failures[0])
+    return left
+
+
+class PodDeletions:
+    """The teardown of an elastic pod set, whose pods go one by one. Both dicts are by UID."""
+
+    def __init__(self, force_after: float) -> None:
+        self._force_after = force_after
+        self._force_at: dict[str, float] = {}  # ascending
+        self.graceful: dict[str, Json] = {}
+        self.forced: dict[str, Json] = {}
+
+    def delete(self, pod: Json) -> None:
+        self.graceful[uid_of(pod)] = pod
+
+    def force_later(self, pod: Json, now: float) -> None:
+        self.forced[uid_of(pod)] = pod
+        self._force_at.setdefault(uid_of(pod), now + self._force_after)
+
+    def cancel(self, pod: Json) -> None:
+        for each in (self.graceful, self.forced, self._force_at):
+            each.pop(uid_of(pod), None)
+
+    def due_at(self, now: float) -> float | None:
+        return now if self.graceful else next(iter(self._force_at.values()), None)
+
+    async def run(self, client: Client, now: float) -> list[Error]:
+        async def force(pod: Json) -> None:
+            await client.delete(pod, grace_period=0, missing_ok=True)
+            self.cancel(pod)
+
+        errors = await drain_batch(self.graceful, partial(client.delete, missing_ok=True))
+        overdue = takewhile(lambda uid: self._force_at[uid] <= now, self._force_at)
+        return errors + await run_batch((self.forced[uid] for uid in overdue), force)

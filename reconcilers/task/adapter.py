@@ -1,0 +1,130 @@
+"""The Tasks of one plugin as a kind of job."""
+
+from typing import Any
+
+from controller import Json, Key, Watch
+from reconcilers.admission import Admit, Decision, Evict, Shape, Stage, Wait
+from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
+from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Task
+from reconcilers.jobs import Adapter, JobState
+from reconcilers.pods import POD
+from reconcilers.task import attempts, registry
+from reconcilers.task.draft import TaskDraft
+from reconcilers.task.executor import Executor, TaskRuntime
+from reconcilers.task.launch import REFUSED, dry_run_create
+from reconcilers.task.loop import NOT_IN_QUEUE, AttemptLoop
+from reconcilers.task.phases import Phase
+from reconcilers.task.plugin import Plugin
+from reconcilers.task.remote import FINALIZER, RemoteExecutor
+from reconcilers.times import seconds
+
+
+class TaskAdapter(Adapter[Task, TaskDraft]):
+    kind = Task
+    draft = TaskDraft
+
+    def __init__(self, runtime: TaskRuntime, plugin: Plugin[Any]) -> None:
+        def serves(task: Json) -> bool:
+            """The pod plugin also answers for blocks whose plugin this manager lacks."""
+            name = registry.plugin_name(task["spec"])
+            return plugin.name == (name if name in runtime.plugins else registry.POD)
+
+        self.serves = serves
+        self._jobs, self._settings, self._plugin = runtime.jobs, runtime.settings, plugin
+        self._local = Executor(runtime, plugin, self.wake)
+        self._remote = None
+        if (config := plugin.remote_cluster(self._settings)) and config.enabled:
+            cluster = self._jobs.manager.add_cluster(config.name, config.connection)
+            self._remote = RemoteExecutor(runtime, plugin, self.wake, cluster)
+
+    def watches(self) -> list[Watch]:
+        return self._local.watches() + (self._remote.watches() if self._remote else [])
+
+    def position(self, job: Task) -> object:
+        return job.status.step, job.status.attempt, job.finished
+
+    def state(self, job: Task) -> JobState | None:
+        status, priority = job.status, job.spec.priority or 0
+        last = status.attempts[-1] if status.attempts else None
+        since = seconds(last.end_time if last else job.metadata.creation_timestamp)
+        if job.metadata.deletion_timestamp or _plugin_name(job) != self._plugin.name:
+            return None
+        if status.step in (TaskStep.CREATING, TaskStep.CREATED):
+            since, has_objects = seconds(status.start_time), status.step == TaskStep.CREATED
+            return JobState(job.run, Stage.ADMITTED, since, priority, has_objects)
+        if status.step == TaskStep.STOPPING:
+            return JobState(job.run, Stage.RELEASING, since, priority)
+        is_blocked = status.reason in NOT_IN_QUEUE or not self._executor(job).can_start(job)
+        if status.step or job.finished or job.spec.abort or is_blocked:
+            return None
+        base_template = job.spec.pod_template_name or self._settings.pod.default_pod_template_name
+        was_refused = last and last.error and last.error.code == REFUSED
+        return JobState(
+            job.run,
+            Stage.WAITING,
+            since,
+            priority,
+            is_checked=status.attempt > 0 or status.phase == TaskPhase.QUEUED,
+            has_fixed_shape=not base_template,
+            refusals=(status.user_failures or 0) if was_refused else 0,
+        )
+
+    async def shape(self, job: Task) -> Shape:
+        """An attempt on another cluster takes no capacity here."""
+        shape = attempts.shape(self._plugin, await self._build(job), self._jobs.queue.settings)
+        return shape if self._executor(job).is_local else Shape()
+
+    async def check(self, draft: TaskDraft, decision: Decision) -> None:
+        """A pod that is admitted at once needs no dry run, since its creation is the check."""
+        if isinstance(decision, Wait) or self._plugin.kind != POD:
+            obj = await self._build(draft.obj)
+            if refusal := await dry_run_create(obj, self._executor(draft.obj)):
+                self._loop(draft).end(refusal)
+
+    async def advance(self, draft: TaskDraft) -> float | None:
+        task, name = draft.obj, _plugin_name(draft.obj)
+        if name != self._plugin.name:
+            if task.spec.abort and not (task.status.step or task.finished):
+                draft.abort(task.metadata.name)  # only the plugin could stop what runs
+            elif not task.finished:
+                draft.show(TaskPhase.WAITING_FOR_RESOURCES, f"the plugin {name} is not installed")
+            return None
+        if self._remote and self._remote.takes(task):
+            return await self._loop(draft).step() if await self._remote.prepare(draft) else None
+        # If its cluster has left the settings, nothing more can be done there.
+        await draft.set_finalizers([each for each in task.metadata.finalizers if each != FINALIZER])
+        return None if task.metadata.deletion_timestamp else await self._loop(draft).step()
+
+    def on_wait(self, draft: TaskDraft, wait: Wait) -> None:
+        draft.show(TaskPhase.QUEUED, wait.message_replacing(draft.status.message), wait.reason)
+
+    def on_admit(self, draft: TaskDraft, admit: Admit) -> None:
+        draft.show(TaskPhase.QUEUED, "admitted")
+        draft.status.step, draft.status.start_time = TaskStep.CREATING, draft.ctx.now()
+
+    def on_evict(self, draft: TaskDraft, evict: Evict) -> None:
+        draft.close_as_evicted(attempts.object_name(draft.obj, self._plugin), evict)
+        draft.show(TaskPhase.QUEUED, evict.cause, WaitReason.REQUEUED)
+
+    def fail(self, draft: TaskDraft, error: BadSpec) -> None:
+        self._loop(draft).end(Phase.permanent("BadTaskSpecification", str(error)))
+
+    def forget(self, key: Key) -> None:
+        if self._remote:
+            self._remote.forget(key)
+
+    def _executor(self, task: Task) -> Executor:
+        return self._remote if self._remote and self._remote.takes(task) else self._local
+
+    def _loop(self, draft: TaskDraft) -> AttemptLoop:
+        return AttemptLoop(draft, self._executor(draft.obj), self._jobs.metrics)
+
+    async def _build(self, task: Task) -> Json:
+        executor = self._executor(task)
+        kind = await executor.served(task) or self._plugin.default_kind
+        return attempts.build(self._plugin, await executor.attempt(task, kind))
+
+
+def _plugin_name(task: Task) -> str:
+    return registry.plugin_name(task.spec.model_extra or {})

@@ -1,0 +1,232 @@
+"""The requests that one array makes: it creates members, saves the tally, and cleans up."""
+
+from functools import partial
+
+from controller import Json
+from controller.errors import ApiError, Error
+from controller.meta import is_controlled_by
+from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
+from reconcilers.api.task import ArrayStatus, Task
+from reconcilers.jobs import JobMetrics
+from reconcilers.jobs.batches import drain_batch, run_batch
+from reconcilers.pods import POD
+from reconcilers.task import attempts
+from reconcilers.task.array import relabel
+from reconcilers.task.array.config import plugin
+from reconcilers.task.array.files import ArrayFiles, needs_no_files
+from reconcilers.task.array.members import Member, Members, MemberState
+from reconcilers.task.array.state import ArrayState
+from reconcilers.task.array.tally import End
+from reconcilers.task.data.exchange import RETRY_S, Exchange
+from reconcilers.task.draft import TaskDraft
+from reconcilers.task.executor import Executor
+from reconcilers.task.launch import QUOTA_RETRY_S, dry_run_create, refusal
+from reconcilers.task.phases import Phase, State
+from reconcilers.task.plugin import Attempt
+from reconcilers.times import earliest, seconds
+
+_SAVE_INTERVAL_S = 1.0
+_ERROR_PAUSE_S = 1.0
+_NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
+
+
+class ArrayRun:
+    def __init__(
+        self,
+        array: Attempt,
+        members: Members,
+        executor: Executor,
+        metrics: JobMetrics,
+        fatal: Phase | None,
+    ) -> None:
+        """`fatal` is a failure that ends the whole array. Raises `BadSpec`."""
+        exchange, config = Exchange(executor.store, array), attempts.config_of(plugin, array.task)
+        self.state = ArrayState(array, config, members, has_files=exchange.has_results)
+        self.to_relabel: dict[str, Json] = {}
+        """By UID: pods that have lost our labels, as they were before."""
+        self._files = ArrayFiles(exchange, self.state)
+        self._members, self._executor, self._client = members, executor, executor.client
+        self._metrics, self._fatal = metrics, fatal
+        self._saved = array.task.status.array
+        self._has_begun = _has_begun(self._saved)
+        self._save_at = self._create_at = self._clean_up_at = 0.0
+        self._over_quota = ""
+        self._is_closed = False
+
+    def is_of(self, task: Task) -> bool:
+        """False if someone else has written its tally since we last read or wrote it."""
+        ours, stored = (each and each.members for each in (self._saved, task.status.array))
+        return ours == stored and task.metadata.uid == self.state.array.task.metadata.uid
+
+    def close(self) -> None:
+        self._is_closed = self.state.stopped = True
+        self._members.close()
+
+    async def advance(self, draft: TaskDraft) -> float | None:
+        state, files, members = self.state, self._files, self._members
+        self._shorten_pauses(draft.now)
+        errors = await drain_batch(self.to_relabel, self._relabel)
+        if not draft.status.step and state.total and not self._fatal:
+            self._fatal = await dry_run_create(attempts.build(plugin, state.array), self._executor)
+        members.pods.update(draft.obj.spec.priority or 0, is_checked=not self._fatal)
+        if not (draft.obj.finished or self._fatal):
+            await files.stage(draft.now)
+        state.process_events(draft.now)
+        is_over = await self._read_results(draft)
+        # A member starts only once the step records that there may be pods.
+        if draft.status.step and files.ready and not is_over:
+            state.queue_members(draft.now)
+            errors += await self._create_admitted(draft)
+        if has_saved := draft.now >= self._save_at and not self._is_closed:
+            await self._save(draft)
+        if is_over or not files.ready:
+            members.leave_queue(draft.now)
+        elif has_saved:
+            state.queue_members(draft.now)
+        if draft.now >= self._clean_up_at and (
+            failures := await state.cleanup.run(self._client, draft.now)
+        ):
+            errors, self._clean_up_at = errors + failures, draft.now + _ERROR_PAUSE_S
+        if errors:  # they are not raised, since a growing backoff would hold up every other member
+            draft.ctx.log.error("a request for a member failed", error=str(errors[0]))
+        return self._next_wake(draft, has_saved=has_saved)
+
+    def _shorten_pauses(self, now: float) -> None:
+        """Without this, a clock that is set back by a day would stall the array for a day."""
+        self._save_at = min(self._save_at, now + _SAVE_INTERVAL_S)
+        self._create_at = min(self._create_at, now + QUOTA_RETRY_S)
+        self._clean_up_at = min(self._clean_up_at, now + _ERROR_PAUSE_S)
+        self._files.retry_at = min(self._files.retry_at, now + RETRY_S)
+
+    def _next_wake(self, draft: TaskDraft, *, has_saved: bool) -> float | None:
+        state, by_state = self.state, self._members.by_state
+        now, finished = draft.now, draft.obj.finished
+        wake = [state.deadline]
+        if not (self._files.ready or finished):
+            wake.append(max(self._files.retry_at, now))
+        elif by_state[MemberState.READING]:
+            wake.append(now)
+        elif state.stopped and not finished:
+            wake.append(max(self._save_at, now))
+        if self.to_relabel:
+            wake.append(now + _ERROR_PAUSE_S)
+        if due := state.cleanup.due_at(now):
+            wake.append(max(self._clean_up_at, due))
+        if self._fatal and not state.stopped:
+            wake.append(now)
+        if by_state[MemberState.ADMITTED]:
+            wake.append(max(self._create_at, now))
+        if not has_saved or (finished and not self._members.by_index):
+            wake.append(max(self._save_at, now))
+        return earliest(*wake)
+
+    async def _relabel(self, pod: Json) -> None:
+        if not await relabel.restore(pod, pod, self._client):
+            self.state.inbox.append((pod, True))
+
+    async def _read_results(self, draft: TaskDraft) -> bool:
+        """Returns whether the array is over, and then stops it."""
+        state, files, abort = self.state, self._files, draft.obj.spec.abort
+        reading = self._members.by_state[MemberState.READING]
+        readable = reading.values() if files.ready else filter(needs_no_files, reading.values())
+        await run_batch(readable, lambda member: files.read(member, draft.now))
+        is_over = bool(abort or self._fatal or state.verdict is not None)
+        # A member that has ended is not aborted for being unread, unless the user will not wait.
+        awaits_files = reading and not self._fatal and (files.ready or not abort)
+        if is_over and not awaits_files and not state.stopped:
+            state.stop(draft.now)
+        return is_over
+
+    async def _create_admitted(self, draft: TaskDraft) -> list[Error]:
+        if draft.now < self._create_at:
+            return []
+        self._over_quota, admitted = "", self._members.by_state[MemberState.ADMITTED].values()
+        if errors := await run_batch(admitted, partial(self._create, draft)):
+            self._create_at = max(self._create_at, draft.now + _ERROR_PAUSE_S)
+        return errors
+
+    async def _create(self, draft: TaskDraft, member: Member) -> None:
+        task, state = draft.obj, self.state
+        if not await self._files.prepare(member, draft.now):
+            return
+        obj = attempts.build(plugin, member.attempt, member.queue_status.preferred_nodes or ())
+        try:
+            pod = await self._client.create(obj, owner=task, strict=True)
+        except ApiError as error:
+            name, namespace = member.attempt.name, task.metadata.namespace
+            found = await self._client.find(POD, name, namespace=namespace, live=True)
+            if found and is_controlled_by(found, task):
+                if relabel.was_stripped(obj, found):
+                    found = await relabel.restore(found, obj, self._client)
+                state.inbox.extend([(found, False)] if found else [])
+            elif (phase := refusal(error, obj)).state is State.PERMANENT_FAILURE:
+                self._fatal = phase  # every other member would be refused too
+            elif phase.ended:
+                state.record_result(member, phase, draft.now)
+            else:
+                self._over_quota, self._create_at = phase.reason, draft.now + QUOTA_RETRY_S
+        else:
+            state.started(member, pod, draft.now)
+
+    async def _save(self, draft: TaskDraft) -> None:
+        state, status, members = self.state, draft.status, self._members
+        status.array = state.tally.status(state.total, len(members.by_state[MemberState.STARTED]))
+        if has_just_begun := _has_begun(status.array) and not self._has_begun:
+            waited = draft.now - seconds(draft.obj.metadata.creation_timestamp)
+            draft.once_saved(self._metrics.admitted, draft.obj.kind, waited)
+        if not status.step:
+            status.step, status.start_time = TaskStep.CREATED, draft.ctx.now()
+        members.pods.record(draft, self._metrics)
+        if not state.stopped:
+            draft.show(*self._progress(draft), logs=state.links)
+        elif not draft.obj.finished:
+            status.logs = state.links or None
+            await self._finish(draft)
+        elif not (members.by_index or state.unsaved or state.cleanup.due_at(draft.now)):
+            status.step = None
+        if draft.changes():
+            self._save_at = draft.now + _SAVE_INTERVAL_S
+        tally = status.array
+        await draft.save()
+        self._saved, self._has_begun = tally, self._has_begun or has_just_begun
+        state.saved(draft.now)
+
+    def _progress(self, draft: TaskDraft) -> tuple[str, str, str | None]:
+        """The phase, the message and the reason."""
+        members, status, counts = self._members, draft.status, self.state.tally.counts
+        count = {state: len(each) for state, each in members.by_state.items()}
+        if self._files.outage:
+            runs = count[MemberState.STARTED] or count[MemberState.READING]
+            phase = TaskPhase.RUNNING if runs else TaskPhase.WAITING_FOR_RESOURCES
+            return phase, self._files.outage, WaitReason.DATA_STORE_DOWN
+        if self._over_quota or (count[MemberState.DUE] and members.tokens.free <= 0):
+            return TaskPhase.WAITING_FOR_RESOURCES, self._over_quota or _NO_TOKEN, None
+        if len(members.by_index) > count[MemberState.QUEUED] + count[MemberState.DUE]:
+            succeeded = f"{counts[End.SUCCEEDED]} of {self.state.total} succeeded"
+            return TaskPhase.RUNNING, f"{succeeded}, {counts[End.FAILED]} failed", None
+        if wait := members.pods.wait:
+            return TaskPhase.QUEUED, wait.message_replacing(status.message), wait.reason
+        return status.phase or TaskPhase.QUEUED, status.message or "", status.reason
+
+    async def _finish(self, draft: TaskDraft) -> None:
+        state, name, settings = self.state, self.state.array.name, self.state.array.settings
+        result = None
+        if state.verdict is not None and not self._fatal:
+            errors = state.tally.summary(settings.array.max_error_length)
+            phase = (
+                Phase(State.SUCCESS) if state.verdict else Phase.permanent("ArrayFailed", errors)
+            )
+            result = await self._files.conclude(phase, draft.now)
+        if self._fatal:
+            draft.end(name, self._fatal, settings)
+        elif result:
+            draft.status.outputs = result.outputs
+            draft.end(name, result.phase, settings, result.phase.reason)
+        elif draft.obj.spec.abort:
+            draft.abort(name)
+        else:
+            draft.show(TaskPhase.RUNNING, self._files.outage or "gathers its outputs")
+
+
+def _has_begun(array: ArrayStatus | None) -> bool:
+    return bool(array and (array.active or array.succeeded or array.failed))
