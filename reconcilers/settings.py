@@ -11,21 +11,21 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1
 _TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 DURATION_PATTERN = rf"^(0|({_TERM})+)$"
 _LONGEST_S = (2**63 - 1) / 1e9  # Go's limit, about 292 years
-_MOST_CHARACTERS = 64
+_MAX_LENGTH = 64
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in a Go duration such as `1h30m`. Negative ones are of no use to us."""
+    """Returns the seconds in a Go duration such as `1h30m`. It refuses negative ones."""
     body = text.strip().removeprefix("+")
     if body == "0":
         return 0.0
-    if len(body) <= _MOST_CHARACTERS and re.fullmatch(f"(?:{_TERM})+", body):
+    if len(body) <= _MAX_LENGTH and re.fullmatch(f"(?:{_TERM})+", body):
         seconds = math.fsum(float(n) * _SECONDS[unit] for n, unit in re.findall(_TERM, body))
         if seconds <= _LONGEST_S:
             return seconds
         raise ValueError(f"{body!r} is not a duration, being over 292 years: write less, as in 90s")
     raise ValueError(
-        f"{text[:_MOST_CHARACTERS]!r} is not a duration: write numbers with the units h, m, s or "
+        f"{text[:_MAX_LENGTH]!r} is not a duration: write numbers with the units h, m, s or "
         "ms, as in 90s or 1h30m"
     )
 

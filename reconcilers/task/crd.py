@@ -1,4 +1,4 @@
-"""The Task's CRD: the common fields, a block for each installed plugin, and the rules between."""
+"""The Task's CRD: the common fields, a block for each installed plugin, and validation rules."""
 
 import re
 from collections.abc import Collection
@@ -19,25 +19,22 @@ _COLUMNS = (
     Column("Age", ".metadata.creationTimestamp", "date"),
     Column("Message", ".status.message", priority=1),
 )
-_NAME_RULE = Rule(
-    "size(self.metadata.name) <= 63", "the name becomes a label value: shorten it to 63 characters"
-)
+_NAME_RULE = {
+    "rule": "size(self.metadata.name) <= 63",
+    "message": "the name becomes a label value: shorten it to 63 characters",
+}
 
 
-def spec_model(plugins: Plugins) -> type[TaskSpec]:
+def task_crd(plugins: Plugins, other_blocks: Collection[str] = ()) -> Json:
+    """`other_blocks` name plugins that are not installed. The caller must add their schemas."""
     blocks: dict[str, Any] = {
         name: (plugin.config | None, Field(default=None, alias=name))
         for name, plugin in plugins.items()
         if name != POD
     }
-    return create_model("TaskSpec", __base__=TaskSpec, __doc__=TaskSpec.__doc__, **blocks)
-
-
-def task_crd(plugins: Plugins, other_blocks: Collection[str] = ()) -> Json:
-    """`other_blocks` also count as a Task's one block. The caller must add their schemas."""
-    spec = spec_model(plugins)
+    spec = create_model("TaskSpec", __base__=TaskSpec, __doc__=TaskSpec.__doc__, **blocks)
     fields = [field.alias or name for name, field in spec.model_fields.items()]
-    ruled: Any = Annotated[spec, *_rules(fields, sorted({*plugins, *other_blocks} - {POD}))]
+    ruled: Any = Annotated[spec, *_rules(fields, sorted({*blocks, *other_blocks}))]
     model = create_model(
         "Task",
         __base__=Task,
@@ -53,14 +50,12 @@ def task_crd(plugins: Plugins, other_blocks: Collection[str] = ()) -> Json:
     )
     definition = crd(model)
     schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    schema["x-kubernetes-validations"] = [
-        {"rule": _NAME_RULE.expression, "message": _NAME_RULE.message}
-    ]
+    schema["x-kubernetes-validations"] = [dict(_NAME_RULE)]
     return definition
 
 
 def blocks_in(definition: Json) -> set[str]:
-    """The plugins of an installed CRD: the fields that its rule on a Task's one block counts."""
+    """Finds the plugins of an installed CRD, in its rule that allows a Task at most one block."""
     return {
         name
         for version in definition["spec"]["versions"]

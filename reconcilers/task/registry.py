@@ -19,7 +19,7 @@ _CORE_FIELDS = frozenset(field.alias or name for name, field in TaskSpec.model_f
 
 
 def installed() -> Plugins:
-    """By name. Raises `ConfigError` for one that cannot be used."""
+    """Returns them by name. Raises `ConfigError` for one that cannot be used."""
     plugins: Plugins = {}
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
         try:
@@ -48,5 +48,5 @@ def _check(plugin: object, others: Plugins) -> None:
 
 
 def plugin_name(spec: Json) -> str:
-    """Of a Task's spec as it is on the wire. The server allows one block at most."""
+    """The plugin that a Task's spec, as JSON, chooses. The API server allows one block at most."""
     return min((key for key in spec.keys() - _CORE_FIELDS if spec[key] is not None), default=POD)

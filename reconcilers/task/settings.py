@@ -20,7 +20,7 @@ class PodSettings(Section):
     default_cpus: Quantity = Quantity("1")
     default_memory: Quantity = Quantity("1Gi")
     max_resources: dict[str, Quantity] = Field(default_factory=dict)
-    """For one container."""
+    """The most that one container may request, or have as its limit."""
     resource_tolerations: dict[str, list[Json]] = Field(default_factory=dict)
     interruptible_tolerations: list[Json] = Field(default_factory=list)
     default_tolerations: list[Json] = Field(default_factory=list)
@@ -38,7 +38,7 @@ class PodSettings(Section):
     default_security_context: Json | None = None
     enable_host_networking_pod: bool | None = None
     default_pod_template_name: str | None = None
-    """Used where the Task's namespace has a PodTemplate of this name."""
+    """A PodTemplate of this name in the Task's namespace is the base of its pods."""
     default_labels: dict[str, str] = Field(default_factory=dict)
     default_annotations: dict[str, str] = Field(
         default_factory=lambda: {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
@@ -47,7 +47,7 @@ class PodSettings(Section):
     create_container_error_grace_period: Duration = 180.0
     create_container_config_error_grace_period: Duration = 0.0
     pending_timeout: Duration = 0.0
-    """For a pod that cannot be scheduled. `0s` means none."""
+    """How long a pod may be unschedulable before its attempt fails. `0s` means for ever."""
 
 
 class LogTemplate(Section):
@@ -59,12 +59,12 @@ class LogTemplate(Section):
 class LogSettings(Section):
     kubernetes_enabled: bool = True
     kubernetes_url: str = "http://localhost:8001/api/v1/namespaces/kubernetes-dashboard/services/https:kubernetes-dashboard:/proxy"
-    """The dashboard's. The default is where `kubectl proxy` shows it."""
+    """The URL of the Kubernetes dashboard. The default is where `kubectl proxy` serves it."""
     cloudwatch_region: str | None = None
     cloudwatch_log_group: str | None = None
-    """With the region, turns on links to CloudWatch."""
+    """Together with the region, this turns on links to CloudWatch."""
     stackdriver_project: str | None = None
-    """Turns on links to Google Cloud Logging."""
+    """Setting this turns on links to Google Cloud Logging."""
     stackdriver_resource: str = "k8s_container"
     templates: tuple[LogTemplate, ...] = ()
 
@@ -84,7 +84,7 @@ class RemoteAuth(Section):
 class RemoteCluster(Section):
     enabled: bool = False
     name: str = "ray"
-    """For messages and metrics."""
+    """The cluster's name in messages and metrics."""
     endpoint: str = ""
     auth: RemoteAuth = Field(default_factory=RemoteAuth)
 
@@ -136,7 +136,7 @@ class DataSettings(Section):
     root: str | None = None
     """A directory, or a URL such as s3://bucket/moorage. Each namespace gets a folder in it."""
     options: dict[str, str] = Field(default_factory=dict)
-    """For obstore, such as endpoint, region and allow_http."""
+    """Options for obstore, such as endpoint, region and allow_http."""
 
     @field_validator("root")
     @classmethod
@@ -159,7 +159,7 @@ class TaskSettings(Section):
     back from the end of the budget, so -1 means only the last attempt."""
     ttl_after_finished: Duration | None = None
     force_deletion_after: Duration = 600.0
-    """When the pods of an ended attempt are deleted with no grace period."""
+    """How long after an attempt ends its remaining pods are deleted with no grace period."""
     pod: PodSettings = Field(default_factory=PodSettings)
     logs: LogSettings = Field(default_factory=LogSettings)
     data: DataSettings = Field(default_factory=DataSettings)
@@ -168,4 +168,4 @@ class TaskSettings(Section):
     ray: RaySettings = Field(default_factory=RaySettings)
     mpi: MpiSettings = Field(default_factory=MpiSettings)
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """For other plugins, by name."""
+    """The settings of other plugins, by name."""

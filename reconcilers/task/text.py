@@ -1,4 +1,4 @@
-"""A program's text, as it may go into a status."""
+"""Makes a program's output safe to store in a status."""
 
 import re
 

@@ -13,7 +13,7 @@ from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.resources import amounts, pod_requests
-from reconcilers.workloads import Outcome, pod_sets, walk, workload_of
+from reconcilers.workloads import Outcome, Stage, pod_sets, walk, workload_of
 from tests.batch.builders import config_map, job, pod, pod_spec, wrapper
 from tests.batch.harness import reference
 
@@ -345,6 +345,28 @@ def test_jobs_pods_and_dask_jobs_are_judged_by_their_own_status(template, status
 def test_a_ray_job_has_ended_when_its_operator_is_done(version, deployment, result, outcome):
     status = {"jobDeploymentStatus": deployment, "jobStatus": result}
     assert verdict(ray_job(version), status).outcome is outcome
+
+
+@pytest.mark.parametrize(
+    ("template", "status", "stage", "reason"),
+    [
+        (mpi("v1"), None, Stage.NEW, ""),
+        (mpi("v1"), {"startTime": "2024-01-01T00:00:00Z"}, Stage.CREATED, ""),
+        (mpi("v1"), true("Running", "Restarting"), Stage.RETRYING, ""),
+        (DASK_JOB, {"jobStatus": "ClusterCreated"}, Stage.STARTING, ""),
+        (DASK_JOB, {"jobStatus": "Paused"}, Stage.UNKNOWN, "Paused"),
+        (ray_job("v1"), {"jobDeploymentStatus": "Suspending"}, Stage.SUSPENDED, "Suspending"),
+        (
+            ray_job("v1"),
+            {"jobDeploymentStatus": "Failed", "reason": "SubmissionFailed"},
+            Stage.INFRASTRUCTURE_FAILED,
+            "SubmissionFailed",
+        ),
+    ],
+)
+def test_a_verdict_gives_the_stage_and_the_operators_own_code(template, status, stage, reason):
+    found = verdict(template, status)
+    assert (found.stage, found.reason) == (stage, reason)
 
 
 @pytest.mark.parametrize("name", ["deployment", "stateful set", "ray cluster", "dask cluster"])

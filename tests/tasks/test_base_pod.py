@@ -51,7 +51,7 @@ def required_keys(pod):
     return [[each["key"] for each in term["matchExpressions"]] for term in terms]
 
 
-def test_a_container_becomes_a_pod_that_runs_once_and_reports_its_last_words():
+def test_a_container_becomes_a_pod_that_runs_once_and_reports_the_end_of_its_log():
     one = tried({"volumes": [{"name": "scratch", "emptyDir": {}}]})
     pod = base_pod(one)
     assert pod.spec == {
@@ -138,7 +138,7 @@ def test_the_primary_has_a_request_and_a_limit_within_the_caps(written, requests
     }
 
 
-def test_p5_helpers_are_capped_and_gain_no_resources():
+def test_helpers_are_capped_and_gain_no_resources():
     assert "resources" not in built(with_helper()).spec["containers"][0]
     greedy = with_helper(helper={"resources": {"requests": {"cpu": 64}}})
     helper = built(greedy, maxResources={"cpu": 8}).spec["containers"][0]
@@ -217,12 +217,12 @@ def test_defaults_fill_only_what_is_unset_but_host_networking_overrides():
     ("of_pod", "of_task", "chosen"),
     [("pod", "task", "pod"), ("pod", "", "pod"), ("", "task", "task"), (None, None, "default")],
 )
-def test_p4_the_pod_templates_service_account_wins(of_pod, of_task, chosen):
+def test_the_pod_templates_service_account_wins(of_pod, of_task, chosen):
     spec = with_helper(serviceAccountName=of_pod) | {"serviceAccountName": of_task}
     assert built(spec, defaultServiceAccount="default").spec["serviceAccountName"] == chosen
 
 
-def test_the_base_template_lies_under_the_pod():
+def test_the_base_template_gives_the_pod_its_defaults():
     containers = [
         {"name": "default", "image": "x", "workingDir": "/all", "envFrom": [{"prefix": "all"}]},
         {"name": "primary", "workingDir": "/one", "command": ["x"], "envFrom": [{"prefix": "one"}]},

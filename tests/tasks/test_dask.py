@@ -42,12 +42,12 @@ def judge(said, *pods, after=0, **status):
         ({"requests": {"cpu": 3, "memory": "500M"}}, ("3", 500_000_000)),
     ],
 )
-def test_d1_a_worker_is_sized_by_its_limit_or_else_its_request(resources, flags):
+def test_a_worker_takes_its_threads_and_memory_from_its_limit_or_else_its_request(resources, flags):
     *_, worker = roles(dask={"workers": {"resources": resources}})
     assert primary(worker)["args"][4:] == ["--nthreads", flags[0], "--memory-limit", str(flags[1])]
 
 
-def test_d1_a_worker_with_neither_gets_no_flag_instead_of_zero():
+def test_a_worker_with_neither_gets_no_flag_instead_of_zero():
     *_, worker = roles({"pod": {"defaultCpus": "0", "defaultMemory": "0"}})
     assert primary(worker)["args"] == ["dask", "worker", "--name", "$(DASK_WORKER_NAME)"]
 
@@ -55,7 +55,7 @@ def test_d1_a_worker_with_neither_gets_no_flag_instead_of_zero():
 @pytest.mark.parametrize(
     "block", [{}, {"scheduler": {}, "workers": {}}, {"workers": {"resources": {}}}]
 )
-def test_d2_what_is_absent_means_one_worker_like_the_container(block):
+def test_what_is_absent_means_one_worker_like_the_container(block):
     container = {"image": "example/job", "resources": {"limits": {"cpu": "3"}}}
     _, scheduler, worker = roles(dask=block, container=container)
     assert worker["replicas"] == 1
@@ -64,7 +64,7 @@ def test_d2_what_is_absent_means_one_worker_like_the_container(block):
         assert primary(role)["resources"]["limits"]["cpu"] == "3"
 
 
-def test_d3_only_the_runner_runs_the_command_and_has_its_probes():
+def test_only_the_runner_runs_the_command_and_has_its_probes():
     job, *cluster = roles(**WITH_HELPER)
     assert (primary(job)["command"], primary(job)["args"]) == (["work"], ["hard"])
     assert "readinessProbe" in primary(job)
@@ -73,13 +73,13 @@ def test_d3_only_the_runner_runs_the_command_and_has_its_probes():
         assert role["spec"]["containers"][1]["command"] == ["proxy"]
 
 
-def test_d4_the_cluster_is_started_by_subcommands_of_dask():
+def test_the_cluster_is_started_by_subcommands_of_dask():
     _, scheduler, worker = roles()
     assert primary(scheduler)["args"] == ["dask", "scheduler"]
     assert primary(worker)["args"][:2] == ["dask", "worker"]
 
 
-def test_d5_a_role_gets_defaults_caps_and_tolerations_for_its_own_resources():
+def test_a_role_gets_defaults_caps_and_tolerations_for_its_own_resources():
     settings = {"maxResources": {"cpu": "4"}, "resourceTolerations": {"nvidia.com/gpu": [GPU]}}
     workers = {"image": "example/cuda", "resources": {"limits": {"gpu": 1, "cpu": 64}}}
     *others, worker = roles({"pod": settings}, dask={"workers": workers})
@@ -91,7 +91,7 @@ def test_d5_a_role_gets_defaults_caps_and_tolerations_for_its_own_resources():
         assert not role["spec"].get("tolerations")
 
 
-def test_d6_metadata_is_on_each_role_and_not_on_the_cluster():
+def test_metadata_is_on_each_role_and_not_on_the_cluster():
     job = build(plugin, attempt({"dask": {}, **WITH_HELPER}, plugin))
     assert job["spec"]["cluster"].keys() == {"spec"}
     for role in roles(**WITH_HELPER):
@@ -100,7 +100,7 @@ def test_d6_metadata_is_on_each_role_and_not_on_the_cluster():
         assert role["metadata"]["annotations"]["note"] == "b"
 
 
-def test_d7_the_service_is_internal_and_has_the_ports_that_the_operator_looks_for():
+def test_the_service_is_internal_and_has_the_ports_that_the_operator_looks_for():
     _, scheduler, _ = roles()
     service, ports = scheduler["service"], {"tcp-comm": 8786, "http-dashboard": 8787}
     assert service["type"] == "ClusterIP"
@@ -169,19 +169,19 @@ def test_the_link_is_to_the_runner(said):
 
 
 @pytest.mark.parametrize("said", ["Running", "Failed"])
-def test_d8_the_runner_gives_the_cause_whether_or_not_the_operator_has_noticed(said):
+def test_the_runner_gives_the_cause_whether_or_not_the_operator_has_noticed(said):
     phase = judge(said, runner("Failed", exited(137, "OOMKilled", "allocating")))
     assert (phase.failure.code, phase.exit.code) == ("OOMKilled", 137)
     assert "allocating" in phase.exit.log
 
 
-def test_d8_a_helper_does_not_keep_the_task_running():
+def test_a_helper_does_not_keep_the_task_running():
     phase = judge("Running", runner("Running", exited(0, "Completed"), helper=True))
     assert phase.state is State.SUCCESS
 
 
 @pytest.mark.parametrize("component", ["job-runner", "scheduler", "worker"])
-def test_d8_an_image_that_cannot_be_pulled_ends_the_attempt_after_its_grace(component):
+def test_an_image_that_cannot_be_pulled_ends_the_attempt_after_its_grace(component):
     pods = [member(component, "Pending", waiting("ImagePullBackOff"))]
     pods += [] if component == "job-runner" else [runner("Running")]
     early = judge("ClusterCreated", *pods)
@@ -189,7 +189,7 @@ def test_d8_an_image_that_cannot_be_pulled_ends_the_attempt_after_its_grace(comp
     assert "ImagePullBackOff" in judge("ClusterCreated", *pods, after=180).failure.code
 
 
-def test_d8_a_deleted_runner_is_a_failure_of_the_system_however_it_exits():
+def test_a_deleted_runner_is_a_failure_of_the_system_however_it_exits():
     dying = runner("Failed", exited(143), metadata={"deletionTimestamp": CREATED})
     failure = judge("Failed", dying).failure
     assert (failure.code, failure.kind) == ("ResourceDeletedExternally", ErrorKind.SYSTEM)
@@ -202,7 +202,7 @@ def test_d8_a_deleted_runner_is_a_failure_of_the_system_however_it_exits():
         ("ClusterCreated", [member("scheduler", "Running")], {}),
     ],
 )
-def test_d8_an_absent_runner_is_lost_once_the_cache_has_had_time(said, pods, status):
+def test_an_absent_runner_is_lost_once_the_cache_has_had_time(said, pods, status):
     early = judge(said, *pods, **status)
     assert not early.ended
     assert judge(said, *pods, after=early.recheck_at - T0, **status).failure.kind == "System"

@@ -54,7 +54,7 @@ def test_there_is_a_link_for_each_source_and_uri():
     ]
 
 
-def test_p5_a_link_describes_the_primary_and_not_the_first_container():
+def test_a_link_describes_the_primary_and_not_the_first_container():
     assert rendered("{{.containerName}}/{{ $CONTAINERID }}") == "main/abc"
 
 

@@ -55,7 +55,7 @@ def judge(status, *pods, **options):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_m1_workers_and_slots_are_honoured(version):
+def test_workers_and_slots_are_honoured(version):
     workers = {"replicas": 3, "image": "example/worker", "resources": {"limits": {"gpu": 2}}}
     spec = built(version, mpi={"workers": workers, "slots": 2})
     assert (spec["slotsPerWorker"], spec["mpiReplicaSpecs"]["Worker"]["replicas"]) == (2, 3)
@@ -66,25 +66,25 @@ def test_m1_workers_and_slots_are_honoured(version):
 
 
 @pytest.mark.parametrize(("block", "field"), OUT_OF_RANGE)
-def test_m2_a_value_out_of_range_is_a_bad_spec(block, field):
+def test_a_value_out_of_range_is_a_bad_spec(block, field):
     with pytest.raises(BadSpec, match=f"spec.mpi.{field}"):
         built(mpi=block)
 
 
-async def test_m2_the_server_refuses_it_first(cluster):
+async def test_the_server_refuses_a_value_out_of_range(cluster):
     for block, field in OUT_OF_RANGE:
         with pytest.raises(Invalid, match=f"spec.mpi.{field}"):
             await cluster.create(task("bad", mpi=block))
 
 
-def test_m2_the_default_is_one_of_each_and_no_restarts():
+def test_the_default_is_one_of_each_and_no_restarts():
     spec = built()
     assert spec["slotsPerWorker"] == 1
     roles = spec["mpiReplicaSpecs"].values()
     assert [(role["replicas"], role["restartPolicy"]) for role in roles] == [(1, "Never")] * 2
 
 
-def test_m3_only_the_workers_primary_loses_its_command_and_it_comes_first():
+def test_only_the_workers_primary_loses_its_command_and_it_comes_first():
     spec = built(**WITH_HELPER)
     (launcher, _), (worker, helper) = containers(spec, "Launcher"), containers(spec, "Worker")
     assert (launcher["command"], launcher["args"]) == (["work"], ["hard"])
@@ -98,7 +98,7 @@ def test_a_workers_own_command_is_kept_from_the_kubelets_expansion():
     assert containers(spec, "Worker")[0]["command"] == ["sh", "-c", "echo $$(HOME); sshd"]
 
 
-def test_m4_both_templates_carry_labels_and_annotations():
+def test_both_templates_carry_labels_and_annotations():
     for role in built(**WITH_HELPER)["mpiReplicaSpecs"].values():
         metadata = role["template"]["metadata"]
         assert metadata["labels"].items() >= {("team", "a"), ("moorage.dev/task", "train")}
@@ -110,13 +110,13 @@ def test_each_condition_has_its_phase(type, state):
     assert judge(says(type)).state is state
 
 
-def test_m5_precedence_decides_between_conditions_whatever_their_order():
+def test_precedence_decides_between_conditions_whatever_their_order():
     for higher, lower in combinations(BY_PRECEDENCE, 2):
         assert judge(says(higher, lower)) == judge(says(lower, higher)) == judge(says(higher))
 
 
 @pytest.mark.parametrize("status", [None, {"conditions": [{"type": "Failed", "status": "False"}]}])
-def test_m5_no_true_condition_is_queued(status):
+def test_no_true_condition_is_queued(status):
     assert judge(status).state is State.QUEUED
 
 
@@ -127,13 +127,13 @@ def test_a_failure_quotes_the_operator_and_an_eviction_is_the_systems(reason, wh
     assert f"{reason}: so it says" in failure.message
 
 
-def test_m6_a_job_that_the_operator_ignores_ends_after_a_minute():
+def test_a_job_that_the_operator_ignores_ends_after_a_minute():
     assert judge(None, after=59).recheck_at == T0 + 60
     failure = judge(None, after=60).failure
     assert (failure.code, failure.kind) == ("OperatorTimeout", ErrorKind.SYSTEM)
 
 
-def test_m6_a_suspended_or_started_job_may_wait_and_so_may_any_with_no_timeout():
+def test_a_suspended_or_started_job_may_wait_and_so_may_any_with_no_timeout():
     suspended = {"conditions": says("Suspended")["conditions"]}
     assert judge(suspended, after=999).state is State.QUEUED
     assert judge(says("Created"), after=999).state is State.QUEUED
@@ -141,14 +141,14 @@ def test_m6_a_suspended_or_started_job_may_wait_and_so_may_any_with_no_timeout()
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_m7_idle_workers_are_cleaned_up_unless_the_task_says_otherwise(version):
+def test_idle_workers_are_cleaned_up_unless_the_task_says_otherwise(version):
     assert built(version)["runPolicy"]["cleanPodPolicy"] == "Running"
     policy = {"cleanPodPolicy": "None", "backoffLimit": 3, "activeDeadlineSeconds": 9}
     assert built(version, mpi={"runPolicy": policy})["runPolicy"] == policy
 
 
 @pytest.mark.parametrize("launcher", ["launcher", "launcher-x7k2p"])
-def test_m8_the_launcher_is_linked_first_and_then_a_few_workers_in_order(launcher):
+def test_the_launcher_is_linked_first_and_then_a_few_workers_in_order(launcher):
     names = sorted([*(f"worker-{rank}" for rank in range(12)), launcher], reverse=True)
     phase = judge(says("Running"), *(pod(name, "Running") for name in names))
     assert linked(phase) == [launcher, *(f"worker-{rank}" for rank in range(8))]

@@ -91,17 +91,17 @@ def test_a_path_is_normalised_before_it_is_used():
     assert Locations(with_word("")).path("s3://b/m/team/a/./b/../in.pb") == "a/in.pb"
 
 
-def test_outputs_are_shown_as_json_and_within_a_fixed_room():
+def test_outputs_are_shown_as_json_and_within_a_fixed_length():
     packed = {"value": inline(ormsgpack.packb({"a": [1]})), "tag": "msgpack"}
     outputs = values(o0=["é", 1.5], o1={"scalar": {"binary": packed}}, o2=list(range(9000)))
-    shown = literals.shown(literals.parse(outputs))
+    shown = literals.previews(literals.parse(outputs))
     assert (shown["o0"], shown["o1"]) == ('["é",1.5]', '{"a":[1]}')
     assert (len(shown["o2"]), shown["o2"][-3:]) == (4096, "...")
     many = literals.parse(values(**{f"o{i}": "x" * 5000 for i in range(300)}))
-    assert sum(map(len, literals.shown(many).values())) <= 16384
+    assert sum(map(len, literals.previews(many).values())) <= 16384
 
 
-def test_an_exceptions_own_words_survive_a_long_traceback():
+def test_an_exceptions_message_survives_a_long_traceback():
     text = "Traceback (most recent call last):\n" + "  File x\n" * 900 + "\nMessage:\n\n  Oh: no"
     assert literals.error_of(error(text)).failure.message.startswith("Oh: no\n\nTraceback")
 

@@ -49,14 +49,14 @@ def error(phase):
     return phase.failure and f"{phase.failure.kind} {phase.failure.code}"
 
 
-def test_r1_memory_variables_refer_to_memory():
+def test_memory_variables_refer_to_memory():
     env = by_name(pods(ray_job(ONE_GROUP))[1]["containers"][0]["env"])
     names = ("CPU_REQUEST", "CPU_LIMITS", "MEMORY_REQUESTS", "MEMORY_LIMITS")
     referred = [env[name]["valueFrom"]["resourceFieldRef"]["resource"] for name in names]
     assert referred == ["requests.cpu", "limits.cpu", "requests.memory", "limits.memory"]
 
 
-def test_r2_start_parameters_are_filled_per_group_and_the_settings_stay_as_they_were():
+def test_start_parameters_are_filled_per_group_and_the_settings_stay_as_they_were():
     own = {"node-ip-address": "::1"}
     ray = {"workerGroups": [{"name": "a", "startParams": own}, {"name": "b"}]}
     defaults = {"headStartParams": {"num-cpus": "0"}, "workerStartParams": {"num-cpus": "4"}}
@@ -71,7 +71,7 @@ def test_r2_start_parameters_are_filled_per_group_and_the_settings_stay_as_they_
     assert current.settings.model_dump() == before
 
 
-def test_r3_a_missing_primary_is_a_bad_spec_and_nothing_else_is_needed():
+def test_a_missing_primary_is_a_bad_spec_and_nothing_else_is_needed():
     template = {"spec": {"containers": [{"name": "main", "image": "i", "command": ["work"]}]}}
     with pytest.raises(BadSpec, match="primaryContainer"):
         ray_job(podTemplate=template, primaryContainer="other")
@@ -79,7 +79,7 @@ def test_r3_a_missing_primary_is_a_bad_spec_and_nothing_else_is_needed():
     assert observe({"jobStatus": "PENDING"}, kind=LEGACY).state is State.INITIALIZING
 
 
-def test_r4_the_entrypoint_has_command_and_args_and_rays_containers_have_neither():
+def test_the_entrypoint_has_command_and_args_and_rays_containers_have_neither():
     container = {"image": "i", "command": ["python", "train.py"], "args": ["--lr=0.1"]}
     job = ray_job(ONE_GROUP, container=container)
     assert job["spec"]["entrypoint"] == "python train.py --lr=0.1"
@@ -87,7 +87,7 @@ def test_r4_the_entrypoint_has_command_and_args_and_rays_containers_have_neither
         assert not pod["containers"][0].keys() & {"command", "args"}
 
 
-def test_r5_helpers_init_containers_and_lifecycle_are_kept_and_ray_comes_first():
+def test_helpers_init_containers_and_lifecycle_are_kept_and_ray_comes_first():
     started = {"postStart": {"exec": {"command": ["warm"]}}}
     main = {"name": "main", "image": "i", "command": ["work"], "lifecycle": started}
     helper = {"name": "helper", "image": "h", "command": ["help"]}
@@ -101,7 +101,7 @@ def test_r5_helpers_init_containers_and_lifecycle_are_kept_and_ray_comes_first()
     assert worker["containers"][0]["lifecycle"] == started | stop
 
 
-def test_r6_workers_get_no_init_container_of_ours():
+def test_workers_get_no_init_container_of_ours():
     assert not pods(ray_job(ONE_GROUP))[1].get("initContainers")
 
 
@@ -110,7 +110,7 @@ def test_r6_workers_get_no_init_container_of_ours():
     [(CURRENT, row) for row in kuberay.ROWS] + [(LEGACY, row) for row in kuberay.LEGACY_ROWS],
     ids=lambda value: "-".join(map(str, value[:3])) if type(value) is tuple else value.version,
 )
-def test_r7_every_status_has_its_phase(kind, row):
+def test_every_status_has_its_phase(kind, row):
     *status, state, expected = row
     phase = observe(job_status(*status), kind=kind)
     assert (phase.state, error(phase)) == (State[state], expected)
@@ -121,7 +121,7 @@ def test_r7_every_status_has_its_phase(kind, row):
 
 
 @pytest.mark.parametrize("status", [("Running", "RUNNING"), ("Failed", "FAILED", "AppFailed")])
-def test_r7_a_head_that_died_gives_the_cause(status):
+def test_a_head_that_died_gives_the_cause(status):
     starved = ray_pod("head", "Failed", {"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
     assert error(observe(job_status(*status), starved)) == "User OOMKilled"
     target = {"type": "DisruptionTarget", "status": "True"}
@@ -130,7 +130,7 @@ def test_r7_a_head_that_died_gives_the_cause(status):
 
 
 @pytest.mark.parametrize("role", ["head", "worker", "job-submitter"])
-def test_r7_a_pod_that_cannot_start_fails_the_attempt_after_its_grace_period(role):
+def test_a_pod_that_cannot_start_fails_the_attempt_after_its_grace_period(role):
     seen = job_status("Initializing"), ray_pod(role, "Pending", NO_IMAGE)
     early = observe(*seen)
     assert early.state is State.INITIALIZING
@@ -161,25 +161,25 @@ def test_a_running_job_outlives_its_workers_and_submitters():
         ({"maxReplicas": 1}, (2, 2, 2)),
     ],
 )
-def test_r8_a_minimum_of_zero_is_kept_and_the_range_holds_the_replicas(bounds, expected):
+def test_a_minimum_of_zero_is_kept_and_the_range_holds_the_replicas(bounds, expected):
     group = groups(ray_job({"workerGroups": [{"name": "a", "replicas": 2, **bounds}]}))[1]
     assert (group["minReplicas"], group["replicas"], group["maxReplicas"]) == expected
 
 
-def test_r9_the_dashboard_is_not_exposed():
+def test_the_dashboard_is_not_exposed():
     (head,) = groups(ray_job())
     assert head["serviceType"] == "ClusterIP"
     assert not head.get("enableIngress")
 
 
-def test_r10_the_cluster_goes_when_the_job_ends():
+def test_the_cluster_goes_when_the_job_ends():
     spec = ray_job()["spec"]
     assert (spec["shutdownAfterJobFinishes"], spec["ttlSecondsAfterFinished"]) == (True, 0)
     kept = {"ray": {"shutdownAfterJobFinishes": False, "ttlSecondsAfterFinished": 60}}
     assert "ttlSecondsAfterFinished" not in ray_job(settings=kept)["spec"]
 
 
-def test_r11_default_metadata_reaches_every_pod_and_links_name_the_head():
+def test_default_metadata_reaches_every_pod_and_links_name_the_head():
     defaults = {"pod": {"defaultLabels": {"team": "a"}, "defaultAnnotations": {"note": "b"}}}
     sets = pod_sets(ray_job(ONE_GROUP, settings=defaults))
     metadata = [each.template["metadata"] for each in sets]
@@ -341,7 +341,7 @@ def reporter(tmp_path_factory):
 @settings(derandomize=True, max_examples=30, deadline=None)
 @given(words=st.lists(WORDS, min_size=1, max_size=4))
 @example(words=AWKWARD)
-def test_r4_words_arrive_intact_by_every_route_that_an_operator_takes(reporter, words):
+def test_words_arrive_intact_by_every_route_that_an_operator_takes(reporter, words):
     text = entrypoint([reporter, *words])
     script = kuberay.through_kubelet(f"{reporter} {text}", {"HOME": "/home/ray"})
     submitted = split(shell("bash", script))

@@ -70,7 +70,7 @@ def test_an_unschedulable_pod_is_queued_until_the_optional_timeout():
 
 
 @pytest.mark.parametrize("reason", ["ContainerCreating", "PodInitializing", "ErrImagePull"])
-def test_a_container_on_its_way_is_initializing_however_long_it_takes(reason):
+def test_a_starting_container_is_initializing_however_long_it_takes(reason):
     phase = read(pod("Pending", waiting(reason), conditions=[UNREADY]), 10**6)
     assert (phase.state, phase.recheck_at, phase.logs) == (State.INITIALIZING, None, ())
 
@@ -100,14 +100,14 @@ def test_other_trouble_fails_at_once_even_if_the_nodes_clock_is_ahead(reason, st
     assert (phase.failure.message, phase.exit) == ("not yet|why", Exit("p", "node"))
 
 
-def test_p1_a_bad_init_image_fails_the_attempt():
+def test_a_bad_init_image_fails_the_attempt():
     stuck = pod("Pending", waiting("PodInitializing"), init=waiting("ImagePullBackOff"))
     assert read(stuck).recheck_at == START_S + 180
     assert verdict(read(stuck, 180)) == (RETRYABLE, USER, "ImagePullBackOff")
 
 
 @pytest.mark.parametrize("milder", ["ContainerCreating", "ImagePullBackOff", "RunContainerError"])
-def test_p1_the_worst_waiting_container_decides(milder):
+def test_the_worst_waiting_container_decides(milder):
     states = waiting(milder), waiting("InvalidImageName")
     for order in (states, states[::-1]):
         assert verdict(read(pod("Pending", *order), 999)) == (PERMANENT, USER, "InvalidImageName")
@@ -116,19 +116,19 @@ def test_p1_the_worst_waiting_container_decides(milder):
 @pytest.mark.parametrize(
     ("stage", "helper"), [("Running", RUNNING), ("Pending", waiting("ErrImagePull"))]
 )
-def test_p2_the_primary_ends_the_attempt_while_a_helper_lives_on(stage, helper):
+def test_the_primary_ends_the_attempt_while_a_helper_lives_on(stage, helper):
     done = read(pod(stage, exited(0, message="bye"), helper))
     assert (done.state, done.exit) == (State.SUCCESS, Exit("p", "node", 0))
     assert verdict(read(pod(stage, exited(3), helper))) == (RETRYABLE, USER, "Error")
 
 
 @pytest.mark.parametrize("main", [RUNNING, waiting("CrashLoopBackOff")])
-def test_p2_a_helpers_exit_does_not_end_the_attempt(main):
+def test_a_helpers_exit_does_not_end_the_attempt(main):
     phase = read(pod("Running", main, exited(1)))
     assert (phase.state, phase.exit) == (State.RUNNING, None)
 
 
-def test_p5_the_logs_are_the_primarys():
+def test_the_logs_are_the_primarys():
     running = pod("Running", RUNNING, RUNNING)
     assert [source.container for source in read(running).logs] == ["main"]
     assert [source.container for source in read(running, primary=None).logs] == ["helper"]

@@ -31,7 +31,7 @@ async def test_only_a_plain_not_found_means_that_a_file_is_absent():
                 await store.read("team", code, 3)
 
 
-async def test_a_silent_store_is_left_alone_for_a_while(monkeypatch):
+async def test_a_store_that_timed_out_gets_no_requests_for_a_while(monkeypatch):
     asked, over = [], anyio.Event()
 
     async def say_nothing(request):

@@ -1,27 +1,27 @@
-"""What we put into the store before an attempt, and what its files say afterwards.
+"""Writes an attempt's input files before it starts, and reads its output files after it ends.
 
 Every method may raise `StoreDown`, and may be called again after that, or after a crash.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import TaskData, TaskOutputs
 from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
-from reconcilers.task.data.placeholders import names_in, words_of_inputs
+from reconcilers.task.data.placeholders import names_in
 from reconcilers.task.data.store import BadPath, Store, TooLarge
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from flyteidl.core.literals_pb2 import Literal
 
 RETRY_S = 5.0
-_ATTEMPTS_SEARCHED = 10  # for a checkpoint
+_ATTEMPTS_SEARCHED = 10  # how far back we look for a checkpoint
 # We or someone else stopped the program, so an error that it wrote is only a symptom.
 _STOPPED = ("Timeout", "ResourceDeletedExternally", "UnexpectedObjectDeletion")
 
@@ -37,7 +37,7 @@ def was_stopped(phase: Phase) -> bool:
 
 
 class Exchange:
-    """For one Task."""
+    """The files of one Task."""
 
     def __init__(self, store: Store | None, attempt: Attempt) -> None:
         """Raises `BadSpec`."""
@@ -75,14 +75,14 @@ class Exchange:
                 await self.write(path := f"{places.task}/{name}", contents)
             except BadPath as error:
                 raise BadSpec(f"{places.uri(path)} {error}") from None
-        if self.has_results and not files:  # or it would run with nowhere to write
+        if self.has_results and not files:  # find an outage now, before the program runs in vain
             await self._store.has_files(self._namespace, places.prefix)
         if data.inputs_uri and any(name.startswith("inputs.") for name in self._names):
-            return replace(attempt, inputs=words_of_inputs(await self._inputs(places)))
+            return replace(attempt, inputs=partial(literals.input_word, await self._inputs(places)))
         return attempt
 
     async def prepare(self, attempt: Attempt) -> Attempt:
-        """Just before its object is created."""
+        """Clears old results and finds the latest checkpoint. Call it just before the create."""
         if self._store is None:
             return attempt
         places = Locations(attempt)
@@ -98,31 +98,28 @@ class Exchange:
         return attempt
 
     async def verdict(self, attempt: Attempt, phase: Phase) -> Verdict:
-        """Of an attempt that has ended. A program that raises may still exit with 0."""
+        """The result of an attempt that has ended. A program that raises may still exit with 0."""
         places = Locations(attempt)
         if error := await self._error(places):
             return Verdict(replace(error, exit=phase.exit))
-        if phase.failed:
-            return Verdict(phase)
-        return await self._success(places, phase) or self._no_outputs(places, phase)
+        return await self._outputs(places, phase)
 
     async def member_verdict(self, attempt: Attempt, phase: Phase) -> Phase:
+        """As `verdict`, but valid outputs outrank an error file, and a failure leaves one."""
         places = Locations(attempt)
-        found = None if phase.failed else await self._success(places, phase)
-        if found and not found.phase.failed:
+        found = await self._outputs(places, phase)
+        if found.outputs:
             return phase
         if not was_stopped(phase) and (error := await self._error(places)):
             return error
-        if not phase.failed:
-            phase = (found or self._no_outputs(places, phase)).phase
-        if phase.failed:
-            await self.write_error(places.results, phase)
-        return phase
+        if found.phase.failed:
+            await self.write_error(places.results, found.phase)
+        return found.phase
 
     async def write_error(self, folder: str, phase: Phase) -> None:
         from reconcilers.task.data.literals import error_file
 
-        with suppress(BadPath):  # the status says it too
+        with suppress(BadPath):  # the error is also in the Task's status
             await self.write(f"{folder}/{ERROR}", error_file(phase))
 
     async def literals(self, path: str) -> "Mapping[str, Literal] | None":
@@ -159,39 +156,38 @@ class Exchange:
     async def _error(self, places: Locations) -> Phase | None:
         from reconcilers.task.data import literals
 
-        path = f"{places.results}/{ERROR}"
         try:
-            data = await self._read(path)
+            data = await self._read(f"{places.results}/{ERROR}")
             return None if data is None else literals.error_of(data)
         except TooLarge:
             return Phase.retryable("BadErrorFile", f"its {ERROR} is too large to be read")
         except ValueError as error:
             return Phase.retryable("BadErrorFile", f"its {ERROR} {error}")
 
-    async def _success(self, places: Locations, phase: Phase) -> Verdict | None:
-        """None if there is no outputs.pb."""
+    async def _outputs(self, places: Locations, phase: Phase) -> Verdict:
+        """Checks that an attempt which succeeded has left its declared outputs."""
         from reconcilers.task.data import literals
 
+        def failed(code: str, message: str) -> Verdict:
+            return Verdict(replace(Phase.retryable(code, message), exit=phase.exit))
+
+        if phase.failed:
+            return Verdict(phase)
         path = f"{places.results}/{OUTPUTS}"
         uri = places.uri(path)
         try:
-            if (outputs := await self.literals(path)) is None:
-                return None
-            if missing := [name for name in self.declared if name not in outputs]:
-                raise ValueError(f"lacks {', '.join(missing)}")
+            outputs = await self.literals(path)
         except TooLarge:
             return Verdict(phase, TaskOutputs(uri=uri, values={}))
         except ValueError as error:
-            failure = Phase.retryable("BadOutputs", f"its {OUTPUTS} {error}")
-            return Verdict(replace(failure, exit=phase.exit))
-        shown = literals.shown(outputs) if places.attempt.index is None else {}
-        return Verdict(phase, TaskOutputs(uri=uri, values=shown))
-
-    def _no_outputs(self, places: Locations, phase: Phase) -> Verdict:
-        if not self.declared:
-            return Verdict(phase)
-        message = (
-            f"it exited with 0 and left neither {OUTPUTS} nor {ERROR}: "
-            f"check that its pod can write to {places.uri(places.prefix)}"
-        )
-        return Verdict(replace(Phase.retryable("OutputsNotFound", message), exit=phase.exit))
+            return failed("BadOutputs", f"its {OUTPUTS} {error}")
+        if outputs is None:
+            message = (
+                f"it exited with 0 and left neither {OUTPUTS} nor {ERROR}: "
+                f"check that its pod can write to {places.uri(places.prefix)}"
+            )
+            return failed("OutputsNotFound", message) if self.declared else Verdict(phase)
+        if missing := [name for name in self.declared if name not in outputs]:
+            return failed("BadOutputs", f"its {OUTPUTS} lacks {', '.join(missing)}")
+        values = literals.previews(outputs) if places.attempt.index is None else {}
+        return Verdict(phase, TaskOutputs(uri=uri, values=values))

@@ -14,13 +14,13 @@ from reconcilers.task.data.store import BadPath, TooLarge
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import Attempt
 
-_LARGEST = 64 * 2**20  # bytes, which are held in memory
-_READ_AT_ONCE, _ROUNDS_IN_A_STEP = 16, 32
+_MAX_BYTES = 64 * 2**20  # the joined lists are held in memory
+_BATCH_SIZE, _BATCHES_PER_STEP = 16, 32
 _NONE = Literal(scalar=Scalar(none_type=Void()))
 
 
 class Gathering:
-    """It goes in steps, so that the largest array holds no worker for long and can be aborted."""
+    """Reads in steps, so that a large array does not hold a worker for long, and can be aborted."""
 
     def __init__(
         self, exchange: Exchange, array: Attempt, size: int, sources: Callable[[int], Sequence[str]]
@@ -34,11 +34,11 @@ class Gathering:
             self._lists.literals[name].collection.SetInParent()
 
     async def step(self) -> Verdict | None:
-        """None if there is more to read. After `StoreDown` it goes on from where it was."""
+        """Returns None if there is more to read. After `StoreDown`, it resumes where it was."""
         success, places = Phase(State.SUCCESS), self._places
         try:
-            for _ in range(_ROUNDS_IN_A_STEP):
-                await self._round()
+            for _ in range(_BATCHES_PER_STEP):
+                await self._read_batch()
         except TooLarge:
             where = places.uri(f"{places.prefix}/<index>/{OUTPUTS}")
             return Verdict(replace(success, reason=f"the outputs are too large to join: {where}"))
@@ -54,11 +54,11 @@ class Gathering:
         if self._lost:
             note = f"{self._lost} of the indexes that did not run have no earlier outputs"
             success = replace(success, reason=note)
-        shown = literals.shown(dict(self._lists.literals))
+        shown = literals.previews(dict(self._lists.literals))
         return Verdict(success, TaskOutputs(uri=places.uri(path), values=shown))
 
-    async def _round(self) -> None:
-        indexes = range(self._next, min(self._next + _READ_AT_ONCE, self._size))
+    async def _read_batch(self) -> None:
+        indexes = range(self._next, min(self._next + _BATCH_SIZE, self._size))
         for outputs in await asyncio.gather(*map(self._read, indexes), return_exceptions=True):
             if isinstance(outputs, BaseException):
                 raise outputs
@@ -67,7 +67,7 @@ class Gathering:
                 value = outputs.get(name, _NONE)
                 self._bytes += value.ByteSize()
                 self._lists.literals[name].collection.literals.append(value)
-            if self._bytes > _LARGEST:
+            if self._bytes > _MAX_BYTES:
                 raise TooLarge
             self._next += 1
 

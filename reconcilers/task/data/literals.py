@@ -11,26 +11,27 @@ import orjson
 import ormsgpack
 from flyteidl.core.errors_pb2 import ContainerError, ErrorDocument
 from flyteidl.core.execution_pb2 import ExecutionError
-from flyteidl.core.literals_pb2 import Literal, LiteralMap, Primitive, Scalar
+from flyteidl.core.literals_pb2 import Literal, LiteralMap, Primitive
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 
+from reconcilers.api.job import BadSpec
 from reconcilers.task.phases import ErrorKind, Phase, State
 
-LARGEST_FILE = 10 * 2**20  # bytes, as in Flyte. Bulk data goes by reference
+LARGEST_FILE = 10 * 2**20  # bytes, as in Flyte. Bulk data is passed by its URI
 _LONGEST_VALUE, _LONGEST_VALUES = 4096, 16384  # characters in status: of one output, and of all
 _MOST_VALUES = 64
 _LONGEST_ERROR = 2000  # characters
-_CUT = "..."
+_ELLIPSIS = "..."
 _TRACEBACK = "Traceback (most recent call last):\n"
 
 
-@lru_cache(maxsize=4)  # each member of an array asks for the same
+@lru_cache(maxsize=4)  # each member of an array unpacks the same text
 def unpack(text: str) -> bytes:
-    """The bytes of a file that is written into a Task. Raises ValueError."""
+    """Decodes a file that is embedded in a Task's spec. Raises ValueError."""
     try:
         data = base64.b64decode("".join(text.split()), validate=True)
-        if data.startswith(b"\x1f\x8b"):  # no protobuf message starts so
+        if data.startswith(b"\x1f\x8b"):  # gzip's magic number, which starts no protobuf message
             stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
             data = stream.decompress(data, LARGEST_FILE + 1)
             if len(data) <= LARGEST_FILE and not stream.eof:
@@ -50,27 +51,24 @@ def parse(data: bytes) -> Mapping[str, Literal]:
         raise ValueError("is not a LiteralMap, as flytekit writes it") from None
 
 
-def to_python(literal: Literal, *, most: int | None = None) -> object:
-    """As JSON would hold it. A file or a table is its URI. `most` cuts each list and map short."""
+def to_python(literal: Literal, *, limit: int | None = None) -> object:
+    """Gives a JSON value. A file or a table becomes its URI. `limit` truncates lists and maps."""
     match literal.WhichOneof("value"):
         case "collection":
-            return [to_python(e, most=most) for e in islice(literal.collection.literals, most)]
+            return [to_python(e, limit=limit) for e in islice(literal.collection.literals, limit)]
         case "map":
             entries = literal.map.literals
-            return {key: to_python(entries[key], most=most) for key in sorted(entries)[:most]}
+            return {key: to_python(entries[key], limit=limit) for key in sorted(entries)[:limit]}
         case "offloaded_metadata":
             return literal.offloaded_metadata.uri
-    return _scalar(literal.scalar, most)
-
-
-def _scalar(scalar: Scalar, most: int | None) -> object:
+    scalar = literal.scalar
     match kind := scalar.WhichOneof("value"):
         case "primitive":
             return _primitive(scalar.primitive)
         case "blob" | "schema" | "structured_dataset":
             return getattr(scalar, kind).uri
         case "union":
-            return to_python(scalar.union.value, most=most)
+            return to_python(scalar.union.value, limit=limit)
         case "generic" | "error":
             return MessageToDict(getattr(scalar, kind))
         case "binary" if scalar.binary.tag == "msgpack":  # a dataclass, or an untyped dict
@@ -89,36 +87,42 @@ def _primitive(primitive: Primitive) -> object:
     return getattr(primitive, kind) if kind else None
 
 
-def to_word(literal: Literal) -> str:
-    """For `{{.inputs.x}}`. Raises ValueError for a type that has no such form."""
+def input_word(inputs: Mapping[str, Literal], name: str) -> str:
+    """The text that replaces `{{.inputs.<name>}}`. Raises `BadSpec`."""
+    if name not in inputs:
+        raise BadSpec(f"there is no such input. The inputs are: {', '.join(sorted(inputs))}")
+    try:
+        return _word(inputs[name])
+    except (ValueError, OverflowError) as error:
+        raise BadSpec(f"that input {error}") from None
+
+
+def _word(literal: Literal) -> str:
     if literal.HasField("collection"):
-        return f"[{','.join(map(to_word, literal.collection.literals))}]"
+        return f"[{','.join(map(_word, literal.collection.literals))}]"
     kind = literal.scalar.WhichOneof("value") or literal.WhichOneof("value")
     if kind == "union":
-        return to_word(literal.scalar.union.value)
+        return _word(literal.scalar.union.value)
     if kind not in ("primitive", "blob", "schema", "structured_dataset"):
         raise ValueError(f"is of the type {kind}, which cannot be written into a command")
     value = to_python(literal)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def shown(outputs: Mapping[str, Literal]) -> dict[str, str]:
-    """For status: each as JSON, cut to its share of the room."""
+def previews(outputs: Mapping[str, Literal]) -> dict[str, str]:
+    """Each output as JSON for the Task's status, truncated so that together they stay small."""
     names = sorted(outputs)[:_MOST_VALUES]
-    room = min(_LONGEST_VALUE, _LONGEST_VALUES // max(len(names), 1))
-    texts = {name[:253]: _json(outputs[name], room) for name in names}
-    return {
-        name: text if len(text) <= room else text[: room - len(_CUT)] + _CUT
-        for name, text in texts.items()
-    }
+    limit = min(_LONGEST_VALUE, _LONGEST_VALUES // max(len(names), 1))
+    return {name[:253]: _preview(outputs[name], limit) for name in names}
 
 
-def _json(literal: Literal, most: int) -> str:
+def _preview(literal: Literal, limit: int) -> str:
     try:
-        value = to_python(literal, most=most)
-        return orjson.dumps(value, default=repr, option=orjson.OPT_NON_STR_KEYS).decode()
-    except (ValueError, TypeError, OverflowError):  # such as a year past 9999. The file has it
-        return _CUT
+        value = to_python(literal, limit=limit)
+        text = orjson.dumps(value, default=repr, option=orjson.OPT_NON_STR_KEYS).decode()
+    except (ValueError, TypeError, OverflowError):  # for example, a year past 9999
+        return _ELLIPSIS
+    return text if len(text) <= limit else text[: limit - len(_ELLIPSIS)] + _ELLIPSIS
 
 
 def error_of(data: bytes) -> Phase:
@@ -129,11 +133,11 @@ def error_of(data: bytes) -> Phase:
         raise ValueError("is not an ErrorDocument, as flytekit writes it") from None
     kind = ErrorKind.SYSTEM if error.origin == ExecutionError.SYSTEM else ErrorKind.USER
     fail = Phase.retryable if error.kind == ContainerError.RECOVERABLE else Phase.permanent
-    return fail(error.code or "UnknownError", _last_words_first(error.message), kind)
+    return fail(error.code or "UnknownError", _exception_first(error.message), kind)
 
 
-def _last_words_first(message: str) -> str:
-    """flytekit ends a traceback with the exception's own message, and we keep only a beginning."""
+def _exception_first(message: str) -> str:
+    """flytekit puts the exception's message after the traceback, where truncation would lose it."""
     traceback, found, words = message.rpartition("\nMessage:\n")
     if not found or _TRACEBACK not in traceback:
         return message[:_LONGEST_ERROR]

@@ -8,34 +8,21 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
 
 from reconcilers.api.job import BadSpec
 from reconcilers.task.plugin import Attempt
 
 INPUTS, OUTPUTS, ERROR, TEMPLATE = "inputs.pb", "outputs.pb", "error.pb", "task.pb"
-_CHECKPOINTS = "_flytecheckpoints"
 _PLAIN_PATH = re.compile(r"[\w .,=+@/-]+")  # nothing that a store might decode into `..`
 
 
-@dataclass(frozen=True)
 class Locations:
-    attempt: Attempt
-
-    @property
-    def task(self) -> str:
-        return self.attempt.task.metadata.uid
-
-    @property
-    def prefix(self) -> str:
-        """`{{.outputPrefix}}`. Members share the array's, as flytekit appends the index."""
-        return f"{self.task}/{self.attempt.number if self.attempt.index is None else 0}"
-
-    @property
-    def results(self) -> str:
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt, self.task, index = attempt, attempt.task.metadata.uid, attempt.index
+        self.prefix = f"{self.task}/{attempt.number if index is None else 0}"
+        """`{{.outputPrefix}}`. Members share the array's, since flytekit appends the index."""
+        self.results = self.prefix if index is None else member_results(self.task, index)
         """The folder of this attempt's outputs.pb and error.pb."""
-        index = self.attempt.index
-        return self.prefix if index is None else member_results(self.task, index)
 
     def raw(self, number: int) -> str:
         if self.attempt.index is None:
@@ -43,10 +30,10 @@ class Locations:
         return f"{self.prefix}/raw/{self.attempt.index}/{number}"
 
     def checkpoints(self, number: int) -> str:
-        return f"{self.raw(number)}/{_CHECKPOINTS}"
+        return f"{self.raw(number)}/_flytecheckpoints"
 
     def uri(self, path: str) -> str:
-        """As pods and people see it. Raises `BadSpec` if there is no store."""
+        """The full URI, as pods and users see it. Raises `BadSpec` if there is no store."""
         if (root := self.attempt.settings.data.root) is None:
             raise BadSpec(
                 "this needs a data store, and there is none: ask the administrator to set "
@@ -55,7 +42,7 @@ class Locations:
         return f"{root}/{self.attempt.task.metadata.namespace}/{path}"
 
     def path(self, uri: str) -> str:
-        """The reverse of `uri`. Raises `BadSpec` for what is not this namespace's to read."""
+        """The reverse of `uri`. Raises `BadSpec` for a URI outside this namespace's folder."""
         folder, uri = self.uri(""), uri.removeprefix("file://")
         path = posixpath.normpath(uri.removeprefix(folder))
         inside = uri.startswith(folder) and path.partition("/")[0] not in ("", ".", "..")

@@ -1,17 +1,13 @@
-"""Flyte's `{{ .name }}` in commands and links, and the kubelet's own `$(NAME)`."""
+"""Fills in Flyte's `{{ .name }}` in commands and links, and escapes the kubelet's `$(NAME)`."""
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import TaskData, TaskSpec
 from reconcilers.task.data.locations import INPUTS, TEMPLATE, Locations
 from reconcilers.task.plugin import Attempt
-
-if TYPE_CHECKING:
-    from flyteidl.core.literals_pb2 import Literal
 
 _PLACEHOLDER = re.compile(r"\{\{\s*[.$]([^\s{}]+)\s*\}\}")
 _INPUT = "inputs."
@@ -19,24 +15,18 @@ _LONGEST_WORD = 128 * 1024  # bytes; Linux starts no program with a longer argum
 
 
 def fill(text: str, value_of: Callable[[str], str | None]) -> str:
-    """Names are looked up in lower case. One with no value stays, and values are not read again."""
+    """Looks names up in lower case. A placeholder with no value stays. Values are not expanded."""
     return _PLACEHOLDER.sub(lambda match: value_of(match[1].lower()) or match[0], text)
 
 
 def fill_word(word: str, attempt: Attempt, field: str) -> str:
-    """One word of a command, which stands at `field`."""
-    if "{{" not in word:
-        return word
+    """Fills in one argument of a command. `field` is its path, for errors."""
     length = len(word)
 
     def value_of(match: re.Match[str]) -> str:
         nonlocal length
-        name = match[1]
         try:
-            if name.lower().startswith(_INPUT):
-                value = _input(name[len(_INPUT) :], attempt)
-            else:
-                value = _value(name.lower(), attempt)
+            value = _value(match[1], attempt)
             if value and (length := length + len(value)) > _LONGEST_WORD:
                 raise BadSpec("it makes the word too long: give the program {{.input}}")
         except BadSpec as error:
@@ -47,7 +37,7 @@ def fill_word(word: str, attempt: Attempt, field: str) -> str:
 
 
 def names_in(spec: TaskSpec) -> set[str]:
-    """Of the placeholders in a Task's commands, in lower case."""
+    """The names of the placeholders in a Task's commands, in lower case."""
     pod = spec.pod_template.spec if spec.pod_template else {}
     containers = [spec.container.to_json()] if spec.container else pod.get("containers")
     return {
@@ -61,28 +51,16 @@ def names_in(spec: TaskSpec) -> set[str]:
     }
 
 
-def words_of_inputs(inputs: "Mapping[str, Literal]") -> Callable[[str], str]:
-    from reconcilers.task.data.literals import to_word
-
-    def word(name: str) -> str:
-        if name not in inputs:
-            raise BadSpec(f"there is no such input. The inputs are: {', '.join(sorted(inputs))}")
-        try:
-            return to_word(inputs[name])
-        except (ValueError, OverflowError) as error:
-            raise BadSpec(f"that input {error}") from None
-
-    return word
-
-
 def escape(text: str) -> str:
-    """What a kubelet turns back into `text`. It reads `$$` as `$`, and expands `$(NAME)`."""
+    """Protects `text` from the kubelet, which reads `$$` as `$` and expands `$(NAME)`."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
 def _value(name: str, attempt: Attempt) -> str | None:
     places, data = Locations(attempt), attempt.task.spec.data or TaskData()
-    match name:
+    match name.lower():
+        case lower if lower.startswith(_INPUT):  # an input's own name is case-sensitive
+            return _input(name[len(_INPUT) :], attempt, data)
         case "namespace":
             return attempt.task.metadata.namespace
         case "perretryuniquekey":
@@ -110,11 +88,10 @@ def _value(name: str, attempt: Attempt) -> str | None:
     return None
 
 
-def _input(name: str, attempt: Attempt) -> str | None:
-    data = attempt.task.spec.data or TaskData()
+def _input(name: str, attempt: Attempt, data: TaskData) -> str | None:
     if attempt.inputs:
         return attempt.inputs(name)
-    if data.inputs_uri:  # not read yet, which makes no difference to the pod's size
+    if data.inputs_uri:  # the file is not read yet, so only check that it may be
         Locations(attempt).path(data.inputs_uri)
         return None
     if data.inputs is None:
@@ -122,7 +99,7 @@ def _input(name: str, attempt: Attempt) -> str | None:
     try:
         from reconcilers.task.data import literals
 
-        return words_of_inputs(literals.parse(literals.unpack(data.inputs)))(name)
+        return literals.input_word(literals.parse(literals.unpack(data.inputs)), name)
     except ImportError:
         raise BadSpec("this needs an extra: pip install 'moorage[flyte]'") from None
     except ValueError as error:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 _TIMEOUT_S = 20.0  # enough for the largest file at 4 MB/s
-_REST_S = 30.0  # after a timeout, so that a silent store does not tie up every worker
+_BACKOFF_S = 30.0  # after a timeout, so that an unresponsive store does not tie up every worker
 # obstore takes these apart from a store's own options, and panics if they come mixed.
 _CLIENT_OPTIONS = frozenset(
     (
@@ -31,14 +31,14 @@ _CLIENT_OPTIONS = frozenset(
 
 
 class StoreDown(Error):
-    """Nothing is known of the file. Ask again later."""
+    """The store did not answer, so nothing is known about the file. Try again later."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"waits for the data store: {cause}")
 
 
 class TooLarge(Exception):
-    """The file is there, and was not read."""
+    """The file exists, but is too large to be read."""
 
 
 class BadPath(ValueError):
@@ -55,10 +55,10 @@ class Store:
         self._prefix = f"{settings.root[1:]}/" if self._directory else ""
         self._objects = _open(settings.root, settings.options)
         self._is_leader = is_leader
-        self._resting_until: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
 
     async def read(self, namespace: str, path: str, limit: int) -> bytes | None:
-        """None if there is no such file."""
+        """Returns None if there is no such file."""
         async with self._request(namespace, path) as key:
             with suppress(FileNotFoundError):
                 found = await self._objects.get_async(key)
@@ -90,27 +90,25 @@ class Store:
     ) -> AsyncIterator[str]:
         from obstore.exceptions import BaseError
 
-        silent = StoreDown(f"it gave no answer in {_TIMEOUT_S:.0f} s")
-        if namespace in self._resting_until:
-            if anyio.current_time() < self._resting_until[namespace]:
-                raise silent
-            self._rest(namespace)  # this request alone finds out whether it is back
+        timed_out = StoreDown(f"it gave no answer in {_TIMEOUT_S:.0f} s")
+        if namespace in self._retry_at:
+            if anyio.current_time() < self._retry_at[namespace]:
+                raise timed_out
+            # Other requests keep failing at once while this one finds out whether it is back.
+            self._retry_at[namespace] = anyio.current_time() + _BACKOFF_S
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 if self._directory:
                     await asyncio.to_thread(_check, self._directory / namespace, path, is_folder)
-                if not self._is_leader():  # a member's files may be its next try's by now
-                    raise StoreDown("this replica no longer leads")
+                if not self._is_leader():  # the new leader may have started a member's next try
+                    raise StoreDown("this replica is no longer the leader")
                 yield f"{self._prefix}{namespace}/{path}"
         except TimeoutError:
-            self._rest(namespace)
-            raise silent from None
+            self._retry_at[namespace] = anyio.current_time() + _BACKOFF_S
+            raise timed_out from None
         except (BaseError, OSError) as error:
             raise StoreDown(_cause(error)) from None
-        self._resting_until.pop(namespace, None)
-
-    def _rest(self, namespace: str) -> None:
-        self._resting_until[namespace] = anyio.current_time() + _REST_S
+        self._retry_at.pop(namespace, None)
 
 
 def has_extra() -> bool:
@@ -127,9 +125,9 @@ def _open(root: str, options: dict[str, str]) -> "ObjectStore":
     retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=_TIMEOUT_S / 2)}
     try:
         if root.startswith("/"):
-            return LocalStore()  # of the whole file system, since the root may be away just now
+            return LocalStore()  # it has no prefix, since the root may not be mounted yet
         return from_url(root, config=config, client_options=client, retry_config=retries)
-    except BaseException as error:  # a panic is no Exception
+    except BaseException as error:  # a Rust panic does not derive from Exception
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
         raise StartupError(
@@ -138,8 +136,8 @@ def _open(root: str, options: dict[str, str]) -> "ObjectStore":
 
 
 def _check(folder: Path, path: str, is_folder: bool) -> None:
-    """A pod can write anything into its folder, such as a link for us to follow with our rights."""
-    if not folder.parent.is_dir():  # an absent file means something only while the root is there
+    """Refuses a bad path, such as a symlink that a pod left for the manager to follow."""
+    if not folder.parent.is_dir():  # if the root is not mounted, every file would seem absent
         raise FileNotFoundError(f"{folder.parent} is not a directory")
     real = Path(os.path.realpath(folder / path))
     if not real.is_relative_to(os.path.realpath(folder)):

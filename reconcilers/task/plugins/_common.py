@@ -4,10 +4,10 @@ from pydantic import Field
 
 from controller import Json, Model
 from reconcilers.task import Attempt, BasePod, Observation, Resources, base_pod
+from reconcilers.task.pod.merge import PROBES
 
-MAX_WORKERS = 10_000  # twice the nodes that Kubernetes supports, so that more is surely a typo
+_MAX_WORKERS = 10_000  # twice the nodes that Kubernetes supports, so that more is surely a typo
 INT32_MAX = 2**31 - 1  # the operators' own fields hold no more
-PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 class RoleConfig(Model):
@@ -15,6 +15,11 @@ class RoleConfig(Model):
     """The default is the container's image."""
     resources: Resources | None = None
     """The resources of each pod. They replace all of the container's."""
+
+
+class WorkersConfig(RoleConfig):
+    replicas: int = Field(default=1, ge=1, le=_MAX_WORKERS)
+    """The number of workers."""
 
 
 def supporting_pod(

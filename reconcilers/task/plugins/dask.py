@@ -6,8 +6,6 @@ deleted or has a sidecar that outlives the program. So the runner pod is read be
 
 from dataclasses import replace
 
-from pydantic import Field
-
 from controller import Json, Kind, Model, Quantity
 from mappers.labels import labels_of
 from reconcilers import pods
@@ -23,7 +21,7 @@ from reconcilers.task import (
     base_pod,
     read_pod,
 )
-from reconcilers.task.plugins._common import MAX_WORKERS, RoleConfig, job_of, supporting_pod
+from reconcilers.task.plugins._common import RoleConfig, WorkersConfig, job_of, supporting_pod
 from reconcilers.times import created_at, earliest
 from reconcilers.workloads import Stage, Verdict, verdicts, walk
 
@@ -43,11 +41,8 @@ class DaskScheduler(RoleConfig):
     """The scheduler's pod. Like the pod that runs the program, it is never interruptible."""
 
 
-class DaskWorkers(RoleConfig):
+class DaskWorkers(WorkersConfig):
     """The workers' pods. Each takes its threads and its memory limit from its resources."""
-
-    replicas: int = Field(default=1, ge=1, le=MAX_WORKERS)
-    """The number of workers."""
 
 
 class Dask(Model):

@@ -27,8 +27,8 @@ from reconcilers.task import (
 from reconcilers.task.data.placeholders import escape
 from reconcilers.task.plugins._common import (
     INT32_MAX,
-    MAX_WORKERS,
     RoleConfig,
+    WorkersConfig,
     job_of,
     supporting_pod,
 )
@@ -49,11 +49,9 @@ class Launcher(RoleConfig):
     """OnFailure restarts it within the attempt. Set runPolicy.backoffLimit with it."""
 
 
-class MpiWorkers(RoleConfig):
+class MpiWorkers(WorkersConfig):
     """The pods that the ranks run in."""
 
-    replicas: int = Field(default=1, ge=1, le=MAX_WORKERS)
-    """The number of workers."""
     restart_policy: Literal["Never", "OnFailure", "Always"] = "Never"
     """The policy Always is allowed only in kubeflow.org/v1."""
     command: list[str] | None = Field(default=None, min_length=1)
@@ -129,22 +127,17 @@ def _replicas(role: Launcher | MpiWorkers, pod: BasePod) -> Json:
 
 
 def phase(seen: Observation) -> Phase:
-    launcher, workers = _members(seen)
-    named = [("launcher", pod) for pod in launcher]
-    named += [(f"worker {_rank(pod)}", pod) for pod in workers[:_LINKED_WORKERS]]
-    logs = [log for role, pod in named for log in read_pod(pod, seen, suffix=f" ({role})").logs]
-    return replace(_phase_of(seen, launcher, workers), logs=tuple(logs))
-
-
-def _members(seen: Observation) -> tuple[list[Json], list[Json]]:
-    """Returns the newest launcher if there is one, and the workers by rank."""
     job = name_of(seen.obj)
     # The operator deletes pods as it cleans up, and their exits say nothing about the job.
     relevant = [pod for pod in seen.pods if not pods.is_terminating(pod) or pods.disruption(pod)]
     launchers = [pod for pod in relevant if name_of(pod).startswith(f"{job}-launcher")]
     workers = [pod for pod in relevant if name_of(pod) == f"{job}-worker-{_rank(pod)}"]
     workers.sort(key=lambda pod: (len(_rank(pod)), _rank(pod)))
-    return sorted(launchers, key=created_at)[-1:], workers
+    launcher = sorted(launchers, key=created_at)[-1:]  # only the newest counts
+    named = [("launcher", pod) for pod in launcher]
+    named += [(f"worker {_rank(pod)}", pod) for pod in workers[:_LINKED_WORKERS]]
+    logs = [log for role, pod in named for log in read_pod(pod, seen, suffix=f" ({role})").logs]
+    return replace(_phase_of(seen, launcher, workers), logs=tuple(logs))
 
 
 def _rank(worker: Json) -> str:

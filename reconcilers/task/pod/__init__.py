@@ -1,1 +1,1 @@
-"""The pod of a Task: how it is built, what its status means, and where its log is. All pure."""
+"""Pure functions that build a Task's pod, read its status and link to its logs."""

@@ -8,19 +8,14 @@ from typing import Self
 from controller import Json
 from mappers.labels import APPWRAPPER
 from reconcilers.api.job import BadSpec
-from reconcilers.api.task import PodMetadata, Resources
+from reconcilers.api.task import Resources
 from reconcilers.task.data.placeholders import escape, fill_word
 from reconcilers.task.plugin import Attempt
-from reconcilers.task.pod import placement
+from reconcilers.task.pod import placement, validation
 from reconcilers.task.pod.environment import environment, without_overridden
-from reconcilers.task.pod.merge import underlay
-from reconcilers.task.pod.resources import size
-from reconcilers.task.pod.source import (
-    all_containers,
-    base_template_of,
-    default_affinity_of,
-    source_of,
-)
+from reconcilers.task.pod.merge import merge_base_template
+from reconcilers.task.pod.resources import apply_caps
+from reconcilers.task.pod.validation import all_containers
 from reconcilers.workloads import walk
 
 _COMMAND = ("command", "args")
@@ -30,7 +25,7 @@ _KUBECTL_ANNOTATIONS = "kubectl.kubernetes.io/"
 
 @dataclass
 class BasePod:
-    """Shares nothing with the Task or the settings, so a plugin may change any of it."""
+    """A pod that shares nothing with the Task or the settings, so a plugin may change any of it."""
 
     metadata: Json
     spec: Json
@@ -49,14 +44,11 @@ class BasePod:
                 f"spec.podTemplate: this kind of job needs the name {name!r} for the primary "
                 "container, and another container has it: rename that one"
             )
+        old_name, self.primary["name"] = self.primary["name"], name
         for node in walk(self.spec):
             reference = node.get("resourceFieldRef")
-            if (
-                isinstance(reference, dict)
-                and reference.get("containerName") == self.primary["name"]
-            ):
+            if isinstance(reference, dict) and reference.get("containerName") == old_name:
                 reference["containerName"] = name
-        self.primary["name"] = name
         self.spec["containers"].sort(key=lambda each: each is not self.primary)
         if not keep_command:
             for part in _COMMAND:
@@ -71,7 +63,7 @@ def base_pod(
     resources: Resources | None = None,
     interruptible: bool | None = None,
 ) -> BasePod:
-    """A new pod on each call. Raises `BadSpec`.
+    """Builds a new pod on each call. Raises `BadSpec`.
 
     The keywords are for one role of a distributed job. An `image`, and `resources` with any entry,
     replace the primary's before defaults, caps and tolerations are worked out.
@@ -79,8 +71,8 @@ def base_pod(
     settings, name = attempt.settings.pod, attempt.primary_container
     if interruptible is None:
         interruptible = attempt.interruptible
-    spec, fields = source_of(attempt)
-    base = base_template_of(attempt)
+    spec, fields = validation.task_pod_spec(attempt)
+    base = validation.base_template_of(attempt)
 
     primary = _container(spec, name)
     primary["image"] = image or primary.get("image", "")
@@ -90,31 +82,35 @@ def base_pod(
     words = {part: primary[part] for part in _COMMAND if primary.get(part)}
     primary.update({part: [escape(word) for word in words[part]] for part in words})
 
-    _size_containers(spec, attempt, fields, resources)
-    placement.tolerate(spec, settings, interruptible=interruptible)
-    placement.select_nodes(spec, settings, interruptible=interruptible)
+    for container in all_containers(spec):
+        field = f"{fields[container['name']]}.resources"
+        if container is primary and resources and any(resources.to_json().values()):
+            container["resources"], field = resources.to_json(nulls=False), "a role's resources"
+        apply_caps(container, settings, field, complete=container is primary)
+    placement.add_tolerations_and_selector(spec, settings, interruptible=interruptible)
     _fill_unset(spec, primary, attempt)
 
-    spec = underlay(spec, name, base.get("spec", {}))
+    spec = merge_base_template(spec, name, base.get("spec", {}))
     for container in all_containers(spec):
         field = fields.get(container["name"], "the base PodTemplate")
         if not container.get("image"):
             raise BadSpec(f"{field}.image is missing: name the image to run")
-        size(container, settings, f"{field}.resources")  # the caps hold for the template too
+        apply_caps(container, settings, f"{field}.resources")  # the template may have added some
         if "env" in container:
             container["env"] = without_overridden(container["env"])
-    placement.require_nodes(
-        spec, settings, attempt.task.spec.accelerator, interruptible=interruptible
-    )
+    accelerator = attempt.task.spec.accelerator
+    placement.add_node_affinity(spec, settings, accelerator, interruptible=interruptible)
 
     primary = _container(spec, name)
     argv = [word for part in _COMMAND for word in words.get(part) or primary.get(part, ())]
-    return BasePod(_pod_metadata(attempt, base.get("metadata", {})), spec, primary, argv)
+    template = attempt.task.spec.pod_template
+    own = template.metadata.to_json(nulls=False) if template and template.metadata else {}
+    return BasePod(_metadata(attempt, base.get("metadata", {}), own), spec, primary, argv)
 
 
 def run_metadata(attempt: Attempt) -> Json:
     """Labels and annotations for the attempt's object: the defaults, then the Task's own."""
-    return _layered(_default_metadata(attempt), _task_metadata(attempt))
+    return _metadata(attempt, {}, {})
 
 
 def _container(spec: Json, name: str) -> Json:
@@ -128,17 +124,6 @@ def _fill_command(container: Json, attempt: Attempt, field: str) -> None:
             container[part][index] = fill_word(word, attempt, f"{field}.{part}[{index}]")
 
 
-def _size_containers(
-    spec: Json, attempt: Attempt, fields: Mapping[str, str], of_role: Resources | None
-) -> None:
-    for container in all_containers(spec):
-        is_primary = container["name"] == attempt.primary_container
-        field = f"{fields[container['name']]}.resources"
-        if is_primary and of_role and (of_role.requests or of_role.limits or of_role.claims):
-            container["resources"], field = of_role.to_json(nulls=False), "a role's resources"
-        size(container, attempt.settings.pod, field, complete=is_primary)
-
-
 def _fill_unset(spec: Json, primary: Json, attempt: Attempt) -> None:
     settings = attempt.settings.pod
     account = (
@@ -150,7 +135,7 @@ def _fill_unset(spec: Json, primary: Json, attempt: Attempt) -> None:
         (spec, "restartPolicy", "Never"),
         (spec, "serviceAccountName", account),
         (spec, "schedulerName", settings.scheduler_name),
-        (spec, "affinity", default_affinity_of(attempt)),
+        (spec, "affinity", validation.default_affinity_of(attempt)),
         (spec, "securityContext", settings.default_pod_security_context),
         (spec, "dnsConfig", settings.default_pod_dns_config),
         (primary, "securityContext", settings.default_security_context),
@@ -163,33 +148,13 @@ def _fill_unset(spec: Json, primary: Json, attempt: Attempt) -> None:
         spec["hostNetwork"] = settings.enable_host_networking_pod
 
 
-def _pod_metadata(attempt: Attempt, of_base: Json) -> Json:
-    template = attempt.task.spec.pod_template
-    own = (template.metadata if template else None) or PodMetadata()
-    return _layered(
-        of_base, _default_metadata(attempt), own.to_json(nulls=False), _task_metadata(attempt)
-    )
-
-
-def _default_metadata(attempt: Attempt) -> Json:
-    settings = attempt.settings.pod
-    return {"labels": settings.default_labels, "annotations": settings.default_annotations}
-
-
-def _task_metadata(attempt: Attempt) -> Json:
-    metadata = attempt.task.metadata
-    return {
-        "labels": metadata.labels,
-        "annotations": _without(metadata.annotations, _KUBECTL_ANNOTATIONS),
-    }
-
-
-def _layered(*layers: Json) -> Json:
-    """Later layers win."""
-    labels, annotations = (
-        {key: value for layer in layers for key, value in layer.get(part, {}).items()}
-        for part in ("labels", "annotations")
-    )
+def _metadata(attempt: Attempt, of_base: Json, of_pod: Json) -> Json:
+    """Later sources win: the base template, the settings, the Task's pod, and then the Task."""
+    settings, task = attempt.settings.pod, attempt.task.metadata
+    labels = of_base.get("labels", {}) | settings.default_labels
+    labels |= of_pod.get("labels", {}) | task.labels
+    annotations = of_base.get("annotations", {}) | settings.default_annotations
+    annotations |= of_pod.get("annotations", {}) | _without(task.annotations, _KUBECTL_ANNOTATIONS)
     return {"labels": _without(labels, *_OWNER_LABELS), "annotations": _without(annotations)}
 
 

@@ -9,7 +9,7 @@ from reconcilers.task.plugin import Attempt
 
 
 def environment(attempt: Attempt) -> list[Json]:
-    """Later entries win. Only the administrator's defaults may refer to others, as `$(NAME)`."""
+    """Later entries win. Only the administrator's defaults can refer to a variable as `$(NAME)`."""
     settings = attempt.settings.pod
     copied = {
         name: os.environ[source]
@@ -32,7 +32,7 @@ def without_overridden(env: list[Json]) -> list[Json]:
     for entry in env:
         name, value = entry["name"], entry.get("value", "")
         if name in places and "$(" not in value:
-            kept[places[name]] = entry  # ahead of whatever refers to it
+            kept[places[name]] = entry  # it keeps the earlier place, ahead of any reference to it
             continue
         if name in places and f"$({name})" not in value:  # PATH=$(PATH):/more needs both
             kept[places[name]] = None
@@ -57,6 +57,6 @@ def _flyte_variables(attempt: Attempt) -> dict[str, str]:
         "FLYTE_ATTEMPT_NUMBER": str(attempt.number),
         **{f"FLYTE_INTERNAL_TASK_{part}": value for part, value in task.items()},
         **{f"FLYTE_INTERNAL_{part}": value for part, value in task.items()},
-        "FLYTE_FAIL_ON_ERROR": "true",  # or a flytekit task that raises exits 0
+        "FLYTE_FAIL_ON_ERROR": "true",  # without this, a flytekit task that raises exits with 0
     }
     return {name: value for name, value in variables.items() if value}

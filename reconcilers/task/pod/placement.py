@@ -5,11 +5,11 @@ from copy import deepcopy
 from controller import Json
 from reconcilers.api.task import Accelerator
 from reconcilers.task.pod.resources import resource_name
-from reconcilers.task.pod.source import all_containers
+from reconcilers.task.pod.validation import all_containers
 from reconcilers.task.settings import PodSettings
 
 
-def tolerate(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
+def add_tolerations_and_selector(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
     mentioned = _mentioned(spec, "requests") | _mentioned(spec, "limits")
     ours = [
         toleration
@@ -17,24 +17,20 @@ def tolerate(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
         if resource_name(name, settings) in mentioned
         for toleration in tolerations
     ]
-    if interruptible:
-        ours += settings.interruptible_tolerations
-    if ours := ours + settings.default_tolerations:
-        spec["tolerations"] = deepcopy(ours) + spec.get("tolerations", [])
-
-
-def select_nodes(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
     selector = settings.default_node_selector | spec.get("nodeSelector", {})
     if interruptible:
+        ours += settings.interruptible_tolerations
         selector |= settings.interruptible_node_selector
+    if ours := ours + settings.default_tolerations:
+        spec["tolerations"] = deepcopy(ours) + spec.get("tolerations", [])
     if selector:
         spec["nodeSelector"] = dict(sorted(selector.items()))
 
 
-def require_nodes(
+def add_node_affinity(
     spec: Json, settings: PodSettings, accelerator: Accelerator | None, *, interruptible: bool
 ) -> None:
-    """Call this last. Terms are alternatives, so one added later would be a way around these."""
+    """Call this last: a node need match only one term, so a later term would bypass these."""
     if requirement := (
         settings.interruptible_node_selector_requirement
         if interruptible

@@ -5,19 +5,21 @@ from reconcilers.api.job import BadSpec
 from reconcilers.task.settings import PodSettings
 
 _FLYTE_NAMES = {"CPU": "cpu", "MEMORY": "memory", "EPHEMERAL_STORAGE": "ephemeral-storage"}
-_DROPPED = ("storage", "STORAGE")  # Flyte has it, and a container cannot ask for it
+_DROPPED = ("storage", "STORAGE")  # Flyte has this resource, but a container cannot ask for it
 
 
 def resource_name(name: str, settings: PodSettings) -> str:
     return settings.gpu_resource_name if name in ("gpu", "GPU") else _FLYTE_NAMES.get(name, name)
 
 
-def size(holder: Json, settings: PodSettings, field: str, *, complete: bool = False) -> None:
-    """Rewrite a container's resources in place, within the caps.
+def apply_caps(
+    container: Json, settings: PodSettings, field: str, *, complete: bool = False
+) -> None:
+    """Rewrites a container's resources in place, with Kubernetes' names and within the caps.
 
     With `complete`, it gets cpu and memory, and both a request and a limit for each resource.
     """
-    resources = holder.pop("resources", {})
+    resources = container.pop("resources", {})
     requests, limits = (
         _quantities(resources.pop(side, None) or {}, settings, f"{field}.{side}")
         for side in ("requests", "limits")
@@ -35,7 +37,7 @@ def size(holder: Json, settings: PodSettings, field: str, *, complete: bool = Fa
         if quantities:
             resources[side] = {name: str(quantities[name]) for name in sorted(quantities)}
     if resources:
-        holder["resources"] = resources
+        container["resources"] = resources
 
 
 def _capped(quantities: dict[str, Quantity], caps: dict[str, Quantity]) -> dict[str, Quantity]:

@@ -7,11 +7,11 @@ import orjson
 
 from controller import Json
 from reconcilers.task import Attempt, BadSpec, base_pod
-from reconcilers.task.plugins._common import PROBES
 from reconcilers.task.plugins.ray._config import AutoscalerOptions, Group, Ray, WorkerGroup
 from reconcilers.task.plugins.ray._entrypoint import entrypoint
 from reconcilers.task.plugins.ray._overlay import with_overlay
 from reconcilers.task.pod.environment import without_overridden
+from reconcilers.task.pod.merge import PROBES
 from reconcilers.workloads.templates import RAY_SUBMITTER
 from reconcilers.workloads.verdicts import RAY_LEGACY_VERSION
 
@@ -86,8 +86,7 @@ def _head(group: Group, attempt: Attempt) -> Json:
     params = {
         "include-dashboard": str(settings.include_dashboard).lower(),
         "dashboard-host": settings.dashboard_host,
-        **_common_params(attempt),
-        **(group.start_params or settings.head_start_params),
+        **_start_params(attempt, group.start_params or settings.head_start_params),
     }
     return {
         "serviceType": settings.service_type,
@@ -97,16 +96,17 @@ def _head(group: Group, attempt: Attempt) -> Json:
 
 
 def _workers(group: WorkerGroup, attempt: Attempt, path: str) -> Json:
-    given = group.start_params or attempt.settings.ray.worker_start_params
-    params = _common_params(attempt) | given
+    params = _start_params(attempt, group.start_params or attempt.settings.ray.worker_start_params)
     template = _template(group, WORKER, params, attempt, path)
     ray = template["spec"]["containers"][0]
     added = [
         {"name": "RAY_DISABLE_DOCKER_CPU_WARNING", "value": "1"},
         {"name": "TYPE", "value": "worker"},
         _from_field("MY_POD_NAME", "metadata.name"),
-        *(_from_resource(name, resource) for name, resource in _WORKER_RESOURCE_ENV.items()),
     ]
+    for name, resource in _WORKER_RESOURCE_ENV.items():
+        reference = {"containerName": WORKER, "resource": resource}
+        added.append({"name": name, "valueFrom": {"resourceFieldRef": reference}})
     ray["env"] = without_overridden(ray["env"] + added)
     stop = {"preStop": {"exec": {"command": ["/bin/sh", "-c", "ray stop"]}}}
     ray["lifecycle"] = stop | ray.get("lifecycle", {})
@@ -121,10 +121,10 @@ def _workers(group: WorkerGroup, attempt: Attempt, path: str) -> Json:
     }
 
 
-def _common_params(attempt: Attempt) -> dict[str, str]:
+def _start_params(attempt: Attempt, given: dict[str, str]) -> dict[str, str]:
     settings = attempt.settings.ray
     stats = {} if settings.enable_usage_stats else {"disable-usage-stats": "true"}
-    return {"node-ip-address": settings.ip_address, **stats}
+    return {"node-ip-address": settings.ip_address, **stats, **given}
 
 
 def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt, path: str) -> Json:
@@ -187,8 +187,3 @@ def _autoscaler(options: AutoscalerOptions) -> Json:
 
 def _from_field(name: str, field: str) -> Json:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}
-
-
-def _from_resource(name: str, resource: str) -> Json:
-    reference = {"containerName": WORKER, "resource": resource}
-    return {"name": name, "valueFrom": {"resourceFieldRef": reference}}

@@ -1,4 +1,4 @@
-"""Lays a group's part of a pod over the Task's."""
+"""Merges the `podTemplate` of a Ray group into the Task's pod."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from reconcilers.api.task import PodTemplate
 from reconcilers.task import Attempt, BadSpec
 from reconcilers.task.plugins.ray._config import PodOverlay
-from reconcilers.task.pod.source import source_of
+from reconcilers.task.pod.merge import HANDLERS
+from reconcilers.task.pod.validation import task_pod_spec
 
 _MERGED_BY = {
     "containers": "name",
@@ -17,27 +18,22 @@ _MERGED_BY = {
     "volumeMounts": "mountPath",
 }
 # Each of these holds one of several alternatives, and a blend of two would be invalid.
-_REPLACED_WHOLE = frozenset(
-    {"env", "volumes", "livenessProbe", "readinessProbe", "startupProbe", "postStart", "preStop"}
-)
+_REPLACED_WHOLE = ("env", "volumes", *HANDLERS)
 
 
 def with_overlay(attempt: Attempt, overlay: PodOverlay, role: str) -> Attempt:
-    """As if the Task had been written so, which keeps caps and placement in force."""
+    """Merges it into the Task itself, so that caps and placement rules apply to the result."""
     task, primary = attempt.task, attempt.primary_container
     over = overlay.to_json(nulls=False)
     if isinstance(containers := over.get("spec", {}).get("containers"), list):
-        over["spec"]["containers"] = [
-            each | {"name": primary}
-            if isinstance(each, dict) and each.get("name") == role
-            else each
-            for each in containers
-        ]
-    under = task.spec.pod_template.to_json(nulls=False) if task.spec.pod_template else {}
-    merged = _merge(under | {"spec": source_of(attempt)[0]}, over, "podTemplate")
+        for container in containers:
+            if isinstance(container, dict) and container.get("name") == role:
+                container["name"] = primary
+    base = task.spec.pod_template.to_json(nulls=False) if task.spec.pod_template else {}
+    merged = _merge(base | {"spec": task_pod_spec(attempt)[0]}, over, "podTemplate")
     changes = {
         "container": None,
-        "volumes": None,  # they are in the source
+        "volumes": None,  # the merged pod spec already has them
         "pod_template": PodTemplate.model_validate(merged),
         "primary_container": primary,
     }
@@ -45,30 +41,30 @@ def with_overlay(attempt: Attempt, overlay: PodOverlay, role: str) -> Attempt:
     return replace(attempt, task=task.model_copy(update={"spec": spec}))
 
 
-def _merge(under: Any, over: Any, path: str) -> Any:
-    """Changes neither. `path` names `over`, and ends with its field's name."""
+def _merge(base: Any, over: Any, path: str) -> Any:
+    """Returns a new value. `path` is the field path of `over`, and picks the rule for merging."""
     field = path.rpartition(".")[2]
-    if field in _MERGED_BY and isinstance(under, list):
-        return _merge_items(under, over, path, _MERGED_BY[field])
-    if isinstance(under, dict | list) and type(over) is not type(under):
-        raise BadSpec(f"{path}: write a {'mapping' if isinstance(under, dict) else 'list'}")
-    if field == "tolerations" and isinstance(under, list):
-        return under + [item for item in over if item not in under]
-    if isinstance(under, dict) and field not in _REPLACED_WHOLE:
-        return under | {
-            key: _merge(under.get(key), value, f"{path}.{key}")
+    if field in _MERGED_BY and isinstance(base, list):
+        return _merge_items(base, over, path, _MERGED_BY[field])
+    if isinstance(base, dict | list) and type(over) is not type(base):
+        raise BadSpec(f"{path}: write a {'mapping' if isinstance(base, dict) else 'list'}")
+    if field == "tolerations" and isinstance(base, list):
+        return base + [item for item in over if item not in base]
+    if isinstance(base, dict) and field not in _REPLACED_WHOLE:
+        return base | {
+            key: _merge(base.get(key), value, f"{path}.{key}")
             for key, value in over.items()
             if value is not None
         }
     return over
 
 
-def _merge_items(under: list[Any], over: Any, path: str, key: str) -> list[Any]:
+def _merge_items(base: list[Any], over: Any, path: str, key: str) -> list[Any]:
     if not isinstance(over, list):
         raise BadSpec(f"{path}: write a list")
-    merged = list(under)
+    merged = list(base)
     # Of two variables with one name the later counts, so that is the one to replace.
-    places = {str(item.get(key)): place for place, item in enumerate(under)}
+    places = {str(item.get(key)): place for place, item in enumerate(base)}
     whole = path.rpartition(".")[2] in _REPLACED_WHOLE
     for index, item in enumerate(over):
         if not isinstance(item, dict) or not isinstance(item.get(key), str):

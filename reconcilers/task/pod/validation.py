@@ -1,4 +1,4 @@
-"""The pod as its author wrote it.
+"""Gives checked copies of the pod specs that a user or an administrator wrote.
 
 The API server cannot check the inside of a pod template, so the parts that the base pod or a
 plugin reads are checked here, once. The rest is checked when the pod is created.
@@ -10,11 +10,11 @@ from controller import Json
 from reconcilers.api.job import BadSpec
 from reconcilers.task.plugin import Attempt
 
-_DEEPEST = 32  # levels of nesting; a pod spec has about a dozen
+_MAX_DEPTH = 32  # levels of nesting; a pod spec has about a dozen
 _TYPE_NAMES: dict[type, str] = {str: "a string", dict: "a mapping", list: "a list"}
 
-# A form is a type, a list of one form, or a mapping of forms in which `*` is any key.
-_NAMED = {"name": str}  # wherever a form has `name`, it is required
+# A schema is a type, a list of one schema, or a mapping of schemas in which `*` is any key.
+_NAMED = {"name": str}  # wherever a schema has `name`, it is required
 _RESOURCES = {"requests": dict, "limits": dict}
 _CONTAINER = _NAMED | {
     "image": str,
@@ -52,15 +52,15 @@ _POD = {
 _TEMPLATE = {"metadata": {"labels": {"*": str}, "annotations": {"*": str}}, "spec": _POD}
 
 
-def source_of(attempt: Attempt) -> tuple[Json, dict[str, str]]:
-    """A copy of the Task's pod spec, and where in the Task each container stands, by its name."""
+def task_pod_spec(attempt: Attempt) -> tuple[Json, dict[str, str]]:
+    """Returns a copy of the Task's pod spec, and each container's field path by its name."""
     task = attempt.task.spec
     if task.container and not task.pod_template:
         written = task.container.to_json() | {"name": attempt.primary_container}
-        spec: Json = {"containers": [_read(written, _CONTAINER, "spec.container")]}
+        spec: Json = {"containers": [_checked(written, _CONTAINER, "spec.container")]}
         fields = {attempt.primary_container: "spec.container"}
     elif task.pod_template and not task.container:
-        spec = _read(task.pod_template.spec, _POD, "spec.podTemplate.spec")
+        spec = _checked(task.pod_template.spec, _POD, "spec.podTemplate.spec")
         fields = _fields_of(spec, "spec.podTemplate.spec")
         names = [each["name"] for each in spec.get("containers", ())]
         if not names:
@@ -74,20 +74,18 @@ def source_of(attempt: Attempt) -> tuple[Json, dict[str, str]]:
     else:
         raise BadSpec("spec: give either container or podTemplate")
     if task.volumes:
-        spec["volumes"] = spec.get("volumes", []) + _read(task.volumes, [_NAMED], "spec.volumes")
+        spec.setdefault("volumes", []).extend(_checked(task.volumes, [_NAMED], "spec.volumes"))
     return spec, fields
 
 
 def base_template_of(attempt: Attempt) -> Json:
-    """A copy, which is empty if there is no base template."""
-    template: Json = _read(attempt.base_template or {}, _TEMPLATE, "the base PodTemplate: template")
-    return template
+    """Returns a copy, which is empty if there is no base template."""
+    return dict(_checked(attempt.base_template or {}, _TEMPLATE, "the base PodTemplate: template"))
 
 
 def default_affinity_of(attempt: Attempt) -> Json:
     written = attempt.settings.pod.default_affinity or {}
-    affinity: Json = _read(written, _AFFINITY, "the manager's setting task.pod.defaultAffinity")
-    return affinity
+    return dict(_checked(written, _AFFINITY, "the manager's setting task.pod.defaultAffinity"))
 
 
 def all_containers(spec: Json) -> list[Json]:
@@ -105,25 +103,24 @@ def _fields_of(spec: Json, field: str) -> dict[str, str]:
     return fields
 
 
-def _read(value: Any, form: Any, field: str, depth: int = 0) -> Any:
-    """A copy without nulls, which Kubernetes takes as absent. The form `object` allows anything."""
-    wanted = form if isinstance(form, type) else type(form)
+def _checked(value: Any, schema: Any, field: str, depth: int = 0) -> Any:
+    """Copies a value without its nulls, as Kubernetes would. The schema `object` allows all."""
+    wanted = schema if isinstance(schema, type) else type(schema)
     if not isinstance(value, wanted):
-        fix = (
-            "put it in quotes" if wanted is str and isinstance(value, int | float) else "write one"
-        )
+        is_number = isinstance(value, int | float)
+        fix = "put it in quotes" if wanted is str and is_number else "write one"
         raise BadSpec(f"{field}: {value!r:.60} is not {_TYPE_NAMES[wanted]}: {fix}")
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise BadSpec(f"{field} is nested deeper than any part of a pod: remove it")
     if isinstance(value, list):
-        item = form[0] if isinstance(form, list) else object
-        return [_read(each, item, f"{field}[{i}]", depth + 1) for i, each in enumerate(value)]
+        item = schema[0] if isinstance(schema, list) else object
+        return [_checked(each, item, f"{field}[{i}]", depth + 1) for i, each in enumerate(value)]
     if isinstance(value, dict):
-        forms = form if isinstance(form, dict) else {}
-        if "name" in forms and value.get("name") in (None, ""):
+        parts = schema if isinstance(schema, dict) else {}
+        if "name" in parts and value.get("name") in (None, ""):
             raise BadSpec(f"{field}.name is missing: give it a name")
         return {
-            key: _read(each, forms.get(key, forms.get("*", object)), f"{field}.{key}", depth + 1)
+            key: _checked(each, parts.get(key, parts.get("*", object)), f"{field}.{key}", depth + 1)
             for key, each in value.items()
             if each is not None
         }
