@@ -5,19 +5,27 @@ The everyday names are here. The rest is in `errors`, `predicates`, `meta`, `man
 """
 
 from controller._cache import Event, Informer
-from controller._certificates import SecureMetrics
-from controller._client import Client
+from controller._client.client import Client
 from controller._cluster import Cluster
-from controller._controller import Controller
 from controller._election import LeaderElection
 from controller._http import Connection
-from controller._kinds import Json, Key, Kind
-from controller._manager import Manager
-from controller._models import Column, Condition, Model, ObjectMeta, OwnerReference, Resource, Time
-from controller._quantity import Quantity
-from controller._reconcile import Context, Result
-from controller._selectors import Selector
-from controller._watches import Owns, Watch
+from controller._manager.manager import Manager
+from controller._objects.kinds import Json, Key, Kind
+from controller._objects.models import (
+    Column,
+    Condition,
+    Model,
+    ObjectMeta,
+    OwnerReference,
+    Resource,
+    Time,
+)
+from controller._objects.quantity import Quantity
+from controller._objects.selectors import Selector
+from controller._reconcile.context import Context, Result
+from controller._reconcile.controller import Controller
+from controller._reconcile.watches import Owns, Watch
+from controller._serving.certificates import SecureMetrics
 from controller.errors import TerminalError
 
 __all__ = [

@@ -1,5 +1,6 @@
 """What a manager can watch: its own cluster, and others that may come and go."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 
@@ -7,18 +8,20 @@ import anyio
 import structlog
 from prometheus_client import CollectorRegistry
 
-from controller._cache import Cache, Informer, Scope
+from controller._api.server import Api
+from controller._cache import Cache, CacheScope, Informer
 from controller._cache.cache import Spawn
-from controller._client import Client
+from controller._client.client import Client
+from controller._client.managed import ManagedClient
 from controller._http import Connection
 from controller._http.kubeconfig import find_profile
-from controller._kinds import Json
-from controller._models import AnyKind
-from controller._selectors import Selector
+from controller._objects.kinds import Json
+from controller._objects.models import AnyKind
+from controller._objects.selectors import Selector
 from controller.errors import ConfigError, Error, TransportError
 from controller.logs import _traceback
 
-# A watch cannot tell a silent network from a quiet cluster for over a minute.
+# A watch takes over a minute to notice a dead network, so a heartbeat checks the cluster too.
 _HEARTBEAT_S, _HEARTBEAT_TIMEOUT_S = 2.0, 5.0
 
 
@@ -46,8 +49,8 @@ class Watchable:
         whatever the manager's. `transform` trims an object before it is stored.
         """
         selector = Selector.of(labels or "")
-        scope = Scope(
-            None if namespaces is None else tuple(sorted(distinct(namespaces))),
+        scope = CacheScope(
+            None if namespaces is None else tuple(sorted(unique_namespaces(namespaces))),
             None if selector == Selector() else selector,
             ",".join(sorted(fields.split(","))),
             metadata_only,
@@ -58,45 +61,61 @@ class Watchable:
 
 
 class Cluster(Watchable):
-    """Get one from `Manager.add_cluster`. The manager starts and works while it is down.
+    """Get one from `Manager.add_cluster`. The manager works even while this cluster is down.
 
     Its cache covers the manager's namespaces, and keeps its last contents through an outage.
     """
 
-    def __init__(self, name: str, connection: Connection, manager: str) -> None:
+    name: str
+    client: Client
+
+    @property
+    @abstractmethod
+    def problem(self) -> Error | None:
+        """None while the cluster answers and the cache of every required kind is current."""
+
+    @abstractmethod
+    def subscribe(self, handler: Callable[[], None]) -> None:
+        """Call `handler` once it is known whether there is a `problem`, and when that changes."""
+
+
+class RemoteCluster(Cluster):
+    """The implementation of `Cluster`, with the methods that its manager calls."""
+
+    def __init__(self, name: str, connection: Connection, manager_name: str) -> None:
         self.name = name
-        self.client = Client(name=manager)
-        self._connection = connection
-        self._cache = self.client._cache = Cache(self.client._api, self._tell)
+        self._connection, self._manager_name = connection, manager_name
+        self._api = Api()
+        self.cache = self._cache = Cache(self._api)
+        self.cache.hooks.on_health_change = self._notify_if_changed
+        self.client = ManagedClient(manager_name, self._api, self.cache)
         self._handlers: list[Callable[[], None]] = []
         self._starting = TransportError(f"the cluster {name} has not been read yet")
-        self._silence: Error | None = self._starting
+        self._heartbeat_error: Error | None = self._starting
         self._was_up: bool | None = None
         self._log = structlog.get_logger(cluster=name)
-        self.client._api.unconnected = self._starting
+        self._api.unconnected = self._starting
 
     @property
     def problem(self) -> Error | None:
-        """None while it answers, and the cache of every kind that is not optional is current."""
-        if self._silence:
-            return self._silence
-        problems = (informer.problem for informer in self._cache if not informer._optional)
-        return next(filter(None, problems), None if self._cache.synced else self._starting)
+        if self._heartbeat_error:
+            return self._heartbeat_error
+        problems = (informer.problem for informer in self.cache if not informer.optional)
+        return next(filter(None, problems), None if self.cache.synced else self._starting)
 
     def subscribe(self, handler: Callable[[], None]) -> None:
-        """Call `handler` once it is known whether there is a `problem`, and when that changes."""
         self._handlers.append(handler)
         if self._was_up is not None:
             handler()
 
-    def _check(self) -> None:
-        """A mistake in the kubeconfig is no outage, and should stop the start."""
+    def check_kubeconfig(self) -> None:
+        """Raise for a mistake in the kubeconfig. Unlike an outage, that should stop the start."""
         try:
             find_profile(self._connection)
         except ConfigError as error:
             raise ConfigError(f"the cluster {self.name}: {error}") from None
 
-    async def _run(
+    async def run(
         self,
         spawn: Spawn,
         namespaces: Sequence[str],
@@ -104,13 +123,15 @@ class Cluster(Watchable):
         registry: CollectorRegistry,
         before_write: Callable[[], None],
     ) -> None:
-        api, connected = self.client._api, False
+        api, connected = self._api, False
         async with AsyncExitStack() as stack:
             while True:
                 try:
-                    if not connected:  # a login may need the network too
+                    if not connected:  # A login can fail in an outage too, so it is retried.
                         await stack.enter_async_context(
-                            api.connect(self._connection, self.client._name, registry, before_write)
+                            api.connect(
+                                self._connection, self._manager_name, registry, before_write
+                            )
                         )
                         connected = True
                         self._cache.start(spawn, namespaces, idle_timeout)
@@ -118,15 +139,15 @@ class Cluster(Watchable):
                         "GET", "/version", timeout=_HEARTBEAT_TIMEOUT_S, retry=False
                     )
                 except Error as error:
-                    self._silence = api.unconnected = error
+                    self._heartbeat_error = api.unconnected = error
                 else:
-                    if self._silence:
-                        api.announce_return()
-                    self._silence = None
-                self._tell()
+                    if self._heartbeat_error:
+                        api.announce_reachable()
+                    self._heartbeat_error = None
+                self._notify_if_changed()
                 await anyio.sleep(_HEARTBEAT_S)
 
-    def _tell(self) -> None:
+    def _notify_if_changed(self) -> None:
         problem = self.problem
         if (problem is self._starting and self._was_up is None) or self._was_up == (not problem):
             return
@@ -142,5 +163,5 @@ class Cluster(Watchable):
                 self._log.error("handler failed", exception=_traceback(error))
 
 
-def distinct(namespaces: Sequence[str]) -> tuple[str, ...]:
+def unique_namespaces(namespaces: Sequence[str]) -> tuple[str, ...]:
     return (namespaces,) if isinstance(namespaces, str) else tuple(dict.fromkeys(namespaces))

@@ -21,8 +21,8 @@ import orjson
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from controller._api import Api, is_absent
-from controller._kinds import Json
+from controller._api.server import Api, is_absent
+from controller._objects.kinds import Json
 from controller.errors import (
     AlreadyExists,
     Conflict,
@@ -117,7 +117,7 @@ class Elector:
             try:
                 await self._read()
                 if told:  # the server was away, and the watches need not wait out their backoff
-                    self._api.announce_return()
+                    self._api.announce_reachable()
                     told = ""
                 if self._is_free() and is_fit():
                     await self._take()

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
-from controller._identity import Identity, cut, identify
-from controller._kinds import Json
-from controller._models import AnyObject, Condition, OwnerReference, Resource
+from controller._objects.identity import ObjectIdentity, identify, truncate_utf8
+from controller._objects.kinds import Json
+from controller._objects.models import AnyObject, Condition, OwnerReference, Resource
 from controller.errors import OwnershipError
 
 __all__ = [
@@ -100,7 +100,7 @@ def _raw_controller(obj: Json) -> Json:
     return {}
 
 
-def _names(owner: Identity, api_version: str, kind: str, name: str) -> bool:
+def _names(owner: ObjectIdentity, api_version: str, kind: str, name: str) -> bool:
     """Whether a reference is to this owner, in any version of its group."""
     return (
         name == owner.name
@@ -134,7 +134,7 @@ def set_condition(
     """
     word: Literal["True", "False", "Unknown"]
     word = "Unknown" if status is None else "True" if status else "False"
-    message = cut(message, _MAX_MESSAGE_BYTES)
+    message = truncate_utf8(message, _MAX_MESSAGE_BYTES)
     old = find_condition(conditions, type)
     if old is not None and old.status == word:
         if (old.reason, old.message, old.observed_generation) == (

@@ -6,8 +6,8 @@ They filter events only. The cache still holds every object, and requeues bypass
 from collections.abc import Mapping
 
 from controller._cache import Event
-from controller._selectors import Selector
-from controller._watches import Predicate
+from controller._objects.selectors import Selector
+from controller._reconcile.watches import Predicate
 
 __all__ = [
     "all_of",

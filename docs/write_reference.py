@@ -23,10 +23,10 @@ MODULES = (
     "controller.testing.plugin",
 )
 # Users call these without ever importing them.
-REACHED = {"controller": [("controller._events", "Recorder")]}
+REACHED = {"controller": [("controller._reconcile.events", "Recorder")]}
 # The library makes these, so their constructors are not for users. Nor are these methods.
 MADE_BY_US = {"Cluster", "FakeContext", "Informer", "Recorder"}
-INTERNAL = {"Resource.model_post_init"}
+INTERNAL = {"Controller.attach", "Resource.model_post_init"}
 WIDTH = 100  # characters, as in the source
 INTRODUCTION = """\
 # API reference
@@ -35,8 +35,7 @@ Every public name of `controller`. [The library](library.md) shows how they work
 manifests` writes this page from the source.
 
 In signatures, `AnyKind` is a `Resource` class or a `Kind`, and `AnyObject` is a `Resource` or a \
-dict. A `Source` is an `AnyKind` or an `Informer`. \
-`R` stands for one `Resource` class throughout a call, and `T` for that or a dict. `Labels` \
+dict. `R` stands for one `Resource` class throughout a call, and `T` for that or a dict. `Labels` \
 is a `Selector`, its text or a dict of labels. A `Predicate` is a function from `Event` to bool, \
 and a `GeneratedModel` is a model object of kubernetes-asyncio."""
 

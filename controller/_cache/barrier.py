@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 import anyio
 
-from controller._cache.store import Entry
-from controller._kinds import Key
+from controller._cache.store import CacheEntry
+from controller._objects.kinds import Key
 
-PATIENCE_S = 1.0  # a healthy watch trails a write by milliseconds; after this we ask the server
+WATCH_LAG_LIMIT_S = (
+    1.0  # a healthy watch trails a write by milliseconds; after this we ask the server
+)
 _MEMORY_S = 300.0  # for what no version can confirm; several times the server's request timeout
 
 
@@ -48,8 +50,8 @@ class _Expectation:
     serial: int = 0
 
 
-class Barrier:
-    def __init__(self, observe: Callable[[Key], tuple[str, Entry | None]]) -> None:
+class WriteBarrier:
+    def __init__(self, observe: Callable[[Key], tuple[str, CacheEntry | None]]) -> None:
         """`observe` gives the version that a key's watch has reached, and its stored entry."""
         self._observe = observe
         self._pending: dict[Key, _Expectation] = {}
@@ -63,7 +65,7 @@ class Barrier:
         earlier = self._pending[key].version if key in self._pending else ""
         self._serial += 1
         self._pending[key] = _Expectation(
-            deadline=_now() + PATIENCE_S,
+            deadline=_now() + WATCH_LAG_LIMIT_S,
             version=version if version and not reached(earlier, version) else earlier,
             gone=gone,
             since=since,

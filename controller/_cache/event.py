@@ -4,7 +4,7 @@ from typing import Literal
 
 import orjson
 
-from controller._kinds import Json, Key
+from controller._objects.kinds import Json, Key
 
 
 class Event:

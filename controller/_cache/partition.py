@@ -6,11 +6,11 @@ from typing import Protocol
 import anyio
 import anyio.lowlevel
 
-from controller._api import Page
+from controller._api.discovery import Endpoint
+from controller._api.server import ListPage
 from controller._cache.event import Event
-from controller._cache.store import Entry, Store
-from controller._discovery import Endpoint
-from controller._kinds import Json, Key
+from controller._cache.store import CacheEntry, IndexedStore
+from controller._objects.kinds import Json, Key
 from controller.errors import Error
 
 Handler = Callable[[Event], None]
@@ -18,21 +18,21 @@ EVENTS_PER_SLICE = 25  # a few milliseconds of handlers, and then probes get the
 _FREED_PER_SLICE = 1000
 
 
-class Owner(Protocol):
+class PartitionOwner(Protocol):
     """What a partition needs of its informer."""
 
-    _handlers: tuple[Handler, ...]
+    handlers: tuple[Handler, ...]
 
-    def _prepare(self, obj: Json) -> tuple[Entry, Json]: ...
-    def _deliver(self, event: Event, handlers: Sequence[Handler]) -> None: ...
-    def _moved(self, key: Key | None) -> None: ...
-    def _health_changed(self) -> None: ...
+    def prepare(self, obj: Json) -> tuple[CacheEntry, Json]: ...
+    def deliver(self, event: Event, handlers: Sequence[Handler]) -> None: ...
+    def watch_advanced(self, key: Key | None) -> None: ...
+    def health_changed(self) -> None: ...
 
 
 class Partition:
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: PartitionOwner) -> None:
         self._owner = owner
-        self.store = Store()
+        self.store = IndexedStore()
         self.version = ""
         self.endpoint: Endpoint | None = None
         """None until the first list is stored."""
@@ -40,27 +40,27 @@ class Partition:
         """The first list has also passed through the handlers."""
         self.problem: Error | None = None
 
-    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Page | None]) -> None:
+    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[ListPage | None]) -> None:
         """Build the new contents aside and swap them in, so that a failed list changes nothing."""
-        fresh, version = Store(), ""
+        fresh, version = IndexedStore(), ""
         async for page in pages:
             if page is None:
-                fresh = Store()
+                fresh = IndexedStore()
                 continue
             if not (version := page.version):
                 raise ValueError("it has no resourceVersion")
             for count, item in enumerate(page.items, 1):
-                key, entry = Key.of(item), self._owner._prepare(item)[0]
+                key, entry = Key.of(item), self._owner.prepare(item)[0]
                 known = self.store.entries.get(key)
                 fresh.put(key, known if known and known == entry else entry)  # one copy, not two
                 if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
         stale, self.store, self.version, self.endpoint = self.store, fresh, version, endpoint
         self.problem = None
-        self._owner._moved(None)
+        self._owner.watch_advanced(None)
         await self._announce(_differences(stale, fresh, first=not self.synced))
         self.synced = True
-        self._owner._health_changed()
+        self._owner.health_changed()
         while stale.shed(_FREED_PER_SLICE):
             await anyio.lowlevel.checkpoint()
 
@@ -68,22 +68,22 @@ class Partition:
         version = obj["metadata"]["resourceVersion"]
         if change == "BOOKMARK":
             self.version = version
-            self._owner._moved(None)
+            self._owner.watch_advanced(None)
             return
         key = Key.of(obj)
-        entry, obj = self._owner._prepare(obj)
+        entry, obj = self._owner.prepare(obj)
         if change == "DELETED":
             events = [Event(key, obj, None)] if self.store.pop(key) else []
         else:
             events = _changes(key, self.store.put(key, entry), entry, obj)
         self.version = version
-        self._owner._moved(key)
+        self._owner.watch_advanced(key)
         for event in events:
-            self._owner._deliver(event, self._owner._handlers)
+            self._owner.deliver(event, self._owner.handlers)
 
     def report(self, problem: Error | None) -> None:
         self.problem = problem
-        self._owner._health_changed()
+        self._owner.health_changed()
 
     async def resync(self) -> None:
         await self._announce(Event(key, data, data, replayed=True) for key, data in self._current())
@@ -100,15 +100,15 @@ class Partition:
 
     async def _announce(self, events: Iterator[Event | None], only: Handler | None = None) -> None:
         # A handler that is added meanwhile starts from the new store, and must not hear these.
-        if handlers := (only,) if only else self._owner._handlers:
+        if handlers := (only,) if only else self._owner.handlers:
             for count, event in enumerate(events, 1):
                 if event:
-                    self._owner._deliver(event, handlers)
+                    self._owner.deliver(event, handlers)
                 if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
 
 
-def _changes(key: Key, old: Entry | None, new: Entry, obj: Json | bytes) -> list[Event]:
+def _changes(key: Key, old: CacheEntry | None, new: CacheEntry, obj: Json | bytes) -> list[Event]:
     if old is None:
         return [Event(key, None, obj)]
     if old.uid != new.uid:  # as one update, a generation predicate would drop it
@@ -116,7 +116,9 @@ def _changes(key: Key, old: Entry | None, new: Entry, obj: Json | bytes) -> list
     return [Event(key, old.data, obj, replayed=old.version == new.version)]
 
 
-def _differences(stale: Store, fresh: Store, *, first: bool) -> Iterator[Event | None]:
+def _differences(
+    stale: IndexedStore, fresh: IndexedStore, *, first: bool
+) -> Iterator[Event | None]:
     """With None for each key that is still there, so that the caller can pause in the search."""
     for key, entry in stale.entries.items():
         is_gone = key not in fresh.entries

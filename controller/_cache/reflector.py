@@ -15,12 +15,12 @@ from typing import Protocol
 import anyio
 import structlog
 
-from controller._api import Api, Page, accept
+from controller._api.discovery import Endpoint
+from controller._api.server import Api, ListPage, accept
 from controller._cache.partition import EVENTS_PER_SLICE
-from controller._cache.scope import Scope
-from controller._discovery import Endpoint
-from controller._kinds import Json, Kind
-from controller._wire import parse
+from controller._cache.scope import CacheScope
+from controller._objects.kinds import Json, Kind
+from controller._objects.wire import parse
 from controller.errors import (
     Error,
     Expired,
@@ -39,22 +39,22 @@ _DEADLINE_SLACK_S = 5.0  # for the server to end the watch before we do
 IDLE_TIMEOUT_S = 90.0  # a healthy watch carries a bookmark about every minute
 
 
-class Sink(Protocol):
+class ReflectorSink(Protocol):
     """Where a reflector's findings go."""
 
     version: str
     """Where to resume."""
 
-    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[Page | None]) -> None: ...
+    async def replace(self, endpoint: Endpoint, pages: AsyncIterator[ListPage | None]) -> None: ...
     def apply(self, change: str, obj: Json) -> None: ...
     def report(self, problem: Error | None) -> None: ...
 
 
-class _Garbled(Error):
+class _UnreadableAnswer(Error):
     """We cannot know what this answer meant, so only a new list is safe."""
 
 
-class _Backoff:
+class _ReflectorBackoff:
     def __init__(self) -> None:
         self._delay = _BACKOFF_FIRST_S
         self._last = float("-inf")
@@ -70,7 +70,13 @@ class _Backoff:
 
 class Reflector:
     def __init__(
-        self, api: Api, kind: Kind, namespace: str, scope: Scope, sink: Sink, idle_timeout: float
+        self,
+        api: Api,
+        kind: Kind,
+        namespace: str,
+        scope: CacheScope,
+        sink: ReflectorSink,
+        idle_timeout: float,
     ) -> None:
         self._api = api
         self._kind = kind
@@ -78,7 +84,7 @@ class Reflector:
         self._scope = scope
         self._sink = sink
         self._idle_timeout = idle_timeout
-        self._backoff = _Backoff()
+        self._backoff = _ReflectorBackoff()
         self._log = structlog.get_logger().bind(kind=str(kind))
 
     async def run(self) -> None:
@@ -109,7 +115,9 @@ class Reflector:
             )
             await self._sink.replace(endpoint, pages)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _Garbled(f"the server sent a list that cannot be read: {error!r}") from error
+            raise _UnreadableAnswer(
+                f"the server sent a list that cannot be read: {error!r}"
+            ) from error
 
     async def _follow(self, endpoint: Endpoint) -> None:
         """Watch until the version to resume from is of no more use."""
@@ -126,7 +134,7 @@ class Reflector:
             except (TooManyRequests, TransportError) as error:
                 # It worked until it broke. A lossy network would otherwise leave us ever later.
                 if isinstance(error, TransportError) and self._sink.version != version:
-                    self._backoff = _Backoff()
+                    self._backoff = _ReflectorBackoff()
                 await self._failed(error)
             else:
                 brief = anyio.current_time() - started < _SHORT_WATCH_S
@@ -187,7 +195,9 @@ class Reflector:
             obj["apiVersion"], obj["kind"] = kind.api_version, kind.name
             self._sink.apply(change, obj)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _Garbled(f"the server sent an event that cannot be read: {error!r}") from error
+            raise _UnreadableAnswer(
+                f"the server sent an event that cannot be read: {error!r}"
+            ) from error
 
     async def _failed(self, error: Error) -> None:
         self._sink.report(error)
@@ -196,5 +206,5 @@ class Reflector:
                 await self._api.discovery.news(self._kind.group).wait()
             return
         self._log.warning("cannot watch; will try again", error=str(error))
-        early = self._api.returned if isinstance(error, TransportError) else None
+        early = self._api.reachable_again if isinstance(error, TransportError) else None
         await self._backoff.sleep(getattr(error, "retry_after", None) or 0.0, early)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from controller._kinds import Json
-from controller._selectors import Selector
+from controller._objects.kinds import Json
+from controller._objects.selectors import Selector
 
 _FIELD_TERM = re.compile(r"([\w.]+)(!=|==?)([^,=!\\]*)")
 
 
 @dataclass(frozen=True)
-class Scope:
+class CacheScope:
     namespaces: tuple[str, ...] | None = None
     """None follows the manager; empty means all."""
     labels: Selector | None = None
@@ -57,7 +57,7 @@ class Scope:
         )
 
 
-WHOLE = Scope()
+WHOLE = CacheScope()
 """The scope of a `watch` with no options."""
 
 

@@ -8,34 +8,34 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
-from controller._kinds import Key
+from controller._objects.kinds import Key
 
-Term: TypeAlias = tuple[str, str]
+IndexTerm: TypeAlias = tuple[str, str]
 """The name of an index, and a value."""
-Applier: TypeAlias = tuple[str, str]
+ApplierId: TypeAlias = tuple[str, str]
 """A field manager, and the subresource that it applies."""
 
 _UNSEEN_APPLIES = 1000
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     data: bytes
     uid: str
     version: str
-    terms: tuple[Term, ...]
+    terms: tuple[IndexTerm, ...]
     status_appliers: tuple[str, ...] | None = None
     """From its managed fields, which are not stored. None if the status has other writers."""
 
 
-class Store:
+class IndexedStore:
     def __init__(self) -> None:
-        self.entries: dict[Key, Entry] = {}
-        self.applied: dict[Key, dict[Applier, tuple[bytes, str]]] = {}
+        self.entries: dict[Key, CacheEntry] = {}
+        self.applied: dict[Key, dict[ApplierId, tuple[bytes, str]]] = {}
         """The hash of each last apply, and the version that it left."""
-        self._by_term: dict[Term, set[Key]] = {}
+        self._by_term: dict[IndexTerm, set[Key]] = {}
         self._by_namespace: dict[str, set[Key]] = {}
 
-    def put(self, key: Key, entry: Entry) -> Entry | None:
+    def put(self, key: Key, entry: CacheEntry) -> CacheEntry | None:
         old = self.entries.get(key)
         self.entries[key] = entry
         if old is None:
@@ -48,7 +48,7 @@ class Store:
             self._by_term.setdefault(term, set()).add(key)
         return old
 
-    def pop(self, key: Key) -> Entry | None:
+    def pop(self, key: Key) -> CacheEntry | None:
         self.applied.pop(key, None)
         old = self.entries.pop(key, None)
         if old is not None:
@@ -58,7 +58,7 @@ class Store:
                 del self._by_namespace[key.namespace]
         return old
 
-    def note_apply(self, key: Key, applier: Applier, intent: bytes, version: str) -> None:
+    def note_apply(self, key: Key, applier: ApplierId, intent: bytes, version: str) -> None:
         if len(self.applied) > len(self.entries) + _UNSEEN_APPLIES:  # outside our selector, say
             self.applied = {each: self.applied[each] for each in self.applied.keys() & self.entries}
         self.applied.setdefault(key, {})[applier] = intent, version
@@ -69,13 +69,13 @@ class Store:
             self.pop(key)
         return bool(self.entries)
 
-    def keys(self, namespace: str | None, term: Term | None) -> Iterable[Key]:
+    def keys(self, namespace: str | None, term: IndexTerm | None) -> Iterable[Key]:
         if term is None:
             return self._by_namespace.get(namespace, ()) if namespace else self.entries
         keys = self._by_term.get(term, set())
         return keys & self._by_namespace.get(namespace, set()) if namespace else keys
 
-    def _unindex(self, key: Key, entry: Entry) -> None:
+    def _unindex(self, key: Key, entry: CacheEntry) -> None:
         for term in entry.terms:
             self._by_term[term].discard(key)
             if not self._by_term[term]:

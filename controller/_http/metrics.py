@@ -57,5 +57,5 @@ class RequestMetrics:
 
 def _shared(registry: CollectorRegistry, kind: type[_M], name: str, **options: Any) -> _M:
     # A registry refuses a second collector of one name, and has no public way to get the first.
-    existing = registry._names_to_collectors.get(name)
+    existing = registry._names_to_collectors.get(name)  # noqa: SLF001
     return existing if isinstance(existing, kind) else kind(name, registry=registry, **options)

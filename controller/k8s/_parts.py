@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import ConfigDict
 
-from controller._models import Model, Time
+from controller._objects.models import Model, Time
 
 
 class Part(Model):

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import orjson
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.errors import Error, TransportError, _from_response
 
 _TIMEOUT_SECONDS = 60.0  # the API server's own limit for one request

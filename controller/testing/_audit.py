@@ -7,7 +7,7 @@ from pathlib import Path
 
 import orjson
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 
 _WRITES = frozenset({"create", "update", "patch", "delete", "deletecollection"})
 

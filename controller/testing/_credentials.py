@@ -7,7 +7,7 @@ from pathlib import Path
 import trustme
 import yaml
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 
 LOOPBACK = "127.0.0.1"
 _NAME = "moorage-sandbox"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
 from controller._http import Connection
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.errors import AlreadyExists
 from controller.testing._audit import AuditLog, Request
 from controller.testing._errors import SandboxError, unavailable
@@ -138,6 +138,10 @@ class Sandbox:
         self._request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         self._admit_pods(name)
 
+    def delete_namespace(self, name: str) -> None:
+        """Begin to delete a namespace, and return without waiting for it to go."""
+        self._request("DELETE", _namespace_path(name))
+
     def service_account(self, namespace: str, name: str) -> Connection:
         """Connect with a real token of an existing service account, to test its RBAC."""
         path = f"{_namespace_path(namespace)}/serviceaccounts/{quote(name, safe='')}/token"
@@ -203,9 +207,6 @@ class Sandbox:
         path = f"{_namespace_path(namespace)}/serviceaccounts"
         with suppress(AlreadyExists):
             self._request("POST", path, {"metadata": {"name": "default"}})
-
-    def _delete_namespace(self, name: str) -> None:
-        self._request("DELETE", _namespace_path(name))
 
     def _request(self, method: str, path: str, body: Json | None = None) -> Json:
         self._running.supervisor.check()  # a dead program explains more than what follows from it

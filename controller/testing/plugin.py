@@ -26,4 +26,4 @@ def namespace(sandbox: Sandbox) -> Iterator[str]:
     sandbox.create_namespace(name)
     yield name
     with suppress(NotFound, Conflict):  # the test deleted it
-        sandbox._delete_namespace(name)
+        sandbox.delete_namespace(name)

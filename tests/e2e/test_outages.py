@@ -8,7 +8,8 @@ import anyio
 import pytest
 import yaml
 
-from controller import Client, Connection, Kind, Manager, _api
+from controller import Client, Connection, Kind, Manager
+from controller._api import server as _api
 from controller.errors import Expired, NotFound, Unauthorized
 from controller.testing import Sandbox, eventually
 from moorage import wiring

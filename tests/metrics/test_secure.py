@@ -9,7 +9,8 @@ import pytest
 import trustme
 import yaml
 
-from controller import Manager, SecureMetrics, _reviews
+from controller import Manager, SecureMetrics
+from controller._serving import reviews as _reviews
 from controller.errors import ConfigError
 from moorage import wiring
 from moorage.settings import load

@@ -9,7 +9,7 @@ import anyio
 import orjson
 
 from controller import Client, Kind, Resource
-from controller._cache import Cache, Scope
+from controller._cache import Cache, CacheScope
 from controller._cache.reflector import IDLE_TIMEOUT_S
 from controller.errors import TransportError, _from_status
 
@@ -128,7 +128,7 @@ class Rig:
         self.server.will_list(page(version, *items))
         self.client._api.use(self.server)
         self.cache = self.client._cache = Cache(self.client._api)
-        self.informer = self.cache.informer(THING, Scope(**scope), optional=optional)
+        self.informer = self.cache.informer(THING, CacheScope(**scope), optional=optional)
         self.informer.subscribe(self.events.append)
 
     @asynccontextmanager

@@ -99,7 +99,7 @@ def _resources(*kinds):
 @pytest.fixture
 def stage(monkeypatch):
     stage = Stage()
-    monkeypatch.setattr("controller._api.Transport", lambda *args, **options: stage)
+    monkeypatch.setattr("controller._api.server.Transport", lambda *args, **options: stage)
     return stage
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from controller import Key, Kind
-from controller._cache.store import Entry, Store
+from controller._cache.store import CacheEntry, IndexedStore
 from controller.errors import DecodeError, NotWatched
 from tests.runtime.scripted_api import THING, Rig, Thing, line, page, status, thing
 from tests.runtime.widgets import marked_partial
@@ -146,12 +146,12 @@ terms = st.sets(st.tuples(st.just("index"), st.sampled_from("123"))).map(tuple)
 
 @given(st.lists(st.tuples(keys, st.none() | terms)))
 def test_index_lookups_agree_with_a_scan(changes):
-    store = Store()
+    store = IndexedStore()
     for key, indexed in changes:
         if indexed is None:
             store.pop(key)
         else:
-            store.put(key, Entry(b"{}", "", "", indexed))
+            store.put(key, CacheEntry(b"{}", "", "", indexed))
     for namespace in (None, "x"):
         for term in (None, ("index", "1")):
             assert set(store.keys(namespace, term)) == {

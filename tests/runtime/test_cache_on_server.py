@@ -96,7 +96,7 @@ async def test_a_real_410_is_recovered_from_by_a_relist(manager, other, namespac
 
 
 async def test_lists_of_several_pages_are_complete(manager, other, namespace, monkeypatch):
-    monkeypatch.setattr("controller._api.PAGE_SIZE", 2)
+    monkeypatch.setattr("controller._api.server.PAGE_SIZE", 2)
     for name in "abcde":
         await other.create(make(CONFIG_MAP, namespace, name, labels={"app": "x"}))
     manager.watch(CONFIG_MAP, labels="app=x")

@@ -322,7 +322,7 @@ async def test_a_client_that_is_not_open_says_so():
 async def test_allowing_a_stale_list_costs_two_requests_at_most_and_keeps_the_selector(
     client, sandbox, namespace, monkeypatch, count, requests
 ):
-    monkeypatch.setattr("controller._api._SHORT_LIST", 2)
+    monkeypatch.setattr("controller._api.server._SHORT_LIST", 2)
     wanted = [f"a{n}" for n in range(count)]
     await client.create(make(WIDGET, namespace, "a"))
     for name in wanted:

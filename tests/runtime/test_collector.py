@@ -8,7 +8,7 @@ from controller import Controller, _collector
 from tests.runtime import stage as staging
 from tests.runtime.stage import WIDGET, Calls, managing
 
-stage = staging.stage
+stage, logged = staging.stage, staging.logged
 HOUR = 3600
 
 
@@ -51,15 +51,20 @@ def test_a_cycle_that_was_set_aside_goes_on_a_day_when_memory_has_grown(process)
     assert freed == [False, False, False, True]
 
 
-@pytest.mark.virtual_time
-async def test_changes_to_a_cache_start_a_collection(process, stage, monkeypatch):
+def test_changes_to_a_served_managers_cache_start_a_collection(process, stage, logged, monkeypatch):
     monkeypatch.setattr(_collector, "_CHANGES", 20)
-    async with managing(Controller(WIDGET, calls := Calls())).running():
-        with _collector.short_pauses():
-            cycle, freed = weakref.ref(Cycle()), []
-            for changes in 5, 10:
-                for _ in range(changes):
-                    stage.put(WIDGET, "a")
-                await calls.take()
-                freed.append(cycle() is None)
+    monkeypatch.setattr(_collector, "_THRESHOLDS", (0, 0, 0))  # Nothing else starts one.
+    calls, freed = Calls(), []
+
+    async def change():
+        cycle = weakref.ref(Cycle())
+        for changes in 5, 10:
+            for _ in range(changes):
+                stage.put(WIDGET, "a")
+            await calls.take()
+            freed.append(cycle() is None)
+        manager.stop()
+
+    manager = managing(Controller(WIDGET, calls), change)
+    manager.serve()
     assert freed == [False, True]

@@ -6,9 +6,9 @@ import pytest
 from pydantic import ConfigDict, Field, create_model
 
 from controller import Client
-from controller._crd import Rule, crd
-from controller._models import Column, Condition, Model, ObjectMeta, Resource, Time
-from controller._quantity import Quantity
+from controller._manifests.crd import Rule, crd
+from controller._objects.models import Column, Condition, Model, ObjectMeta, Resource, Time
+from controller._objects.quantity import Quantity
 from controller.errors import ApiError, UnknownKind
 from controller.testing import eventually
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller import Key, Manager, Resource
-from controller._wire import is_incomplete, pack, parse, parse_page
+from controller._objects.wire import is_incomplete, pack, parse, parse_page
 from controller.errors import DecodeError
 from controller.testing import eventually
 from tests.runtime.scripted_api import THING, Rig, Thing, line, page, thing

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.parser import text_string_to_metric_families
 
 from controller import Controller
-from controller._servers import parse_address
+from controller._serving.servers import parse_address
 from controller.errors import ConfigError, StartupError
 from controller.testing import eventually
 from tests.runtime import stage as staging
@@ -99,7 +99,7 @@ async def test_metrics_have_controller_runtimes_names_and_start_at_zero(stage):
 )
 def test_an_address_with_no_host_is_open_only_in_a_pod(monkeypatch, address, outside, in_pod):
     for pod, expected in ((False, outside), (True, in_pod)):
-        monkeypatch.setattr("controller._servers.in_cluster", lambda pod=pod: pod)
+        monkeypatch.setattr("controller._serving.servers.in_cluster", lambda pod=pod: pod)
         assert parse_address(address, "--flag") == expected
 
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from structlog.testing import capture_logs
 
-from controller._events import Recorder
-from controller._models import ObjectMeta, Resource
+from controller._objects.models import ObjectMeta, Resource
+from controller._reconcile.events import EventSender
 from controller.errors import AlreadyExists, Forbidden, NotFound, TransportError
 
 pytestmark = pytest.mark.virtual_time
@@ -64,12 +64,12 @@ def server():
 
 @pytest.fixture
 def recorder(server):
-    return Recorder(server, "tester", lambda: START + timedelta(seconds=now()))
+    return EventSender(server, "tester", lambda: START + timedelta(seconds=now()))
 
 
 @pytest.fixture
 async def running(recorder):
-    task = asyncio.create_task(recorder._run())
+    task = asyncio.create_task(recorder.run())
     yield task
     task.cancel()
     with contextlib.suppress(asyncio.CancelledError):
@@ -82,7 +82,7 @@ async def test_an_event_says_who_did_what_to_whom(server, recorder):
 
     node = Node(metadata=ObjectMeta(name="n1", uid="uid-n1"))
     recorder.warning(node, "Full", "no room", action="Place", related=pod())
-    await recorder._flush()
+    await recorder.flush()
     (event,) = server.events
     assert event.pop("reportingInstance").startswith("tester-")
     assert event["metadata"].pop("name").startswith("n1.")
@@ -104,7 +104,7 @@ async def test_an_event_says_who_did_what_to_whom(server, recorder):
 @pytest.mark.parametrize("name", ["system:admin", "a" * 253])
 async def test_awkward_text_is_made_to_fit(server, recorder, name):
     recorder.normal(pod(name), "R" * 200, "\ud800" + "é" * 1000)
-    await recorder._flush()
+    await recorder.flush()
     (event,) = server.events
     assert uuid.UUID(event["metadata"]["name"])
     assert event["reason"] == event["action"] == "R" * 128
@@ -139,7 +139,7 @@ async def test_another_note_uid_or_a_long_silence_starts_a_new_event(server, rec
     recorder.normal(pod(uid="namesake"), "Pulled", "one")
     await asyncio.sleep(7 * MINUTE)
     recorder.normal(pod(), "Pulled", "one")
-    await recorder._flush()
+    await recorder.flush()
     assert len(server.events) == 4
 
 
@@ -156,7 +156,7 @@ async def test_an_expired_event_is_created_again_with_its_count(server, recorder
     for _ in range(2):
         server.stored.clear()
         recorder.normal(pod(), "Pulled", "again")
-        await recorder._flush()
+        await recorder.flush()
     assert server.events[0]["series"]["count"] == 2
 
 
@@ -168,7 +168,7 @@ async def test_each_object_and_type_has_a_budget_that_refills(server, recorder):
     await asyncio.sleep(5 * MINUTE)
     recorder.normal(pod(), "Refilled", "kept")
     recorder.normal(pod(), "Empty", "dropped")
-    await recorder._flush()
+    await recorder.flush()
     assert [event["note"] for event in server.events] == ["spam"] * 25 + ["kept"] * 3
 
 
@@ -176,7 +176,7 @@ async def test_ever_changing_notes_do_not_crowd_out_other_reasons(server, record
     for number in range(100):
         recorder.warning(pod(), "Retrying", f"try {number}")
     recorder.warning(pod(), "Failed", "for good")
-    await recorder._flush()
+    await recorder.flush()
     combined, failed = server.events[9:]
     assert combined["note"] == "(combined from similar events): try 9"
     assert combined["series"]["count"] == 91
@@ -187,13 +187,13 @@ async def test_overflow_is_dropped_with_one_warning(server, recorder):
     with capture_logs() as logs:
         for number in range(1100):
             recorder.normal(pod(f"p{number}"), "Created", "")
-    await recorder._flush()
+    await recorder.flush()
     assert len(server.events) == 1000
     assert [log["log_level"] for log in logs] == ["warning"]
 
 
 async def test_a_forgotten_series_is_written_first(server, recorder, running, monkeypatch):
-    monkeypatch.setattr("controller._events._MAX_REMEMBERED", 2)
+    monkeypatch.setattr("controller._reconcile.events._MAX_REMEMBERED", 2)
     for name in "aaabca":
         recorder.normal(pod(name), "Pulled", "")
         await asyncio.sleep(1)
@@ -235,7 +235,7 @@ async def test_flush_sends_what_run_has_not(server, recorder, running, cancelled
     await asyncio.sleep(1)
     if cancelled:
         running.cancel()
-    await asyncio.wait_for(recorder._flush(), 1)
+    await asyncio.wait_for(recorder.flush(), 1)
     assert [event.get("series", {}).get("count") for event in server.events] == [5, None]
     requests = len(server.requests)
     await asyncio.sleep(60 * MINUTE)

@@ -1,18 +1,18 @@
 from datetime import UTC, datetime
 
 from controller import Client, Kind
-from controller._events import Recorder
+from controller._reconcile.events import EventSender
 
 
 async def test_a_real_server_accepts_events_and_their_series(sandbox, namespace):
     async with Client(sandbox.connection) as client:
-        recorder = Recorder(client, "tester", lambda: datetime.now(UTC))
+        recorder = EventSender(client, "tester", lambda: datetime.now(UTC))
         account = await client.get(Kind("v1", "ServiceAccount"), "default", namespace=namespace)
         cluster_scoped = await client.get(Kind("v1", "Namespace"), namespace)
         for _ in range(3):
             recorder.warning(account, "Long", "€" * 1000, related=cluster_scoped)
             recorder.normal(cluster_scoped, "Seen", "")
-            await recorder._flush()
+            await recorder.flush()
 
         for obj in account, cluster_scoped:
             (event,) = await client.list(

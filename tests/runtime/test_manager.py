@@ -125,7 +125,7 @@ async def test_a_runnable_that_ends_by_a_stray_cancellation_is_fatal(stage, runn
 
 async def test_an_internal_task_that_ends_is_fatal(stage):
     manager = managing()
-    manager.events._run = partial(anyio.sleep, 1)
+    manager.events.run = partial(anyio.sleep, 1)
     with pytest.raises(RuntimeError, match="internal task"):
         await manager.run()
 

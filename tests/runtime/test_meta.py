@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from controller._models import Condition, Model, Resource, Time
+from controller._objects.models import Condition, Model, Resource, Time
 from controller.errors import OwnershipError
 from controller.meta import (
     controller_of,

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from controller._models import Model
-from controller._quantity import Quantity
+from controller._objects.models import Model
+from controller._objects.quantity import Quantity
 
 CANONICAL = {
     "1.5": "1500m",

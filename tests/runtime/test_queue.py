@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, generate_latest
 
-from controller._queue import LOW_PRIORITY, QueueMetrics, WorkQueue
+from controller._reconcile.queue import LOW_PRIORITY, QueueMetrics, WorkQueue
 
 pytestmark = pytest.mark.virtual_time
 
@@ -57,7 +57,7 @@ async def test_a_run_that_begins_anew_serves_the_adds_before_that_and_not_those_
         queue.add(key)
         await queue.get()
         queue.add(key, priority=3)
-        assert queue.begin_anew(key, 0) == 3
+        assert queue.absorb_parked(key, 0) == 3
     queue.add("b")
     for key in "ab":
         queue.done(key)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller import Selector
-from controller._cache.barrier import PATIENCE_S, reached
+from controller._cache.barrier import WATCH_LAG_LIMIT_S, reached
 from controller.errors import Conflict, NotFound, TransportError
 from tests.runtime.scripted_api import (
     THING,
@@ -40,13 +40,13 @@ async def delete(rig, obj, answer=None):
 
 async def blocked(read):
     task = asyncio.ensure_future(read)
-    await anyio.sleep(PATIENCE_S / 4)
+    await anyio.sleep(WATCH_LAG_LIMIT_S / 4)
     assert not task.done()
     return task
 
 
 async def at_once(read):
-    with anyio.fail_after(PATIENCE_S / 10):
+    with anyio.fail_after(WATCH_LAG_LIMIT_S / 10):
         return await read
 
 
@@ -104,7 +104,7 @@ async def test_with_a_stalled_watch_a_read_goes_live_and_waits_only_once():
         server.answers.extend([thing("a", 11), thing("a", 12)])
         started = anyio.current_time()
         assert await rig.find("a") == marked_partial(thing("a", 11, seen=True))
-        assert anyio.current_time() - started == pytest.approx(PATIENCE_S, abs=0.01)
+        assert anyio.current_time() - started == pytest.approx(WATCH_LAG_LIMIT_S, abs=0.01)
         assert await at_once(rig.find("a")) == marked_partial(thing("a", 12, seen=True))
 
 
@@ -278,7 +278,7 @@ async def test_writes_to_keys_that_are_never_read_are_not_remembered_for_good():
         await delete(rig, thing("b", ""))
         await anyio.sleep(310)
         await server.send(bookmark(11))
-        assert rig.informer._barrier.pending(None) == []
+        assert rig.informer.barrier.pending(None) == []
 
 
 @given(st.integers(1, 10**30), st.integers(1, 10**30))

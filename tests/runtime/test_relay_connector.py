@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from controller._certificates import SecureMetrics, server_context
+from controller._serving.certificates import SecureMetrics, server_context
 from controller.testing._relay import _Connector
 
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from controller import Client, Controller, Key, Manager, Owns
-from controller._cache.store import Entry, Store
+from controller._cache.store import CacheEntry, IndexedStore
 from controller.testing import eventually
 from tests.runtime.widgets import CONFIG_MAP, install, make
 
@@ -113,8 +113,8 @@ async def test_it_is_sent_if_a_change_that_the_cache_lacks_would_not_run_the_key
 
 
 def test_applies_to_objects_that_never_enter_the_cache_are_not_remembered_for_good():
-    store, cached = Store(), Key("ns", "cached")
-    store.put(cached, Entry(b"{}", "uid", "1", ()))
+    store, cached = IndexedStore(), Key("ns", "cached")
+    store.put(cached, CacheEntry(b"{}", "uid", "1", ()))
     for key in cached, *(Key("ns", str(number)) for number in range(5000)):
         store.note_apply(key, "", b"intent", "1")
     assert cached in store.applied

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller._selectors import Selector
+from controller._objects.selectors import Selector
 
 LABELS = {"app": "web", "example.com/size": "10", "empty": "", "in": "notin"}
 MATCHING = [

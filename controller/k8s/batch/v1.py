@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from controller._models import ObjectMeta, Resource, Time
+from controller._objects.models import ObjectMeta, Resource, Time
 from controller.k8s._parts import BuiltinCondition, Part
 from controller.k8s.core.v1 import PodTemplateSpec
 from controller.k8s.meta.v1 import LabelSelector

@@ -5,7 +5,7 @@ from typing import Annotated, TypeAlias
 
 from pydantic import AwareDatetime, Field, PlainSerializer
 
-from controller._models import Resource
+from controller._objects.models import Resource
 from controller.k8s._parts import Part
 
 __all__ = ["Lease", "LeaseSpec"]

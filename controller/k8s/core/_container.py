@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from controller._models import Time
-from controller._quantity import Quantity
+from controller._objects.models import Time
+from controller._objects.quantity import Quantity
 from controller.k8s._parts import Part
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from controller._models import ObjectMeta, Resource, Time
+from controller._objects.models import ObjectMeta, Resource, Time
 from controller.k8s._parts import BuiltinCondition, Part
 from controller.k8s.core._container import (
     Container,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from controller._models import Resource
+from controller._objects.models import Resource
 from controller.k8s._parts import Part
 
 

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from controller._models import Resource
-from controller._quantity import Quantity
+from controller._objects.models import Resource
+from controller._objects.quantity import Quantity
 from controller.k8s._parts import Part
 from controller.k8s.meta.v1 import LabelSelector
 

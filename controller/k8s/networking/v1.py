@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from controller._models import Resource
+from controller._objects.models import Resource
 from controller.k8s._parts import Part
 
 __all__ = [

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from controller._crd import crd
-from controller._kinds import Json, Kind
-from controller._models import Resource, _default_plural
+from controller._manifests.crd import crd
+from controller._objects.kinds import Json, Kind
+from controller._objects.models import Resource, _default_plural
 
 # After the name: c is cluster-scoped, s has a status subresource, g counts generations.
 _BUILT_IN = {

@@ -1,26 +1,29 @@
 """A `Context` for a test that calls a reconciler itself."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
 import orjson
 
-from controller._cache import Cache, Informer
+from controller._api.server import Api
+from controller._cache import Cache, Informer, SharedInformer
 from controller._cache.scope import WHOLE
-from controller._client import Client
-from controller._codec import encode
-from controller._events import Recorder
+from controller._client.client import Client
+from controller._client.managed import ManagedClient
+from controller._client.writer import ReconcileRun, WriteTarget
 from controller._http import Transport
-from controller._identity import identify
-from controller._kinds import Json, Key, Kind
-from controller._models import AnyKind, AnyObject, ObjectMeta, Resource, kind_of
-from controller._reconcile import Context
-from controller._writer import Target
+from controller._objects.codec import encode
+from controller._objects.identity import identify
+from controller._objects.kinds import Json, Key, Kind
+from controller._objects.models import AnyKind, AnyObject, ObjectMeta, Resource, kind_of
+from controller._reconcile.context import Context
+from controller._reconcile.events import Recorder
 from controller.testing._fake.fields import Writer
 from controller.testing._fake.transport import FakeTransport
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
+IndexFunctions = Mapping[AnyKind, Mapping[str, Callable[[Json], Iterable[str]]]]
 
 
 class RecordedEvent(NamedTuple):
@@ -43,16 +46,26 @@ class FakeContext(Context):
     recorded: list[RecordedEvent]
     """Every Event so far, oldest first. Repeats are neither combined nor dropped."""
 
-    def __init__(self, key: Key, name: str, time: datetime) -> None:
+    def __init__(
+        self, objects: Sequence[Resource | Json], name: str, time: datetime, indexes: IndexFunctions
+    ) -> None:
         self.time, self.recorded = time, []
         self._transport = FakeTransport(self._now)
-        client = self.client_as(name)._for_reconcile(name, None, key)
-        self._cache = client._cache = _LiveCache(client._api)
-        super().__init__(key, client, _Notebook(self.recorded), self._now, name)
+        for obj in objects:
+            self._seed(obj)
+        api = _api_over(self._transport)
+        cache = _LiveCache(api)
+        for kind, functions in indexes.items():
+            for index, values in functions.items():
+                cache.informer_for_read(kind_of(kind)).add_index(index, values)
+        client = _FakeClient(name, api, cache, self._transport)
+        client = client.for_reconcile(name, ReconcileRun(Key("", ""), None))
+        key = identify(objects[0]).key if objects else Key("", "")
+        super().__init__(key, client, _ListRecorder(self.recorded), self._now, name)
 
     def client_as(self, name: str) -> Client:
         """A client for the same objects under another field manager, to play a user or a peer."""
-        return _FakeClient(name, self._transport)
+        return _FakeClient(name, _api_over(self._transport), None, self._transport)
 
     def _now(self) -> datetime:
         if self.time.tzinfo is None:
@@ -61,7 +74,7 @@ class FakeContext(Context):
 
     def _seed(self, obj: Resource | Json) -> None:
         body = orjson.loads(encode(obj))
-        _, kind, key = Target.of(body)
+        _, kind, key = WriteTarget.of(body)
         served = self._transport.catalog.learn(obj, kind, key.namespace)
         namespace = key.namespace or self._transport.namespace
         body["metadata"] = (body.get("metadata") or {}) | {"namespace": namespace}
@@ -77,7 +90,7 @@ def fake_context(
     *objects: Resource | Json,
     name: str = "controller",
     time: datetime = _START,
-    indexes: Mapping[AnyKind, Mapping[str, Callable[[Json], Iterable[str]]]] | None = None,
+    indexes: IndexFunctions | None = None,
 ) -> FakeContext:
     """A context whose client works on `objects`, in memory. The first one gives it its `key`.
 
@@ -86,47 +99,46 @@ def fake_context(
     `name` is the field manager, and `indexes` holds each kind's index functions by name.
     What only a real server can do raises `NotImplementedError`.
     """
-    ctx = FakeContext(Key("", ""), name, time)
     for obj in objects:
         if not isinstance(obj, Resource | dict):
             raise TypeError(f"fake_context takes Resources and dicts, one by one, not {obj!r}")
-        ctx._seed(obj)
-    if objects:
-        ctx.key = identify(objects[0]).key
-    for kind, functions in (indexes or {}).items():
-        for index, values in functions.items():
-            ctx._cache.serving(kind_of(kind)).add_index(index, values)
-    return ctx
+    return FakeContext(objects, name, time, indexes or {})
 
 
-class _FakeClient(Client):
-    """Sees who manages which field, which the objects that a test gets do not show."""
+def _api_over(transport: FakeTransport) -> Api:
+    api = Api()
+    api.use(cast(Transport, transport))
+    return api
+
+
+class _FakeClient(ManagedClient):
+    """It gets managed fields from the fake's store, because the fake's objects do not show them."""
 
     _server_has_schemas = False
 
-    def __init__(self, name: str, transport: FakeTransport) -> None:
-        super().__init__(name=name)
+    def __init__(self, name: str, api: Api, cache: Cache | None, transport: FakeTransport) -> None:
+        super().__init__(name, api, cache)
         self._fake = transport
-        self._api.use(cast(Transport, transport))
 
     def _managed_fields(self, stored: Json) -> list[Json]:
-        _, kind, key = Target.of(stored)
-        return self._fake._stores[kind].managed_fields(key)
+        _, kind, key = WriteTarget.of(stored)
+        return self._fake.stores[kind].managed_fields(key)
 
 
 class _LiveCache(Cache):
-    """Holds every kind. It is never started, and until then a cache asks the server."""
+    """A cache of every kind. It is never started, so each read goes to the fake server."""
 
-    def serving(self, source: Kind | Informer) -> Informer:
+    def informer_for_read(self, source: Kind | Informer) -> SharedInformer:
         if isinstance(source, Kind):
             return self.informer(source, WHOLE, optional=False)
-        # The informer is a real manager's. A copy of it reads the fake's objects instead.
-        copy = self.informer(source.kind, source._scope, optional=False)
-        copy._indexes = self.serving(source.kind)._indexes | source._indexes
+        # The informer belongs to a real manager. A copy of it reads the fake's objects instead.
+        original = cast(SharedInformer, source)
+        copy = self.informer(source.kind, original.scope, optional=False)
+        copy.indexes = self.informer_for_read(source.kind).indexes | original.indexes
         return copy
 
 
-class _Notebook(Recorder):
+class _ListRecorder(Recorder):
     def __init__(self, recorded: list[RecordedEvent]) -> None:
         self._recorded = recorded
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._fake.catalog import Served
 from controller.testing._fake.refusals import refusal, unsupported
 

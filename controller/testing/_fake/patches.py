@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._fake.refusals import refusal
 
 

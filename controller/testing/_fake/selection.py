@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from controller._kinds import Json, Kind
+from controller._objects.kinds import Json, Kind
 from controller.testing._fake.refusals import refusal, unsupported
 
 _EVERYWHERE = "metadata.name metadata.namespace"

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from controller._cache.cache import is_gone
-from controller._kinds import Json, Key, Kind
-from controller._models import _rfc3339
+from controller._objects.kinds import Json, Key, Kind
+from controller._objects.models import _rfc3339
 from controller.testing._fake import fields
 from controller.testing._fake.catalog import Served
 from controller.testing._fake.fields import Owners, Writer

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 import orjson
 
-from controller._kinds import Json, Key, Kind
-from controller._selectors import Selector
+from controller._objects.kinds import Json, Key, Kind
+from controller._objects.selectors import Selector
 from controller.testing._fake.catalog import Catalog, Served
 from controller.testing._fake.fields import Writer
 from controller.testing._fake.patches import json_patch, merge_patch
@@ -30,10 +30,10 @@ class FakeTransport:
         self.catalog = Catalog()
         self._now = now
         self._versions = itertools.count(1)
-        self._stores: dict[Kind, Store] = {}
+        self.stores: dict[Kind, Store] = {}
 
     def store(self, served: Served) -> Store:
-        return self._stores.setdefault(served.kind, Store(served, self._now, self._versions))
+        return self.stores.setdefault(served.kind, Store(served, self._now, self._versions))
 
     async def request(
         self,

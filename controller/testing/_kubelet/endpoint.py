@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from controller._kinds import Key
+from controller._objects.kinds import Key
 from controller.testing._kubelet.lifecycle import Lifecycle
 from controller.testing._kubelet.logs import Line, Log
 

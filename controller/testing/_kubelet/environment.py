@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._kubelet.runtime import StartError
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")

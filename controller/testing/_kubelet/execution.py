@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._kubelet import environment
 from controller.testing._kubelet.logs import Log
 from controller.testing._kubelet.runtime import SIGNALLED, StartError

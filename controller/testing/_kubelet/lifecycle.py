@@ -8,7 +8,7 @@ import math
 import signal
 from dataclasses import dataclass, field
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._kubelet.logs import Log
 from controller.testing._kubelet.runtime import SIGNALLED, Run, Start, StartError
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._kubelet.logs import Log
 
 SIGNALLED = 128  # plus the signal's number is the exit code, as in a shell

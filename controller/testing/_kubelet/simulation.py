@@ -3,7 +3,7 @@
 import math
 import re
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._kubelet.logs import Log
 from controller.testing._kubelet.runtime import SIGNALLED, StartError
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from controller._kinds import Json
+from controller._objects.kinds import Json
 from controller.testing._kubelet.lifecycle import Attempt, Container, Lifecycle
 
 HOST_IP = "127.0.0.1"

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from controller._pod_socket import StreamError
+from controller._streams.pod_socket import StreamError
 from controller.errors import NotFound
 from controller.k8s.core.v1 import Pod
 from controller.testing import eventually

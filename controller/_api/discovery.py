@@ -1,0 +1,124 @@
+"""Asks the server where each kind lives. Plurals and scopes are never guessed."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import orjson
+
+from controller._http import Transport
+from controller._objects.kinds import ANY_VERSION, Json, Key, Kind
+from controller.errors import NotFound, TransportError, UnknownKind
+
+_TIMEOUT_S = 32  # client-go's, for discovery
+
+
+def _segment(text: str) -> str:
+    """Users choose names, so a name must never be able to reach another path."""
+    if text in ("", ".", "..") or "/" in text:
+        raise ValueError(f"{text!r} is not a valid name: it may not be empty, . or .., or hold a /")
+    return quote(text, safe="")
+
+
+def _prefix(group: str, version: str) -> str:
+    return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """One served version of a kind."""
+
+    kind: Kind
+    prefix: str
+    plural: str
+    namespaced: bool
+
+    def path(self, namespace: str = "", name: str | None = None, subresource: str = "") -> str:
+        path = self.prefix
+        if self.namespaced and namespace:
+            path += "/namespaces/" + _segment(namespace)
+        path += "/" + self.plural
+        if name is not None:
+            path += "/" + _segment(name)
+        return f"{path}/{_segment(subresource)}" if subresource else path
+
+    def scoped(self, key: Key) -> Key:
+        """The key as the server knows it. A guessed namespace could name someone else's object."""
+        if not self.namespaced:
+            return Key("", key.name) if key.namespace else key
+        if not key.namespace:
+            raise ValueError(f"{self.kind.name} {key.name!r} needs a namespace")
+        return key
+
+
+class Discovery:
+    """Loads one group at a time, so that a broken aggregated API harms only its own kinds."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._known: dict[Kind, Endpoint] = {}
+        self._loading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._news: dict[str, asyncio.Event] = {}
+
+    async def resolve(self, kind: Kind) -> Endpoint:
+        if endpoint := self._known.get(kind):
+            return endpoint
+        async with self._loading[kind.group]:
+            if kind not in self._known:
+                await self._load(kind)
+        if endpoint := self._known.get(kind):
+            return endpoint
+        raise UnknownKind(
+            f"the server does not serve {kind}: install its CRD, or correct apiVersion and kind"
+        )
+
+    def forget(self, kind: Kind) -> None:
+        self._known = {k: e for k, e in self._known.items() if k.group != kind.group}
+
+    def news(self, group: str) -> asyncio.Event:
+        """Is set when anyone's look-up next finds a kind in this group that we did not know."""
+        return self._news.setdefault(group, asyncio.Event())
+
+    async def _load(self, kind: Kind) -> None:
+        try:
+            for version in await self._versions(kind):
+                await self._load_version(kind.group, version)
+                if endpoint := self._known.get(Kind(_api_version(kind.group, version), kind.name)):
+                    self._known[kind] = endpoint
+                    return
+        except ValueError:  # an apiVersion that no server could serve
+            return
+
+    async def _versions(self, kind: Kind) -> list[str]:
+        if kind.version != ANY_VERSION:
+            return [kind.version]
+        group = await self._get(f"/apis/{_segment(kind.group)}")
+        return [entry["version"] for entry in group.get("versions") or ()]  # the preferred first
+
+    async def _load_version(self, group: str, version: str) -> None:
+        prefix = _prefix(group, version)
+        for resource in (await self._get(prefix)).get("resources") or ():
+            if "/" in resource["name"]:
+                continue
+            kind = Kind(_api_version(group, version), resource["kind"])
+            if kind not in self._known and (news := self._news.pop(group, None)):
+                news.set()
+            self._known[kind] = Endpoint(kind, prefix, resource["name"], resource["namespaced"])
+
+    async def _get(self, path: str) -> Json:
+        try:
+            body = await self._transport.request("GET", path, timeout=_TIMEOUT_S)
+        except NotFound:
+            return {}
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(document := orjson.loads(body), dict):
+                return document
+        raise TransportError(  # must not be taken for "no such kind"
+            f"{self._transport.server} did not answer {path} with JSON: is it an API server?"
+        )
+
+
+def _api_version(group: str, version: str) -> str:
+    return f"{group}/{version}" if group else version

@@ -1,0 +1,245 @@
+"""The informer's implementation: it stores what its reflectors find, and tells the handlers."""
+
+import asyncio
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import anyio
+import orjson
+import structlog
+
+from controller._api.discovery import Endpoint
+from controller._api.server import Api
+from controller._cache.barrier import WriteBarrier
+from controller._cache.event import Event
+from controller._cache.informer import Informer
+from controller._cache.partition import Handler, Partition
+from controller._cache.reflector import Reflector
+from controller._cache.scope import CacheScope
+from controller._cache.store import ApplierId, CacheEntry, IndexTerm
+from controller._objects.kinds import Json, Key, Kind
+from controller._objects.managed_fields import status_appliers
+from controller._objects.wire import PARTIAL, is_incomplete, pack
+from controller.errors import Error, NotWatched, UnknownKind
+from controller.logs import _traceback
+
+_RESYNC_S = 10 * 3600  # This is controller-runtime's period. Each wait adds 10% jitter.
+# A transform cannot remove these. Adding a finalizer writes the whole list, so it must be complete.
+_ALWAYS_KEPT = ("name", "namespace", "uid", "resourceVersion", "finalizers", "deletionTimestamp")
+
+
+@dataclass
+class CacheHooks:
+    """Callbacks that all informers of a cache share. The owner may replace them at any time."""
+
+    on_health_change: Callable[[], None] = lambda: None
+    on_object: Callable[[], None] = lambda: None
+    """It is called each time an object is stored or delivered, so it must be very quick."""
+
+
+class SharedInformer(Informer):
+    def __init__(self, kind: Kind, scope: CacheScope, hooks: CacheHooks, *, optional: bool) -> None:
+        self.kind = kind
+        self.optional = optional
+        self.scope = scope
+        self._hooks = hooks
+        self._manager_namespaces: Sequence[str] = ()
+        self.indexes: dict[str, Callable[[Json], Iterable[str]]] = {}
+        self.handlers: tuple[Handler, ...] = ()
+        self._partitions: dict[str, Partition] = {}
+        self.barrier = WriteBarrier(self.observe)
+        self.settled = asyncio.Event()
+        """It is set once the first list is delivered, or has failed for an optional kind."""
+        self._absent = False
+        self._log = structlog.get_logger(kind=str(kind))
+
+    def add_index(self, name: str, values: Callable[[Json], Iterable[str]]) -> None:
+        if self.indexes.get(name) == values:
+            return
+        if name in self.indexes:
+            raise ValueError(f"{self.kind} already has another index named {name!r}")
+        if self._partitions:
+            raise RuntimeError(f"add the index {name!r} on {self.kind} before the manager starts")
+        self.indexes[name] = values
+
+    def subscribe(self, handler: Callable[[Event], None]) -> None:
+        self.handlers += (handler,)
+        for partition in self._partitions.values():
+            for key, entry in partition.store.entries.items():
+                self.deliver(Event(key, None, entry.data, replayed=True), [handler])
+
+    def peek(self, *, namespace: str | None = None, index: IndexTerm | None = None) -> list[Json]:
+        return [orjson.loads(data) for data in self.select(namespace, index).values()]
+
+    @property
+    def problem(self) -> Error | None:
+        return next((p.problem for p in self._partitions.values() if p.problem), None)
+
+    # Running
+
+    @property
+    def namespaces(self) -> Sequence[str]:
+        """Where a namespaced kind is cached. Empty means everywhere."""
+        own = self.scope.namespaces
+        return self._manager_namespaces if own is None else own
+
+    def default_to(self, namespaces: Sequence[str]) -> None:
+        """Set the manager's namespaces, which apply unless the scope names its own."""
+        self._manager_namespaces = namespaces
+
+    async def run(self, api: Api, idle_timeout: float) -> None:
+        namespaces = self.namespaces
+        if namespaces and not await self._is_namespaced(api):
+            namespaces = ()
+        self._partitions = {namespace: Partition(self) for namespace in namespaces or [""]}
+        async with anyio.create_task_group() as tasks:
+            for namespace, partition in self._partitions.items():
+                reflector = Reflector(
+                    api, self.kind, namespace, self.scope, partition, idle_timeout
+                )
+                tasks.start_soon(reflector.run)
+            while True:
+                await anyio.sleep(_RESYNC_S * random.uniform(0.9, 1.1))
+                for partition in self._partitions.values():
+                    await partition.resync()
+
+    async def _is_namespaced(self, api: Api) -> bool:
+        """Ask discovery. Until that answers, a temporary partition holds any error."""
+        self._partitions = {"": (waiting := Partition(self))}
+        reflector = Reflector(api, self.kind, "", self.scope, waiting, 0)
+        return (await reflector.discover()).namespaced
+
+    def prepare(self, obj: Json) -> tuple[CacheEntry, Json]:
+        self._hooks.on_object()
+        metadata = obj["metadata"]
+        uid, version = metadata.get("uid", ""), metadata.get("resourceVersion", "")
+        appliers = status_appliers(obj)
+        if not self.scope.keep_managed_fields:
+            metadata.pop("managedFields", None)
+        if self.scope.transform:
+            obj = self._transform(self.scope.transform, obj)
+        if self.scope.is_partial:
+            obj["metadata"][PARTIAL] = True
+        terms: set[IndexTerm] = set()
+        for name, values in self.indexes.items():
+            try:
+                found = values(obj)
+                terms.update((name, v) for v in ([found] if isinstance(found, str) else found))
+            except Exception as error:
+                self._log.error(
+                    "index failed", exception=_traceback(error), index=name, object=str(Key.of(obj))
+                )
+        data = pack(obj)
+        if is_incomplete(data):
+            self._log.warning("object cannot be stored whole", object=str(Key.of(obj)))
+        # The copy frees orjson's buffer, which can be twice as long as the data.
+        return CacheEntry(bytes(memoryview(data)), uid, version, tuple(terms), appliers), obj
+
+    def _transform(self, transform: Callable[[Json], Json], obj: Json) -> Json:
+        identity = {name: obj["metadata"][name] for name in _ALWAYS_KEPT if name in obj["metadata"]}
+        kind = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
+        try:
+            obj = transform(obj) | kind
+        except Exception as error:
+            self._log.error(
+                "transform failed",
+                exception=_traceback(error),
+                object=str(Key.of({"metadata": identity})),
+            )
+        return obj | {"metadata": (obj.get("metadata") or {}) | identity}
+
+    def deliver(self, event: Event, handlers: Sequence[Handler]) -> None:
+        self._hooks.on_object()
+        for handler in handlers:
+            try:
+                handler(event)
+            except Exception as error:
+                self._log.error(
+                    "handler failed", exception=_traceback(error), object=str(event.key)
+                )
+
+    async def replay(self, handler: Handler) -> None:
+        for partition in self._partitions.values():
+            await partition.replay(handler)
+
+    def watch_advanced(self, key: Key | None) -> None:
+        self.barrier.advance(key)
+
+    def health_changed(self) -> None:
+        if all(p.synced or (self.optional and p.problem) for p in self._partitions.values()):
+            self.settled.set()
+        absent = isinstance(self.problem, UnknownKind)
+        if absent and not self._absent:
+            log = self._log.debug if self.awaits_optional_crd else self._log.warning
+            log("waiting for a kind", error=str(self.problem))
+        self._absent = absent
+        self._hooks.on_health_change()
+
+    @property
+    def awaits_optional_crd(self) -> bool:
+        """Whether the kind is optional and its CRD has never existed, which is not a fault."""
+        unseen = not any(partition.synced for partition in self._partitions.values())
+        return self.optional and unseen and isinstance(self.problem, UnknownKind)
+
+    # Reading, for the client
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """None while the store cannot answer: before the first list, or while the CRD is gone."""
+        endpoint = None
+        for partition in self._partitions.values():
+            endpoint = partition.endpoint
+            if endpoint is None or isinstance(partition.problem, UnknownKind):
+                return None
+        return endpoint
+
+    def covers(self, namespace: str) -> bool:
+        return not namespace or not self.namespaces or namespace in self.namespaces
+
+    def require_namespace(self, namespace: str) -> None:
+        if not self.covers(namespace):
+            raise NotWatched(
+                f"{self.kind} is cached only in {', '.join(self.namespaces)}, not in {namespace}: "
+                "watch that namespace too, or read with live=True"
+            )
+
+    def _partition(self, namespace: str) -> Partition | None:
+        return self._partitions.get("") or self._partitions.get(namespace)
+
+    def observe(self, key: Key) -> tuple[str, CacheEntry | None]:
+        """The resource version that the key's watch has reached, and the key's stored entry."""
+        partition = self._partition(key.namespace)
+        return (partition.version, partition.store.entries.get(key)) if partition else ("", None)
+
+    async def entry_after_own_writes(self, key: Key) -> CacheEntry | None:
+        await self.barrier.overdue([key])
+        return self.observe(key)[1]
+
+    def note_apply(self, key: Key, applier: ApplierId, intent: bytes, version: str) -> None:
+        if not self.scope.is_partial and (partition := self._partition(key.namespace)):
+            partition.store.note_apply(key, applier, intent, version)
+
+    async def entry_if_unchanged_since_apply(
+        self, key: Key, applier: ApplierId, intent: bytes
+    ) -> CacheEntry | None:
+        """The object, if this was our last apply to it and nothing has changed it since."""
+        partition = self._partition(key.namespace)
+        last = partition.store.applied.get(key, {}).get(applier) if partition else None
+        if not last or last[0] != intent or self.problem or await self.barrier.overdue([key]):
+            return None
+        entry = self.observe(key)[1]
+        return entry if entry and entry.version == last[1] else None
+
+    def select(self, namespace: str | None, term: IndexTerm | None) -> dict[Key, bytes]:
+        if term and term[0] not in self.indexes:
+            raise NotWatched(
+                f"{self.kind} has no index {term[0]!r}: add it with manager.watch(...).add_index"
+            )
+        self.require_namespace(namespace or "")
+        partitions = [self._partition(namespace)] if namespace else self._partitions.values()
+        return {
+            key: partition.store.entries[key].data
+            for partition in filter(None, partitions)
+            for key in partition.store.keys(namespace, term)
+        }

@@ -1,0 +1,297 @@
+"""The client, and its plain writes. Its reads, applies and streams have files of their own."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, Literal, Self, TypeAlias, overload
+
+import orjson
+
+from controller._api.server import Api, is_absent
+from controller._client.apply import ApplyingClient
+from controller._client.rebase import rebase
+from controller._client.streams import StreamingClient
+from controller._client.writer import (
+    SERVER_SET,
+    T,
+    WriteTarget,
+    is_deleted,
+    plain,
+    retry_on_conflict,
+    validation_params,
+    whole_body,
+)
+from controller._http import Connection
+from controller._objects.codec import GeneratedModel, R, encode, to_json
+from controller._objects.identity import identify, version_of
+from controller._objects.kinds import Json
+from controller._objects.models import AnyObject, Model, Resource
+from controller._objects.wire import PARTIAL, pack
+from controller.errors import AlreadyExists, Conflict, NotFound
+
+WriteOutcome = Literal["created", "updated", "unchanged"]
+ChangeFunction: TypeAlias = Callable[[T], T | Awaitable[T | None] | None]
+
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "json": "application/json-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+}
+
+
+class Client(ApplyingClient, StreamingClient):
+    """Use `ctx.client` in a reconciler, and `async with Client() as client` elsewhere.
+
+    A write takes a `Resource`, a dict or a model object of kubernetes-asyncio. It leaves that
+    unchanged, and returns the server's answer: typed for a `Resource`, else a dict.
+    """
+
+    def __init__(self, connection: Connection | None = None, *, name: str = "controller") -> None:
+        """`name` is the user agent, and the field manager of every write."""
+        self._connection = connection or Connection()
+        self._name = self._applies_as = name
+        self._once_managed = {}
+        self._api = Api()
+        self._exit = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        await self._exit.enter_async_context(self._api.connect(self._connection, self._name))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._exit.aclose()
+
+    @overload
+    async def create(
+        self,
+        obj: R,
+        *,
+        owner: Resource | Json | None = ...,
+        dry_run: bool = ...,
+        strict: bool = ...,
+    ) -> R: ...
+    @overload
+    async def create(
+        self,
+        obj: Json | GeneratedModel,
+        *,
+        owner: Resource | Json | None = ...,
+        dry_run: bool = ...,
+        strict: bool = ...,
+    ) -> Json: ...
+    async def create(
+        self, obj: Any, *, owner: Any = None, dry_run: bool = False, strict: bool = False
+    ) -> Any:
+        """With an `owner`, it is controlled by that object and defaults to its namespace.
+
+        `strict` refuses fields that the server does not know, which it would otherwise drop.
+        A model of a built-in kind is always strict.
+        """
+        body = await self._with_owner(whole_body(obj), owner)
+        target = WriteTarget.of(obj, body)
+        answer = await self._write("POST", target, body, **validation_params(dry_run, strict))
+        return self._answer(target, answer)
+
+    @overload
+    async def update(self, obj: R, *, subresource: str = "") -> R: ...
+    @overload
+    async def update(self, obj: Json | GeneratedModel, *, subresource: str = "") -> Json: ...
+    async def update(self, obj: Any, *, subresource: str = "") -> Any:
+        """Replace the object, or its `status`. Raises `Conflict` if it changed since it was read.
+
+        Whatever the program did not change in a model stays exactly as it is stored.
+        """
+        body = whole_body(obj)
+        target = WriteTarget.of(obj, body)
+        if isinstance(obj, Resource) and version_of(obj):
+            entry = self._cached(target, version_of(obj))
+            stored = orjson.loads(entry.data) if entry else None
+            if stored is None or PARTIAL in stored["metadata"]:
+                stored = await self._stored(target)
+            if stored and version_of(stored) == version_of(obj):  # else the server will refuse
+                body = rebase(stored, self._decode(target.form, stored), obj)
+        answer = await self._write("PUT", target, body, subresource=subresource)
+        return self._answer(target, answer)
+
+    async def patch(
+        self,
+        obj: T,
+        patch: Json | Sequence[Json],
+        *,
+        type: Literal["merge", "json", "strategic"] | None = None,
+        subresource: str = "",
+        if_unchanged: bool = False,
+    ) -> T:
+        """A dict is a merge patch and a list a JSON patch, unless `type` says otherwise.
+
+        `if_unchanged` raises `Conflict` if the object has changed since `obj` was read.
+        """
+        if if_unchanged:
+            patch = _conditional(patch, obj)
+        type = type or ("merge" if isinstance(patch, dict) else "json")
+        if isinstance(patch, dict):
+            patch = _as_merge_patch(patch)
+        target = WriteTarget.of(obj)
+        answer = await self._write(
+            "PATCH", target, patch, _PATCH_TYPES[type], subresource=subresource
+        )
+        if isinstance(obj, Resource) and answer.get("kind") != obj.kind:  # such as a Scale
+            answer = await self._stored(target) or to_json(obj)
+        result: T = self._answer(target, answer)
+        return result
+
+    async def create_subresource(self, obj: Resource | Json, subresource: str, body: Json) -> Json:
+        """Post to a subresource such as `eviction`, `binding` or `token`."""
+        return await self._write("POST", WriteTarget.of(obj), body, subresource=subresource)
+
+    async def delete(
+        self,
+        obj: Resource | Json | GeneratedModel,
+        *,
+        propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
+        grace_period: int | None = None,
+        if_unchanged: bool = False,
+        missing_ok: bool = False,
+    ) -> bool:
+        """Return True if it is gone, and False while a finalizer or a grace period holds it.
+
+        If `obj` has a UID, a later object of the same name is safe, and counts as missing.
+        """
+        obj = plain(obj)
+        target, uid = WriteTarget.of(obj), identify(obj).uid
+        preconditions = {"uid": uid, "resourceVersion": _read_at(obj) if if_unchanged else ""}
+        options = {
+            "propagationPolicy": propagation,
+            "gracePeriodSeconds": grace_period,
+            "preconditions": {name: value for name, value in preconditions.items() if value},
+        }
+        try:
+            answer = await self._write("DELETE", target, options, since=version_of(obj))
+        except (NotFound, Conflict) as error:
+            # Only its text tells a failed UID precondition from other conflicts.
+            replaced = isinstance(error, Conflict) and bool(uid) and uid in str(error)
+            if missing_ok and (replaced or is_absent(error, target.key.name)):
+                return True
+            if replaced:
+                raise target.gone() from error
+            raise
+        return is_deleted(answer)
+
+    async def add_finalizer(self, obj: T, *names: str) -> T:
+        """Do this before the first side effect that will need cleaning up."""
+        present = _finalizers(obj)
+        missing = [name for name in dict.fromkeys(names) if name not in present]
+        return await self._set_finalizers(obj, present + missing) if missing else obj
+
+    async def remove_finalizer(self, obj: T, *names: str) -> T:
+        """Do this once the clean-up has succeeded. An object that is already gone is fine."""
+        kept = [name for name in _finalizers(obj) if name not in names]
+        try:
+            return obj if kept == _finalizers(obj) else await self._set_finalizers(obj, kept)
+        except NotFound as error:
+            if is_absent(error, identify(plain(obj)).name):
+                return obj
+            raise
+
+    async def _set_finalizers(self, obj: T, names: list[str]) -> T:
+        # A merge patch replaces the whole list, so unconditionally it would drop others' entries.
+        return await self.patch(obj, {"metadata": {"finalizers": names}}, if_unchanged=True)
+
+    async def modify(self, obj: T, change: ChangeFunction[T]) -> T:
+        """Read the object afresh, `change` it and write it, again on a conflict.
+
+        `change` edits its argument, or returns a changed copy. It may be async.
+        """
+        return (await self._read_change_write(obj, change, create=False))[0]
+
+    async def create_or_update(self, obj: T, change: ChangeFunction[T]) -> tuple[T, WriteOutcome]:
+        """Like `modify`, but if the object is absent, change a copy of `obj` and create that."""
+        return await self._read_change_write(obj, change, create=True)
+
+    async def _read_change_write(
+        self, obj: T, change: ChangeFunction[T], *, create: bool
+    ) -> tuple[T, WriteOutcome]:
+        target = WriteTarget.of(obj)
+
+        def copy_of(data: Json) -> Any:
+            return self._decode(target.form, orjson.loads(pack(data)))
+
+        async def attempt() -> tuple[Any, WriteOutcome]:
+            stored = await self._stored(target)
+            if stored is None and not create:
+                raise target.gone()
+            if stored is None:
+                draft = await _changed(copy_of(_without_server_fields(obj)), change)
+                return await self.create(draft), "created"
+            draft = await _changed(copy_of(stored), change)
+            body = orjson.loads(encode(whole_body(draft)))
+            if isinstance(draft, Resource):
+                body = rebase(stored, copy_of(stored), draft)
+            # A copy that the change built from nothing must not overwrite unconditionally.
+            body["metadata"]["resourceVersion"] = version_of(stored)
+            if body == stored:
+                return draft, "unchanged"
+            return self._answer(target, await self._write("PUT", target, body)), "updated"
+
+        def raced(error: BaseException) -> bool:
+            deleted = create and is_absent(error, target.key.name)
+            return deleted or isinstance(error, Conflict | AlreadyExists)
+
+        return await retry_on_conflict(attempt, raced)
+
+
+async def _changed(draft: Any, change: ChangeFunction[Any]) -> Any:
+    target = WriteTarget.of(draft)
+    result = change(draft)
+    if inspect.isawaitable(result):
+        result = await result
+    # A lambda that edits in place may return anything, such as the value that it popped.
+    if isinstance(result, Resource) or (isinstance(result, dict) and "apiVersion" in result):
+        draft = result
+    if WriteTarget.of(draft)[1:] != target[1:]:
+        raise ValueError(f"the change may not rename {target}")
+    return draft
+
+
+def _without_server_fields(obj: AnyObject) -> Json:
+    """A copy that can be created, even of an object that once came from the server."""
+    copy: Json = orjson.loads(encode(obj))
+    for name in ("uid", "resourceVersion", *SERVER_SET):
+        copy["metadata"].pop(name, None)
+    return copy
+
+
+def _as_merge_patch(patch: Any) -> Any:
+    """A model that is merged leaves out its defaults, which would overwrite stored values."""
+    if isinstance(patch, Model):
+        return _with_whole_lists(patch.to_json(), patch.to_json(defaults=True))
+    if isinstance(patch, dict):
+        return {name: _as_merge_patch(value) for name, value in patch.items()}
+    return patch
+
+
+def _with_whole_lists(given: Any, complete: Any) -> Any:
+    """A list is replaced and not merged, so its items need their defaults."""
+    if isinstance(given, dict):
+        return {name: _with_whole_lists(value, complete[name]) for name, value in given.items()}
+    return complete
+
+
+def _read_at(obj: AnyObject) -> str:
+    if version := version_of(obj):
+        return version
+    raise ValueError(f"{identify(obj)} has no resourceVersion: read it from the server first")
+
+
+def _conditional(patch: Json | Sequence[Json], obj: Resource | Json) -> Json | Sequence[Json]:
+    version = _read_at(plain(obj))
+    if isinstance(patch, dict):
+        return {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+    # A failed `test` would be a 422. Setting the version gives the usual 409.
+    return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *patch]
+
+
+def _finalizers(obj: Resource | Json) -> list[str]:
+    if isinstance(obj, Resource):
+        return obj.metadata.finalizers
+    return list(to_json(obj)["metadata"].get("finalizers") or ())

@@ -1,0 +1,1 @@
+"""Generates CRDs, RBAC roles and Deployments. `controller.manifests` is the public part."""

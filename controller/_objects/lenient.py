@@ -1,0 +1,52 @@
+"""Reads an object that fails its model's validation, so that its clean-up can still run."""
+
+from contextlib import suppress
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, TypeAdapter
+
+from controller._objects.kinds import Json
+
+M = TypeVar("M", bound=BaseModel)
+_COLLECTOR_FINALIZERS = frozenset({"orphan", "foregroundDeletion"})
+
+
+def awaits_cleanup(obj: Json) -> bool:
+    """Whether it is being deleted, and waits for more than the garbage collector."""
+    metadata = obj["metadata"]
+    held = not _COLLECTOR_FINALIZERS.issuperset(metadata.get("finalizers") or ())
+    return held and "deletionTimestamp" in metadata
+
+
+def decode_leniently(model: type[M], data: Json) -> M:
+    """Each field that is valid has its usual value, and any other has the one that is stored."""
+    with suppress(Exception):  # a validator may raise anything
+        return model.model_validate(data, by_name=False, by_alias=True)
+    names = {field.alias or name: name for name, field in model.model_fields.items()}
+    present = {names[alias]: value for alias, value in data.items() if alias in names}
+    typed = {
+        name: _typed(model.model_fields[name].annotation, value) for name, value in present.items()
+    }
+    obj = model.model_construct(**typed)
+    if obj.__pydantic_extra__ is not None:
+        obj.__pydantic_extra__ = {k: v for k, v in data.items() if k not in names}
+    for name, value in present.items():
+        # This sets a field that passes its own validators, even if the model's then fail.
+        with suppress(Exception):
+            model.__pydantic_validator__.validate_assignment(obj, name, value)
+    return obj
+
+
+def _typed(annotation: Any, value: Any) -> Any:
+    with suppress(Exception):
+        return TypeAdapter(annotation).validate_python(value)
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return _typed(next(each for each in arguments if each is not type(None)), value)
+    if origin is list and isinstance(value, list):
+        return [_typed(arguments[0], item) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _typed(arguments[1], item) for key, item in value.items()}
+    is_model = origin is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    return decode_leniently(annotation, value) if is_model and isinstance(value, dict) else value

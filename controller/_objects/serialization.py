@@ -1,0 +1,137 @@
+"""Turns a model into the JSON that a program means to send.
+
+pydantic's own JSON is made for people and for Python: it masks secrets, and it has either every
+default or none.
+"""
+
+from dataclasses import is_dataclass
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic.alias_generators import to_camel
+from pydantic_core import to_jsonable_python
+
+from controller._objects.kinds import Json
+
+_ATOMS = frozenset({str, int, float, bool, type(None), datetime})
+_SECRETS = (Secret, SecretStr, SecretBytes)
+_MASK = "**********"
+
+# The fields of built-in kinds whose names are not plain camelCase.
+_ACRONYMS = """bootID clusterIP clusterIPs containerID downwardAPI externalID externalIPs hostIP
+    hostIPC hostIPs hostPID imageID loadBalancerIP machineID podCIDR podCIDRs podIP podIPs
+    providerID scaleIO setHostnameAsFQDN systemUUID"""
+_BUILT_IN_NAMES = {name.lower(): name for name in _ACRONYMS.split()}
+
+
+def wire_name(model: type[BaseModel], name: str) -> str:
+    """What the server calls a field that a program has named and its model does not declare."""
+    generator = model.model_config.get("alias_generator")
+    if generator is not to_camel or "_" not in name.strip("_"):
+        return name
+    camel = to_camel(name)
+    return _BUILT_IN_NAMES.get(camel.lower(), camel) if is_built_in(model) else camel
+
+
+def is_built_in(model: type[BaseModel]) -> bool:
+    """Whether it mirrors a Go type, whose zero values mean that a field is absent."""
+    return getattr(model, "__built_in__", False)
+
+
+def dump(model: BaseModel, *, nulls: bool, defaults: bool) -> Json:
+    selection = _Selection(nulls, defaults)
+    selected = selection.of(model)
+    wire: Json = selected.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if selection.may_hold_secrets:
+        wire = _unmask(wire, selected.model_dump(by_alias=True, exclude_unset=True))
+    return wire
+
+
+class _Selection:
+    """Makes a copy of a model in which exactly the fields that are to be sent count as set."""
+
+    def __init__(self, nulls: bool, defaults: bool) -> None:
+        self._nulls = nulls
+        self._defaults = defaults
+        self.may_hold_secrets = False
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return self._of_model(value)
+        if type(value) is dict:
+            return {k: v if type(v) in _ATOMS else self.of(v) for k, v in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)([v if type(v) in _ATOMS else self.of(v) for v in value])
+        self.may_hold_secrets |= isinstance(value, _SECRETS) or is_dataclass(value)
+        return value
+
+    def _of_model(self, model: BaseModel) -> BaseModel:
+        copy, declared = model.__copy__(), _declared_defaults(type(model))
+        fields, chosen = copy.__dict__, copy.__pydantic_fields_set__
+        built_in = is_built_in(type(model))
+        for name, default in declared.items():
+            value = fields.get(name)
+            if value is None:
+                # Left out, a required field would be missing, and a default would take its place.
+                if not self._nulls and (default is None or (built_in and default is not ...)):
+                    chosen.discard(name)
+            elif type(value) in _ATOMS:
+                if self._defaults and (value or not built_in):
+                    chosen.add(name)
+            elif name in chosen:
+                fields[name] = self.of(value)
+            elif value or not isinstance(value, list | dict | set) or value != default:
+                fields[name] = value = self.of(value)
+                if _differs(value, default) or (self._defaults and not _is_empty(value)):
+                    chosen.add(name)
+        if extra := copy.__pydantic_extra__:
+            renamed = _renamed(type(model), extra) if built_in else extra
+            copy.__pydantic_extra__ = {
+                k: self.of(v) for k, v in renamed.items() if self._nulls or v is not None
+            }
+            chosen.update(renamed)
+        return copy
+
+
+@cache
+def _declared_defaults(model: type[BaseModel]) -> dict[str, Any]:
+    """A required field has `...`, and so has one whose default depends on other fields."""
+    return {
+        name: ...
+        if field.is_required() or field.default_factory_takes_validated_data
+        else field.get_default(call_default_factory=True)
+        for name, field in model.model_fields.items()
+    }
+
+
+def _differs(value: object, default: object) -> bool:
+    """Whether a default was changed in place, as in `meta.labels["a"] = "b"`."""
+    if isinstance(value, BaseModel) and isinstance(default, BaseModel):
+        return value != default or not value.model_fields_set <= default.model_fields_set
+    return isinstance(value, list | dict | set) and value != default
+
+
+def _is_empty(value: object) -> bool:
+    if isinstance(value, BaseModel):
+        return not value.model_fields_set
+    return isinstance(value, list | tuple | dict | set | frozenset) and not value
+
+
+def _renamed(model: type[BaseModel], extra: Json) -> Json:
+    """A name in snake_case was set by the program, so it wins over the one that was read."""
+    names = sorted(extra, key=lambda name: "_" in name)
+    return {wire_name(model, name): extra[name] for name in names}
+
+
+def _unmask(wire: Any, python: Any) -> Any:
+    """`python` is the same dump before it became JSON, so it still holds the secrets."""
+    if isinstance(python, _SECRETS):
+        is_masked = wire in (_MASK, str(python))  # unless the field has a serializer of its own
+        return to_jsonable_python(python.get_secret_value()) if is_masked else wire
+    if isinstance(wire, dict) and isinstance(python, dict) and len(wire) == len(python):
+        return {k: _unmask(v, p) for (k, v), p in zip(wire.items(), python.values(), strict=True)}
+    if isinstance(wire, list) and isinstance(python, list | tuple) and len(wire) == len(python):
+        return list(map(_unmask, wire, python))
+    return wire

@@ -1,0 +1,1 @@
+"""The manager's HTTP endpoints: health probes, and metrics with optional TLS and RBAC."""

@@ -1,0 +1,1 @@
+"""Exec and port forwarding over WebSockets, and the adapter for kubernetes-asyncio."""
