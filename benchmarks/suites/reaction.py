@@ -15,7 +15,7 @@ from controller.testing import Node
 
 ROUNDS = 10
 _WRITE = "a write and its event"
-_SCHEDULED, _REQUEUED = "From room to scheduled pod", "From failed pod to requeued gang"
+_SCHEDULED, _REQUEUED = "From freed GPUs to scheduled pod", "From failed pod to requeued gang"
 _PAUSE_S = 0.1
 
 
