@@ -4,13 +4,20 @@ To add a kind, add an entry to the table in `kinds`.
 """
 
 from reconcilers.workloads.kinds import pod_sets, workload_of
-from reconcilers.workloads.model import Outcome, PodSet, Stage, Verdict, Workload, true_conditions
+from reconcilers.workloads.model import (
+    Outcome,
+    PodSet,
+    RunState,
+    Verdict,
+    Workload,
+    true_conditions,
+)
 from reconcilers.workloads.templates import is_pod_template, walk
 
 __all__ = [
     "Outcome",
     "PodSet",
-    "Stage",
+    "RunState",
     "Verdict",
     "Workload",
     "is_pod_template",

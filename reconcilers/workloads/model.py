@@ -14,7 +14,7 @@ class Outcome(Enum):
     """The failure is final: the workload's own controller will not try again."""
 
 
-class Stage(Enum):
+class RunState(Enum):
     """How far a workload has come, or how it ended. Each kind reports only some of these."""
 
     NEW = auto()  # its operator has reported nothing yet
@@ -38,11 +38,11 @@ class Verdict:
     """What a workload's own status says about it."""
 
     outcome: Outcome
-    stage: Stage
+    state: RunState
     cause: str = ""
     """For a failure, a clause that names the object and says why it failed."""
     reason: str = ""
-    """The operator's own code for this stage, if it gave one."""
+    """The operator's own code for this state, if it gave one."""
     message: str = ""
     started_at: float = 0.0
 

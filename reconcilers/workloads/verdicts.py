@@ -6,39 +6,43 @@ from dataclasses import replace
 from controller import Json
 from reconcilers import pods
 from reconcilers.times import seconds
-from reconcilers.workloads.model import Outcome, Stage, Verdict, true_conditions
+from reconcilers.workloads.model import Outcome, RunState, Verdict, true_conditions
 
 RAY_LEGACY_VERSION = "v1alpha1"
 """The API version of KubeRay 0.x."""
 
-_FAILURES = (Stage.FAILED, Stage.STOPPED, Stage.INFRASTRUCTURE_FAILED, Stage.INVALID)
-_DASK_STAGES = {
-    "": Stage.NEW,
-    "JobCreated": Stage.CREATED,
-    "ClusterCreated": Stage.STARTING,
-    "Running": Stage.RUNNING,
-    "Successful": Stage.SUCCEEDED,
-    "Failed": Stage.FAILED,
+_FAILURES = (RunState.FAILED, RunState.STOPPED, RunState.INFRASTRUCTURE_FAILED, RunState.INVALID)
+_DASK_STATES = {
+    "": RunState.NEW,
+    "JobCreated": RunState.CREATED,
+    "ClusterCreated": RunState.STARTING,
+    "Running": RunState.RUNNING,
+    "Successful": RunState.SUCCEEDED,
+    "Failed": RunState.FAILED,
 }
-_RAY_DEPLOYMENT_STAGES = {
-    "": Stage.NEW,
-    "Suspending": Stage.SUSPENDED,
-    "Suspended": Stage.SUSPENDED,
-    "Retrying": Stage.RETRYING,
-    "Initializing": Stage.STARTING,
-    "Waiting": Stage.STARTING,
-    "Running": Stage.RUNNING,  # also after the program ends, while the submitter relays its output
+_RAY_DEPLOYMENT_STATES = {
+    "": RunState.NEW,
+    "Suspending": RunState.SUSPENDED,
+    "Suspended": RunState.SUSPENDED,
+    "Retrying": RunState.RETRYING,
+    "Initializing": RunState.STARTING,
+    "Waiting": RunState.STARTING,
+    "Running": RunState.RUNNING,  # until the submitter has relayed all of the program's output
 }
-_RAY_RESULTS = {"SUCCEEDED": Stage.SUCCEEDED, "FAILED": Stage.FAILED, "STOPPED": Stage.STOPPED}
+_RAY_RESULTS = {
+    "SUCCEEDED": RunState.SUCCEEDED,
+    "FAILED": RunState.FAILED,
+    "STOPPED": RunState.STOPPED,
+}
 
 
-def _verdict(obj: Json, stage: Stage, reason: str | None, message: str | None = None) -> Verdict:
-    outcome, cause = Outcome.SUCCEEDED if stage is Stage.SUCCEEDED else Outcome.UNFINISHED, ""
-    if stage in _FAILURES:
+def _verdict(obj: Json, state: RunState, reason: str | None, message: str | None = None) -> Verdict:
+    outcome, cause = Outcome.SUCCEEDED if state is RunState.SUCCEEDED else Outcome.UNFINISHED, ""
+    if state in _FAILURES:
         parts = (f"{obj['kind']} {obj['metadata']['name']} failed", reason, message)
         outcome, cause = Outcome.FAILED, ": ".join(str(part) for part in parts if part)
     started_at = seconds(_status(obj).get("startTime"))
-    return Verdict(outcome, stage, cause, reason or "", message or "", started_at)
+    return Verdict(outcome, state, cause, reason or "", message or "", started_at)
 
 
 def _status(obj: Json) -> Json:
@@ -47,33 +51,34 @@ def _status(obj: Json) -> Json:
 
 def of_pod(pod: Json) -> Verdict:
     if pods.phase(pod) == "Failed":
-        return Verdict(Outcome.FAILED, Stage.FAILED, pods.describe_failure(pod))
+        return Verdict(Outcome.FAILED, RunState.FAILED, pods.describe_failure(pod))
     if pods.phase(pod) != "Succeeded":
-        return Verdict(Outcome.UNFINISHED, Stage.CREATED)
+        return Verdict(Outcome.UNFINISHED, RunState.CREATED)
     # An evicted pod may exit with 0 although its work is not done.
     if disruption := pods.disruption(pod):
-        return _verdict(pod, Stage.STOPPED, disruption.get("reason"), disruption.get("message"))
-    return Verdict(Outcome.SUCCEEDED, Stage.SUCCEEDED)
+        return _verdict(pod, RunState.STOPPED, disruption.get("reason"), disruption.get("message"))
+    return Verdict(Outcome.SUCCEEDED, RunState.SUCCEEDED)
 
 
 def by_conditions(success: str) -> Callable[[Json], Verdict]:
     """Makes the reader for a kind whose condition of the type `success` says that it succeeded."""
     # The first true one decides, since old conditions may stay true and their times can tie.
-    stages = {
-        "Failed": Stage.FAILED,
-        "FailureTarget": Stage.FAILED,  # a Job is Failed only when its last pod has stopped
-        success: Stage.SUCCEEDED,
-        "Suspended": Stage.SUSPENDED,
-        "Restarting": Stage.RETRYING,
-        "Running": Stage.RUNNING,
+    states = {
+        "Failed": RunState.FAILED,
+        "FailureTarget": RunState.FAILED,  # a Job is Failed only when its last pod has stopped
+        success: RunState.SUCCEEDED,
+        "Suspended": RunState.SUSPENDED,
+        "Restarting": RunState.RETRYING,
+        "Running": RunState.RUNNING,
     }
 
     def verdict(obj: Json) -> Verdict:
         conditions = true_conditions(obj)
-        for name, stage in stages.items():
+        for name, state in states.items():
             if found := conditions.get(name):
-                return _verdict(obj, stage, found.get("reason"), found.get("message"))
-        return _verdict(obj, Stage.CREATED if _status(obj).get("startTime") else Stage.NEW, None)
+                return _verdict(obj, state, found.get("reason"), found.get("message"))
+        started = _status(obj).get("startTime")
+        return _verdict(obj, RunState.CREATED if started else RunState.NEW, None)
 
     return verdict
 
@@ -83,45 +88,47 @@ of_kubeflow_job = by_conditions("Succeeded")
 
 def of_dask_job(job: Json) -> Verdict:
     reported = _status(job).get("jobStatus") or ""
-    stage = _DASK_STAGES.get(reported, Stage.UNKNOWN)
-    return _verdict(job, stage, reported if stage is Stage.UNKNOWN else None)
+    state = _DASK_STATES.get(reported, RunState.UNKNOWN)
+    return _verdict(job, state, reported if state is RunState.UNKNOWN else None)
 
 
 def of_ray_job(job: Json) -> Verdict:
     status = _status(job)
     deployment, result = status.get("jobDeploymentStatus") or "", status.get("jobStatus")
     reason, legacy = status.get("reason"), job["apiVersion"].endswith(f"/{RAY_LEGACY_VERSION}")
-    stage = _ray_stage(deployment, result, reason, legacy=legacy)
-    verdict = _verdict(job, stage, reason or result or deployment, status.get("message"))
+    state = _ray_state(deployment, result, reason, legacy=legacy)
+    verdict = _verdict(job, state, reason or result or deployment, status.get("message"))
     if deployment == "Suspended":  # KubeRay 0.x suspends a job by stopping it
-        stage = Stage.SUSPENDED
+        state = RunState.SUSPENDED
     code = (reason or "") if deployment == "Failed" else deployment
-    return replace(verdict, stage=stage, reason=code)
+    return replace(verdict, state=state, reason=code)
 
 
-def _ray_stage(deployment: str, result: str | None, reason: str | None, *, legacy: bool) -> Stage:
+def _ray_state(
+    deployment: str, result: str | None, reason: str | None, *, legacy: bool
+) -> RunState:
     if deployment == "ValidationFailed":
-        return Stage.INVALID
+        return RunState.INVALID
     if deployment == "Failed":
         by_program = result == "FAILED" or reason in ("AppFailed", "DeadlineExceeded")
-        return Stage.FAILED if by_program else Stage.INFRASTRUCTURE_FAILED
+        return RunState.FAILED if by_program else RunState.INFRASTRUCTURE_FAILED
     # Since 1.0, KubeRay may retry a job that has ended. KubeRay 0.x may leave one as Running.
     if result in _RAY_RESULTS and (legacy or deployment == "Complete"):
         return _RAY_RESULTS[result]
     if legacy:
         if result == "RUNNING":
-            return Stage.RUNNING
+            return RunState.RUNNING
         if deployment == "FailedJobDeploy":
-            return Stage.SUBMISSION_FAILING
+            return RunState.SUBMISSION_FAILING
         if result == "PENDING" or deployment in ("WaitForDashboard", "WaitForK8sJob", "Running"):
-            return Stage.SUBMITTING
-    return _RAY_DEPLOYMENT_STAGES.get(deployment, Stage.UNKNOWN)
+            return RunState.SUBMITTING
+    return _RAY_DEPLOYMENT_STATES.get(deployment, RunState.UNKNOWN)
 
 
-def ray_program_stage(job: Json) -> Stage:
-    """The stage of the program alone, which Ray reports before KubeRay concludes the RayJob."""
+def ray_program_state(job: Json) -> RunState:
+    """The state of the program alone, which Ray reports before KubeRay concludes the RayJob."""
     result = _status(job).get("jobStatus")
-    return _RAY_RESULTS.get(result, Stage.RUNNING) if result else Stage.NEW
+    return _RAY_RESULTS.get(result, RunState.RUNNING) if result else RunState.NEW
 
 
 def ray_head_pod(job: Json) -> str | None:

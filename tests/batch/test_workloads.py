@@ -13,7 +13,7 @@ from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.resources import amounts, pod_requests
-from reconcilers.workloads import Outcome, Stage, pod_sets, walk, workload_of
+from reconcilers.workloads import Outcome, RunState, pod_sets, walk, workload_of
 from tests.batch.builders import config_map, job, pod, pod_spec, wrapper
 from tests.batch.harness import reference
 
@@ -348,25 +348,25 @@ def test_a_ray_job_has_ended_when_its_operator_is_done(version, deployment, resu
 
 
 @pytest.mark.parametrize(
-    ("template", "status", "stage", "reason"),
+    ("template", "status", "state", "reason"),
     [
-        (mpi("v1"), None, Stage.NEW, ""),
-        (mpi("v1"), {"startTime": "2024-01-01T00:00:00Z"}, Stage.CREATED, ""),
-        (mpi("v1"), true("Running", "Restarting"), Stage.RETRYING, ""),
-        (DASK_JOB, {"jobStatus": "ClusterCreated"}, Stage.STARTING, ""),
-        (DASK_JOB, {"jobStatus": "Paused"}, Stage.UNKNOWN, "Paused"),
-        (ray_job("v1"), {"jobDeploymentStatus": "Suspending"}, Stage.SUSPENDED, "Suspending"),
+        (mpi("v1"), None, RunState.NEW, ""),
+        (mpi("v1"), {"startTime": "2024-01-01T00:00:00Z"}, RunState.CREATED, ""),
+        (mpi("v1"), true("Running", "Restarting"), RunState.RETRYING, ""),
+        (DASK_JOB, {"jobStatus": "ClusterCreated"}, RunState.STARTING, ""),
+        (DASK_JOB, {"jobStatus": "Paused"}, RunState.UNKNOWN, "Paused"),
+        (ray_job("v1"), {"jobDeploymentStatus": "Suspending"}, RunState.SUSPENDED, "Suspending"),
         (
             ray_job("v1"),
             {"jobDeploymentStatus": "Failed", "reason": "SubmissionFailed"},
-            Stage.INFRASTRUCTURE_FAILED,
+            RunState.INFRASTRUCTURE_FAILED,
             "SubmissionFailed",
         ),
     ],
 )
-def test_a_verdict_gives_the_stage_and_the_operators_own_code(template, status, stage, reason):
+def test_a_verdict_gives_the_state_and_the_operators_own_code(template, status, state, reason):
     found = verdict(template, status)
-    assert (found.stage, found.reason) == (stage, reason)
+    assert (found.state, found.reason) == (state, reason)
 
 
 @pytest.mark.parametrize("name", ["deployment", "stateful set", "ray cluster", "dask cluster"])

@@ -23,7 +23,7 @@ from reconcilers.task import (
 )
 from reconcilers.task.plugins._common import RoleConfig, WorkersConfig, job_of, supporting_pod
 from reconcilers.times import created_at, earliest
-from reconcilers.workloads import Stage, Verdict, verdicts, walk
+from reconcilers.workloads import RunState, Verdict, verdicts, walk
 
 # The operator puts these labels on its pods, and looks the scheduler's ports up by these names.
 _CLUSTER, _COMPONENT = "dask.org/cluster-name", "dask.org/component"
@@ -31,9 +31,9 @@ _PORTS = {"tcp-comm": 8786, "http-dashboard": 8787}
 _LONGEST_NAME = 53  # characters, so that the Service <name>-scheduler fits in 63
 _CACHE_LAG_S = 30.0  # how far our view of pods may trail our view of the job
 _STARTING = {
-    Stage.NEW: "waits for the Dask operator",
-    Stage.CREATED: "job created",
-    Stage.STARTING: "cluster created",
+    RunState.NEW: "waits for the Dask operator",
+    RunState.CREATED: "job created",
+    RunState.STARTING: "cluster created",
 }
 
 
@@ -125,9 +125,9 @@ def phase(seen: Observation) -> Phase:
         return replace(_runner_lost(seen), logs=current.logs)
     if current.ended:
         return current
-    if verdict.stage is Stage.SUCCEEDED:
+    if verdict.state is RunState.SUCCEEDED:
         return Phase(State.SUCCESS, logs=current.logs)
-    if verdict.stage is Stage.FAILED:
+    if verdict.state is RunState.FAILED:
         message = f"{verdict.cause}, and its runner pod does not say why"
         return replace(Phase.retryable("DownstreamSystemError", message), logs=current.logs)
     return _with_cluster(current, seen)
@@ -138,15 +138,15 @@ def _component(seen: Observation, name: str) -> list[Json]:
 
 
 def _without_runner(verdict: Verdict, seen: Observation) -> Phase:
-    # The operator creates the runner before it reports these stages, and before any other pod.
+    # The operator creates the runner before it reports these states, and before any other pod.
     existed_at = earliest(verdict.started_at, *map(created_at, seen.pods))
-    expected = verdict.stage in (Stage.STARTING, Stage.RUNNING)
+    expected = verdict.state in (RunState.STARTING, RunState.RUNNING)
     due = existed_at + _CACHE_LAG_S if existed_at and expected else None
     if due and seen.now >= due:
         return _runner_lost(seen)
-    if verdict.stage in _STARTING:
-        return Phase(State.INITIALIZING, _STARTING[verdict.stage], recheck_at=due)
-    if verdict.stage is Stage.RUNNING:
+    if verdict.state in _STARTING:
+        return Phase(State.INITIALIZING, _STARTING[verdict.state], recheck_at=due)
+    if verdict.state is RunState.RUNNING:
         return Phase(State.RUNNING, recheck_at=due)
     return Phase(State.UNCHANGED, f"the Dask operator reports {verdict.reason}")
 

@@ -33,7 +33,7 @@ from reconcilers.task.plugins._common import (
     supporting_pod,
 )
 from reconcilers.times import created_at, earliest
-from reconcilers.workloads import Stage, Verdict, verdicts
+from reconcilers.workloads import RunState, Verdict, verdicts
 
 _CONTAINER = "mpi"
 _LONGEST_NAME = 48  # characters, so that the pod <name>-launcher-xxxxx fits in 63
@@ -148,24 +148,24 @@ def _phase_of(seen: Observation, launcher: list[Json], workers: list[Json]) -> P
     verdict = verdicts.of_kubeflow_job(job_of(seen))
     # Workers go first, since the loss of one also brings the launcher down.
     read = [(pod, read_pod(pod, seen)) for pod in (*workers, *launcher)]
-    if verdict.stage is Stage.FAILED:
+    if verdict.state is RunState.FAILED:
         return _failure(verdict, next((each for _, each in read if each.failed), None))
     # While a sidecar of the launcher still runs, neither operator reports the program's success.
     if launcher and (of_launcher := read[-1][1]).state is State.SUCCESS:
         return of_launcher
-    if verdict.stage is Stage.SUCCEEDED:
+    if verdict.state is RunState.SUCCEEDED:
         return Phase(State.SUCCESS)
-    if verdict.stage is Stage.SUSPENDED:
+    if verdict.state is RunState.SUSPENDED:
         return Phase(State.QUEUED, "the MPIJob is suspended")
     for pod, each in read:
         if each.failed and not _may_recover(pod, seen, launcher):
             return each
     recheck_at = earliest(*(each.recheck_at for _, each in read))
-    if verdict.stage is Stage.RETRYING:
+    if verdict.state is RunState.RETRYING:
         return Phase(State.RUNNING, "the MPI operator is restarting it", recheck_at=recheck_at)
-    if verdict.stage is Stage.RUNNING:
+    if verdict.state is RunState.RUNNING:
         return Phase(State.RUNNING, recheck_at=recheck_at)
-    if verdict.stage is Stage.NEW and not seen.pods:
+    if verdict.state is RunState.NEW and not seen.pods:
         return _not_started(seen)
     waiting = (f"pod {name_of(pod)}: {each.reason}" for pod, each in read if each.reason)
     return Phase(State.QUEUED, next(waiting, "job created"), recheck_at=recheck_at)

@@ -9,7 +9,7 @@ from reconcilers.task import ErrorKind, Exit, Observation, Phase, State, read_po
 from reconcilers.task.plugins._common import job_of
 from reconcilers.task.plugins.ray._build import HEAD, SUBMITTER, WORKER
 from reconcilers.times import created_at, earliest
-from reconcilers.workloads import Stage, Verdict, verdicts
+from reconcilers.workloads import RunState, Verdict, verdicts
 
 _NODE_TYPE = "ray.io/node-type"  # the label by which KubeRay tells its pods apart
 _ROLES = {"head": HEAD, "worker": WORKER}
@@ -18,7 +18,7 @@ _LINK_SUFFIXES = {HEAD: " (Ray head)", SUBMITTER: " (User)"}  # the submitter re
 
 def phase(seen: Observation) -> Phase:
     obj = job_of(seen)
-    program, head = verdicts.ray_program_stage(obj), verdicts.ray_head_pod(obj)
+    program, head = verdicts.ray_program_state(obj), verdicts.ray_head_pod(obj)
     job = _phase_of(verdicts.of_ray_job(obj), f"RayJob {seen.attempt.name}")
     relevant, submitter = [], None
     for pod in sorted(seen.pods, key=created_at):
@@ -48,41 +48,41 @@ def phase(seen: Observation) -> Phase:
 
 def _phase_of(verdict: Verdict, subject: str) -> Phase:
     detail, system = f": {verdict.message}" if verdict.message else "", ErrorKind.SYSTEM
-    match verdict.stage:
-        case Stage.NEW:
+    match verdict.state:
+        case RunState.NEW:
             return Phase(State.QUEUED, f"{subject} waits for the KubeRay operator")
-        case Stage.SUSPENDED | Stage.RETRYING:
+        case RunState.SUSPENDED | RunState.RETRYING:
             return Phase(State.QUEUED, f"{subject} is {verdict.reason}")
-        case Stage.STARTING:
+        case RunState.STARTING:
             return Phase(State.INITIALIZING, "the Ray cluster is starting")
-        case Stage.SUBMITTING:
+        case RunState.SUBMITTING:
             return Phase(State.INITIALIZING, "the Ray job is starting")
-        case Stage.SUBMISSION_FAILING:
+        case RunState.SUBMISSION_FAILING:
             message = f"{subject} could not be submitted{detail}"
             return Phase.retryable(verdict.reason, message, system)
-        case Stage.RUNNING:
+        case RunState.RUNNING:
             return Phase(State.RUNNING)
-        case Stage.SUCCEEDED:
+        case RunState.SUCCEEDED:
             return Phase(State.SUCCESS)
-        case Stage.FAILED:
+        case RunState.FAILED:
             return Phase.retryable("TaskFailedWithError", f"{subject} failed{detail}")
-        case Stage.STOPPED:
+        case RunState.STOPPED:
             message = f"{subject} was stopped by someone else{detail}"
             return Phase.retryable("RayJobStopped", message, system)
-        case Stage.INFRASTRUCTURE_FAILED:
+        case RunState.INFRASTRUCTURE_FAILED:
             code = verdict.reason or "RayJobFailed"
             return Phase.retryable(code, f"{subject} failed{detail}", system)
-        case Stage.INVALID:
+        case RunState.INVALID:
             return Phase.permanent("ValidationFailed", f"{subject} is invalid{detail}")
     return Phase(State.UNCHANGED, f"{subject} is {verdict.reason}{detail}")
 
 
-def _can_fail_attempt(role: str, pod: Json, program: Stage) -> bool:
-    if program is Stage.SUCCEEDED:
+def _can_fail_attempt(role: str, pod: Json, program: RunState) -> bool:
+    if program is RunState.SUCCEEDED:
         return False
     if role == HEAD and pods.disruption(pod):
         return True
     if pods.is_terminating(pod):  # KubeRay is shutting the cluster down, so its exit means nothing
         return False
     # KubeRay replaces other pods that exit, but would wait for ever for one that cannot start.
-    return role == HEAD or (program is Stage.NEW and pods.phase(pod) == "Pending")
+    return role == HEAD or (program is RunState.NEW and pods.phase(pod) == "Pending")
