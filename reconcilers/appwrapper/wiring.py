@@ -110,9 +110,9 @@ class Roles:
     ) -> Controller:
         manager, settings = self._manager, self._settings
         adapter = WrapperAdapter(life_cycle, jobs.queue.settings, may_create or settings.allows)
-        claims = jobs.add(adapter, name="appwrapper", watches=watches, workers=settings.workers)
+        added = jobs.add(adapter, name="appwrapper", watches=watches, workers=settings.workers)
         if life_cycle.is_dispatcher:
-            metrics = WrapperMetrics(self._metrics, claims.admitted_shape)
+            metrics = WrapperMetrics(self._metrics, added.claims.admitted_shape)
             manager.watch(AppWrapper).subscribe(metrics.on_wrapper)
             if isinstance(jobs.queue, Queue):  # a hub's AppWrappers have no pods here
                 watch_pods(manager).subscribe(metrics.on_pod)

@@ -1,11 +1,11 @@
 """Keeps the queue's claims equal to what the stored jobs of one adapter ask for."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Generic
 
-import anyio.lowlevel
 import structlog
 from pydantic import ValidationError
 
@@ -62,7 +62,7 @@ class Claims(Generic[R]):
                 pass
             except Exception as error:
                 structlog.get_logger().warning("no claim yet", job=str(key), error=repr(error))
-            await anyio.lowlevel.checkpoint()
+            await asyncio.sleep(0)
 
     async def update(self, job: R) -> None:
         """The job must be as it is stored. Raises `BadSpec` if it waits and has no shape."""

@@ -321,3 +321,13 @@ def test_a_quantity_that_only_the_server_accepts_counts_as_very_large():
     assert dict(usage_of(pod).requests)["cpu"] > 10**18
     quota = trim_quota({"spec": {"hard": {"cpu": "1e400"}}}) | {"metadata": metadata}
     assert quota_of(quota).hard["requests.cpu"] > 10**18
+
+
+def test_a_gang_that_was_once_whole_is_not_stranded_by_a_lost_pod():
+    world = two_nodes()
+    world.running("gang", "n1", "n2", gpus=8)
+    world.decide()
+    world.pod("gang-1", "", spec(8), of="gang")
+    world.pod("stranger", "n2", spec(1))
+    world.now += 60
+    assert (world.decide(), world.evicted) == ([], [])

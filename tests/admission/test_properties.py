@@ -9,7 +9,8 @@ import pytest
 from controller import Key
 from reconcilers.admission import Admit, Stage
 from tests.admission.policies import TAKING_TURNS
-from tests.admission.world import GPU, World, finish, pods, spec
+from tests.admission.process import finish
+from tests.admission.world import GPU, World, pods, spec
 
 SEEDS = range(80)
 QUOTA = 14  # GPUs, in the namespace b
@@ -54,7 +55,7 @@ class Story:
         return name
 
     def gangs(self, *stages):
-        return [name for name, claim in self.world.claims.items() if claim.stage in stages]
+        return [name for name, claim in self.world.jobs.items() if claim.stage in stages]
 
     def unbound(self, gangs):
         return {n: m for n, m in self.members.items() if m.gang in gangs and not m.node}
@@ -86,7 +87,7 @@ class Story:
         )
 
     def charged(self, gangs):
-        in_b = [g for g in gangs if self.world.claims[g].id.namespace == "b"]
+        in_b = [g for g in gangs if self.world.jobs[g].id.namespace == "b"]
         return sum(member.gpus for member in self.members.values() if member.gang in in_b)
 
     def bind(self, name):
@@ -94,7 +95,7 @@ class Story:
         member = self.members[name]
         if options := self.options(member, self.free()):
             member.node = self.pick(*options)
-            namespace = self.world.claims[member.gang].id.namespace
+            namespace = self.world.jobs[member.gang].id.namespace
             pod_spec = spec(member.gpus, member.cpus)
             self.world.pod(
                 name,
@@ -124,7 +125,7 @@ class Story:
         elif action == "lose" and bound:
             member = self.members[name := self.pick(*bound)]
             member.node = None
-            self.world.remove_pod(name, self.world.claims[member.gang].id.namespace)
+            self.world.remove_pod(name, self.world.jobs[member.gang].id.namespace)
         else:
             self.submit()
 
@@ -155,11 +156,12 @@ def test_no_node_and_no_quota_is_ever_over_promised(policies):
     assert admissions > 5 * len(SEEDS)
 
 
-def outcome(world, queue):
+def outcome(world, process):
     """What the queue decides next, and all that it keeps."""
-    world.told.clear()
+    queue, woken = process.queue, process.adapter.woken
+    woken.clear()
     deadline, state = finish(queue.cycle(world.now)), queue.state
-    admitted = [name for name, decision in world.told.items() if isinstance(decision, Admit)]
+    admitted = [key for key, decision in woken.items() if isinstance(decision, Admit)]
     decisions = {id: queue.decision(id) for id in state.gangs}
     waiting = {group: [gang.claim.id for gang in gangs] for group, gangs in state.waiting.items()}
     gangs = {id: (gang.claim, gang.pods, gang.stage) for id, gang in state.gangs.items()}
@@ -179,13 +181,13 @@ def test_the_result_does_not_depend_on_the_order_of_events():
         turns = [event[:2] for event in world.history]
         story.random.shuffle(turns)
         shuffled = world.replayed(streams[turn].pop(0) for turn in turns)
-        assert outcome(world, shuffled) == outcome(world, world.queue), seed
+        assert outcome(world, shuffled) == outcome(world, world.process), seed
 
 
 def test_rebuilding_after_a_restart_gives_the_same_state():
     for seed in SEEDS:
         world = Story(seed).play()
-        assert outcome(world, world.rebuilt()) == outcome(world, world.queue), seed
+        assert outcome(world, world.rebuilt()) == outcome(world, world.process), seed
 
 
 def test_the_state_is_empty_once_everything_is_gone():
@@ -194,7 +196,7 @@ def test_the_state_is_empty_once_everything_is_gone():
         for kind, key in {event[:2] for event in world.history}:
             world.send(kind, key, None)
         finish(world.queue.cycle(world.now))
-        assert vars(world.queue.state) == vars(world.replayed([]).state), seed
+        assert vars(world.queue.state) == vars(world.replayed([]).queue.state), seed
 
 
 @pytest.mark.parametrize(
@@ -214,12 +216,12 @@ def test_every_victim_is_needed_and_together_they_are_enough(scope, policies):
                 story.end(other)
         running = story.gangs(Stage.ADMITTED)
         urgent = story.submit(kinds=1, priority=2)
-        namespace = world.claims[urgent].id.namespace
+        namespace = world.jobs[urgent].id.namespace
         eligible = [
             gang
             for gang in running
-            if world.claims[gang].priority < 2
-            and (scope == "cluster" or world.claims[gang].id == Key(namespace, gang))
+            if world.jobs[gang].priority < 2
+            and (scope == "cluster" or world.jobs[gang].id == Key(namespace, gang))
         ]
 
         def fits(without, story=story, running=running, urgent=urgent):

@@ -1,25 +1,15 @@
-"""A cluster on paper: objects as the API server would send them, fed to the real queue."""
+"""A cluster in memory: objects as the API server would send them, fed to the real framework."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from typing import NamedTuple
 
 from controller import Key
 from controller.testing import Node
 from mappers.labels import run_of
-from reconcilers.admission import (
-    AdmissionSettings,
-    Admit,
-    Claim,
-    Evict,
-    Queue,
-    Stage,
-    Wait,
-    declared_shape,
-    shape_of,
-)
+from reconcilers.admission import AdmissionSettings, Admit, Evict, Stage, declared_shape, shape_of
 from reconcilers.resources import amounts
 from reconcilers.workloads import PodSet
+from tests.admission.process import Process, finish
 
 GPU = "nvidia.com/gpu"
 START = 1_900_000_000.0
@@ -33,12 +23,10 @@ def pods(count, gpus=0, cpus=0, completions=None, **fields):
     return PodSet({"spec": spec(gpus, cpus, **fields)}, count, completions)
 
 
-def finish(steps):
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        return end.value
+class StoredJob(NamedTuple):
+    id: Key
+    stage: Stage
+    priority: int
 
 
 class World:
@@ -47,14 +35,23 @@ class World:
         self.policies = policies
         self.now = START
         self.history = []
-        self.claims = {}
-        self.sets = {}
-        self.told = {}
-        self.queue = self.replayed([])
+        self.sets, self.shapes, self._stored = {}, {}, {}
+        self.process = self.replayed([])
+
+    @property
+    def queue(self):
+        return self.process.queue
+
+    @property
+    def jobs(self):
+        return {
+            name: StoredJob(Key.of(job), Stage[job["status"]["stage"]], job["spec"]["priority"])
+            for name, job in self._stored.items()
+        }
 
     def send(self, kind, key, value):
         self.history.append((kind, key, value))
-        self.deliver(self.queue, kind, key, value)
+        self.process.deliver(kind, key, value)
 
     def node(self, name, gpus=8, cpus=64, **options):
         self.send("node", Key("", name), Node(name, cpus, gpus=gpus, **options).manifest())
@@ -89,11 +86,16 @@ class World:
             shape = declared_shape(requests, requests)
         else:
             shape = shape_of(sets, requests, self.settings)
-        created = START - 100 + len(self.sets) / 1000
-        self.sets[name] = sets
-        id = Key(namespace, name)
-        claim = Claim(id, name, shape, Stage.WAITING, priority, created, name, self.now)
-        self.claims[name] = claim
+        created = datetime.fromtimestamp(START - 100 + len(self.sets) / 1000, UTC).isoformat()
+        self.sets[name], self.shapes[name] = sets, shape
+        metadata = {"namespace": namespace, "name": name, "uid": name, "creationTimestamp": created}
+        self._stored[name] = {
+            "apiVersion": "test.example.com/v1",
+            "kind": "Job",
+            "metadata": metadata,
+            "spec": {"priority": priority, "claim": {}},
+            "status": {"stage": Stage.WAITING.name, "since": self.now},
+        }
         self.update(name, **fields)
 
     def running(self, name, *places, gpus, **options):
@@ -103,36 +105,37 @@ class World:
         for index, node in enumerate(places):
             self.pod(f"{name}-{index}", node, spec(gpus), of=name, namespace=namespace)
 
-    def update(self, name, **changes):
-        claim = self.claims[name] = replace(self.claims[name], **changes)
-        self.send("claim", claim.id, claim)
+    def update(self, name, stage=None, **claim):
+        patch = {"spec": {"claim": self._stored[name]["spec"]["claim"] | claim}}
+        job = self.patch(name, patch | {"status": {"stage": stage.name} if stage else {}})
+        self.process.file_claim(Key.of(job))
+
+    def patch(self, name, patch):
+        """A merge patch, two levels deep."""
+        job, version = dict(self._stored[name]), {"resourceVersion": str(len(self.history))}
+        for part, changes in (patch | {"metadata": version}).items():
+            job[part] = {k: v for k, v in (job[part] | changes).items() if v is not None}
+        self._stored[name] = job
+        self.send("job", Key.of(job), job)
+        return job
 
     def end(self, name):
-        id = self.claims.pop(name).id
+        id = Key.of(self._stored.pop(name))
         for (kind, key), pod in self.latest().items():
             if kind == "pod" and pod and Key(key.namespace, run_of(pod)) == id:
                 self.send("pod", key, None)
-        self.send("claim", id, None)
+        self.send("job", id, None)
 
     def decide(self):
-        """Run a cycle, and record its decisions. Returns who was admitted, in order."""
-        self.told.clear()
+        """Run a cycle, and reconcile the jobs that it wakes. Returns who was admitted, in order."""
+        woken = self.process.adapter.woken
+        woken.clear()
         self.deadline = finish(self.queue.cycle(self.now))
-        self.decisions = {name: self.queue.decision(c.id) for name, c in self.claims.items()}
-        self.evicted = [name for name, each in self.told.items() if isinstance(each, Evict)]
-        for name, decision in self.decisions.items():
-            self.record(name, decision)
-        return [name for name, each in self.told.items() if isinstance(each, Admit)]
-
-    def record(self, name, decision):
-        """Do what a job's owner does."""
-        match decision:
-            case Admit():
-                self.update(name, stage=Stage.ADMITTED, since=self.now)
-            case Evict():
-                self.update(name, stage=Stage.RELEASING, since=self.now)
-            case Wait(holding_since=since) if since:
-                self.update(name, holding_since=since)
+        self.decisions = {name: self.queue.decision(job.id) for name, job in self.jobs.items()}
+        self.evicted = [key.name for key, each in woken.items() if isinstance(each, Evict)]
+        for key in woken:
+            self.process.reconcile(key)
+        return [key.name for key, each in woken.items() if isinstance(each, Admit)]
 
     def why(self, name):
         return self.decisions[name].message
@@ -140,29 +143,27 @@ class World:
     def latest(self):
         return {(kind, key): value for kind, key, value in self.history}
 
-    def deliver(self, queue, kind, key, value):
-        if kind != "claim":
-            getattr(queue, f"set_{kind}")(key, value)
-        elif value:
-            queue.put(value, partial(self.told.__setitem__, key.name))
-        else:
-            queue.drop(key)
-
     def replayed(self, history):
-        """A new queue, which took in each event by itself while it was a standby."""
-        queue = Queue(self.settings, self.policies)
-        for event in history:
-            self.deliver(queue, *event)
-            finish(queue.cycle(self.now))
-        queue.start()
-        return queue
+        """A new process, whose queue takes in each event by itself before it decides."""
+        process = Process(self)
+        for kind, key, value in history:
+            process.deliver(kind, key, value)
+            if kind == "job":
+                process.file_claim(key)
+            finish(process.queue.cycle(self.now))
+        process.lead()
+        return process
 
     def rebuilt(self):
         """From the latest state alone, as after a restart."""
-        return self.replayed((*which, value) for which, value in self.latest().items() if value)
+        process = Process(self)
+        for (kind, key), value in self.latest().items():
+            process.deliver(kind, key, value)
+        process.lead()
+        return process
 
     def restart(self):
-        self.queue = self.rebuilt()
+        self.process = self.rebuilt()
 
 
 def two_nodes(policies=None, **settings):
