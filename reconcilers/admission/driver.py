@@ -1,8 +1,10 @@
 """Feeds a queue from informers, and runs its cycles on the event loop."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from datetime import datetime
+from typing import cast
 
 import anyio
 
@@ -12,11 +14,16 @@ from reconcilers.admission.nodes import trim_node
 from reconcilers.admission.queue import Queue
 from reconcilers.admission.quotas import trim_quota
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.admission.steps import CpuBudget, in_slices
+from reconcilers.admission.state import Pausable
 from reconcilers.pods import POD, watch_pods
 
 NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
 PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
+
+_SLICE_S = 0.004  # of work, between two turns of the event loop
+_SHARE = 0.05  # of one core, under a steady stream of events
+_BURST_S = 0.02  # of work that may be done at once, so that a lone event never waits
+_LONGEST_REST_S = 0.25
 
 
 def watch_nodes(source: Manager | Cluster) -> Informer:
@@ -44,7 +51,38 @@ async def run_queue(queue: Queue, clock: Callable[[], datetime]) -> None:
     while True:
         changed.clear()
         cycle = queue.cycle(clock().timestamp())
-        deadline = await in_slices(cycle, budget if queue.is_started else None)
+        deadline = await _in_slices(cycle, budget if queue.is_started else None)
         await asyncio.sleep(budget.rest())
         with anyio.move_on_after(deadline and deadline - clock().timestamp()):
             await changed.wait()
+
+
+class CpuBudget:
+    """Paces work whose cost does not depend on how many changes it takes in at once."""
+
+    def __init__(self) -> None:
+        self._left, self._as_of = _BURST_S, time.perf_counter()
+
+    def spend(self, seconds: float) -> None:
+        now = time.perf_counter()
+        earned = min(self._left + (now - self._as_of) * _SHARE, _BURST_S)
+        self._left, self._as_of = max(earned - seconds, -_LONGEST_REST_S * _SHARE), now
+
+    def rest(self) -> float:
+        """The seconds until what was spent has been earned."""
+        return max(-self._left / _SHARE, 0)
+
+
+async def _in_slices(cycle: Pausable[float | None], budget: CpuBudget | None) -> float | None:
+    """Run the cycle, and let the event loop turn every few milliseconds."""
+    while True:
+        cpu, pause_at = time.thread_time(), time.perf_counter() + _SLICE_S
+        try:
+            while time.perf_counter() < pause_at:
+                next(cycle)
+        except StopIteration as end:
+            return cast(float | None, end.value)
+        finally:
+            if budget:
+                budget.spend(time.thread_time() - cpu)
+        await asyncio.sleep(0)

@@ -103,13 +103,11 @@ class Fleet:
         claim = entry.claim
         if not self._up.get(entry.chosen) or claim.cluster not in ("", entry.chosen):
             entry.chosen = ""
-        candidates = self._candidates(entry)
+        candidates, on_answer = self._candidates(entry), partial(self._on_answer, claim.id)
         for name, queue in self._queues.items():
             if name in candidates and (self._up.get(name) or claim.stage is not Stage.WAITING):
                 may_preempt = claim.may_preempt and name in entry.may_preempt_in
-                queue.put(
-                    replace(claim, may_preempt=may_preempt), partial(self._on_answer, claim.id)
-                )
+                queue.put(replace(claim, may_preempt=may_preempt), on_answer)
             else:
                 if _gives_capacity(queue.decision(claim.id)):
                     self._await_cycle(queue)

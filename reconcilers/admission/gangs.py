@@ -40,11 +40,9 @@ def usage_of(pod: Json) -> PodUsage:
     if has_ended(pod):
         succeeded = phase(pod) == "Succeeded" and not is_terminating(pod)
         return PodUsage(run, pod_set, "", (), traits, ((OBJECT_COUNT, ONE),), succeeded)
-    restarts_always = spec.get("restartPolicy") == "Always"
+    restarts = spec.get("restartPolicy") == "Always"
     refused_at = None if node else _unschedulable_since(pod)
-    return PodUsage(
-        run, pod_set, node, requests, traits, charge, False, restarts_always, refused_at
-    )
+    return PodUsage(run, pod_set, node, requests, traits, charge, False, restarts, refused_at)
 
 
 def _unschedulable_since(pod: Json) -> float | None:
@@ -92,6 +90,8 @@ class Gang:
     """The claim's, capped by the settings."""
     pods: dict[Key, PodUsage]
     admitted_at: float
+    age: tuple[float, str, Key]
+    """It sorts the older gang first."""
     # The owner has not recorded these decisions yet. If a crash loses one, it had no effect.
     admission: Admit | None = None
     eviction: Evict | None = None

@@ -1,19 +1,15 @@
 """Nodes, and which of them a pod may run on. Follows the scheduler's filters."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from controller import Json
-from reconcilers.admission.steps import Pausable
 from reconcilers.resources import Amounts, amounts
 from reconcilers.workloads import true_conditions
 
 HOSTNAME = "kubernetes.io/hostname"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_NODES_PER_STEP = 8
-_CONSTRAINTS_KEPT = 50_000  # far above any real variety, so it only bounds memory
 
 
 class TaintInfo(NamedTuple):
@@ -119,37 +115,6 @@ class NodeConstraints(NamedTuple):
             if not any(toleration.tolerates(taint) for toleration in self.tolerations):
                 return f"the untolerated taint {taint}"
         return None
-
-
-@dataclass
-class NodeIndex:
-    """For each pod's constraints, the nodes by what keeps it off them. None has the eligible."""
-
-    by_objection: dict[NodeConstraints, dict[str | None, tuple[str, ...]]] = field(
-        default_factory=dict
-    )
-    _shared: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.by_objection) >= _CONSTRAINTS_KEPT
-
-    def add(
-        self,
-        pod: NodeConstraints,
-        nodes: Mapping[str, NodeInfo],
-        objection: Callable[[NodeConstraints, NodeInfo], str | None],
-    ) -> Pausable[None]:
-        """This pauses often, because a user decides how costly it is to judge one node."""
-        if pod in self.by_objection:
-            return
-        groups: dict[str | None, list[str]] = {None: []}
-        for count, name in enumerate(sorted(nodes)):
-            groups.setdefault(objection(pod, nodes[name]), []).append(name)
-            if count % _NODES_PER_STEP == 0:
-                yield
-        shared = self._shared.setdefault
-        self.by_objection[pod] = {why: shared(tuple(g), tuple(g)) for why, g in groups.items()}
 
 
 def constraints_of(spec: Json, also_tolerated: Iterable[str] = ()) -> NodeConstraints:

@@ -11,8 +11,7 @@ from reconcilers.admission.quotas import OBJECT_COUNT, quota_of
 from reconcilers.admission.scheduler.cycle import Decisions, Policies, policies_for, schedule
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import PODS
-from reconcilers.admission.state import ClusterState
-from reconcilers.admission.steps import Pausable
+from reconcilers.admission.state import ClusterState, Pausable
 from reconcilers.resources import ONE, Amounts
 
 _ANY_NUMBER = 2**31 * ONE
@@ -106,9 +105,8 @@ class Queue:
         before = self._decisions
         self._undecided, self._unseen = self._unseen | self.state.paused.keys(), set()
         calls, self._after_cycle = self._after_cycle, []
-        if (yield from self._take_inbox()) or (
-            before.deadline is not None and before.deadline <= now
-        ):
+        changed = yield from self._take_inbox()
+        if changed or (before.deadline is not None and before.deadline <= now):
             self._decisions = yield from schedule(self.state, self._policies, now)
             self._undecided.update(self._decisions.actions)
             for id, action in self._decisions.actions.items():

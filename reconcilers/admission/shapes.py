@@ -53,28 +53,27 @@ class Shape(NamedTuple):
     """What quotas are charged when there are no sets."""
 
     def total(self) -> Amounts:
-        total: Amounts = {}
-        for pods in self.sets:
-            add(total, dict(pods.pod.requests), pods.size)
-        return total
+        return total_requests((pods.pod, pods.size) for pods in self.sets)
+
+
+def total_requests(pods: Iterable[tuple[PodInfo, int]]) -> Amounts:
+    total: Amounts = {}
+    for pod, count in pods:
+        add(total, dict(pod.requests), count)
+    return total
 
 
 def shape_of(pod_sets: Iterable[PodSet], declared: Amounts, settings: AdmissionSettings) -> Shape:
     """Raises ValueError if a template cannot be read."""
     try:
-        return _within_limits(
-            Shape(tuple(_pods(each, settings) for each in pod_sets), requests_of(declared))
-        )
+        sets = tuple(_pods(each, settings) for each in pod_sets)
     except (AttributeError, TypeError):
         raise ValueError(
             "a field of its pod template has the wrong type: "
             "kubectl apply --dry-run=server on the template alone names it"
         ) from None
-
-
-def _within_limits(shape: Shape) -> Shape:
-    """One gang is planned in one step, so these bound how long it can keep the event loop."""
-    kinds = {pods.pod for pods in shape.sets}
+    # One gang is planned in one step, so these limits bound how long it can keep the event loop.
+    kinds = {pods.pod for pods in sets}
     if len(kinds) > _MOST_KINDS:
         raise ValueError(
             f"its pods come in {len(kinds)} different sizes and placements, and the limit is "
@@ -85,7 +84,7 @@ def _within_limits(shape: Shape) -> Shape:
             f"a pod has {size} selectors, affinity expressions and tolerations, and the limit is "
             f"{_MOST_CONSTRAINTS}: list several values in one expression"
         )
-    return shape
+    return Shape(sets, requests_of(declared))
 
 
 def declared_shape(requests: Amounts, limits: Amounts) -> Shape:

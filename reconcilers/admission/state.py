@@ -5,20 +5,25 @@ restart can change it. One event costs the same however large the cluster is.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from operator import attrgetter
+from typing import TypeAlias, TypeVar
 
 from controller import Key
 from reconcilers.admission.capacity import Capacity, add_row
 from reconcilers.admission.claims import Admit, Claim, Evict, Stage
 from reconcilers.admission.gangs import Demand, Gang, PeerGroup, PodUsage
-from reconcilers.admission.nodes import NodeIndex, NodeInfo
+from reconcilers.admission.nodes import NodeConstraints, NodeInfo
 from reconcilers.admission.quotas import Quota, QuotaTraits
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.admission.steps import Pausable
 from reconcilers.resources import Amounts
 
-_AGE = attrgetter("claim.created", "claim.uid", "claim.id")
+T = TypeVar("T")
+Pausable: TypeAlias = Generator[None, None, T]
+"""Work that yields wherever its caller may pause it."""
+
+_CONSTRAINTS_KEPT = 50_000  # far above any real variety, so it only bounds memory
+_AGE = attrgetter("age")
 
 
 class ClusterState:
@@ -27,7 +32,9 @@ class ClusterState:
     def __init__(self, settings: AdmissionSettings) -> None:
         self.settings = settings
         self.nodes: dict[str, NodeInfo] = {}
-        self.node_index = NodeIndex()
+        self.filtered: dict[NodeConstraints, dict[str | None, tuple[str, ...]]] = {}
+        """The planner's cache of nodes by what keeps a pod off them. None has the eligible."""
+        self.node_lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # lets it share equal lists
         self.quotas: dict[str, dict[Key, Quota]] = {}  # by namespace, as are the next two
         self.charged: dict[str, dict[QuotaTraits, Amounts]] = {}
         self.admitted: dict[str, set[Gang]] = {}
@@ -51,7 +58,7 @@ class ClusterState:
         if node:
             self.nodes[name] = node
             self.allocatable.add_on_node(name, node.allocatable.items())
-        self.node_index = NodeIndex()
+        self.filtered, self.node_lists = {}, {}
         return True
 
     def set_quota(self, key: Key, quota: Quota | None) -> bool:
@@ -83,9 +90,8 @@ class ClusterState:
         if before:
             self._remove(before)
         if claim:
-            gang = Gang(
-                claim, self.settings.capped(id.namespace, claim.priority), pods, claim.since
-            )
+            priority = self.settings.capped(id.namespace, claim.priority)
+            gang = Gang(claim, priority, pods, claim.since, age=(claim.created, claim.uid, id))
             if before and claim.stage is Stage.ADMITTED:
                 gang.eviction, gang.started = before.eviction, before.started
             self._insert(gang)
@@ -103,10 +109,10 @@ class ClusterState:
             gang.eviction = decision
         self._insert(gang)
 
-    def refresh(self, now: float) -> Pausable[list[float]]:
-        """Do the work that the setters put off. Returns when the remaining pauses end."""
-        if self.node_index.is_full:
-            self.node_index = NodeIndex()
+    def refresh(self, now: float) -> Pausable[None]:
+        """Do the work that the setters put off."""
+        if len(self.filtered) >= _CONSTRAINTS_KEPT:
+            self.filtered, self.node_lists = {}, {}
         for id, gang in list(self.paused.items()):
             if gang.claim.not_before <= now:
                 insort(self.waiting.setdefault(gang.group, []), self.paused.pop(id), key=_AGE)
@@ -119,7 +125,6 @@ class ClusterState:
             if demand.unbound and (since := gang.stuck_since()):
                 self.stuck[gang] = since
             yield
-        return [gang.claim.not_before for gang in self.paused.values()]
 
     def _count(self, key: Key, pod: PodUsage, sign: int) -> None:
         add_row(self.charged.setdefault(key.namespace, {}), pod.traits, dict(pod.charge), sign)
@@ -173,6 +178,6 @@ class ClusterState:
             self.admitted.pop(id.namespace, None)
         if gang.stage is Stage.WAITING and self.paused.pop(id, None) is None:
             peers = self.waiting[gang.group]
-            del peers[bisect_left(peers, _AGE(gang), key=_AGE)]
+            del peers[bisect_left(peers, gang.age, key=_AGE)]
             if not peers:
                 del self.waiting[gang.group]

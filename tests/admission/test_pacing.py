@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from reconcilers.admission import steps
+from reconcilers.admission import driver
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(steps, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(driver, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     return clock
 
 
@@ -22,14 +22,14 @@ def work(budget, clock, seconds):
 
 
 def test_a_lone_cycle_never_waits(clock):
-    budget = steps.CpuBudget()
+    budget = driver.CpuBudget()
     for _ in range(10):
         assert work(budget, clock, 0.01) == 0
         clock.now += 1
 
 
 def test_a_stream_of_cycles_takes_a_twentieth_of_the_time_however_long_the_quiet_before(clock):
-    budget = steps.CpuBudget()
+    budget = driver.CpuBudget()
     clock.now = started = 3600
     for _ in range(1000):
         work(budget, clock, 0.004)
@@ -37,5 +37,5 @@ def test_a_stream_of_cycles_takes_a_twentieth_of_the_time_however_long_the_quiet
 
 
 def test_a_long_cycle_delays_the_next_by_a_quarter_of_a_second_at_most(clock):
-    budget = steps.CpuBudget()
+    budget = driver.CpuBudget()
     assert [work(budget, clock, 5) for _ in range(3)] == pytest.approx([0.25] * 3)

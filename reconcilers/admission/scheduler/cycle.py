@@ -19,8 +19,7 @@ from reconcilers.admission.scheduler.reservation import Holds, Reservation
 from reconcilers.admission.scheduler.snapshot import Snapshot
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import Shape
-from reconcilers.admission.state import ClusterState
-from reconcilers.admission.steps import Pausable
+from reconcilers.admission.state import ClusterState, Pausable
 from reconcilers.api.codes import RequeueReason
 
 
@@ -50,7 +49,8 @@ class Decisions:
 
 def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[Decisions]:
     """The state must not change until this has returned."""
-    deadlines = yield from state.refresh(now)
+    yield from state.refresh(now)
+    deadlines = [gang.claim.not_before for gang in state.paused.values()]
     if not state.waiting and not state.stuck:
         return Decisions(deadline=min(deadlines, default=None))
     cycle = _Cycle(state, policies, now)
@@ -60,9 +60,8 @@ def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[De
     while gang := cycle.ordering.pop():
         yield from cycle.serve(gang)
         yield
-    return replace(
-        cycle.decisions, deadline=min(deadlines + cycle.snapshot.deadlines, default=None)
-    )
+    cycle.decisions.deadline = min(deadlines + cycle.snapshot.deadlines, default=None)
+    return cycle.decisions
 
 
 class _Cycle:
@@ -80,9 +79,8 @@ class _Cycle:
 
     def evict_stranded(self) -> None:
         """Evict one at most, because its leaving may be all that the others need."""
-        for gang in self.ordering.eviction_order(
-            self.snapshot.unplaceable & self._state.stuck.keys()
-        ):
+        stranded = self.snapshot.unplaceable & self._state.stuck.keys()
+        for gang in self.ordering.eviction_order(stranded):
             due = self._state.stuck[gang] + self._state.settings.stranded_after
             if due <= self.snapshot.now:
                 cause = "the scheduler placed pods so that the rest of the gang fits on no node"
@@ -107,9 +105,7 @@ class _Cycle:
                 return self._admit(gang, plan)
             yield
             why = self._reservation.explain(gang, demand, plan)
-            diagnosis = (
-                Diagnosis(why) if isinstance(why, Wait) else self._explainer.diagnose(demand, why)
-            )
+            diagnosis = self._explainer.diagnose(demand, why)
             if self._reserve(gang, demand, diagnosis.wait):
                 return None
             self._blocked[case] = diagnosis

@@ -29,7 +29,9 @@ class Explainer:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._state, self._planner = snapshot, snapshot.state, snapshot.planner
 
-    def diagnose(self, demand: Demand, shortfall: Shortfall) -> Diagnosis:
+    def diagnose(self, demand: Demand, shortfall: Shortfall | Wait) -> Diagnosis:
+        if isinstance(shortfall, Wait):  # a reservation has explained itself
+            return Diagnosis(shortfall)
         if isinstance(shortfall, OverLimit) and shortfall.quota:
             return Diagnosis(_over_quota(shortfall.quota, shortfall))
         free, obstacle = self._snapshot.free, ""
@@ -76,10 +78,11 @@ class Explainer:
         fitting = _only(placed, "pod fits", "pods fit")
         if not named:
             return f"needs free pod slots on nodes for {_some(needed, 'pod')}", fitting
-        twice = tuple((name, 2 * amount) for name, amount in named)
-        if needed > 1 and self._state.allocatable.count_fitting(
-            self._planner.eligible(pod), twice, 1
-        ):
+        nodes, twice = (
+            self._planner.eligible(pod),
+            tuple((name, 2 * amount) for name, amount in named),
+        )
+        if needed > 1 and self._state.allocatable.count_fitting(nodes, twice, 1):
             wanted = " and ".join(show(*each) for each in named)
             return f"needs capacity for {needed} pods with {wanted} each", fitting
         wanted = " and ".join(f"{quantity(name, amount)} free {name}" for name, amount in named)
@@ -92,7 +95,7 @@ class Explainer:
         state, (pod, needed, _) = self._state, shortfall
         if not state.nodes:
             return "no node is ready and schedulable"
-        groups = state.node_index.by_objection[pod.constraints]
+        groups = state.filtered[pod.constraints]
         count = state.allocatable.count_fitting
         lost = {why: count(nodes, pod.requests, needed) for why, nodes in groups.items() if why}
         worst = max(lost, key=lost.__getitem__, default=None)

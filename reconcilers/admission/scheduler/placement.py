@@ -8,10 +8,11 @@ from reconcilers.admission.capacity import Capacity
 from reconcilers.admission.gangs import Demand
 from reconcilers.admission.nodes import NodeConstraints, NodeInfo
 from reconcilers.admission.quotas import Quota, QuotaTraits
-from reconcilers.admission.shapes import PodInfo, requests_of
-from reconcilers.admission.state import ClusterState
-from reconcilers.admission.steps import Pausable
-from reconcilers.resources import Amounts, add
+from reconcilers.admission.shapes import PodInfo, requests_of, total_requests
+from reconcilers.admission.state import ClusterState, Pausable
+from reconcilers.resources import add
+
+_NODES_PER_STEP = 8  # few, because a user decides how costly it is to judge one node
 
 ReservedNodes: TypeAlias = Mapping[str, Set[str]]
 """By resource, the nodes on which none of it may be given out."""
@@ -70,13 +71,21 @@ class Planner:
     def __init__(self, state: ClusterState, placement: Placement) -> None:
         self.state = state
         self.fit = state.settings.effective_fit
-        self._placement = placement
+        self._rule = placement
 
     def prepare(self, demand: Demand) -> Pausable[None]:
         """Filter the nodes for each pod. Call this before any other method sees the demand."""
-        state, objection = self.state, self._placement.objection
+        state, share = self.state, self.state.node_lists.setdefault
         for pod in demand.unbound if self.fit == "nodes" else ():
-            yield from state.node_index.add(pod.constraints, state.nodes, objection)
+            if pod.constraints not in state.filtered:
+                groups: dict[str | None, list[str]] = {None: []}
+                for count, name in enumerate(sorted(state.nodes)):
+                    why = self._rule.objection(pod.constraints, state.nodes[name])
+                    groups.setdefault(why, []).append(name)
+                    if count % _NODES_PER_STEP == 0:
+                        yield
+                shared = {why: share(tuple(names), tuple(names)) for why, names in groups.items()}
+                state.filtered[pod.constraints] = shared
 
     def plan(
         self, demand: Demand, namespace: str, free: Capacity, reserved: ReservedNodes
@@ -93,7 +102,7 @@ class Planner:
             if (fitting := free.count_fitting(self.eligible(pod), pod.requests, count)) < count:
                 return NoNode(pod, count, fitting)
         if len(pods) == 1 and not namespace:
-            plan: Assignment | NoNode = Assignment(Capacity(total=_total(pods)))
+            plan: Assignment | NoNode = Assignment(Capacity(total=total_requests(pods.items())))
         else:
             plan = self._pack(pods, free, reserved)
         if isinstance(plan, Assignment):
@@ -109,7 +118,7 @@ class Planner:
         """What the demand takes of quotas, and of the total without naming a node."""
         cost = Capacity(total={} if self.fit == "off" else dict(demand.extra))
         if self.fit == "total":
-            add(cost.total, _total(demand.unbound))
+            add(cost.total, total_requests(demand.unbound.items()))
         for key, quota in self.state.quotas.get(namespace, {}).items():
             charge = cost.quotas[key] = quota.counted(QuotaTraits(), demand.extra_charge.items())
             for pod, count in demand.uncreated.items():
@@ -117,7 +126,7 @@ class Planner:
         return cost
 
     def eligible(self, pod: PodInfo) -> tuple[str, ...]:
-        return self.state.node_index.by_objection[pod.constraints][None]
+        return self.state.filtered[pod.constraints][None]
 
     def candidates(self, pod: PodInfo, free: Capacity) -> Sequence[str]:
         """The nodes on which one such pod fits."""
@@ -133,18 +142,16 @@ class Planner:
         """Move the capacity for up to `count` pods from `free` to the plan. Returns how many."""
         nodes = self.candidates(pod, free)
         # The scheduler does not know our plan, and would pick a reserved node if the pod fits it.
-        if any(
-            not reserved[name].isdisjoint(nodes) for name, _ in pod.requests if name in reserved
-        ):
+        if any(not reserved[r].isdisjoint(nodes) for r, _ in pod.requests if r in reserved):
             nodes = []
-        cost, spread, placed = Capacity(), plan.nodes.setdefault(pod, {}), 0
-        for node in self._placement.rank(pod, nodes, free):
-            here = free.count_fitting([node], pod.requests, count - placed)
-            cost.add_on_node(node, pod.requests, here)
-            spread[node] = spread.get(node, 0) + here
-            if (placed := placed + here) == count:
+        spread, placed = {}, 0
+        for node in self._rule.rank(pod, nodes, free):
+            spread[node] = free.count_fitting([node], pod.requests, count - placed)
+            if (placed := placed + spread[node]) == count:
                 break
-        add(cost.total, dict(pod.requests), placed)
+        add(plan.nodes.setdefault(pod, {}), spread)
+        on_nodes = {name: add({}, spread, amount) for name, amount in pod.requests}
+        cost = Capacity(on_nodes, total=total_requests([(pod, placed)]))
         free.add(cost, -1)
         plan.cost.add(cost)
         return placed
@@ -168,20 +175,13 @@ class Planner:
         """A rule for a gang as a whole, such as one topology domain, belongs here."""
         failures = []
         for order in self.packing_orders(pods):
-            plan, failure = Assignment(), None
+            plan = Assignment()
             for pod in order:
                 if (placed := self.place(pod, pods[pod], free, plan, reserved)) < pods[pod]:
-                    failure = NoNode(pod, pods[pod], placed)
+                    failures.append(NoNode(pod, pods[pod], placed))
+                    free.add(plan.cost)
                     break
-            free.add(plan.cost)
-            if failure is None:
+            else:
+                free.add(plan.cost)
                 return plan
-            failures.append(failure)
         return failures[0]
-
-
-def _total(pods: Mapping[PodInfo, int]) -> Amounts:
-    total: Amounts = {}
-    for pod, count in pods.items():
-        add(total, dict(pod.requests), count)
-    return total

@@ -10,7 +10,7 @@ from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.ordering import Ordering
 from reconcilers.admission.scheduler.placement import Assignment
 from reconcilers.admission.scheduler.snapshot import Snapshot
-from reconcilers.admission.steps import Pausable
+from reconcilers.admission.state import Pausable
 
 _PRIORITY = attrgetter("priority")
 

@@ -12,7 +12,7 @@ from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.ordering import Ordering
 from reconcilers.admission.scheduler.placement import Assignment, Planner, Shortfall
 from reconcilers.admission.shapes import PODS, PodInfo
-from reconcilers.admission.steps import Pausable
+from reconcilers.admission.state import Pausable
 from reconcilers.resources import add
 
 
