@@ -115,7 +115,7 @@ def is_warming_up(pod: Json) -> bool:
     )
 
 
-def is_only_bound(event: Event) -> bool:
+def is_binding_only(event: Event) -> bool:
     """Whether the only change is that a pod, which has not started yet, was bound to a node."""
     if event.old is None or event.new is None or event.old["spec"].get("nodeName"):
         return False

@@ -31,7 +31,7 @@ class Resources(Model):
     """As in a pod."""
 
 
-class EnvVar(Model):
+class TaskEnvVar(Model):
     """A variable of the environment."""
 
     name: str = Field(min_length=1)
@@ -39,7 +39,7 @@ class EnvVar(Model):
     value_from: Json | None = None
 
 
-class Container(Model):
+class TaskContainer(Model):
     """A core/v1 container, whose name is optional."""
 
     name: str | None = None
@@ -49,7 +49,7 @@ class Container(Model):
     """Each word reaches the program as it is written: $(NAME) is not expanded."""
     args: list[str] | None = None
     """As for command."""
-    env: list[EnvVar] | None = None
+    env: list[TaskEnvVar] | None = None
     resources: Resources | None = None
     # Named so that kubectl catches a typo. What is inside them is checked with the pod.
     env_from: list[Json] | None = None
@@ -135,7 +135,7 @@ class TaskData(Model):
 class TaskSpec(Model):
     """What to run. Only priority, abort and ttlAfterFinished can be changed."""
 
-    container: Container | None = None
+    container: TaskContainer | None = None
     """The program. Give this or podTemplate."""
     pod_template: PodTemplate | None = None
     primary_container: str | None = None

@@ -9,7 +9,7 @@ from reconcilers.api.task import AttemptRecord, LogLink, Task, TaskError, TaskSt
 from reconcilers.jobs import Draft
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.settings import TaskSettings
-from reconcilers.task.text import storable
+from reconcilers.task.text import replace_invalid_yaml
 
 _ATTEMPTS_KEPT = 10
 _LONGEST_MESSAGE, _LONGEST_LOG, _LONGEST_CODE = 2048, 2048, 256  # characters; 50 kB for all ten
@@ -30,7 +30,10 @@ class TaskDraft(Draft[Task]):
     ) -> None:
         """The links of an earlier attempt stay until there are new ones."""
         status = self.status
-        details = storable(message[:_LONGEST_MESSAGE]) or None, list(logs) or status.logs
+        details = (
+            replace_invalid_yaml(message[:_LONGEST_MESSAGE]) or None,
+            list(logs) or status.logs,
+        )
         if phase != status.phase:
             status.phase, status.phase_time, status.phase_version = phase, self.ctx.now(), None
         elif details != (status.message, status.logs):
@@ -109,11 +112,13 @@ class TaskDraft(Draft[Task]):
         if failure:
             code, message = failure.code[:_LONGEST_CODE], failure.message[:_LONGEST_MESSAGE]
             record.error = TaskError(
-                code=storable(code), kind=failure.kind, message=storable(message)
+                code=replace_invalid_yaml(code),
+                kind=failure.kind,
+                message=replace_invalid_yaml(message),
             )
         if exit:
             record.pod, record.node, record.exit_code = exit.pod, exit.node, exit.code
-            record.log = storable(exit.log[-_LONGEST_LOG:]) if exit.log else None
+            record.log = replace_invalid_yaml(exit.log[-_LONGEST_LOG:]) if exit.log else None
         return record
 
     def _finish(self, phase: TaskPhase, reason: str, message: str) -> None:

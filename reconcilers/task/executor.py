@@ -18,7 +18,7 @@ from reconcilers.jobs import JobFramework
 from reconcilers.jobs.owned import LastStates, find_owned, owner_uids, watch_owned
 from reconcilers.pods import watch_pods
 from reconcilers.task.attempts import attempt_of, object_name
-from reconcilers.task.data.store import Store
+from reconcilers.task.data.store import DataStore
 from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.registry import Plugins
 from reconcilers.task.settings import TaskSettings
@@ -34,7 +34,7 @@ class TaskRuntime(NamedTuple):
     jobs: JobFramework
     settings: TaskSettings
     plugins: Plugins
-    store: Store | None
+    store: DataStore | None
 
 
 class Executor:

@@ -17,7 +17,7 @@ from reconcilers.jobs import JobMetrics
 from reconcilers.jobs.owned import poll_at, state_before_deletion
 from reconcilers.pods import is_terminating
 from reconcilers.task import attempts, cleanup
-from reconcilers.task.data.exchange import RETRY_S, Exchange, was_stopped
+from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles, was_stopped
 from reconcilers.task.data.store import StoreDown
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
@@ -93,8 +93,8 @@ class AttemptLoop:
         return None
 
     async def _with_files(self, attempt: Attempt) -> Attempt:
-        exchange = Exchange(self._executor.store, attempt)
-        return await exchange.prepare(await exchange.stage(attempt))
+        task_files = TaskFiles(self._executor.store, attempt)
+        return await task_files.prepare(await task_files.write_inputs(attempt))
 
     async def _create(self) -> float | None:
         draft = self._draft
@@ -137,7 +137,7 @@ class AttemptLoop:
             draft.show(shown, phase.reason, logs=found)
             return earliest(deadline, phase.recheck_at, poll_at([obj], draft.now))
         status.logs = found or status.logs
-        if Exchange(self._executor.store, attempt).has_results and not was_stopped(phase):
+        if TaskFiles(self._executor.store, attempt).has_results and not was_stopped(phase):
             draft.await_files(attempt.name, phase)
         else:
             self.end(phase)
@@ -168,9 +168,9 @@ class AttemptLoop:
         attempt = attempts.attempt_of(draft.obj, self._plugin, self._plugin.kind, self._settings)
         if store is None:
             raise StoreDown("task.data.root is no longer set")
-        verdict = await Exchange(store, attempt).verdict(attempt, draft.unread_phase())
-        draft.status.outputs = verdict.outputs
-        self.end(verdict.phase)
+        result = await TaskFiles(store, attempt).result(attempt, draft.unread_phase())
+        draft.status.outputs = result.outputs
+        self.end(result.phase)
 
     async def _wait_for_store(self, error: StoreDown) -> float:
         """It gives up its admission, since that capacity would lie idle."""
@@ -183,7 +183,7 @@ class AttemptLoop:
         if status.reason != WaitReason.DATA_STORE_DOWN:  # the error's text varies with each try
             phase = TaskPhase.RUNNING if status.step else TaskPhase.WAITING_FOR_RESOURCES
             draft.show(phase, str(error), WaitReason.DATA_STORE_DOWN)
-        return draft.now + RETRY_S
+        return draft.now + STORE_RETRY_S
 
     async def _stop(self) -> float | None:
         draft = self._draft

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from controller import Json, Kind, Model
 from reconcilers.api.task import Task
 from reconcilers.task.phases import Phase
-from reconcilers.task.settings import RemoteCluster, TaskSettings
+from reconcilers.task.settings import RemoteClusterSettings, TaskSettings
 from reconcilers.workloads import PodSet, pod_sets
 
 Config = TypeVar("Config", bound=Model)
@@ -80,7 +80,7 @@ class Plugin(Generic[Config]):
     """For the queue. By default, each pod template counts as the `replicas` beside it."""
     default_version: str = "v1"
     """For `moorage render`, which has no cluster to ask."""
-    remote_cluster: Callable[[TaskSettings], RemoteCluster | None] = lambda settings: None
+    remote_cluster: Callable[[TaskSettings], RemoteClusterSettings | None] = lambda settings: None
     """Finds in the settings another cluster for its attempts to run on."""
 
     @property

@@ -81,7 +81,7 @@ class RemoteAuth(Section):
     ca_cert_path: str | None = None
 
 
-class RemoteCluster(Section):
+class RemoteClusterSettings(Section):
     enabled: bool = False
     name: str = "ray"
     """The cluster's name in messages and metrics."""
@@ -111,7 +111,7 @@ class RaySettings(Section):
     ip_address: str = "$MY_POD_IP"
     head_start_params: dict[str, str] = Field(default_factory=dict)
     worker_start_params: dict[str, str] = Field(default_factory=dict)
-    remote_cluster_config: RemoteCluster = Field(default_factory=RemoteCluster)
+    remote_cluster_config: RemoteClusterSettings = Field(default_factory=RemoteClusterSettings)
 
 
 class MpiSettings(Section):

@@ -6,6 +6,6 @@ import re
 _NOT_IN_YAML = r"[\x7f-\x84\x86-\x9f\ufffe\uffff]"
 
 
-def storable(text: str) -> str:
+def replace_invalid_yaml(text: str) -> str:
     """One such character in one Task would make `kubectl get tasks -o yaml` fail for them all."""
     return re.sub(_NOT_IN_YAML, "\N{REPLACEMENT CHARACTER}", text)

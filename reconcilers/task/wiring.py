@@ -7,7 +7,7 @@ from reconcilers.pods import POD
 from reconcilers.task import array
 from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array.adapter import ArrayAdapter
-from reconcilers.task.data.store import Store
+from reconcilers.task.data.store import DataStore
 from reconcilers.task.executor import POD_TEMPLATE, TaskRuntime
 from reconcilers.task.metrics import TaskMetrics
 from reconcilers.task.registry import Plugins
@@ -17,7 +17,7 @@ from reconcilers.task.settings import TaskSettings
 def setup(jobs: JobFramework, settings: TaskSettings, plugins: Plugins) -> None:
     manager = jobs.manager
     manager.watch(Task).subscribe(TaskMetrics(jobs.metrics).on_task)
-    store = Store(settings.data, lambda: manager.is_leader) if settings.data.root else None
+    store = DataStore(settings.data, lambda: manager.is_leader) if settings.data.root else None
     runtime = TaskRuntime(jobs, settings, plugins, store)
     for name, plugin in plugins.items():
         adapter = (ArrayAdapter if plugin is array.plugin else TaskAdapter)(runtime, plugin)

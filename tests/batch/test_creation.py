@@ -55,7 +55,7 @@ async def test_what_can_never_run_fails_with_its_cause_and_disturbs_no_one(h, ma
     assert await h.names(POD) == ["good"]
 
 
-async def test_a_stored_object_that_our_model_rejects_holds_no_room(h):
+async def test_a_stored_object_that_our_model_rejects_holds_no_capacity(h):
     broken = await h.create(wrapper("a", item(config_map("a"), declared_gpus=8)))
     status = {"requeueTimestamp": "0000-01-01T00:00:00Z"}  # a year that Go has and Python lacks
     await h.admin.patch(broken, {"status": status}, subresource="status")

@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from controller import Event, Key
-from reconcilers.pods import is_only_bound
+from reconcilers.pods import is_binding_only
 
 WAITING = {"metadata": {"resourceVersion": "1"}, "spec": {}, "status": {"phase": "Pending"}}
 BOUND = WAITING | {"metadata": {"resourceVersion": "2"}, "spec": {"nodeName": "a"}}
@@ -26,4 +26,4 @@ BOUND = WAITING | {"metadata": {"resourceVersion": "2"}, "spec": {"nodeName": "a
 )
 def test_only_the_binding_alone_is_skipped(old, new, skipped):
     event = Event(Key("ns", "pod"), *(pod and orjson.dumps(pod) for pod in (old, new)))
-    assert is_only_bound(event) == skipped
+    assert is_binding_only(event) == skipped

@@ -24,7 +24,7 @@ async def test_priority_decides_and_what_does_not_fit_is_skipped(h):
         assert position(await h.get("low")) == "Pending"
 
 
-async def test_a_strangers_pod_takes_room_until_it_ends(h, manager):
+async def test_a_strangers_pod_takes_capacity_until_it_ends(h, manager):
     await h.create(pod("stranger", MANUAL, gpus=5, nodeName="node"))
     await h.settle(manager)
     await h.create(gang("w", 4))
@@ -33,7 +33,7 @@ async def test_a_strangers_pod_takes_room_until_it_ends(h, manager):
     await h.reaches("w", "Running/created")
 
 
-async def test_a_cordoned_node_offers_no_room(h):
+async def test_a_cordoned_node_offers_no_capacity(h):
     node = await h.admin.patch(await h.get("node", NODE), {"spec": {"unschedulable": True}})
     async with h.manager():
         await h.create(gang("w", 1))
@@ -42,7 +42,7 @@ async def test_a_cordoned_node_offers_no_room(h):
         await h.reaches("w", "Running/created")
 
 
-async def test_room_that_was_promised_stays_promised_across_a_restart(h):
+async def test_capacity_that_was_promised_stays_promised_across_a_restart(h):
     unscheduled = pod("first", gpus=8, schedulerName="none")
     async with h.manager():
         await h.create(wrapper("first", item(unscheduled, declared_gpus=8)))
@@ -59,7 +59,7 @@ def holder(name, gpus, node):
     return pod(name, MANUAL, gpus=gpus, nodeName=node)
 
 
-async def test_a_gang_waits_for_a_node_says_why_and_starts_when_one_has_room(h, manager):
+async def test_a_gang_waits_for_a_node_says_why_and_starts_when_one_has_capacity(h, manager):
     await h.add_node("other", gpus=8)
     for node in ("node", "other"):
         await h.create(holder(f"on-{node}", 5, node))
@@ -169,7 +169,7 @@ async def test_with_mcads_settings_only_the_declared_sum_counts(h):
         assert await h.waits("one") == "needs 1 nvidia.com/gpu in total; the cluster has 0 free"
 
 
-async def test_an_edit_of_a_running_job_takes_no_more_room_also_after_a_restart(h):
+async def test_an_edit_of_a_running_job_takes_no_more_capacity_also_after_a_restart(h):
     async with h.manager():
         await h.create(wrapper("w", job("j", gpus=1)))
         larger = wrapper("w", job("j", gpus=1, parallelism=8))["spec"]

@@ -161,7 +161,7 @@ def test_pod_sets_are_numbered_across_items():
         ({"parallelism": 0, "completions": 2}, 0, 2),
     ],
 )
-def test_a_job_needs_room_for_the_pods_that_run_at_once(spec, at_once, in_all):
+def test_a_job_needs_capacity_for_the_pods_that_run_at_once(spec, at_once, in_all):
     (only,) = pod_sets(job("j", **spec))
     assert (only.count, only.completions) == (at_once, in_all)
 

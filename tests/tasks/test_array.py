@@ -66,7 +66,7 @@ async def births(h):
         yield counts
 
 
-async def test_a3_selected_indexes_run_within_parallelism_and_a_retry_is_waited_for(h):
+async def test_selected_indexes_run_within_parallelism_and_a_retry_is_waited_for(h):
     async with h.manager({"task": {"array": {"keptSucceeded": 0}}}):
         block = {"indexes": "2,7-8", "parallelism": 2, "minSuccesses": 1}
         await h.create(array("a", MANUAL, 10, spec={"retries": 1}, **block))
@@ -89,7 +89,7 @@ async def test_a3_selected_indexes_run_within_parallelism_and_a_retry_is_waited_
     assert list(await members(h)) == [(7, 1)]
 
 
-async def test_a4_an_early_failure_stops_the_others_unless_fail_fast_is_off(h, manager):
+async def test_an_early_failure_stops_the_others_unless_fail_fast_is_off(h, manager):
     await h.create(array("a", MANUAL, 5, parallelism=3))
     await h.create(array("patient", MANUAL, 2, failFast=False))
     await has_members(h, (0, 0), (1, 0), (2, 0))
@@ -104,7 +104,7 @@ async def test_a4_an_early_failure_stops_the_others_unless_fail_fast_is_off(h, m
     assert (await in_phase(h, "patient", "Failed"))["array"]["succeeded"] == 1
 
 
-async def test_a8_each_index_has_two_budgets_and_a_timeout(h):
+async def test_each_index_has_two_budgets_and_a_timeout(h):
     async with h.manager({"task": {"systemRetries": 1}}):
         await h.create(array("a", MANUAL, 1))
         await h.create(array("slow", FOREVER, 1, spec={"timeout": "100ms"}))
@@ -115,7 +115,7 @@ async def test_a8_each_index_has_two_budgets_and_a_timeout(h):
     assert await members(h, "slow") == {}
 
 
-async def test_a1_a_bad_spec_fails_the_array_at_once_and_an_empty_one_succeeds(h, manager):
+async def test_a_bad_spec_fails_the_array_at_once_and_an_empty_one_succeeds(h, manager):
     await h.create(
         array("a", MANUAL, 1000, SMALL | {"volumeMounts": [{"name": "v", "mountPath": "/v"}]})
     )
@@ -127,7 +127,7 @@ async def test_a1_a_bad_spec_fails_the_array_at_once_and_an_empty_one_succeeds(h
     assert await h.names(POD) == []
 
 
-async def test_a5_tokens_are_shared_survive_a_restart_and_come_back_on_abort(h):
+async def test_tokens_are_shared_survive_a_restart_and_come_back_on_abort(h):
     settings = {"task": {"array": {"tokenLimit": 2, "injectFinalizer": True}}}
     async with h.manager(settings):
         first = await h.create(array("a", MANUAL, 2))
@@ -148,7 +148,7 @@ async def test_a5_tokens_are_shared_survive_a_restart_and_come_back_on_abort(h):
         await has_members(h, name="b")
 
 
-async def test_a13_one_members_api_error_holds_up_no_other(h, manager):
+async def test_one_members_api_error_holds_up_no_other(h, manager):
     create, broken = manager.client.create, [True]
 
     async def unreliable(obj, **options):

@@ -22,8 +22,8 @@ DATA = {"inputs": inline(values(x=1)), "outputs": ["o0"]}
 
 @pytest.fixture
 def root(tmp_path, monkeypatch):
-    monkeypatch.setattr("reconcilers.task.loop.RETRY_S", 0.2)
-    monkeypatch.setattr(array_files, "RETRY_S", 0.2)
+    monkeypatch.setattr("reconcilers.task.loop.STORE_RETRY_S", 0.2)
+    monkeypatch.setattr(array_files, "STORE_RETRY_S", 0.2)
     (tmp_path / "store").mkdir()
     return tmp_path / "store"
 
@@ -152,7 +152,7 @@ async def test_only_files_in_the_namespaces_own_folder_are_read(h, root, running
     assert len(await h.names(POD)) == 1
 
 
-async def test_a6_a7_members_files_are_honoured_and_cleared_and_then_gathered(h, root, running):
+async def test_members_files_are_honoured_and_cleared_and_then_gathered(h, root, running):
     spec = {"data": DATA, "retries": 1}
     await h.create(array("a", MANUAL, 4, PROGRAM, spec, minSuccesses=2))
     await member_ends(h, 0, error=error("for good"))

@@ -108,7 +108,7 @@ async def test_a_waiting_task_says_why_can_be_aborted_and_goes_after_its_time_to
     assert await h.names(POD) == []
 
 
-async def test_p2_a_helper_is_stopped_when_the_primary_ends_and_the_logs_stay(h, manager):
+async def test_a_helper_is_stopped_when_the_primary_ends_and_the_logs_stay(h, manager):
     containers = [
         {"name": "helper", "image": "example/job", "command": ["sleep", "infinity"]},
         {"name": "main", "image": "example/job", "command": ["sleep", "0.2"]},
@@ -122,7 +122,7 @@ async def test_p2_a_helper_is_stopped_when_the_primary_ends_and_the_logs_stay(h,
     await in_phase(h, "t", "Succeeded")
 
 
-async def test_p3_a_pod_that_failed_while_pending_is_deleted(h, manager):
+async def test_a_pod_that_failed_while_pending_is_deleted(h, manager):
     await h.create(task("t", MANUAL, retries=5))
     name = await pod_of(h, "t")
     waiting = container_status({"waiting": {"reason": "InvalidImageName"}}, name)

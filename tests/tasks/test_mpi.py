@@ -167,7 +167,7 @@ def test_only_v1_restarts_workers_always():
         built("v2beta1", mpi=block)
 
 
-def test_the_longest_name_leaves_room_for_the_pods_names():
+def test_the_longest_name_leaves_capacity_for_the_pods_names():
     longest = attempt({"mpi": {}}, plugin).task
     longest.metadata.name = "x" * 63
     assert len(f"{object_name(longest, plugin)}-launcher-x7k2p") == 63

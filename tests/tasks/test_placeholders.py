@@ -11,7 +11,7 @@ from reconcilers.task import BadSpec, Phase, base_pod
 from reconcilers.task.array.config import member_of
 from reconcilers.task.data import literals
 from reconcilers.task.data.locations import Locations
-from reconcilers.task.data.store import Store
+from reconcilers.task.data.store import DataStore
 from reconcilers.task.plugins.pod import plugin
 from reconcilers.task.settings import DataSettings
 from tests.tasks.files import error, inline, values
@@ -120,4 +120,4 @@ def test_a_root_must_be_absolute(root):
 @pytest.mark.parametrize(("root", "options"), [("s4://b", {}), ("s3://b", {"endpiont": "x"})])
 def test_a_store_that_cannot_be_opened_stops_the_start(root, options):
     with pytest.raises(StartupError, match=r"task\.data: cannot open"):
-        Store(DataSettings(root=root, options=options))
+        DataStore(DataSettings(root=root, options=options))

@@ -6,14 +6,14 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from reconcilers.task.data import store as module
-from reconcilers.task.data.store import Store, StoreDown, TooLarge
+from reconcilers.task.data.store import DataStore, StoreDown, TooLarge
 from reconcilers.task.settings import DataSettings
 
 
 def store_at(server):
     options = {"endpoint": str(server.make_url("")), "allow_http": "true", "region": "here"}
     keys = {"access_key_id": "id", "secret_access_key": "secret"}
-    return Store(DataSettings(root="s3://bucket/root", options=options | keys))
+    return DataStore(DataSettings(root="s3://bucket/root", options=options | keys))
 
 
 async def test_only_a_plain_not_found_means_that_a_file_is_absent():

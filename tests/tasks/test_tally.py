@@ -39,16 +39,16 @@ def test_an_array_that_cannot_run_is_told_why(spec, words):
 
 
 @pytest.mark.parametrize(("ratio", "size", "required"), [(0.6, 5, 3), (0.1, 10, 1), (0.07, 100, 7)])
-def test_a9_a_ratio_has_its_decimal_value(ratio, size, required):
+def test_a_ratio_has_its_decimal_value(ratio, size, required):
     assert ArrayConfig(size=size, min_success_ratio=ratio).required(size) == required
 
 
-def test_a10_min_successes_is_honoured_and_the_default_is_all():
+def test_min_successes_is_honoured_and_the_default_is_all():
     assert ArrayConfig(size=5, min_successes=2).required(5) == 2
     assert ArrayConfig(size=5).required(5) == 5
 
 
-def test_a11_errors_are_kept_by_original_index_across_saves():
+def test_errors_are_kept_by_original_index_across_saves():
     tally = Tally(10)
     for index, error in [
         (5, "b %s {0}"),
@@ -69,7 +69,7 @@ def test_an_error_loses_the_characters_that_kubectl_cannot_print():
 
 
 @pytest.mark.parametrize("limit", [100, 333, 1000])
-def test_a12_the_summary_never_exceeds_its_limit(limit):
+def test_the_summary_never_exceeds_its_limit(limit):
     tally = Tally(5000)
     for index in range(0, 5000, 2):
         tally.end(index, End.FAILED, f"error {index % 60} " + "x" * 50)

@@ -12,7 +12,7 @@ from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import Wrapped
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.jobs.owned import LastStates, find_owned, owner_uids, watch_owned
-from reconcilers.pods import is_only_bound
+from reconcilers.pods import is_binding_only
 
 _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
 
@@ -31,7 +31,7 @@ class Children:
 
     def watches(self) -> list[Watch]:
         others = (each for each in self._informers.values() if each is not self._pods)
-        pods = Watch(self._pods, to_appwrapper, when=[not_(is_only_bound)])
+        pods = Watch(self._pods, to_appwrapper, when=[not_(is_binding_only)])
         return [pods, *(Watch(informer, to_appwrapper) for informer in others)]
 
     def allows(self, kind: Kind) -> bool:

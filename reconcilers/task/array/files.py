@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from reconcilers.task.array.members import Member, MemberState
 from reconcilers.task.array.state import ArrayState
-from reconcilers.task.data.exchange import RETRY_S, Exchange, Verdict, was_stopped
+from reconcilers.task.data.files import STORE_RETRY_S, AttemptResult, TaskFiles, was_stopped
 from reconcilers.task.data.locations import Locations
 from reconcilers.task.data.store import StoreDown
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
 
 if TYPE_CHECKING:
-    from reconcilers.task.data.gathering import Gathering
+    from reconcilers.task.data.array_outputs import OutputCollector
 
 
 def needs_no_files(member: Member) -> bool:
@@ -25,11 +25,11 @@ def needs_no_files(member: Member) -> bool:
 class ArrayFiles:
     """No method raises `StoreDown`. It sets `outage`, and `stage` finds out when that is over."""
 
-    def __init__(self, exchange: Exchange, state: ArrayState) -> None:
-        self._exchange, self._state = exchange, state
+    def __init__(self, task_files: TaskFiles, state: ArrayState) -> None:
+        self._task_files, self._state = task_files, state
         self._selection = state.config.selection()
         self._staged: Attempt | None = None
-        self._gathering: Gathering | None = None
+        self._collector: OutputCollector | None = None
         self.outage = ""
         self.retry_at = 0.0
 
@@ -40,7 +40,7 @@ class ArrayFiles:
     async def stage(self, now: float) -> None:
         if not self.ready and now >= self.retry_at:
             try:
-                self._staged = await self._exchange.stage(self._state.array)
+                self._staged = await self._task_files.write_inputs(self._state.array)
                 self.outage = ""
             except StoreDown as error:
                 self._down(error, now)
@@ -51,7 +51,7 @@ class ArrayFiles:
             try:
                 attempt = replace(member.attempt, inputs=self._staged.inputs)
                 member.attempt, member.has_files_prepared = (
-                    await self._exchange.prepare(attempt),
+                    await self._task_files.prepare(attempt),
                     True,
                 )
             except StoreDown as error:
@@ -63,28 +63,30 @@ class ArrayFiles:
         phase = member.unread if needs_no_files(member) else None
         try:
             if self.ready:
-                phase = await self._exchange.member_verdict(member.attempt, member.unread)
+                phase = await self._task_files.member_result(member.attempt, member.unread)
         except StoreDown as error:
             self._down(error, now)
         if phase and member.state is MemberState.READING:
             self._state.record_result(member, phase, now)
 
-    async def conclude(self, phase: Phase, now: float) -> Verdict | None:
+    async def conclude(self, phase: Phase, now: float) -> AttemptResult | None:
         """Write the array's own outputs.pb or error.pb. None if that is not done yet."""
-        if not self._exchange.has_results or not (phase.failed or self._exchange.declared):
-            return Verdict(phase)
+        if not self._task_files.has_results or not (
+            phase.failed or self._task_files.declared_outputs
+        ):
+            return AttemptResult(phase)
         if not self.ready:
             return None
-        from reconcilers.task.data.gathering import Gathering
+        from reconcilers.task.data.array_outputs import OutputCollector
 
         array, size = self._state.array, self._state.config.size
         try:
             if phase.failed:
-                await self._exchange.write_error(Locations(array).prefix, phase)
-                return Verdict(phase)
-            if self._gathering is None:
-                self._gathering = Gathering(self._exchange, array, size, self._sources)
-            return await self._gathering.step()
+                await self._task_files.write_error(Locations(array).prefix, phase)
+                return AttemptResult(phase)
+            if self._collector is None:
+                self._collector = OutputCollector(self._task_files, array, size, self._sources)
+            return await self._collector.step()
         except StoreDown as error:
             self._down(error, now)
             return None
@@ -97,4 +99,4 @@ class ArrayFiles:
 
     def _down(self, error: StoreDown, now: float) -> None:
         self.outage = self.outage or str(error)  # its text varies, and each change is a write
-        self._staged, self.retry_at = None, now + RETRY_S
+        self._staged, self.retry_at = None, now + STORE_RETRY_S

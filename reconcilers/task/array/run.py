@@ -17,7 +17,7 @@ from reconcilers.task.array.files import ArrayFiles, needs_no_files
 from reconcilers.task.array.members import Member, Members, MemberState
 from reconcilers.task.array.state import ArrayState
 from reconcilers.task.array.tally import End
-from reconcilers.task.data.exchange import RETRY_S, Exchange
+from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
 from reconcilers.task.launch import QUOTA_RETRY_S, dry_run_create, refusal
@@ -40,11 +40,14 @@ class ArrayRun:
         fatal: Phase | None,
     ) -> None:
         """`fatal` is a failure that ends the whole array. Raises `BadSpec`."""
-        exchange, config = Exchange(executor.store, array), attempts.config_of(plugin, array.task)
-        self.state = ArrayState(array, config, members, has_files=exchange.has_results)
+        task_files, config = (
+            TaskFiles(executor.store, array),
+            attempts.config_of(plugin, array.task),
+        )
+        self.state = ArrayState(array, config, members, has_files=task_files.has_results)
         self.to_relabel: dict[str, Json] = {}
         """By UID: pods that have lost our labels, as they were before."""
-        self._files = ArrayFiles(exchange, self.state)
+        self._files = ArrayFiles(task_files, self.state)
         self._members, self._executor, self._client = members, executor, executor.client
         self._metrics, self._fatal = metrics, fatal
         self._saved = array.task.status.array
@@ -96,7 +99,7 @@ class ArrayRun:
         self._save_at = min(self._save_at, now + _SAVE_INTERVAL_S)
         self._create_at = min(self._create_at, now + QUOTA_RETRY_S)
         self._clean_up_at = min(self._clean_up_at, now + _ERROR_PAUSE_S)
-        self._files.retry_at = min(self._files.retry_at, now + RETRY_S)
+        self._files.retry_at = min(self._files.retry_at, now + STORE_RETRY_S)
 
     def _next_wake(self, draft: TaskDraft, *, has_saved: bool) -> float | None:
         state, by_state = self.state, self._members.by_state

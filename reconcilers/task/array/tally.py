@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from reconcilers.api.task import ArrayError, ArrayStatus
 from reconcilers.task.array import ranges
-from reconcilers.task.text import storable
+from reconcilers.task.text import replace_invalid_yaml
 
 MOST_SYSTEM_RETRIES = 15
 _ERRORS_KEPT, _LONGEST_ERROR = 20, 300  # characters
@@ -56,7 +56,7 @@ class Tally:
     def end(self, index: int, how: End, error: str = "") -> None:
         self._bytes[index], self._bytes[self._size + index] = how, 0
         self.counts[how] += 1
-        error = storable(error[:_LONGEST_ERROR])
+        error = replace_invalid_yaml(error[:_LONGEST_ERROR])
         if error and (error in self._errors or len(self._errors) < _ERRORS_KEPT):
             self._errors.setdefault(error, []).append(range(index, index + 1))
 

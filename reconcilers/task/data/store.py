@@ -45,7 +45,7 @@ class BadPath(ValueError):
     """A program has put something else where a file or a folder belongs. Waiting cannot help."""
 
 
-class Store:
+class DataStore:
     def __init__(
         self, settings: DataSettings, is_leader: Callable[[], bool] = lambda: True
     ) -> None:

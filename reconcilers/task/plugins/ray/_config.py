@@ -6,7 +6,7 @@ from pydantic import Field
 
 from controller import Json, Model
 from controller.manifests import Rule
-from reconcilers.api.task import EnvVar, PodMetadata, Resources
+from reconcilers.api.task import PodMetadata, Resources, TaskEnvVar
 from reconcilers.task.plugins._common import INT32_MAX
 
 _MAX_GROUPS = 64  # the API server needs a bound to estimate the cost of the rules
@@ -58,7 +58,7 @@ class AutoscalerOptions(Model):
     """How long a worker may be idle before it is removed."""
     image: str | None = Field(default=None, min_length=1)
     """The default is the head's image."""
-    env: list[EnvVar] | None = None
+    env: list[TaskEnvVar] | None = None
     """Variables that are added to its environment."""
     resources: Resources | None = None
     """The default is 500m of CPU and 512Mi of memory."""

@@ -13,21 +13,21 @@ from reconcilers.api.job import BadSpec
 from reconcilers.api.task import TaskData, TaskOutputs
 from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
 from reconcilers.task.data.placeholders import names_in
-from reconcilers.task.data.store import BadPath, Store, TooLarge
+from reconcilers.task.data.store import BadPath, DataStore, TooLarge
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
 
 if TYPE_CHECKING:
     from flyteidl.core.literals_pb2 import Literal
 
-RETRY_S = 5.0
+STORE_RETRY_S = 5.0
 _ATTEMPTS_SEARCHED = 10  # how far back we look for a checkpoint
 # We or someone else stopped the program, so an error that it wrote is only a symptom.
 _STOPPED = ("Timeout", "ResourceDeletedExternally", "UnexpectedObjectDeletion")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AttemptResult:
     phase: Phase
     outputs: TaskOutputs | None = None
 
@@ -36,24 +36,24 @@ def was_stopped(phase: Phase) -> bool:
     return phase.failure is not None and phase.failure.code in _STOPPED
 
 
-class Exchange:
+class TaskFiles:
     """The files of one Task."""
 
-    def __init__(self, store: Store | None, attempt: Attempt) -> None:
+    def __init__(self, store: DataStore | None, attempt: Attempt) -> None:
         """Raises `BadSpec`."""
         self._store = store
         self._namespace = attempt.task.metadata.namespace
         self._data = attempt.task.spec.data or TaskData()
         self._names = names_in(attempt.task.spec)
-        self.declared = self._data.outputs or []
+        self.declared_outputs = self._data.outputs or []
         self.has_results = store is not None and "outputprefix" in self._names
-        if self.declared and "outputprefix" not in self._names:
+        if self.declared_outputs and "outputprefix" not in self._names:
             raise BadSpec(
                 "spec.data.outputs: the program cannot know where to write them: "
                 "put {{.outputPrefix}} into its args"
             )
 
-    async def stage(self, attempt: Attempt) -> Attempt:
+    async def write_inputs(self, attempt: Attempt) -> Attempt:
         """Write the files that all attempts share, and read the inputs that a command names."""
         if self._store is None or not self._names:
             return attempt
@@ -97,14 +97,14 @@ class Exchange:
                     return replace(attempt, checkpointed=number)
         return attempt
 
-    async def verdict(self, attempt: Attempt, phase: Phase) -> Verdict:
+    async def result(self, attempt: Attempt, phase: Phase) -> AttemptResult:
         """The result of an attempt that has ended. A program that raises may still exit with 0."""
         places = Locations(attempt)
         if error := await self._error(places):
-            return Verdict(replace(error, exit=phase.exit))
+            return AttemptResult(replace(error, exit=phase.exit))
         return await self._outputs(places, phase)
 
-    async def member_verdict(self, attempt: Attempt, phase: Phase) -> Phase:
+    async def member_result(self, attempt: Attempt, phase: Phase) -> Phase:
         """As `verdict`, but valid outputs outrank an error file, and a failure leaves one."""
         places = Locations(attempt)
         found = await self._outputs(places, phase)
@@ -164,21 +164,21 @@ class Exchange:
         except ValueError as error:
             return Phase.retryable("BadErrorFile", f"its {ERROR} {error}")
 
-    async def _outputs(self, places: Locations, phase: Phase) -> Verdict:
+    async def _outputs(self, places: Locations, phase: Phase) -> AttemptResult:
         """Checks that an attempt which succeeded has left its declared outputs."""
         from reconcilers.task.data import literals
 
-        def failed(code: str, message: str) -> Verdict:
-            return Verdict(replace(Phase.retryable(code, message), exit=phase.exit))
+        def failed(code: str, message: str) -> AttemptResult:
+            return AttemptResult(replace(Phase.retryable(code, message), exit=phase.exit))
 
         if phase.failed:
-            return Verdict(phase)
+            return AttemptResult(phase)
         path = f"{places.results}/{OUTPUTS}"
         uri = places.uri(path)
         try:
             outputs = await self.literals(path)
         except TooLarge:
-            return Verdict(phase, TaskOutputs(uri=uri, values={}))
+            return AttemptResult(phase, TaskOutputs(uri=uri, values={}))
         except ValueError as error:
             return failed("BadOutputs", f"its {OUTPUTS} {error}")
         if outputs is None:
@@ -186,8 +186,12 @@ class Exchange:
                 f"it exited with 0 and left neither {OUTPUTS} nor {ERROR}: "
                 f"check that its pod can write to {places.uri(places.prefix)}"
             )
-            return failed("OutputsNotFound", message) if self.declared else Verdict(phase)
-        if missing := [name for name in self.declared if name not in outputs]:
+            return (
+                failed("OutputsNotFound", message)
+                if self.declared_outputs
+                else AttemptResult(phase)
+            )
+        if missing := [name for name in self.declared_outputs if name not in outputs]:
             return failed("BadOutputs", f"its {OUTPUTS} lacks {', '.join(missing)}")
         values = literals.previews(outputs) if places.attempt.index is None else {}
-        return Verdict(phase, TaskOutputs(uri=uri, values=values))
+        return AttemptResult(phase, TaskOutputs(uri=uri, values=values))
