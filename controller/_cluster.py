@@ -79,7 +79,7 @@ class Cluster(Watchable):
         """Call `handler` once it is known whether there is a `problem`, and when that changes."""
 
 
-class RemoteCluster(Cluster):
+class AddedCluster(Cluster):
     """The implementation of `Cluster`, with the methods that its manager calls."""
 
     def __init__(self, name: str, connection: Connection, manager_name: str) -> None:

@@ -40,16 +40,16 @@ class LeaderElection:
     """Lets one replica at a time do the work. Times are in seconds."""
 
     name: str
-    """Of the Lease."""
+    """The name of the Lease."""
     namespace: str | None = None
-    """Of the Lease. In a pod the default is its own, and anywhere else it must be given."""
+    """The namespace of the Lease. It defaults to the pod's own, and is required outside a pod."""
     _: KW_ONLY
     lease_duration: float = 15.0
-    """How long the others wait for a leader that has gone silent."""
+    """How long the other replicas wait for a leader that has stopped renewing."""
     renew_deadline: float = 10.0
-    """How long the leader goes on without a renewal."""
+    """How long the leader keeps working without a successful renewal."""
     retry_period: float = 2.0
-    """Between renewals, and between tries to become the leader."""
+    """The interval between renewals, and between attempts to become the leader."""
 
     def __post_init__(self) -> None:
         if not self.name:
@@ -61,7 +61,7 @@ class LeaderElection:
 
 
 def _now() -> float:
-    """Not the loop's clock, which stands still within a callback and while a laptop sleeps."""
+    """A monotonic time. The loop's own clock stops within a callback and while a laptop sleeps."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -81,8 +81,8 @@ class Elector:
         self._log = structlog.get_logger(lease=self._title)
         self._lease: Json | None = None
         self._record: Json = {}
-        self._expires = 0.0  # when the holder in `_record` has lost its right
-        self._deadline: float | None = None  # of our own term, once we have one
+        self._expires = 0.0  # The term of the holder in `_record` ends at this time.
+        self._deadline: float | None = None  # Our own term ends at this time, once we have one.
         self._has_written = False
         self._loss = ""
         leading = Gauge("leader_election_master_status", "1 if leader", ["name"], registry=registry)
@@ -99,7 +99,7 @@ class Elector:
         return self._deadline is not None and not self._has_lost()
 
     def check(self) -> None:
-        """Raises once a term has ended against our will, and from then on."""
+        """Raise `LeadershipLost` if this replica has lost the Lease. The loss is permanent."""
         if self._has_lost():
             raise LeadershipLost(f"leader election lost: the Lease {self._title} {self._loss}")
 
@@ -108,37 +108,41 @@ class Elector:
             self._loss = f"was not renewed for {self._options.renew_deadline:g} s"
         return bool(self._loss)
 
-    async def campaign(self, is_fit: Callable[[], bool]) -> None:
-        """Returns as the leader. Raises `StartupError` for what no other try would change."""
+    async def campaign(self, is_ready: Callable[[], bool]) -> None:
+        """Return once this replica leads. Raise `StartupError` for an error that a retry cannot
+        fix.
+        """
         self._log.info("waiting for the lease", identity=self._identity)
-        told, is_first = "", True
+        last_error, is_first = "", True
         while not self.is_leader:
             self.check()
             try:
                 await self._read()
-                if told:  # the server was away, and the watches need not wait out their backoff
+                if (
+                    last_error
+                ):  # The server is back, so the watches need not wait out their backoff.
                     self._api.announce_reachable()
-                    told = ""
-                if self._is_free() and is_fit():
+                    last_error = ""
+                if self._is_free() and is_ready():
                     await self._take()
                     continue
             except (Conflict, AlreadyExists):
-                pass  # someone else was quicker
+                pass  # Another replica took the Lease first.
             except Error as error:
                 if is_first and isinstance(error, Forbidden | NotFound | Invalid):
                     raise StartupError(
                         f"cannot use the Lease {self._title}: {error}. Its namespace must exist, "
                         "and allow us to get, create and update leases"
                     ) from None
-                if told != (told := str(error)):
-                    self._log.warning("cannot reach the lease", error=told)
+                if last_error != (last_error := str(error)):
+                    self._log.warning("cannot reach the lease", error=last_error)
             is_first = False
-            # More often than client-go, and at the very expiry: this is the length of a failover.
+            # This polls more often than client-go, and also at the expiry, to shorten a failover.
             pause = self._options.retry_period * random.uniform(0.5, 1)
             await anyio.sleep(min(pause, left) if (left := self._expires - _now()) > 0 else pause)
         self._log.info("became the leader", identity=self._identity)
 
-    async def keep(self) -> None:
+    async def keep_renewing(self) -> None:
         """Renews until cancelled, or raises `LeadershipLost`."""
         while True:
             self.check()
@@ -152,14 +156,14 @@ class Elector:
                     self._log.warning("cannot renew the lease", error=str(error))
 
     async def release(self) -> None:
-        """Only once all the leader's work has stopped. If it fails, the Lease just expires."""
+        """Release the Lease, after all the leader's work has stopped. If that fails, it expires."""
         if not self._has_written or self._has_lost():
             return
         self._deadline = None
         try:
             async with asyncio.timeout(self._options.renew_deadline):
                 while await self._read() == self._identity:
-                    with suppress(Conflict):  # with a renewal that was still on its way
+                    with suppress(Conflict):  # A renewal may still have been in flight.
                         await self._write("", 1)
                         self._log.info("released the lease")
                         return
@@ -191,9 +195,11 @@ class Elector:
         return self._record.get("holderIdentity") or ""
 
     async def _read(self) -> str:
-        """Returns the holder. Deleting the Lease does not stop its holder, so that one stands."""
+        """Return the holder. If the Lease was deleted, its last holder may still run, and so
+        counts.
+        """
         try:
-            self._see(await self._request("GET", f"{self._leases}/{self._options.name}"))
+            self._observe(await self._request("GET", f"{self._leases}/{self._options.name}"))
         except NotFound as error:
             if not is_absent(error, self._options.name):
                 raise
@@ -213,9 +219,9 @@ class Elector:
         name = self._options.name
         method, path = ("PUT", f"{self._leases}/{name}") if self._lease else ("POST", self._leases)
         lease = self._lease or {"metadata": {"name": name}}
-        self._see(await self._request(method, path, lease | {"spec": record}))
+        self._observe(await self._request(method, path, lease | {"spec": record}))
 
-    def _see(self, lease: Json) -> None:
+    def _observe(self, lease: Json) -> None:
         self._lease = lease
         if (record := lease.get("spec") or {}) != self._record:
             self._record = record

@@ -14,13 +14,13 @@ import yaml
 
 from controller.errors import ConfigError
 
-LARGEST_FILE = 16 * 2**20  # bytes; ten of the largest objects that etcd stores
-_MOST_VALUES = 1_000_000  # a few lines of aliases can stand for billions
-_DEEPEST = 100  # levels; a wrapped RayJob has about 20, and the manager reads no more than 255
+LARGEST_FILE = 16 * 2**20  # This many bytes hold ten of the largest objects that etcd stores.
+_MAX_VALUES = 1_000_000  # A few lines of aliases can expand to billions of values.
+_MAX_DEPTH = 100  # A wrapped RayJob has about 20 levels, and the manager reads no more than 255.
 _SPLIT = "counting those that an alias (*) repeats. Split it, or pass bulk data by its location"
 
 _TAG = "tag:yaml.org,2002:"
-_UNQUOTED = "?"  # YAML's own name for the tag of a scalar that has neither a tag nor quotes
+_UNQUOTED = "?"  # YAML gives this tag to a scalar that has neither a tag nor quotes.
 _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": float}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TRUE, _FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
@@ -45,11 +45,11 @@ class Parsed:
 
     value: Any
     origins: dict[KeyPath, str]
-    """`source:line` for each path. That of `()` is where the document begins."""
+    """The `source:line` of each path. The empty path gives the line where the document begins."""
 
 
 def as_json(text: str) -> Any:
-    """Only what looks like JSON's null, booleans and numbers is one, so `off` is a word."""
+    """Read a scalar as JSON would. Anything but null, a boolean or a number is text, even `off`."""
     if text in _NULLS:
         return None
     if text in _TRUE or text in _FALSE:
@@ -70,7 +70,7 @@ def as_kubectl(text: str) -> Any:
         if abs(whole) < _INT64:
             return whole
     if re.fullmatch(_GO_FLOAT, text):
-        number = float(text)  # JSON has one kind of number, so 2.0 arrives as 2
+        number = float(text)  # JSON has one kind of number, so the server receives 2.0 as 2.
         return int(number) if number.is_integer() and abs(number) < _INT64 else number
     return text
 
@@ -83,7 +83,7 @@ def load_all(
     In a `kubeconfig` the last of a repeated key wins, as for kubectl, and no message shows a value.
     """
     roots = [root for root in _compose(source, data) if not _is_null(root)]
-    return [_Builder(source, scalars, kubeconfig).document(root) for root in roots]
+    return [_ValueBuilder(source, scalars, kubeconfig).document(root) for root in roots]
 
 
 def load(source: str, data: bytes | str, scalars: Scalars, *, kubeconfig: bool = False) -> Parsed:
@@ -100,7 +100,7 @@ def dotted(path: KeyPath) -> str:
 
 
 class _Loader(yaml.BaseLoader):
-    """Makes nodes, and leaves the meaning of scalars to `_Builder`."""
+    """Makes nodes, and leaves the meaning of scalars to `_ValueBuilder`."""
 
     def resolve(self, kind: type[yaml.Node], value: str, implicit: Any) -> str:
         return _UNQUOTED if kind is yaml.ScalarNode and implicit[0] else _TAG + "str"
@@ -116,7 +116,7 @@ class _Loader(yaml.BaseLoader):
             skip_spaces()
 
     def check_printable(self, data: str) -> None:
-        """PyYAML's own error has no line."""
+        """Refuse control characters with a line number, which PyYAML's own error lacks."""
         if found := self.NON_PRINTABLE.search(data):
             raise _ControlCharacter(data.count("\n", 0, found.start()) + 1)
 
@@ -147,7 +147,7 @@ def _compose(source: str, data: bytes | str) -> list[yaml.Node]:
 
 
 def _explain(source: str, error: yaml.MarkedYAMLError) -> str:
-    """PyYAML's own text quotes the line, which may hold a token."""
+    """Describe a syntax error. PyYAML's own text would quote the line, which may hold a token."""
     mark = error.problem_mark or error.context_mark
     if mark is None:
         return f"{source}: {error.problem}"
@@ -167,8 +167,8 @@ def _explain(source: str, error: yaml.MarkedYAMLError) -> str:
 
 
 @dataclass(slots=True)
-class _Size:
-    """Of a value, with each alias in it written out."""
+class _ExpandedSize:
+    """The size of a value, with each alias in it expanded."""
 
     values: int = 0
     characters: int = 0
@@ -176,7 +176,7 @@ class _Size:
 
 
 def _check_size(source: str, data: bytes | str) -> None:
-    """Runs before any node is made, since a million of them would take minutes and a gigabyte."""
+    """Check the limits before any node is made. A million nodes take minutes and a gigabyte."""
     # libyaml is many times faster, but refuses the surrogate pairs in which JSON escapes an emoji.
     if yaml.__with_libyaml__:
         with suppress(yaml.YAMLError, UnicodeError):
@@ -186,33 +186,37 @@ def _check_size(source: str, data: bytes | str) -> None:
 
 def _measure(source: str, events: Iterable[yaml.Event]) -> None:
     values = characters = 0
-    anchored: dict[str | None, _Size | None] = {}  # None until the value has ended
-    begun: list[tuple[str | None, _Size]] = []  # with the totals before each, and its levels so far
+    # An anchor's size is None until its value has ended.
+    anchored: dict[str | None, _ExpandedSize | None] = {}
+    # Each open collection has its anchor, the totals before it, and its depth so far.
+    begun: list[tuple[str | None, _ExpandedSize]] = []
     for event in events:
         levels = 0
         if isinstance(event, yaml.ScalarEvent):
             values, characters = values + 1, characters + len(event.value)
             if event.anchor:
-                anchored[event.anchor] = _Size(1, len(event.value))
+                anchored[event.anchor] = _ExpandedSize(1, len(event.value))
         elif isinstance(event, yaml.CollectionStartEvent):
-            begun.append((event.anchor, _Size(values, characters)))
+            begun.append((event.anchor, _ExpandedSize(values, characters)))
             values, anchored[event.anchor] = values + 1, None
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = begun.pop()
             levels = start.levels + 1
-            anchored[anchor] = _Size(values - start.values, characters - start.characters, levels)
+            anchored[anchor] = _ExpandedSize(
+                values - start.values, characters - start.characters, levels
+            )
         elif isinstance(event, yaml.AliasEvent):
-            if (size := anchored.get(event.anchor, _Size())) is None:
+            if (size := anchored.get(event.anchor, _ExpandedSize())) is None:
                 raise ConfigError(f"{source}: a value contains itself. Remove the alias (*)")
             values, characters = values + size.values, characters + size.characters
             levels = size.levels
         if levels and begun:
             begun[-1][1].levels = max(begun[-1][1].levels, levels)
-        if len(begun) + levels > _DEEPEST:
+        if len(begun) + levels > _MAX_DEPTH:
             where = f"{source}:{event.start_mark.line + 1}" if event.start_mark else source
-            raise ConfigError(f"{where}: this is nested over {_DEEPEST} levels deep. Flatten it")
-        if values > _MOST_VALUES:
-            raise ConfigError(f"{source}: it has over {_MOST_VALUES} values, {_SPLIT}")
+            raise ConfigError(f"{where}: this is nested over {_MAX_DEPTH} levels deep. Flatten it")
+        if values > _MAX_VALUES:
+            raise ConfigError(f"{source}: it has over {_MAX_VALUES} values, {_SPLIT}")
         if characters > LARGEST_FILE:
             raise ConfigError(f"{source}: it has over {LARGEST_FILE} characters, {_SPLIT}")
 
@@ -221,7 +225,7 @@ def _is_null(node: yaml.Node) -> bool:
     return node.tag == _UNQUOTED and node.value in _NULLS
 
 
-class _Builder:
+class _ValueBuilder:
     """Makes values from nodes. It never changes a node, which an alias may lead to again."""
 
     def __init__(self, source: str, scalars: Scalars, kubeconfig: bool) -> None:
@@ -258,7 +262,8 @@ class _Builder:
                 where = self._where(key)
                 raise NotYaml(f"{where}: a key must be a word. Is a template left unfilled?")
             if (key.tag, key.value) == (_UNQUOTED, "<<") or key.tag == _TAG + "merge":
-                for each in reversed(self._merged(key, value)):  # the first of a list wins
+                # In a list of merged mappings, the first takes precedence.
+                for each in reversed(self._merged(key, value)):
                     merged |= self._entries(each, path)
                 continue
             if (name := self._text(key)) in own and not self._is_kubeconfig:
@@ -277,7 +282,7 @@ class _Builder:
         return mappings
 
     def _text(self, node: yaml.Node) -> str:
-        try:  # joins the surrogate pairs in which JSON escapes an emoji
+        try:  # This joins the surrogate pairs in which JSON escapes an emoji.
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
             problem = "a \\u escape is half of a character. Add its other half, or remove it"

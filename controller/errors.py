@@ -1,4 +1,4 @@
-"""What can go wrong. Every message names the object, the cause and, where we know it, the fix."""
+"""The library's errors. Each message names the object, the cause and any known fix."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ __all__ = [
 
 
 class Error(Exception):
-    """The base of all our errors. Its text is fit to show with no traceback."""
+    """The base of all our errors. Its text can be shown without a traceback."""
 
 
 class ConfigError(Error):
@@ -58,7 +58,7 @@ class UnknownKind(Error):
 
 
 class NotWatched(Error):
-    """A read asked the cache for something that it does not hold."""
+    """The cache does not hold what was asked for, or has several informers that could answer."""
 
 
 class DecodeError(Error):
@@ -98,7 +98,7 @@ class Unauthorized(ApiError):
 
 
 class Forbidden(ApiError):
-    """403: RBAC, a quota or an admission plugin said no."""
+    """403: RBAC, a quota or an admission plugin refused the request."""
 
 
 class NotFound(ApiError):
@@ -144,7 +144,8 @@ _BY_REASON: dict[str, type[ApiError]] = {
     "Expired": Expired,
     "Gone": Expired,
 }
-_QUOTED_BYTES = 500  # of a body that is not a Status, such as a proxy's error page
+# An error quotes this much of a body that is not a Status, such as a proxy's error page.
+_QUOTED_BYTES = 500
 
 
 def _from_status(status: dict[str, Any], retry_after: float | None = None) -> ApiError:

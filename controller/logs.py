@@ -1,4 +1,4 @@
-"""Process-wide log settings, spelt as Go operators spell them. Only a `main` calls this."""
+"""Process-wide log settings, with the option names of Go operators. Only a `main` sets them."""
 
 import logging
 import sys
@@ -47,25 +47,26 @@ def configure(level: str | None = None, encoder: str | None = None, *, devel: bo
         wrapper_class=structlog.make_filtering_bound_logger(_level(level, devel)),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    logging.basicConfig(handlers=[_Forward()])  # does nothing if the program has its own handlers
+    # This does nothing if the program has its own handlers.
+    logging.basicConfig(handlers=[_Forward()])
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that text cannot forge a line or drive a terminal."""
+    """Escape control characters, so that text cannot forge a log line or control a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _traceback(error: BaseException) -> str:
-    """For `exception=`. Given `exc_info`, structlog by default prints locals, Secrets included."""
+    """Format a traceback for `exception=`. With `exc_info`, structlog prints locals and Secrets."""
     return "".join(traceback.format_exception(error)).rstrip()
 
 
 def _level(level: str | None, devel: bool) -> int:
     if level is None:
         return logging.DEBUG if devel else logging.INFO
-    if level.isdecimal():  # zap's verbosity
+    if level.isdecimal():  # A number is zap's verbosity.
         return logging.INFO if not level.strip("0") else logging.DEBUG
     if level.lower() not in _LEVELS:
         raise ConfigError(f"--zap-log-level: {level!r} is not one of {', '.join(_LEVELS)}")
@@ -87,7 +88,8 @@ class _Forward(logging.Handler):
 def _escape(logger: Any, method: str, entry: EventDict) -> EventDict:
     escaped = {}
     for name, value in entry.items():
-        if name == "exception":  # indented, so that no line of a message can pass for an entry
+        # A traceback is indented, so that none of its lines looks like a log entry.
+        if name == "exception":
             value = "\n".join(f"    {printable(line)}" for line in str(value).split("\n"))
         elif isinstance(value, str) or name == "event":
             value = printable(str(value))

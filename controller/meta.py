@@ -18,7 +18,7 @@ __all__ = [
     "set_owner",
 ]
 
-_MAX_MESSAGE_BYTES = 32768  # of a condition, in apimachinery
+_MAX_MESSAGE_BYTES = 32768  # This is apimachinery's limit for the message of a condition.
 
 
 def owner_reference(owner: AnyObject, *, controller: bool = True) -> Json:
@@ -84,7 +84,7 @@ def controller_of(obj: AnyObject) -> OwnerReference | None:
 
 
 def is_controlled_by(obj: AnyObject, owner: AnyObject) -> bool:
-    """Compares UIDs, so the children of a deleted namesake do not count."""
+    """Whether `owner` controls `obj`. A deleted owner of the same name has another UID."""
     if isinstance(obj, Resource):
         uid = reference.uid if (reference := controller_of(obj)) else None
     else:
@@ -145,7 +145,8 @@ def set_condition(
             return False
         since = old.last_transition_time
     else:
-        since = now.astimezone(UTC).replace(microsecond=0)  # as it will come back from the server
+        # The server stores whole seconds in UTC.
+        since = now.astimezone(UTC).replace(microsecond=0)
 
     fields: Json = {"type": type, "status": word, "reason": reason, "message": message}
     fields["lastTransitionTime"] = since

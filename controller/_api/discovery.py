@@ -1,4 +1,4 @@
-"""Asks the server where each kind lives. Plurals and scopes are never guessed."""
+"""API discovery: asks the server for each kind's URL, plural and scope, and never guesses them."""
 
 import asyncio
 from collections import defaultdict
@@ -12,11 +12,11 @@ from controller._http import Transport
 from controller._objects.kinds import ANY_VERSION, Json, Key, Kind
 from controller.errors import NotFound, TransportError, UnknownKind
 
-_TIMEOUT_S = 32  # client-go's, for discovery
+_TIMEOUT_S = 32  # This is client-go's timeout for discovery.
 
 
 def _segment(text: str) -> str:
-    """Users choose names, so a name must never be able to reach another path."""
+    """Quote one segment of a path. Users choose names, so a name must not reach another path."""
     if text in ("", ".", "..") or "/" in text:
         raise ValueError(f"{text!r} is not a valid name: it may not be empty, . or .., or hold a /")
     return quote(text, safe="")
@@ -60,7 +60,7 @@ class Discovery:
         self._transport = transport
         self._known: dict[Kind, Endpoint] = {}
         self._loading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._news: dict[str, asyncio.Event] = {}
+        self._new_kind_events: dict[str, asyncio.Event] = {}
 
     async def resolve(self, kind: Kind) -> Endpoint:
         if endpoint := self._known.get(kind):
@@ -77,9 +77,9 @@ class Discovery:
     def forget(self, kind: Kind) -> None:
         self._known = {k: e for k, e in self._known.items() if k.group != kind.group}
 
-    def news(self, group: str) -> asyncio.Event:
-        """Is set when anyone's look-up next finds a kind in this group that we did not know."""
-        return self._news.setdefault(group, asyncio.Event())
+    def new_kind_event(self, group: str) -> asyncio.Event:
+        """An event that is set when a later look-up finds a new kind in this group."""
+        return self._new_kind_events.setdefault(group, asyncio.Event())
 
     async def _load(self, kind: Kind) -> None:
         try:
@@ -88,14 +88,15 @@ class Discovery:
                 if endpoint := self._known.get(Kind(_api_version(kind.group, version), kind.name)):
                     self._known[kind] = endpoint
                     return
-        except ValueError:  # an apiVersion that no server could serve
+        except ValueError:  # The apiVersion is malformed, so no server serves it.
             return
 
     async def _versions(self, kind: Kind) -> list[str]:
         if kind.version != ANY_VERSION:
             return [kind.version]
         group = await self._get(f"/apis/{_segment(kind.group)}")
-        return [entry["version"] for entry in group.get("versions") or ()]  # the preferred first
+        # The server lists its preferred version first.
+        return [entry["version"] for entry in group.get("versions") or ()]
 
     async def _load_version(self, group: str, version: str) -> None:
         prefix = _prefix(group, version)
@@ -103,8 +104,8 @@ class Discovery:
             if "/" in resource["name"]:
                 continue
             kind = Kind(_api_version(group, version), resource["kind"])
-            if kind not in self._known and (news := self._news.pop(group, None)):
-                news.set()
+            if kind not in self._known and (event := self._new_kind_events.pop(group, None)):
+                event.set()
             self._known[kind] = Endpoint(kind, prefix, resource["name"], resource["namespaced"])
 
     async def _get(self, path: str) -> Json:
@@ -115,7 +116,7 @@ class Discovery:
         with suppress(orjson.JSONDecodeError):
             if isinstance(document := orjson.loads(body), dict):
                 return document
-        raise TransportError(  # must not be taken for "no such kind"
+        raise TransportError(  # The caller must not mistake this for an unknown kind.
             f"{self._transport.server} did not answer {path} with JSON: is it an API server?"
         )
 

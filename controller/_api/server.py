@@ -1,4 +1,4 @@
-"""One API server, in terms of kinds and keys: what the client and the cache both stand on."""
+"""Requests to one API server, in terms of kinds and keys."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -16,8 +16,10 @@ from controller.errors import Error, Expired, NotFound, TransportError
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
-PAGE_SIZE = 500  # objects; client-go's
-_SHORT_LIST = 100  # objects; from storage each costs the server six times what it does from memory
+PAGE_SIZE = 500  # This is client-go's number of objects per page.
+# A list with more objects than this may come from the server's watch cache, where each object costs
+# a sixth of what it does from etcd.
+_SHORT_LIST = 100
 
 
 class ListPage(NamedTuple):
@@ -31,7 +33,7 @@ def accept(shape: str | None) -> str:
 
 
 def is_absent(error: BaseException, name: str) -> bool:
-    """Whether the server says that this object does not exist. A proxy's 404 says no such thing."""
+    """Whether the server says that this object does not exist. A proxy's 404 does not count."""
     return isinstance(error, NotFound) and error.details.get("name") == name
 
 
@@ -39,13 +41,14 @@ class Api:
     def __init__(self) -> None:
         self._open: tuple[Transport, Discovery] | None = None
         self.unconnected: Error | None = None
-        """What a call raises while there is no connection, if that is not the caller's mistake."""
+        """Why there is no connection, if the cause is an outage and not the caller's mistake."""
         self.reachable_again = asyncio.Event()
         self.blank_api_clients: dict[bool, ApiClient] = {}
-        """What `open_api_client` copies, by whether it speaks WebSocket."""
+        """The templates that `open_api_client` copies. The key says whether one speaks WebSocket.
+        """
 
     def announce_reachable(self) -> None:
-        """The server answers again, so that those who back off need not wait any longer."""
+        """Wake the reflectors that are backing off, because the server answers again."""
         self.reachable_again.set()
         self.reachable_again = asyncio.Event()
 
@@ -87,11 +90,11 @@ class Api:
         return self._open
 
     async def call(self, method: str, endpoint: Endpoint, path: str, **options: Any) -> bytes:
-        """Send a request, and tell an absent kind from an absent object."""
+        """Send a request. A 404 raises `UnknownKind` if the kind itself is no longer served."""
         try:
             return await self.transport.request(method, path, **options)
         except NotFound as error:
-            if not error.details.get("name"):  # nothing at all is served under this path
+            if not error.details.get("name"):  # The 404 names no object, so the kind may be gone.
                 self.discovery.forget(endpoint.kind)
                 await self.discovery.resolve(endpoint.kind)
             raise
@@ -142,7 +145,7 @@ class Api:
             except Expired:
                 if "continue" not in params:
                     raise
-                # The error offers a new token, but the list that it continues is no snapshot.
+                # The error offers a new token, but a list continued with it would be inconsistent.
                 params = dict(selectors)
                 yield None
                 continue
@@ -150,7 +153,7 @@ class Api:
                 metadata, items = parse_page(body)
             except ValueError:
                 raise self._unreadable() from None
-            del body  # or it would stay while the next one arrives
+            del body  # This frees the page before the next one arrives.
             yield ListPage(metadata.get("resourceVersion", ""), _of_kind(endpoint.kind, items))
             if not (token := metadata.get("continue")):
                 return

@@ -13,10 +13,11 @@ import anyio
 from controller._cache.store import CacheEntry
 from controller._objects.kinds import Key
 
-WATCH_LAG_LIMIT_S = (
-    1.0  # a healthy watch trails a write by milliseconds; after this we ask the server
-)
-_MEMORY_S = 300.0  # for what no version can confirm; several times the server's request timeout
+# A healthy watch trails a write by milliseconds. After this long, a read asks the server.
+WATCH_LAG_LIMIT_S = 1.0
+# An expectation that no resource version can confirm is dropped after this long, which is several
+# times the server's request timeout.
+_EXPECTATION_TTL_S = 300.0
 
 
 def _now() -> float:
@@ -28,7 +29,7 @@ def _ordered(version: str) -> bool:
 
 
 def reached(seen: str, wanted: str) -> bool:
-    """Whether a watch at version `seen` has passed `wanted`. Odd versions only compare equal."""
+    """Whether version `seen` is at least `wanted`. Non-numeric versions must be equal."""
     if _ordered(seen) and _ordered(wanted):
         return (len(seen), seen) >= (len(wanted), wanted)
     return seen == wanted
@@ -42,10 +43,10 @@ class _Expectation:
     gone: str = ""
     """The store must no longer hold this UID."""
     since: str = ""
-    """That UID existed at this version. Before it, the UID's arrival may be still to come."""
+    """That UID existed at this version. Until then, the watch may yet deliver its creation."""
     arrived: bool = False
     """The store has held that UID, so its absence is final."""
-    unsure: bool = False
+    outcome_unknown: bool = False
     """A write's outcome is unknown, so only the server can say what to expect."""
     serial: int = 0
 
@@ -59,9 +60,15 @@ class WriteBarrier:
         self._serial = 0
 
     def expect(
-        self, key: Key, *, version: str = "", gone: str = "", since: str = "", unsure: bool = False
+        self,
+        key: Key,
+        *,
+        version: str = "",
+        gone: str = "",
+        since: str = "",
+        outcome_unknown: bool = False,
     ) -> None:
-        # A delete keeps an earlier write's version: the object's arrival may be still to come.
+        # A delete keeps an earlier write's version, because the watch may not have delivered it.
         earlier = self._pending[key].version if key in self._pending else ""
         self._serial += 1
         self._pending[key] = _Expectation(
@@ -69,28 +76,28 @@ class WriteBarrier:
             version=version if version and not reached(earlier, version) else earlier,
             gone=gone,
             since=since,
-            unsure=unsure,
+            outcome_unknown=outcome_unknown,
             serial=self._serial,
         )
         self._settle(key)
 
-    def mark(self, key: Key) -> int:
-        """Changes with every write to the key, so that a slow read can tell it was overtaken."""
+    def write_serial(self, key: Key) -> int:
+        """A number that each write to the key changes, so that a slow read can detect one."""
         return self._pending[key].serial if key in self._pending else 0
 
-    def learn(self, key: Key, *, version: str = "", gone: str = "") -> None:
-        """Take in a live read. Later reads may not be older than it, but wait no longer for it."""
+    def note_live_read(self, key: Key, *, version: str = "", gone: str = "") -> None:
+        """Record a live read, so that no later read is older. The deadline stays as it is."""
         if earlier := self._pending.get(key):
             self.expect(key, version=version, gone=gone)
             if key in self._pending:
                 self._pending[key].deadline = earlier.deadline
 
     def advance(self, key: Key | None) -> None:
-        """The watch has moved: by an event for `key`, or by a bookmark or a list."""
+        """Recheck the expectations after an event for `key`, or a bookmark or a list (None)."""
         if not self._pending:
             return
         if key is None:
-            self._forget_the_unconfirmable()
+            self._expire_expectations()
         for candidate in tuple(self._pending) if key is None else (key, *self._waiting):
             self._settle(candidate)
 
@@ -103,23 +110,25 @@ class WriteBarrier:
         for key in keys:
             if self._settle(key):
                 continue
-            if not (expectation := self._pending[key]).unsure:
+            if not (expectation := self._pending[key]).outcome_unknown:
                 with anyio.CancelScope(deadline=expectation.deadline):
                     await self._waiting.setdefault(key, asyncio.Event()).wait()
             if not self._settle(key):
                 late.append(key)
         return late
 
-    def _forget_the_unconfirmable(self) -> None:
-        """Or a key that is never read again would be remembered for good."""
-        long_ago = _now() - _MEMORY_S
+    def _expire_expectations(self) -> None:
+        """Without this, the expectation of a key that is never read again would stay forever."""
+        long_ago = _now() - _EXPECTATION_TTL_S
         for key, expectation in tuple(self._pending.items()):
             if expectation.deadline < long_ago:
                 kept = expectation.version if _ordered(expectation.version) else ""
                 self._pending[key] = _Expectation(version=kept, serial=expectation.serial)
 
     def _settle(self, key: Key) -> bool:
-        """Whether the store can answer for the key now. Forgets what can no longer be undone."""
+        """Whether the store can answer for the key now. An expectation that is met for good is
+        dropped.
+        """
         if (expectation := self._pending.get(key)) is None:
             return True
         seen, entry = self._observe(key)
@@ -127,13 +136,13 @@ class WriteBarrier:
         if gone and entry and entry.uid == gone:
             expectation.arrived = True
             return False
-        if expectation.unsure:
+        if expectation.outcome_unknown:
             return False
         if wanted and not reached(seen, wanted) and (entry is None or entry.version != wanted):
             return False
         if not gone or expectation.arrived or (since and reached(seen, since)):
             del self._pending[key]
-        elif entry:  # it may be a forerunner of the object that is gone
+        elif entry:  # The stored object may be an older one with the same name.
             return False
         if waiting := self._waiting.pop(key, None):
             waiting.set()

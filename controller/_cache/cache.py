@@ -179,18 +179,18 @@ class Cache:
         self, informer: SharedInformer, endpoint: Endpoint, key: Key
     ) -> CacheEntry | None:
         """Ask the server, and give the answer that an up-to-date store would."""
-        barrier, mark = informer.barrier, informer.barrier.mark(key)
+        barrier, mark = informer.barrier, informer.barrier.write_serial(key)
         obj = await self._api.find(endpoint, key)
         entry = None
         if obj is not None and informer.scope.selects(obj):
             if informer.scope.metadata_only:
                 obj = {name: obj[name] for name in ("apiVersion", "kind", "metadata")}
             entry = informer.prepare(obj)[0]
-        if barrier.mark(key) == mark:
+        if barrier.write_serial(key) == mark:
             if entry:
-                barrier.learn(key, version=entry.version)
+                barrier.note_live_read(key, version=entry.version)
             else:
-                barrier.learn(key, gone=_stored_uid(informer, key))
+                barrier.note_live_read(key, gone=_stored_uid(informer, key))
         return entry
 
     async def _list_live(
@@ -214,23 +214,23 @@ class Cache:
     # Outcomes of writes, which the client reports
 
     def note_write(self, kind: Kind, obj: Json) -> None:
-        """A write succeeded, and `obj` is the object that the server answered with."""
+        """Note a successful write. `obj` is the object that the server answered with."""
         who, version = identify(obj), version_of(obj)
         for informer in self._affected_by_write(kind, who.key):
             if is_gone(obj) or not informer.scope.selects(obj):
                 informer.barrier.expect(who.key, gone=who.uid, since=version)
             else:
-                informer.barrier.expect(who.key, version=version, unsure=not version)
+                informer.barrier.expect(who.key, version=version, outcome_unknown=not version)
 
     def note_delete(self, kind: Kind, key: Key, uid: str, since: str) -> None:
-        """The object is gone. It existed at version `since`; that and `uid` may be empty."""
+        """Note that an object is gone. It existed at `since`. That and `uid` may be empty."""
         for informer in self._affected_by_write(kind, key):
             informer.barrier.expect(key, gone=uid or _stored_uid(informer, key), since=since)
 
     def invalidate(self, kind: Kind, key: Key) -> None:
         """The cached object may be stale, so the next read of it must ask the server."""
         for informer in self._affected_by_write(kind, key):
-            informer.barrier.expect(key, unsure=True)
+            informer.barrier.expect(key, outcome_unknown=True)
 
     def _affected_by_write(self, kind: Kind, key: Key) -> Sequence[SharedInformer]:
         views = self._all_versions.get((kind.group, kind.name), ()) if key.name else ()

@@ -1,4 +1,4 @@
-"""What a handler is told."""
+"""The event that an informer passes to its handlers."""
 
 from typing import Literal
 
@@ -29,9 +29,10 @@ class Event:
         self._old = old
         self._new = new
         self.replayed = replayed
-        """It is no news: it comes from the first list, or the object has not changed."""
+        """True if nothing has changed: the event comes from the first list, a relist or a resync.
+        """
         self.final_state_unknown = final_state_unknown
-        """A delete that a relist revealed. The object may have changed after `old`."""
+        """True for a delete that a relist revealed. The object may have changed after `old`."""
 
     @property
     def type(self) -> Literal["create", "update", "delete"]:

@@ -14,7 +14,8 @@ from controller._objects.kinds import Json, Key
 from controller.errors import Error
 
 Handler = Callable[[Event], None]
-EVENTS_PER_SLICE = 25  # a few milliseconds of handlers, and then probes get their turn
+# This many events take a few milliseconds. Then the informer yields, so that probes can run.
+EVENTS_PER_SLICE = 25
 _FREED_PER_SLICE = 1000
 
 
@@ -35,9 +36,9 @@ class Partition:
         self.store = IndexedStore()
         self.version = ""
         self.endpoint: Endpoint | None = None
-        """None until the first list is stored."""
+        """It is None until the first list is stored."""
         self.synced = False
-        """The first list has also passed through the handlers."""
+        """It is true once the first list has also been delivered to the handlers."""
         self.problem: Error | None = None
 
     async def replace(self, endpoint: Endpoint, pages: AsyncIterator[ListPage | None]) -> None:
@@ -52,16 +53,17 @@ class Partition:
             for count, item in enumerate(page.items, 1):
                 key, entry = Key.of(item), self._owner.prepare(item)[0]
                 known = self.store.entries.get(key)
-                fresh.put(key, known if known and known == entry else entry)  # one copy, not two
+                # An unchanged object keeps its old entry, so that memory holds only one copy.
+                fresh.put(key, known if known and known == entry else entry)
                 if count % EVENTS_PER_SLICE == 0:
                     await anyio.lowlevel.checkpoint()
         stale, self.store, self.version, self.endpoint = self.store, fresh, version, endpoint
         self.problem = None
         self._owner.watch_advanced(None)
-        await self._announce(_differences(stale, fresh, first=not self.synced))
+        await self._deliver_all(_differences(stale, fresh, first=not self.synced))
         self.synced = True
         self._owner.health_changed()
-        while stale.shed(_FREED_PER_SLICE):
+        while stale.drop_some(_FREED_PER_SLICE):
             await anyio.lowlevel.checkpoint()
 
     def apply(self, change: str, obj: Json) -> None:
@@ -86,20 +88,26 @@ class Partition:
         self._owner.health_changed()
 
     async def resync(self) -> None:
-        await self._announce(Event(key, data, data, replayed=True) for key, data in self._current())
+        await self._deliver_all(
+            Event(key, data, data, replayed=True) for key, data in self._current()
+        )
 
     async def replay(self, handler: Handler) -> None:
         creates = (Event(key, None, data, replayed=True) for key, data in self._current())
-        await self._announce(creates, handler)
+        await self._deliver_all(creates, handler)
 
     def _current(self) -> Iterator[tuple[Key, bytes]]:
-        # Each entry is read when its turn comes: the watch goes on, and order must hold per key.
+        # Each entry is read just before its event, because the watch may change it during the
+        # replay.
         for key in list(self.store.entries):
             if entry := self.store.entries.get(key):
                 yield key, entry.data
 
-    async def _announce(self, events: Iterator[Event | None], only: Handler | None = None) -> None:
-        # A handler that is added meanwhile starts from the new store, and must not hear these.
+    async def _deliver_all(
+        self, events: Iterator[Event | None], only: Handler | None = None
+    ) -> None:
+        # A handler that is added meanwhile starts from the new store, so it must not get these
+        # events.
         if handlers := (only,) if only else self._owner.handlers:
             for count, event in enumerate(events, 1):
                 if event:
@@ -111,7 +119,8 @@ class Partition:
 def _changes(key: Key, old: CacheEntry | None, new: CacheEntry, obj: Json | bytes) -> list[Event]:
     if old is None:
         return [Event(key, None, obj)]
-    if old.uid != new.uid:  # as one update, a generation predicate would drop it
+    # The object was replaced. A generation predicate would drop this if it were one update.
+    if old.uid != new.uid:
         return [Event(key, old.data, None, final_state_unknown=True), Event(key, None, obj)]
     return [Event(key, old.data, obj, replayed=old.version == new.version)]
 
@@ -119,7 +128,7 @@ def _changes(key: Key, old: CacheEntry | None, new: CacheEntry, obj: Json | byte
 def _differences(
     stale: IndexedStore, fresh: IndexedStore, *, first: bool
 ) -> Iterator[Event | None]:
-    """With None for each key that is still there, so that the caller can pause in the search."""
+    """The events between two stores. It yields None for each kept key, so the caller can pause."""
     for key, entry in stale.entries.items():
         is_gone = key not in fresh.entries
         yield Event(key, entry.data, None, final_state_unknown=True) if is_gone else None

@@ -30,20 +30,22 @@ from controller.errors import (
     _from_status,
 )
 
-# All but the last two are client-go's and controller-runtime's.
-_BACKOFF_FIRST_S, _BACKOFF_MOST_S, _BACKOFF_RESET_S = 0.8, 30.0, 120.0
-_WATCH_LEAST_S, _WATCH_MOST_S = 300, 600
+# The backoff, the watch timeouts and the discovery interval are those of client-go and
+# controller-runtime.
+_BACKOFF_FIRST_S, _BACKOFF_MAX_S, _BACKOFF_RESET_S = 0.8, 30.0, 120.0
+_WATCH_MIN_S, _WATCH_MAX_S = 300, 600
 _SHORT_WATCH_S = 1.0
 _DISCOVERY_INTERVAL_S = 10.0
-_DEADLINE_SLACK_S = 5.0  # for the server to end the watch before we do
-IDLE_TIMEOUT_S = 90.0  # a healthy watch carries a bookmark about every minute
+# The client waits this much longer, so that the server ends the watch first.
+_DEADLINE_SLACK_S = 5.0
+IDLE_TIMEOUT_S = 90.0  # A healthy watch carries a bookmark about every minute.
 
 
 class ReflectorSink(Protocol):
-    """Where a reflector's findings go."""
+    """The receiver of a reflector's lists, events and errors."""
 
     version: str
-    """Where to resume."""
+    """The resource version from which the next watch resumes."""
 
     async def replace(self, endpoint: Endpoint, pages: AsyncIterator[ListPage | None]) -> None: ...
     def apply(self, change: str, obj: Json) -> None: ...
@@ -51,7 +53,7 @@ class ReflectorSink(Protocol):
 
 
 class _UnreadableAnswer(Error):
-    """We cannot know what this answer meant, so only a new list is safe."""
+    """The server's answer could not be parsed. Events may be lost, so a new list is needed."""
 
 
 class _ReflectorBackoff:
@@ -64,7 +66,7 @@ class _ReflectorBackoff:
             self._delay = _BACKOFF_FIRST_S
         with anyio.move_on_after(max(at_least, self._delay * (1 + random.random()))):
             await (early or asyncio.Event()).wait()
-        self._delay = min(self._delay * 2, _BACKOFF_MOST_S)
+        self._delay = min(self._delay * 2, _BACKOFF_MAX_S)
         self._last = anyio.current_time()
 
 
@@ -120,7 +122,7 @@ class Reflector:
             ) from error
 
     async def _follow(self, endpoint: Endpoint) -> None:
-        """Watch until the version to resume from is of no more use."""
+        """Watch, and reconnect as needed, until the resource version has expired."""
         listed_at = anyio.current_time()
         while True:
             started, version = anyio.current_time(), self._sink.version
@@ -129,10 +131,12 @@ class Reflector:
             except Expired:
                 self._log.debug("watch expired; listing again")
                 if anyio.current_time() - listed_at < _SHORT_WATCH_S:
-                    await self._backoff.sleep()  # or a confused server would have us spin
+                    # Without this pause, a server that expires every watch would cause a busy loop.
+                    await self._backoff.sleep()
                 return
             except (TooManyRequests, TransportError) as error:
-                # It worked until it broke. A lossy network would otherwise leave us ever later.
+                # A watch that delivered events before it broke resets the backoff. Otherwise a
+                # lossy network would make the delay grow without end.
                 if isinstance(error, TransportError) and self._sink.version != version:
                     self._backoff = _ReflectorBackoff()
                 await self._failed(error)
@@ -142,7 +146,7 @@ class Reflector:
                     await self._backoff.sleep()
 
     async def _watch(self, endpoint: Endpoint) -> None:
-        seconds = random.randrange(_WATCH_LEAST_S, _WATCH_MOST_S)
+        seconds = random.randrange(_WATCH_MIN_S, _WATCH_MAX_S)
         params = {
             **self._scope.selectors(),
             "watch": "true",
@@ -162,7 +166,8 @@ class Reflector:
             try:
                 await self._read(endpoint.kind, chunks)
             except TransportError as error:
-                # Some servers send no bookmarks. Backing off from silence would leave us deaf.
+                # Some servers send no bookmarks, so silence is not an error. A backoff would delay
+                # the next events.
                 if not isinstance(error.__cause__, TimeoutError):
                     raise
 
@@ -203,7 +208,7 @@ class Reflector:
         self._sink.report(error)
         if isinstance(error, UnknownKind):
             with anyio.move_on_after(_DISCOVERY_INTERVAL_S):
-                await self._api.discovery.news(self._kind.group).wait()
+                await self._api.discovery.new_kind_event(self._kind.group).wait()
             return
         self._log.warning("cannot watch; will try again", error=str(error))
         early = self._api.reachable_again if isinstance(error, TransportError) else None

@@ -14,7 +14,7 @@ _FIELD_TERM = re.compile(r"([\w.]+)(!=|==?)([^,=!\\]*)")
 @dataclass(frozen=True)
 class CacheScope:
     namespaces: tuple[str, ...] | None = None
-    """None follows the manager; empty means all."""
+    """None means the manager's namespaces, and an empty tuple means all."""
     labels: Selector | None = None
     fields: str = ""
     metadata_only: bool = False
@@ -52,7 +52,7 @@ class CacheScope:
         if self.labels and not self.labels.matches(obj["metadata"].get("labels") or {}):
             return False
         return all(
-            (value in _spellings(obj, path)) == (operator != "!=")
+            (value in _field_texts(obj, path)) == (operator != "!=")
             for path, operator, value in _FIELD_TERM.findall(self.fields)
         )
 
@@ -61,10 +61,10 @@ WHOLE = CacheScope()
 """The scope of a `watch` with no options."""
 
 
-def _spellings(obj: Json, path: str) -> tuple[str, ...]:
+def _field_texts(obj: Json, path: str) -> tuple[str, ...]:
     value: Any = obj
     for part in path.split("."):
         value = value.get(part) if isinstance(value, dict) else None
-    if value is None:  # the server leaves zero values out, whatever their type
+    if value is None:  # The server omits zero values of every type.
         return "", "false", "0"
     return (str(value).lower() if isinstance(value, bool) else str(value),)

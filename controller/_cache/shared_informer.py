@@ -80,7 +80,7 @@ class SharedInformer(Informer):
 
     @property
     def namespaces(self) -> Sequence[str]:
-        """Where a namespaced kind is cached. Empty means everywhere."""
+        """The namespaces in which a namespaced kind is cached. An empty list means all."""
         own = self.scope.namespaces
         return self._manager_namespaces if own is None else own
 
@@ -186,7 +186,7 @@ class SharedInformer(Informer):
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """None while the store cannot answer: before the first list, or while the CRD is gone."""
+        """The kind's endpoint, or None before the first list and while the CRD is gone."""
         endpoint = None
         for partition in self._partitions.values():
             endpoint = partition.endpoint
@@ -223,7 +223,7 @@ class SharedInformer(Informer):
     async def entry_if_unchanged_since_apply(
         self, key: Key, applier: ApplierId, intent: bytes
     ) -> CacheEntry | None:
-        """The object, if this was our last apply to it and nothing has changed it since."""
+        """The stored object, if `intent` was our last apply and it has not changed since."""
         partition = self._partition(key.namespace)
         last = partition.store.applied.get(key, {}).get(applier) if partition else None
         if not last or last[0] != intent or self.problem or await self.barrier.overdue([key]):

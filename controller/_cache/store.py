@@ -24,14 +24,14 @@ class CacheEntry(NamedTuple):
     version: str
     terms: tuple[IndexTerm, ...]
     status_appliers: tuple[str, ...] | None = None
-    """From its managed fields, which are not stored. None if the status has other writers."""
+    """The field managers that apply the status, or None if it is also written in another way."""
 
 
 class IndexedStore:
     def __init__(self) -> None:
         self.entries: dict[Key, CacheEntry] = {}
         self.applied: dict[Key, dict[ApplierId, tuple[bytes, str]]] = {}
-        """The hash of each last apply, and the version that it left."""
+        """For each object and applier, the hash of its last apply and the version that resulted."""
         self._by_term: dict[IndexTerm, set[Key]] = {}
         self._by_namespace: dict[str, set[Key]] = {}
 
@@ -59,12 +59,16 @@ class IndexedStore:
         return old
 
     def note_apply(self, key: Key, applier: ApplierId, intent: bytes, version: str) -> None:
-        if len(self.applied) > len(self.entries) + _UNSEEN_APPLIES:  # outside our selector, say
+        # Applies to objects that are never stored, such as those outside the selector, would pile
+        # up.
+        if len(self.applied) > len(self.entries) + _UNSEEN_APPLIES:
             self.applied = {each: self.applied[each] for each in self.applied.keys() & self.entries}
         self.applied.setdefault(key, {})[applier] = intent, version
 
-    def shed(self, count: int) -> bool:
-        """Drop some entries, and return whether any are left. To free all at once would stall."""
+    def drop_some(self, count: int) -> bool:
+        """Drop some entries, and return whether any are left. Freeing all at once would block the
+        loop.
+        """
         for key in list(islice(self.entries, count)):
             self.pop(key)
         return bool(self.entries)

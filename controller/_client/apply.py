@@ -1,4 +1,4 @@
-"""Server-side apply, which takes nothing from other owners or other writers."""
+"""Server-side apply that never takes over another owner's object or another writer's status."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -28,17 +28,19 @@ from controller._objects.models import AnyObject, Model, OwnerReference, Resourc
 from controller.errors import ApiError, Conflict, Invalid, OwnershipError
 from controller.meta import controller_of
 
-# No object has this version. The server ignores it when it creates one, and else finds a conflict.
+# No object has this resource version. The server ignores it on a create, and reports a conflict if
+# the object exists.
 _ONLY_IF_ABSENT = "1"
-_READS_KEPT = 256  # a client outside a reconciler lives long, and needs only the latest
+_READS_KEPT = 256  # A client outside a reconciler lives long, so it remembers only this many reads.
 
 
 class ApplyingClient(WritingClient):
     _applies_as: str
     """The field manager of applies. In a manager, each controller has its own."""
     _once_managed: dict[tuple[str, str], managed.FieldSet | None]
-    """By the UID and version that were given to `apply_status`: the fields that this writer has
-    managed since, and so may have removed itself. None stands for all."""
+    """For each UID and version given to `apply_status`, the fields that this writer has managed
+    since then, and so may have removed itself. None stands for all fields.
+    """
 
     @overload
     async def apply(
@@ -103,7 +105,7 @@ class ApplyingClient(WritingClient):
         owner: OwnerReference,
         adopt: bool,
     ) -> Json:
-        """Each attempt is conditional on the version whose owners were checked."""
+        """Check the owner, and apply on condition that the checked version is still current."""
         version, fixed = await self._version_if_owned(target, owner), version_of(body)
 
         async def attempt() -> Json:
@@ -114,14 +116,16 @@ class ApplyingClient(WritingClient):
                     _require_owner(target, stored, owner, adopt)
                 checked = fixed or (version_of(stored) if stored else _ONLY_IF_ABSENT)
             answer = await self._apply(target, _at_version(body, checked), "", params)
-            if version_of(answer) == _ONLY_IF_ABSENT:  # a dry run echoes it
+            if version_of(answer) == _ONLY_IF_ABSENT:  # A dry run echoes the version that was sent.
                 del answer["metadata"]["resourceVersion"]
             return answer
 
         return await retry_on_conflict(attempt, lambda error: _is_outdated(error) and not fixed)
 
     async def _version_if_owned(self, target: WriteTarget, owner: OwnerReference) -> str | None:
-        """From the cache. None if the server must be asked, as it must before any refusal."""
+        """The version on which to apply, from the cache. It is None if the server must be asked,
+        which is always so before a refusal.
+        """
         informers = self._cache.informers_covering(target.kind, target.key) if self._cache else ()
         version = _ONLY_IF_ABSENT if informers else None
         for informer in informers:
@@ -163,7 +167,7 @@ class ApplyingClient(WritingClient):
         return result
 
     def _is_only_status_writer(self, target: WriteTarget, obj: AnyObject) -> bool:
-        """As of the version of `obj`. False if neither that nor the cache can tell."""
+        """Whether no one else had written the status at the version of `obj`. False if unknown."""
         if entry := self._cached(target, version_of(obj)):
             appliers = entry.status_appliers
         else:
@@ -246,7 +250,7 @@ class ApplyingClient(WritingClient):
         except (Conflict, Invalid) as error:
             if ours == bare or _is_outdated(error):
                 raise
-            try:  # the fields under the bare name may be what the intent clashes with
+            try:  # The conflict may be with fields that the bare name manages.
                 answer = await send(bare, body)
             except ApiError:
                 raise error from None
@@ -256,7 +260,8 @@ class ApplyingClient(WritingClient):
             return answer
         for entry in self._managed_fields(answer):
             if managed.is_apply(entry, [bare], subresource):
-                # The items of a list that was atomic have no manager, so none would remove them.
+                # The items of a list that was once atomic have no manager, so no apply would remove
+                # them.
                 if lists := managed.atomic_conditions(answer, entry.get("fieldsV1", {})):
                     answer = await send(
                         bare, _at_version(_name_only(target) | lists, version_of(answer))
@@ -309,7 +314,7 @@ def _require_owner(target: WriteTarget, stored: Json, owner: OwnerReference, ado
 
 
 def _is_outdated(error: BaseException) -> bool:
-    """Whether the version was wrong. A conflict over fields has them as its causes."""
+    """Whether the error is a version conflict. A conflict over fields lists them as causes."""
     return isinstance(error, Conflict) and not error.details.get("causes")
 
 

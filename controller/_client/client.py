@@ -1,4 +1,4 @@
-"""The client, and its plain writes. Its reads, applies and streams have files of their own."""
+"""`Client`, with every write but apply. Reads, applies and streams have their own modules."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
@@ -108,7 +108,8 @@ class Client(ApplyingClient, StreamingClient):
             stored = orjson.loads(entry.data) if entry else None
             if stored is None or PARTIAL in stored["metadata"]:
                 stored = await self._stored(target)
-            if stored and version_of(stored) == version_of(obj):  # else the server will refuse
+            # With another version, the server refuses the write anyway.
+            if stored and version_of(stored) == version_of(obj):
                 body = rebase(stored, self._decode(target.form, stored), obj)
         answer = await self._write("PUT", target, body, subresource=subresource)
         return self._answer(target, answer)
@@ -135,7 +136,8 @@ class Client(ApplyingClient, StreamingClient):
         answer = await self._write(
             "PATCH", target, patch, _PATCH_TYPES[type], subresource=subresource
         )
-        if isinstance(obj, Resource) and answer.get("kind") != obj.kind:  # such as a Scale
+        # A subresource may answer with another kind, such as Scale.
+        if isinstance(obj, Resource) and answer.get("kind") != obj.kind:
             answer = await self._stored(target) or to_json(obj)
         result: T = self._answer(target, answer)
         return result
@@ -168,7 +170,7 @@ class Client(ApplyingClient, StreamingClient):
         try:
             answer = await self._write("DELETE", target, options, since=version_of(obj))
         except (NotFound, Conflict) as error:
-            # Only its text tells a failed UID precondition from other conflicts.
+            # Only the message distinguishes a failed UID precondition from other conflicts.
             replaced = isinstance(error, Conflict) and bool(uid) and uid in str(error)
             if missing_ok and (replaced or is_absent(error, target.key.name)):
                 return True
@@ -178,13 +180,13 @@ class Client(ApplyingClient, StreamingClient):
         return is_deleted(answer)
 
     async def add_finalizer(self, obj: T, *names: str) -> T:
-        """Do this before the first side effect that will need cleaning up."""
+        """Add finalizers. Call it before the first side effect that will need cleaning up."""
         present = _finalizers(obj)
         missing = [name for name in dict.fromkeys(names) if name not in present]
         return await self._set_finalizers(obj, present + missing) if missing else obj
 
     async def remove_finalizer(self, obj: T, *names: str) -> T:
-        """Do this once the clean-up has succeeded. An object that is already gone is fine."""
+        """Remove finalizers, once the clean-up has succeeded. The object may already be gone."""
         kept = [name for name in _finalizers(obj) if name not in names]
         try:
             return obj if kept == _finalizers(obj) else await self._set_finalizers(obj, kept)
@@ -194,7 +196,8 @@ class Client(ApplyingClient, StreamingClient):
             raise
 
     async def _set_finalizers(self, obj: T, names: list[str]) -> T:
-        # A merge patch replaces the whole list, so unconditionally it would drop others' entries.
+        # A merge patch replaces the whole list. Without the precondition it could drop others'
+        # entries.
         return await self.patch(obj, {"metadata": {"finalizers": names}}, if_unchanged=True)
 
     async def modify(self, obj: T, change: ChangeFunction[T]) -> T:
@@ -227,7 +230,8 @@ class Client(ApplyingClient, StreamingClient):
             body = orjson.loads(encode(whole_body(draft)))
             if isinstance(draft, Resource):
                 body = rebase(stored, copy_of(stored), draft)
-            # A copy that the change built from nothing must not overwrite unconditionally.
+            # The change may return a new object with no version, which would overwrite
+            # unconditionally.
             body["metadata"]["resourceVersion"] = version_of(stored)
             if body == stored:
                 return draft, "unchanged"
@@ -262,7 +266,7 @@ def _without_server_fields(obj: AnyObject) -> Json:
 
 
 def _as_merge_patch(patch: Any) -> Any:
-    """A model that is merged leaves out its defaults, which would overwrite stored values."""
+    """Convert the models in a patch. Their defaults are omitted, so as not to overwrite values."""
     if isinstance(patch, Model):
         return _with_whole_lists(patch.to_json(), patch.to_json(defaults=True))
     if isinstance(patch, dict):
@@ -271,7 +275,7 @@ def _as_merge_patch(patch: Any) -> Any:
 
 
 def _with_whole_lists(given: Any, complete: Any) -> Any:
-    """A list is replaced and not merged, so its items need their defaults."""
+    """Put the defaults back into lists, because a merge patch replaces a list as a whole."""
     if isinstance(given, dict):
         return {name: _with_whole_lists(value, complete[name]) for name, value in given.items()}
     return complete

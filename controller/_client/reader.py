@@ -36,7 +36,7 @@ class ReadingClient:
 
     @property
     def namespace(self) -> str:
-        """The namespace of the kubeconfig's context, or of the pod. No call assumes it."""
+        """The namespace of the kubeconfig's context, or of the pod. No call defaults to it."""
         return self._api.transport.namespace
 
     @property
@@ -178,7 +178,7 @@ class ReadingClient:
         return None if data is None else self._decode(form, data)
 
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
-        """Bytes are the cache's and a dict is the server's. Both meet the same limits."""
+        """Decode bytes from the cache, or a dict from the server, under the same limits."""
         packed = data if isinstance(data, bytes) else pack(data)
         try:
             if is_incomplete(packed):

@@ -13,7 +13,7 @@ _LIST_KEYS = ("name", "type", "uid")
 
 
 def rebase(stored: Json, before: Resource, after: Resource) -> Json:
-    """`stored`, changed as `before`, which was read from it, was changed to give `after`."""
+    """Apply to `stored` the change from `before` to `after`. `before` was decoded from `stored`."""
     dumps = before.to_json(defaults=True), after.to_json(defaults=True), after.to_json()
     result: Json = _rebase(stored, *dumps)
     return result
@@ -40,11 +40,12 @@ def _rebase(stored: Any, before: Any, after: Any, given: Any) -> Any:
 
 
 def _same(one: Any, other: Any) -> bool:
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)  # True == 1
+    # In Python, True == 1.
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _by_key(items: Any, key: str) -> Json | None:
-    """A list's items by this field, if it tells them apart. Their positions may have changed."""
+    """A list's items keyed by this field, or None if the field does not identify each of them."""
     if not isinstance(items, list):
         return None
     keyed = {

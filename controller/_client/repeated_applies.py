@@ -23,7 +23,7 @@ class UnfilteredWatches(NamedTuple):
     def informer(
         self, reconciled: Key, kind: Kind, key: Key, owner: ObjectIdentity | None
     ) -> SharedInformer | None:
-        """The cache of an object, if a change to it runs the reconciled key."""
+        """The informer of an object, if every change to the object reconciles this key again."""
         if (kind, key) == (self.primary, reconciled):
             return self.own
         if owner and (Kind(owner.api_version, owner.kind), owner.key) == (self.primary, reconciled):

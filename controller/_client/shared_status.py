@@ -14,21 +14,22 @@ _ABSENT: Any = object()
 
 
 class WouldEraseConditions(Exception):
-    """Its argument is their types."""
+    """A status would remove other writers' conditions. The argument lists their types."""
 
 
 class StatusField(NamedTuple):
-    """One field of a status, from each point of view."""
+    """One field of a status: its value as sent, read and stored, and who manages it."""
 
     sent: Any
     given: Any
-    """As sent, but absent if it is a default that the writer never touched."""
+    """The value as sent, but absent if it is a default that the writer never touched."""
     read: Any
     stored: Any
     ours: FieldSet | None
     theirs: FieldSet | None
     once_ours: FieldSet | None
-    """Ours before an earlier apply since the read. If it is gone, this writer removed it."""
+    """What this writer managed before its earlier applies. If that is gone, it removed it itself.
+    """
 
     def child(self, name: str) -> "StatusField":
         sent, given, read, stored = (
@@ -44,7 +45,7 @@ class StatusNarrowing:
     """Whether another writer may have removed fields since the read."""
 
     def of(self, place: StatusField) -> Any:
-        """What to send in this place."""
+        """The value to send for this field."""
         sent, ours, theirs = place.sent, place.ours, place.theirs
         if isinstance(sent, dict) and sent and theirs != {}:
             kept = {name: self.of(place.child(name)) for name in sent}

@@ -1,4 +1,4 @@
-"""The client's streams to and from a running pod, and its way to kubernetes-asyncio."""
+"""The client's methods for logs, exec, port forwarding and kubernetes-asyncio."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -16,7 +16,7 @@ from controller._streams.port_forward import PortForward, port_forward
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
-_LOG_IDLE_S = 60  # of silence, from a log that is not followed
+_LOG_IDLE_S = 60  # A log that is not followed fails after this much silence.
 
 
 class StreamingClient(ReadingClient):

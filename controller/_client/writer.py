@@ -1,4 +1,4 @@
-"""The one path of every write, and what the forms of write share."""
+"""The one path that every write takes, and the helpers that all forms of write share."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -27,11 +27,11 @@ V = TypeVar("V")
 
 APPLY = "application/apply-patch+yaml"
 SERVER_SET = ("managedFields", "creationTimestamp", "generation")
-_CONFLICT_TRIES, _CONFLICT_WAIT_S = 5, 0.01  # client-go's DefaultRetry
+_CONFLICT_TRIES, _CONFLICT_WAIT_S = 5, 0.01  # These are client-go's DefaultRetry.
 
 
 class WriteTarget(NamedTuple):
-    """What a write goes to."""
+    """The object that a write goes to."""
 
     form: AnyKind
     """The model in which to return the answer, or the kind for a dict."""
@@ -60,12 +60,13 @@ class WriteTarget(NamedTuple):
 
 @dataclass
 class ReconcileRun:
-    """The run of a reconciler that a client serves."""
+    """The state of one call of a reconciler, which its client keeps up to date."""
 
     key: Key
     followed: UnfilteredWatches | None
     as_read: dict[tuple[str, str], bytes] = field(default_factory=dict)
-    """The object by UID and version, as this run was given it. The run may edit its own copy."""
+    """The reconciled object as it was read, by UID and version. The reconciler may edit its copy.
+    """
     invalid: tuple[Json, str] | None = None
     """The object and what is wrong with it, if it does not fit its model."""
     is_cleanup: bool = False
@@ -76,7 +77,7 @@ class WritingClient(ReadingClient):
     _name: str
     _reconciling: ReconcileRun | None = None
     _server_has_schemas = True
-    """False for the fake, which cannot tell an unknown field of a built-in kind."""
+    """It is False for the fake, which cannot detect an unknown field of a built-in kind."""
 
     async def _write(
         self,
@@ -103,7 +104,8 @@ class WritingClient(ReadingClient):
         data = encode(body, nulls=content_type != APPLY)
         if method != "DELETE":
             params.setdefault("fieldManager", self._name)
-        # A built-in model passes on fields that it does not declare, and so catches no typo.
+        # A built-in model keeps fields that it does not declare, so only the server can catch a
+        # typo.
         is_built_in_model = isinstance(target.form, type) and not kind.is_custom
         if method != "DELETE" and is_built_in_model and self._server_has_schemas:
             params.setdefault("fieldValidation", "Strict")
@@ -114,11 +116,12 @@ class WritingClient(ReadingClient):
             )
             answer = self._api.parse(raw)
         except BaseException as error:
-            # These show our copy to be stale; with no clear answer, the write may have landed.
-            telling = isinstance(error, Conflict | AlreadyExists | NotFound | ServerError)
+            # These errors show that the cached copy is stale, or leave open whether the write
+            # happened.
+            may_be_stale = isinstance(error, Conflict | AlreadyExists | NotFound | ServerError)
             if cache and name and not subresource and is_absent(error, name):
                 cache.note_delete(kind, key, "", since)
-            elif cache and (telling or not isinstance(error, ApiError)):
+            elif cache and (may_be_stale or not isinstance(error, ApiError)):
                 cache.invalidate(kind, key)
             raise
         if cache is None:
@@ -128,18 +131,19 @@ class WritingClient(ReadingClient):
             cache.note_delete(kind, key, last.get("uid", ""), last.get("resourceVersion", since))
         elif answer.get("kind") == kind.name:
             cache.note_write(kind, answer)
-        else:  # a Status or a Scale, which tells us no version of the object itself
+        else:  # The answer is a Status or a Scale, which lacks the object's new version.
             cache.invalidate(kind, key)
         return answer
 
     def _answer(self, target: WriteTarget, answer: Json) -> Any:
-        if isinstance(target.form, Kind):  # even an unreadable object can be patched and deleted
+        # A dict is not decoded, so that even an unreadable object can be patched and deleted.
+        if isinstance(target.form, Kind):
             self._remember(answer, pack(answer))
             return answer
         return self._decode(target.form, answer)
 
     def _decode(self, kind: AnyKind, data: bytes | Json) -> Any:
-        """A reconciler gets its own object even if it is invalid, once that awaits clean-up."""
+        """Decode an object. The reconciled object may be invalid if its finalizers need to run."""
         run = self._reconciling
         if not run or (run.followed and run.followed.primary != kind_of(kind)):
             return super()._decode(kind, data)
@@ -149,7 +153,8 @@ class WritingClient(ReadingClient):
         except DecodeError as error:
             if Key.of(stored := orjson.loads(packed)) != run.key:
                 raise
-            run.is_cleanup |= awaits_cleanup(stored)  # and so until the last finalizer has gone
+            # The flag stays set, so that the answer to removing the last finalizer is decoded too.
+            run.is_cleanup |= awaits_cleanup(stored)
             if not run.is_cleanup:
                 run.invalid = stored, str(error)
                 raise
@@ -162,7 +167,7 @@ class WritingClient(ReadingClient):
             run.as_read[identify(obj).uid, version_of(obj)] = packed
 
     def _cached(self, target: WriteTarget, version: str) -> CacheEntry | None:
-        """What the cache has of the object, if that is of this very version."""
+        """The cached entry of the object, if it has exactly this version."""
         return self._cache.entry_at(target.kind, target.key, version) if self._cache else None
 
     async def _stored(self, target: WriteTarget) -> Json | None:
@@ -176,7 +181,8 @@ class WritingClient(ReadingClient):
         owner, metadata = plain(owner), dict(body.get("metadata") or {})
         metadata["ownerReferences"] = [to_json(r) for r in metadata.get("ownerReferences") or ()]
         if not (await self._api.discovery.resolve(WriteTarget.of(body).kind)).namespaced:
-            metadata.pop("namespace", None)  # the server would drop it, and keep a dead reference
+            # The server would drop the namespace, and keep an owner reference that cannot resolve.
+            metadata.pop("namespace", None)
         elif not metadata.get("namespace") and (namespace := identify(owner).namespace):
             metadata["namespace"] = namespace
         body = {**body, "metadata": metadata}
@@ -185,7 +191,7 @@ class WritingClient(ReadingClient):
 
 
 def whole_body(obj: AnyObject | GeneratedModel, *, nulls: bool = True) -> Json:
-    """The body that stands for all of an object, which a copy with parts missing cannot."""
+    """The body for a write of the whole object. A copy from a trimmed cache is refused."""
     body = to_json(obj, nulls=nulls)
     if PARTIAL in (body.get("metadata") or ()):
         raise ValueError(
@@ -206,7 +212,7 @@ def validation_params(dry_run: bool, strict: bool) -> dict[str, str]:
 
 
 def is_deleted(answer: Json) -> bool:
-    """Some kinds answer a delete with a Status, and others with their last state."""
+    """Whether a delete has finished. Some kinds answer with a Status, others with the object."""
     if answer.get("kind") == "Status":
         return True
     return "deletionTimestamp" not in answer["metadata"] or is_gone(answer)
@@ -216,7 +222,8 @@ async def retry_on_conflict(
     attempt: Callable[[], Awaitable[V]], raced: Callable[[BaseException], bool]
 ) -> V:
     try:
-        return await attempt()  # so that a success pays nothing for tenacity
+        # The first attempt bypasses tenacity, whose setup would slow every write.
+        return await attempt()
     except Exception as error:
         if not raced(error):
             raise

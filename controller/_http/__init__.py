@@ -1,4 +1,4 @@
-"""From a kubeconfig to bytes on the wire. Knows nothing of kinds or objects."""
+"""The HTTP layer: kubeconfigs, credentials and connections. It knows no kinds or objects."""
 
 from controller._http.kubeconfig import Connection, in_cluster
 from controller._http.transport import Transport

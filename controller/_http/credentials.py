@@ -1,7 +1,7 @@
 """Keeps credentials current for as long as the process runs.
 
-Tokens expire and certificates rotate. Requests read an immutable `Identity`; one task at a time
-replaces it, when it is due or when the server has refused it.
+Tokens expire and certificates rotate. Requests read an immutable `CredentialSet`. One task at a
+time replaces it, when it is due or when the server has refused it.
 """
 
 import asyncio
@@ -15,29 +15,31 @@ from urllib.parse import quote
 
 import structlog
 
-from controller._http.exec_plugin import Grant, run_plugin
-from controller._http.kubeconfig import Profile, User, read_file
-from controller._http.tls import Material, build_context, read_material
+from controller._http.exec_plugin import PluginCredential, run_plugin
+from controller._http.kubeconfig import KubeconfigUser, Profile, read_file
+from controller._http.tls import TlsFiles, build_context, read_tls_files
 from controller.errors import ConfigError
 
-REREAD_INTERVAL = 60  # seconds; client-go's for token files, used here for certificates too
-RETRY_INTERVAL = 10  # seconds; keeps a failing plugin from being run for every request
+# This is client-go's interval for token files, in seconds. It also applies to certificates.
+REREAD_INTERVAL = 60
+# This pause, in seconds, keeps a failing plugin from running for every request.
+RETRY_INTERVAL = 10
 
 Headers = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class CredentialSet:
     headers: Headers = field(repr=False)
     tls: ssl.SSLContext | None
     renewals: int
-    """How often a refusal has been acted on, even if that yielded the same credentials."""
+    """How many renewals a 401 has caused, including those that gave the same credentials."""
     problem: str | None = field(default=None, compare=False)
-    """Why these credentials are older than they should be."""
+    """Why the last renewal failed, if it did."""
 
 
 class Credentials:
-    current: Identity
+    current: CredentialSet
 
     def __init__(self, profile: Profile) -> None:
         self.due = -math.inf
@@ -45,8 +47,8 @@ class Credentials:
         self.are_withheld = profile.url.scheme != "https" and _has_credentials(profile.user)
         """As with kubectl, a server without TLS gets no credentials, and no plugin is run."""
         self._profile = profile
-        self._grant: Grant | None = None
-        self._material: Material | None = None
+        self._grant: PluginCredential | None = None
+        self._tls_files: TlsFiles | None = None
         self._tls: ssl.SSLContext | None = None
         self._renewals = 0
         self._refreshing: asyncio.Task[None] | None = None
@@ -71,12 +73,12 @@ class Credentials:
             tls = await asyncio.to_thread(self._tls_context)
         except ConfigError as error:
             raise ConfigError(f"{self._profile.origin}: {error}") from None
-        self.current = Identity(headers, tls, self._renewals)
+        self.current = CredentialSet(headers, tls, self._renewals)
         lifetime = self._grant_lifetime()
-        # A grant that is born expired means that clocks disagree. The server's verdict counts.
+        # A token that is already expired means that the clocks disagree, so the server decides.
         self._due_in(min(lifetime, REREAD_INTERVAL) if lifetime > 0 else RETRY_INTERVAL)
 
-    async def refresh(self, *, refused: Identity | None = None) -> Identity:
+    async def refresh(self, *, refused: CredentialSet | None = None) -> CredentialSet:
         """Loads again, once for all concurrent callers.
 
         On failure the old credentials stay in use: they may well be valid, and only the server
@@ -93,7 +95,7 @@ class Credentials:
         return self.current
 
     def reread_soon(self) -> None:
-        """Has the next request look for rotated files."""
+        """Make the next request look for rotated files."""
         self.due = -math.inf
 
     async def aclose(self) -> None:
@@ -128,7 +130,8 @@ class Credentials:
         user = self._profile.user
         if self.are_withheld:
             return None
-        if user.token_file:  # before `token`, as in client-go: only the file can be renewed
+        # As in client-go, the file takes precedence over `token`, because it can be renewed.
+        if user.token_file:
             return f"Bearer {await asyncio.to_thread(_read_token, user.token_file)}"
         if user.token:
             return f"Bearer {user.token.strip()}"
@@ -151,21 +154,21 @@ class Credentials:
     def _tls_context(self) -> ssl.SSLContext | None:
         if self._profile.url.scheme != "https":
             return None
-        material = read_material(self._profile)
+        tls_files = read_tls_files(self._profile)
         if (grant := self._grant) and grant.client_certificate_data:
-            material = Material(
-                material.authority,
+            tls_files = TlsFiles(
+                tls_files.authority,
                 grant.client_certificate_data.encode(),
                 grant.client_key_data.encode(),
             )
-        # aiohttp pools connections by context: the same one keeps them, a new one retires them.
-        if material != self._material:
+        # aiohttp pools connections by TLS context, so only a new context replaces them.
+        if tls_files != self._tls_files:
             verify = not self._profile.cluster.insecure_skip_tls_verify
-            self._tls, self._material = build_context(material, verify=verify), material
+            self._tls, self._tls_files = build_context(tls_files, verify=verify), tls_files
         return self._tls
 
 
-def _has_credentials(user: User) -> bool:
+def _has_credentials(user: KubeconfigUser) -> bool:
     certificate = user.client_certificate or user.client_certificate_data
     return any(
         (user.token, user.token_file, user.username, user.auth_provider, user.exec, certificate)
@@ -182,14 +185,14 @@ def _read_token(path: Path) -> str:
     return token
 
 
-def _oidc_token(user: User) -> str:
-    """The refresh token is never spent: its issuer would replace it, and so log kubectl out."""
+def _oidc_token(user: KubeconfigUser) -> str:
+    """The stored ID token. Using the refresh token would rotate it, and so log kubectl out."""
     if user.auth_provider and user.auth_provider.name == "oidc":
         return user.auth_provider.config.get("id-token", "").strip()
     return ""
 
 
-def _impersonation(user: User) -> Headers:
+def _impersonation(user: KubeconfigUser) -> Headers:
     details = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
     details += [("Impersonate-Group", group) for group in user.as_groups]
     details += [

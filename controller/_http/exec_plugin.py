@@ -16,35 +16,35 @@ import orjson
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from controller._http.kubeconfig import Cluster, Exec, faults
+from controller._http.kubeconfig import ExecConfig, KubeconfigCluster, describe_invalid_fields
 from controller._http.tls import read_authority
 from controller.errors import ConfigError
 
-# client-go has no limit, so that a plugin that hangs stops a controller for good.
-TIMEOUT = 900  # seconds; a device code commonly lasts that long
-_LONGEST_REPLY = 2**20  # bytes; a token, or a certificate with its key, has a few thousand
+# client-go has no timeout, so there a plugin that hangs stops a controller forever.
+TIMEOUT = 900  # A device code commonly lasts this many seconds.
+_LONGEST_REPLY = 2**20  # A token, or a certificate with its key, has only a few thousand bytes.
 _STDIN = 0
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
 
-class _Reply(BaseModel):
+class _PluginReply(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True, frozen=True)
 
 
-class Grant(_Reply):
+class PluginCredential(_PluginReply):
     token: str = Field("", repr=False)
     client_certificate_data: str = ""
     client_key_data: str = Field("", repr=False)
     expiration_timestamp: AwareDatetime | None = None
 
 
-class _ExecCredential(_Reply):
+class _ExecCredential(_PluginReply):
     api_version: str
     kind: Literal["ExecCredential"]
-    status: Grant
+    status: PluginCredential
 
 
-async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
+async def run_plugin(plugin: ExecConfig, cluster: KubeconfigCluster) -> PluginCredential:
     """The plugin writes to our standard error, and reads our standard input if it is a terminal."""
     name = f"the credential plugin {plugin.command!r}"
     interactive = plugin.interactive_mode != "Never" and os.isatty(_STDIN)
@@ -60,7 +60,7 @@ async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
     }
     # A browser that the plugin leaves running inherits its output. It would keep a pipe from
     # ending, and would die of SIGPIPE if we closed that pipe.
-    with _nameless_file() as output:
+    with _anonymous_file() as output:
         try:
             process = await anyio.open_process(
                 [plugin.command, *plugin.args],
@@ -94,14 +94,14 @@ async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
     return _parse(reply, plugin, name)
 
 
-def _nameless_file() -> IO[bytes]:
-    """On Linux it is in memory, so that a token reaches no disk and no folder need be writable."""
+def _anonymous_file() -> IO[bytes]:
+    """A temporary file. On Linux it is in memory, so a token never reaches a disk."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("exec-credential"), "w+b")
     return tempfile.TemporaryFile()
 
 
-def _exec_info(plugin: Exec, cluster: Cluster, *, interactive: bool) -> str:
+def _exec_info(plugin: ExecConfig, cluster: KubeconfigCluster, *, interactive: bool) -> str:
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         extensions = {entry.name: entry.extension for entry in cluster.extensions}
@@ -119,11 +119,13 @@ def _exec_info(plugin: Exec, cluster: Cluster, *, interactive: bool) -> str:
     return orjson.dumps(info).decode()
 
 
-def _parse(output: bytes, plugin: Exec, name: str) -> Grant:
+def _parse(output: bytes, plugin: ExecConfig, name: str) -> PluginCredential:
     try:
         reply = _ExecCredential.model_validate_json(output)
     except ValidationError as error:
-        raise ConfigError(f"{name} did not print an ExecCredential: {faults(error)}") from None
+        raise ConfigError(
+            f"{name} did not print an ExecCredential: {describe_invalid_fields(error)}"
+        ) from None
     if reply.api_version != plugin.api_version:
         raise ConfigError(
             f"{name} answered in {reply.api_version!r}, not {plugin.api_version!r}. "

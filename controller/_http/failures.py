@@ -1,4 +1,4 @@
-"""Turns what aiohttp and the server say about a failed request into something to act on."""
+"""Turns aiohttp's errors and the server's refusals into errors that name a fix."""
 
 import os
 import ssl
@@ -9,7 +9,7 @@ from aiohttp.http import HttpProcessingError
 from controller.errors import ApiError, TransportError, _from_response
 
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
-"""Timeouts are among them: TimeoutError is an OSError."""
+"""These include timeouts, because TimeoutError is an OSError."""
 
 
 def refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
@@ -25,12 +25,12 @@ def refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
     return _from_response(response.status, body, float(delay) if delay.isdecimal() else None)
 
 
-def no_answer(route: str, error: BaseException) -> TransportError:
+def transport_error(route: str, error: BaseException) -> TransportError:
     return TransportError(f"no complete answer from the API server at {route}: {_explain(error)}")
 
 
-def may_pass(error: BaseException | None) -> bool:
-    """Whether the connection broke in a way that another one might not."""
+def is_transient(error: BaseException | None) -> bool:
+    """Whether the connection broke in a way that a retry could fix."""
     refused = aiohttp.ClientSSLError, aiohttp.ClientResponseError, HttpProcessingError
     return not isinstance(error, (TimeoutError, *refused))
 
@@ -79,7 +79,8 @@ def _reason(error: BaseException) -> str:
         return "the body is cut short or damaged"
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return "closed by the server"
-    if isinstance(error.__cause__, ssl.SSLError):  # whose errno is not the system's
+    # The errno of an SSLError is not a system error number.
+    if isinstance(error.__cause__, ssl.SSLError):
         return str(error.__cause__)
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno)

@@ -79,7 +79,7 @@ _File = Annotated[Path, AfterValidator(_beside_kubeconfig)]
 _Data = Annotated[bytes, BeforeValidator(_decode)]
 
 
-class _Section(BaseModel):
+class _KubeconfigSection(BaseModel):
     model_config = ConfigDict(
         alias_generator=lambda name: name.replace("_", "-"),
         coerce_numbers_to_str=True,
@@ -96,15 +96,15 @@ class _Section(BaseModel):
         return raw
 
     def __repr_args__(self) -> list[tuple[str, Any]]:
-        return []  # tracebacks that show locals must not show keys and tokens
+        return []  # A traceback that shows locals must not show keys and tokens.
 
 
-class Extension(_Section):
+class KubeconfigExtension(_KubeconfigSection):
     name: str
     extension: Any = None
 
 
-class Cluster(_Section):
+class KubeconfigCluster(_KubeconfigSection):
     server: str
     certificate_authority: _File | None = None
     certificate_authority_data: _Data | None = None
@@ -112,19 +112,19 @@ class Cluster(_Section):
     tls_server_name: str | None = None
     proxy_url: str | None = None
     disable_compression: bool = False
-    extensions: list[Extension] = []
+    extensions: list[KubeconfigExtension] = []
 
 
-class Variable(_Section):
+class ExecVariable(_KubeconfigSection):
     name: str
     value: str = ""
 
 
-class Exec(_Section):
+class ExecConfig(_KubeconfigSection):
     command: Annotated[str, AfterValidator(_command)]
     api_version: str = Field(alias="apiVersion")
     args: list[str] = []
-    env: list[Variable] = []
+    env: list[ExecVariable] = []
     install_hint: str = Field("", alias="installHint")
     provide_cluster_info: bool = Field(False, alias="provideClusterInfo")
     interactive_mode: Literal["Never", "IfAvailable", "Always"] = Field(
@@ -132,12 +132,12 @@ class Exec(_Section):
     )
 
 
-class AuthProvider(_Section):
+class AuthProvider(_KubeconfigSection):
     name: str
     config: dict[str, str] = {}
 
 
-class User(_Section):
+class KubeconfigUser(_KubeconfigSection):
     client_certificate: _File | None = None
     client_certificate_data: _Data | None = None
     client_key: _File | None = None
@@ -147,14 +147,14 @@ class User(_Section):
     username: str | None = None
     password: str = ""
     auth_provider: AuthProvider | None = None
-    exec: Exec | None = None
+    exec: ExecConfig | None = None
     as_user: str | None = Field(None, alias="as")
     as_uid: str | None = None
     as_groups: list[str] = []
     as_user_extra: dict[str, list[str]] = {}
 
 
-class _Context(_Section):
+class _KubeconfigContext(_KubeconfigSection):
     cluster: str
     user: str | None = None
     namespace: str = "default"
@@ -165,24 +165,26 @@ class Profile:
     """One context with its references resolved."""
 
     origin: str
-    """Where it came from, for messages."""
+    """The file and context that it came from, for messages."""
     url: URL
     namespace: str
-    cluster: Cluster
-    user: User
+    cluster: KubeconfigCluster
+    user: KubeconfigUser
 
 
 def find_profile(connection: Connection) -> Profile:
-    """Looks where controller-runtime looks, in its order or in kubectl's."""
+    """Find the cluster and the user, in controller-runtime's order of places or in kubectl's."""
     if connection.server:
         return _from_parts(connection, f"the connection to {connection.server}", "")
     if connection.kubeconfig:
-        return _from_files(_Merged([Path(connection.kubeconfig).expanduser()]), connection.context)
+        return _from_files(
+            _MergedKubeconfig([Path(connection.kubeconfig).expanduser()]), connection.context
+        )
 
     if listed := os.environ.get("KUBECONFIG"):
         paths = [Path(entry) for entry in listed.split(os.pathsep) if entry]
         if present := [path for path in paths if _exists(path)]:
-            return _from_files(_Merged(present), connection.context)
+            return _from_files(_MergedKubeconfig(present), connection.context)
         raise ConfigError(
             f"no kubeconfig found: $KUBECONFIG is {listed!r}, which names no existing file. "
             "Correct or unset it, or pass --kubeconfig"
@@ -194,8 +196,9 @@ def find_profile(connection: Connection) -> Profile:
 
     default = Path(os.path.expanduser("~/.kube/config"))  # noqa: PTH111 (Path's raises if homeless)
     if _exists(default):
-        merged = _Merged([default])
-        if merged.current_context or no_account:  # kubectl passes over a file that chooses nothing
+        merged = _MergedKubeconfig([default])
+        # kubectl skips a file that has no current context.
+        if merged.current_context or no_account:
             return _from_files(merged, connection.context)
     if not no_account:
         return _from_service_account()
@@ -206,7 +209,7 @@ def find_profile(connection: Connection) -> Profile:
 
 
 def _why_no_service_account(connection: Connection) -> str:
-    """Empty if the pod's service account can be used."""
+    """Why the pod's service account cannot be used, or an empty string if it can."""
     if not in_cluster():
         return "this is not a pod"
     if connection.context:
@@ -237,7 +240,7 @@ def _exists(path: Path) -> bool:
     try:
         path.stat()
     except OSError as error:
-        # A file we may not see is reported when it is read, rather than passed over.
+        # A file without read permission counts as existing, so that reading it reports the error.
         return isinstance(error, PermissionError)
     return True
 
@@ -259,17 +262,17 @@ def _from_parts(parts: Connection, origin: str, namespace: str) -> Profile:
         origin=origin,
         url=_parse_server(parts.server, origin),
         namespace=namespace or "default",
-        cluster=Cluster.model_validate(
+        cluster=KubeconfigCluster.model_validate(
             {"server": parts.server, "certificate-authority": parts.ca_file}
         ),
-        user=User.model_validate({"tokenFile": parts.token_file}),
+        user=KubeconfigUser.model_validate({"tokenFile": parts.token_file}),
     )
 
 
-_S = TypeVar("_S", bound=_Section)
+_S = TypeVar("_S", bound=_KubeconfigSection)
 
 
-class _Merged:
+class _MergedKubeconfig:
     """Several files as one. The first to define a name wins, and its entry is taken whole.
 
     Entries are validated on use, so a broken one for some other cluster is no obstacle.
@@ -308,33 +311,37 @@ class _Merged:
         try:
             return model.model_validate(raw, context=path.absolute().parent)
         except ValidationError as error:
-            raise ConfigError(f"kubeconfig {path}, {kind} {name!r}: {faults(error)}") from None
+            raise ConfigError(
+                f"kubeconfig {path}, {kind} {name!r}: {describe_invalid_fields(error)}"
+            ) from None
 
 
-def faults(error: ValidationError) -> str:
-    """The fields at fault without their values, which may be secret."""
+def describe_invalid_fields(error: ValidationError) -> str:
+    """The invalid fields, without their values, which may be secret."""
     return "; ".join(
         f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
         for fault in error.errors()
     )
 
 
-def _from_files(merged: _Merged, name: str | None) -> Profile:
+def _from_files(merged: _MergedKubeconfig, name: str | None) -> Profile:
     name = name or merged.current_context
     if not name:
         raise ConfigError(
             f"kubeconfig {merged.where} has no current-context. {merged.choices('context')}. "
             "Pass --context or run `kubectl config use-context`"
         )
-    context = merged.get("context", name, _Context)
-    cluster = merged.get("cluster", context.cluster, Cluster)
+    context = merged.get("context", name, _KubeconfigContext)
+    cluster = merged.get("cluster", context.cluster, KubeconfigCluster)
     origin = f"context {name!r} of {merged.where}"
     return Profile(
         origin=origin,
         url=_parse_server(cluster.server, origin),
         namespace=context.namespace,
         cluster=cluster,
-        user=merged.get("user", context.user, User) if context.user else User.model_validate({}),
+        user=merged.get("user", context.user, KubeconfigUser)
+        if context.user
+        else KubeconfigUser.model_validate({}),
     )
 
 

@@ -4,8 +4,9 @@ from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-NO_RESPONSE = "<error>"  # client-go's `code` for a request that got no answer
-_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)  # seconds; client-go's
+NO_RESPONSE = "<error>"  # client-go uses this `code` for a request that got no answer.
+# These are client-go's buckets, in seconds.
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 
 _M = TypeVar("_M", Counter, Histogram)
 

@@ -11,31 +11,32 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
-from controller._http.credentials import Headers, Identity
+from controller._http.credentials import CredentialSet, Headers
 from controller._http.proxy import Proxy
 
-_CONNECT_TIMEOUT = 10  # seconds for TCP and TLS together; client-go's limit for the handshake
-_POOL_IDLE = 30  # seconds; well under the 90 after which the API server closes a connection
-_KEEPALIVE = (  # a dead peer is noticed after 30 + 3 * 5 s, as with client-go's HTTP/2 pings
+# TCP and TLS together get this many seconds, which is client-go's limit for the handshake.
+_CONNECT_TIMEOUT = 10
+_POOL_IDLE = 30  # This is well under the 90 seconds after which the API server closes a connection.
+_KEEPALIVE = (  # A dead peer is noticed after 30 + 3 * 5 s, as with client-go's HTTP/2 pings.
     ("TCP_KEEPIDLE", 30),
-    ("TCP_KEEPALIVE", 30),  # the same, on macOS
+    ("TCP_KEEPALIVE", 30),  # This is the name of the same option on macOS.
     ("TCP_KEEPINTVL", 5),
     ("TCP_KEEPCNT", 3),
 )
 
 
 @dataclass(frozen=True)
-class Route:
+class ServerRoute:
     """How the server is reached."""
 
     url: URL
     tls_server_name: str | None
     proxy: Proxy | None
     headers: Mapping[str, str]
-    """For every request."""
+    """These are sent with every request."""
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     method: str
     target: str
     """The path below the server's URL, with its query. It is percent-encoded already."""
@@ -48,19 +49,20 @@ class Request(NamedTuple):
     check: Callable[[], None] | None = None
     """Runs just before the request is written, and may raise to keep it from being sent."""
     read_buffer: int | None = None
-    """In bytes. The answer's `readline` takes lines of up to twice that."""
+    """The buffer's size in bytes. The answer's `readline` takes lines of up to twice that."""
 
 
-class Pool:
-    def __init__(self, route: Route, limit: int) -> None:
-        """A `limit` of 0 is none."""
+class ConnectionPool:
+    def __init__(self, route: ServerRoute, limit: int) -> None:
+        """A `limit` of 0 means any number of connections."""
         self._server, self._tls_server_name = str(route.url).rstrip("/"), route.tls_server_name
         self._now = asyncio.get_running_loop().time
         self._proxy_headers = route.proxy.headers if route.proxy else None
         headers = dict(route.headers)
         if route.url.scheme == "http":
             self._tls_server_name = None
-            headers |= self._proxy_headers or {}  # with no tunnel, the proxy reads each request
+            # Without a TLS tunnel, the proxy reads each request.
+            headers |= self._proxy_headers or {}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=limit, keepalive_timeout=_POOL_IDLE, socket_factory=_keepalive_socket
@@ -74,14 +76,14 @@ class Pool:
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def send(self, request: Request, identity: Identity) -> aiohttp.ClientResponse:
+    async def send(self, request: HttpRequest, identity: CredentialSet) -> aiohttp.ClientResponse:
         """Returns once the answer's headers are there. The caller reads it whole, or closes it."""
         method, target, headers, body, until, idle, check, read_buffer = request
         if " " in target or not "".join([target, *(value for _, value in headers)]).isprintable():
             raise ValueError("a path, a name or a header of the request holds a control character")
         left = None if until is None else until - self._now()
         if left is not None and left <= 0:
-            raise TimeoutError  # to aiohttp, no time left means no limit
+            raise TimeoutError  # aiohttp would take a timeout of zero to mean no limit.
         checked = _CheckedBody(body or b"", check) if check else None
         try:
             return await self._session.request(
@@ -150,7 +152,8 @@ class _CheckedBody(aiohttp.Payload):
         try:
             self._check()
         except Exception as error:
-            self.refusal = error  # aiohttp reports it as a broken connection
+            # The error is kept, because aiohttp reports it only as a broken connection.
+            self.refusal = error
             raise
         await writer.write(self._bytes)
 

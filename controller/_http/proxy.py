@@ -17,12 +17,12 @@ from controller.errors import ConfigError
 @dataclass(frozen=True)
 class Proxy:
     url: URL
-    """Holds no password, because aiohttp quotes it in its errors."""
+    """The URL has no password, because aiohttp quotes it in its errors."""
     headers: dict[str, str] = field(repr=False)
 
 
 def find_proxy(server: URL, proxy_url: str | None, environ: Mapping[str, str]) -> Proxy | None:
-    """The kubeconfig's `proxy-url` always applies; the environment's has exemptions."""
+    """The proxy for a server. `proxy-url` always applies, and NO_PROXY limits the environment's."""
     if proxy_url:
         return _parse(proxy_url, "the kubeconfig's proxy-url")
     variable = f"{server.scheme.upper()}_PROXY"
@@ -68,7 +68,7 @@ def _matches(rule: str, host: str, port: int | None) -> bool:
             return address in ip_network(rule.strip("[]"), strict=False)
         except ValueError:
             return False
-    if rule.startswith((".", "*.")):  # subdomains only
+    if rule.startswith((".", "*.")):  # This form matches only subdomains.
         return host.endswith(rule.removeprefix("*"))
     return host == rule or host.endswith(f".{rule}")
 

@@ -13,12 +13,15 @@ import aiohttp
 import anyio
 from yarl import URL
 
-from controller._http.pool import Request
+from controller._http.pool import HttpRequest
 
-PROTOCOL_HEADER = "sec-websocket-protocol"  # in the case in which kubernetes-asyncio looks for it
-_READ_BUFFER = 2**21  # bytes; kubernetes-asyncio's own, as its Watch reads an object as one line
-_UPGRADE_TIMEOUT = 60  # seconds, as for any request
-_CLOSE_TIMEOUT = 1  # seconds; a peer that has stopped reading never confirms
+# kubernetes-asyncio looks for this header in lower case.
+PROTOCOL_HEADER = "sec-websocket-protocol"
+# This is kubernetes-asyncio's own size in bytes. Its Watch reads each object as one line.
+_READ_BUFFER = 2**21
+_UPGRADE_TIMEOUT = 60  # This is the usual timeout of a request, in seconds.
+# A peer that has stopped reading never confirms, so a close waits only this many seconds.
+_CLOSE_TIMEOUT = 1
 
 
 class ForwardingSession:
@@ -28,7 +31,7 @@ class ForwardingSession:
         self,
         server: str,
         user_agent: str,
-        forward: Callable[[Request], Awaitable[aiohttp.ClientResponse]],
+        forward: Callable[[HttpRequest], Awaitable[aiohttp.ClientResponse]],
     ) -> None:
         self.server, self.user_agent = server.rstrip("/"), user_agent
         self._forward = forward
@@ -48,7 +51,7 @@ class ForwardingSession:
             raise RuntimeError("this ApiClient is closed: use it inside its `async with`")
         if not url.startswith(f"{self.server}/"):
             raise ValueError(f"this ApiClient has credentials for {self.server}, and no other host")
-        request = Request(
+        request = HttpRequest(
             method,
             url.removeprefix(self.server),
             tuple(headers.items()),
@@ -90,7 +93,7 @@ class ForwardingSession:
                     await socket.close()
 
     async def close(self) -> None:
-        """Ends the answers that are still being read. The connections are the transport's."""
+        """Close the responses that are still being read. The transport owns the connections."""
         self._is_closed = True
         for response in list(self._responses):
             response.close()

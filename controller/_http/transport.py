@@ -15,24 +15,28 @@ import tenacity
 from prometheus_client import CollectorRegistry
 from yarl import URL
 
-from controller._http.credentials import Credentials, Headers, Identity
-from controller._http.failures import NETWORK_ERRORS, may_pass, no_answer, refusal
+from controller._http.credentials import Credentials, CredentialSet, Headers
+from controller._http.failures import NETWORK_ERRORS, is_transient, refusal, transport_error
 from controller._http.kubeconfig import Connection, find_profile
 from controller._http.metrics import NO_RESPONSE, RequestMetrics
-from controller._http.pool import Pool, Request, Route
+from controller._http.pool import ConnectionPool, HttpRequest, ServerRoute
 from controller._http.proxy import find_proxy
 from controller._http.session import ForwardingSession
 from controller.errors import ApiError, Error, Forbidden, TransportError, Unauthorized
 
-MAX_RETRIES = 10  # when the server asks for them with Retry-After; client-go's number
-MAX_RECONNECTS = 2  # few, so that a server that is down is reported within seconds
-RECONNECT_DELAY = 1  # seconds; client-go's
-POOL_SIZE = 100  # connections for requests; HTTP/1.1 carries one request on each
-REMEMBERED_WARNINGS = 1024  # texts can name objects, so there is no end to them
+# This is client-go's limit for the retries that the server asks for with Retry-After.
+MAX_RETRIES = 10
+MAX_RECONNECTS = 2  # The limit is low, so that a server that is down is reported within seconds.
+RECONNECT_DELAY = 1  # This is client-go's delay, in seconds.
+# HTTP/1.1 carries one request on each connection, so this limits concurrent requests.
+POOL_SIZE = 100
+# Warnings can name objects, so the number of different ones has no bound.
+REMEMBERED_WARNINGS = 1024
 _CLOSE_TIMEOUT = 5  # seconds
 _READS = ("GET", "HEAD", "OPTIONS")
 _STREAM_QUERY = r"(?i)[?&](watch|follow)=(true|1)"
-_WARNING_TEXT = r'299 \S+ "((?:[^"\\]|\\.)*)"'  # RFC 7234; Kubernetes uses only code 299
+# This is the form in RFC 7234. Kubernetes uses only code 299.
+_WARNING_TEXT = r'299 \S+ "((?:[^"\\]|\\.)*)"'
 
 
 class Transport:
@@ -47,7 +51,7 @@ class Transport:
     """The API server's URL."""
 
     namespace: str
-    """The context's or the service account's, else "default"."""
+    """The namespace of the context or the service account, or else "default"."""
 
     def __init__(
         self,
@@ -80,12 +84,16 @@ class Transport:
             "User-Agent": self._user_agent,
             "Accept-Encoding": "identity" if profile.cluster.disable_compression else "gzip",
         }
-        route = Route(profile.url, profile.cluster.tls_server_name, proxy, headers)
-        # Separate pools: watches hold their connections for minutes, and a backlog of requests
-        # must not delay the election's renewal until leadership is lost.
-        self._requests, self._election = Pool(route, POOL_SIZE), Pool(route, POOL_SIZE)
-        self._streams = Pool(route, 0)
-        self._forwarded = Pool(route, POOL_SIZE)  # whose answers a program may fail to close
+        route = ServerRoute(profile.url, profile.cluster.tls_server_name, proxy, headers)
+        # The pools are separate because watches hold their connections for minutes, and a backlog
+        # of requests must not delay the renewal of the Lease.
+        self._requests, self._election = (
+            ConnectionPool(route, POOL_SIZE),
+            ConnectionPool(route, POOL_SIZE),
+        )
+        self._streams = ConnectionPool(route, 0)
+        # kubernetes-asyncio gets its own pool, because a program may fail to close its responses.
+        self._forwarded = ConnectionPool(route, POOL_SIZE)
         for pool in (self._requests, self._election, self._streams, self._forwarded):
             self._resources.push_async_callback(pool.aclose)
         return self
@@ -119,7 +127,7 @@ class Transport:
         headers: Headers = (("Accept", accept),)
         if body is not None:
             headers += (("Content-Type", content_type),)
-        request = Request(method, _target(path, params), headers, body, until, None, check)
+        request = HttpRequest(method, _target(path, params), headers, body, until, None, check)
         try:
             return await self._fetch(pool, request)
         except (ApiError, TransportError) as error:
@@ -144,7 +152,9 @@ class Transport:
         silence.
         """
         until = None if deadline is None else self._now() + deadline
-        request = Request("GET", _target(path, params), (("Accept", accept),), None, until, idle)
+        request = HttpRequest(
+            "GET", _target(path, params), (("Accept", accept),), None, until, idle
+        )
         response = await self._send(self._streams, request)
         with closing(response):
             if not 200 <= response.status < 300:
@@ -152,13 +162,14 @@ class Transport:
             yield _Chunks(response.content, self._route)
 
     def session(self) -> ForwardingSession:
-        """For kubernetes-asyncio. It holds nothing until it is used."""
+        """A session for kubernetes-asyncio. It holds no connection until it is used."""
         return ForwardingSession(self.server, self._user_agent, self._forward)
 
-    async def _forward(self, request: Request) -> aiohttp.ClientResponse:
+    async def _forward(self, request: HttpRequest) -> aiohttp.ClientResponse:
         """Raises for a refused WebSocket. Any other status is for the caller to judge."""
         is_upgrade = any(name.lower() == "upgrade" for name, _ in request.headers)
-        if is_upgrade or request.method not in _READS:  # a command in a pod can change anything
+        # An exec counts as a write, because a command in a pod can change anything.
+        if is_upgrade or request.method not in _READS:
             request = request._replace(check=self._before_write)
         is_stream = is_upgrade or re.search(_STREAM_QUERY, request.target)
         response = await self._send(self._streams if is_stream else self._forwarded, request)
@@ -166,7 +177,7 @@ class Transport:
             raise self._refusal(response, await self._read(response))
         return response
 
-    async def _fetch(self, pool: Pool, request: Request) -> bytes:
+    async def _fetch(self, pool: ConnectionPool, request: HttpRequest) -> bytes:
         response = await self._send(pool, request)
         body = await self._read(response)
         if 200 <= response.status < 300:
@@ -177,11 +188,11 @@ class Transport:
         try:
             return await response.read()
         except NETWORK_ERRORS as error:
-            raise no_answer(self._route, error) from error
+            raise transport_error(self._route, error) from error
 
-    async def _send(self, pool: Pool, request: Request) -> aiohttp.ClientResponse:
+    async def _send(self, pool: ConnectionPool, request: HttpRequest) -> aiohttp.ClientResponse:
         """Returns a response of any status, whose body is still to be read."""
-        refused: Identity | None = None
+        refused: CredentialSet | None = None
         while True:
             identity, start = self._credentials.current, self._now()
             if refused or start >= self._credentials.due:
@@ -193,7 +204,7 @@ class Transport:
                 self._metrics.observe(request.method, NO_RESPONSE, self._now() - start)
                 if isinstance(error, aiohttp.ClientSSLError):
                     self._credentials.reread_soon()
-                raise no_answer(self._route, error) from error
+                raise transport_error(self._route, error) from error
 
             self._metrics.observe(request.method, response.status, self._now() - start)
             if "Warning" in response.headers:
@@ -204,7 +215,7 @@ class Transport:
             refused = identity
             self._metrics.count_retry(request.method, response.status)
 
-    async def _refresh(self, refused: Identity | None, until: float | None) -> Identity:
+    async def _refresh(self, refused: CredentialSet | None, until: float | None) -> CredentialSet:
         try:
             async with asyncio.timeout_at(until):
                 return await self._credentials.refresh(refused=refused)
@@ -214,8 +225,10 @@ class Transport:
                 "If a credential plugin asks you to log in, do so and try again"
             ) from error
 
-    async def _retry(self, pool: Pool, request: Request, failure: Error, until: float) -> bytes:
-        """Takes over after a first failure, so that a success pays nothing for tenacity."""
+    async def _retry(
+        self, pool: ConnectionPool, request: HttpRequest, failure: Error, until: float
+    ) -> bytes:
+        """Retry after a first failure. The first attempt bypasses tenacity, whose setup is slow."""
         method, failures = request.method, [failure]
 
         def delay(_: tenacity.RetryCallState) -> float:
@@ -274,7 +287,7 @@ class Transport:
 
 
 class _Chunks:
-    """Not a generator, which would be left to the garbage collector when a reader stops early."""
+    """Iterates over a body. A generator would stay open if its reader stopped early."""
 
     def __init__(self, content: aiohttp.StreamReader, route: str) -> None:
         self._content = content
@@ -287,7 +300,7 @@ class _Chunks:
         try:
             chunk = await self._content.readany()
         except NETWORK_ERRORS as error:
-            raise no_answer(self._route, error) from error
+            raise transport_error(self._route, error) from error
         if not chunk:
             raise StopAsyncIteration
         return chunk
@@ -300,7 +313,7 @@ def _retry_delay(method: str, error: BaseException) -> float | None:
         if error.code == 504 and method == "POST":
             return None
         return error.retry_after if error.code == 429 or error.code >= 500 else None
-    if isinstance(error, TransportError) and method == "GET" and may_pass(error.__cause__):
+    if isinstance(error, TransportError) and method == "GET" and is_transient(error.__cause__):
         return RECONNECT_DELAY
     return None
 
@@ -309,6 +322,6 @@ def _target(path: str, params: Mapping[str, str] | None) -> str:
     return f"{path}?{_query(tuple(params.items()))}" if params else path
 
 
-@lru_cache(maxsize=64)  # writes have a few, over and over
+@lru_cache(maxsize=64)  # Writes repeat a few queries over and over.
 def _query(params: tuple[tuple[str, str], ...]) -> str:
     return URL().with_query(params).raw_query_string

@@ -55,7 +55,7 @@ class Leadership:
         """Once elected, renew the Lease until cancelled."""
         if self._elector:
             await self.elected.wait()
-            await self._elector.keep()
+            await self._elector.keep_renewing()
 
     async def release(self) -> None:
         if self._elector:

@@ -13,7 +13,7 @@ from controller._cache import Cache
 from controller._cache.reflector import IDLE_TIMEOUT_S
 from controller._client.client import Client
 from controller._client.managed import ManagedClient
-from controller._cluster import Cluster, RemoteCluster, Watchable, unique_namespaces
+from controller._cluster import AddedCluster, Cluster, Watchable, unique_namespaces
 from controller._collector import short_pauses
 from controller._election import LeaderElection
 from controller._http import Connection
@@ -112,7 +112,7 @@ class Manager(Watchable):
             check_lease=self._leadership.check_lease,
         )
         self._work = WorkRunner(self._options, services, self._leadership, self._shutdown)
-        self._clusters: dict[str, RemoteCluster] = {}
+        self._clusters: dict[str, AddedCluster] = {}
         self._health: dict[str, Check] = {"ping": lambda: True}
         self._ready: dict[str, Check] = {"cache": lambda: self._cache.synced}
         self._has_run = False
@@ -144,7 +144,7 @@ class Manager(Watchable):
             raise ValueError(f"there is already a cluster named {name}")
         if self._has_run:
             raise RuntimeError(f"add the cluster {name} before the manager starts")
-        cluster = self._clusters[name] = RemoteCluster(name, connection, self.name)
+        cluster = self._clusters[name] = AddedCluster(name, connection, self.name)
         self._metrics.cluster_up.labels(name).set_function(lambda: not cluster.problem)
         return cluster
 

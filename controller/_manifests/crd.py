@@ -30,7 +30,7 @@ _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 _LIST_TYPE = "x-kubernetes-list-type"
 _VALIDATIONS = "x-kubernetes-validations"
-# Rules travel under a key of their own, because `json_schema_extra` overwrites what it names.
+# Rules are kept under a separate key, because `json_schema_extra` overwrites the keys it sets.
 _RULES = "x-rules"
 _IS_CONDITION = "x-condition"
 
@@ -78,8 +78,8 @@ def crd(resource: type[Resource]) -> Json:
             f"{kind} cannot have a CRD: its group must be a domain name, "
             'as in api_version="example.com/v1"'
         )
-    source = resource.model_json_schema(schema_generator=_Generator)
-    schema = _Converter(source.pop("$defs", {})).convert(source, kind.name, ())
+    source = resource.model_json_schema(schema_generator=_SchemaGenerator)
+    schema = _SchemaConverter(source.pop("$defs", {})).convert(source, kind.name, ())
     # The server owns these three, and refuses a schema that says much more about them.
     schema["properties"] |= {
         "apiVersion": {"type": "string"},
@@ -122,7 +122,7 @@ def _column(column: Column) -> Json:
     return {"name": column.name, "type": column.type, "jsonPath": column.json_path, **priority}
 
 
-class _Generator(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     """Keeps out the defaults that exist only in Python, which the server would store."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Json:
@@ -148,7 +148,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def _overlay(inner: Json, outer: Json) -> Json:
-    """What a field says wins over what its type says, except that rules add up."""
+    """Merge a field's schema over its type's. The field's keys win, and the rules of both apply."""
     merged = inner | outer
     for key in (_VALIDATIONS, _RULES):
         if key in inner and key in outer:
@@ -160,8 +160,10 @@ def _unsupported(path: str, cause: str, fix: str) -> TypeError:
     return TypeError(f"{path} cannot be part of a CRD: {cause}. {fix}")
 
 
-class _Converter:
-    """Walks schemas, never plain dicts: a property may be called `title` or `properties`."""
+class _SchemaConverter:
+    """Converts a schema. It tracks which dicts are schemas, because a property may be named
+    `title`.
+    """
 
     def __init__(self, definitions: dict[str, Json]) -> None:
         self._definitions = definitions
@@ -181,7 +183,8 @@ class _Converter:
         # Where absent means None, the server may drop a null. Elsewhere it must keep it.
         if node.get("acceptsNone") and not (omissible and "default" not in schema):
             schema["nullable"] = True
-            if "enum" in schema:  # a null is checked against `enum`, but not against `allOf`
+            # The server checks a null against `enum`, but not against `allOf`.
+            if "enum" in schema:
                 schema["allOf"] = [*schema.get("allOf", ()), {"enum": schema.pop("enum")}]
         if schema.get("format") == "duration":
             schema.setdefault("pattern", ISO_8601_PATTERN)
@@ -201,7 +204,7 @@ class _Converter:
                 schema.setdefault(_LIST_TYPE, "set")
         elif "type" not in schema and not schema.get(_INT_OR_STRING):
             schema[_PRESERVE] = True
-        if schema.get(_PRESERVE) is False:  # the server wants it true or absent
+        if schema.get(_PRESERVE) is False:  # The server accepts this key only if it is true.
             del schema[_PRESERVE]
         return dict(sorted(schema.items()))
 
@@ -216,7 +219,8 @@ class _Converter:
                 name: self.convert(field, f"{path}.{name}", within, omissible=name not in required)
                 for name, field in node["properties"].items()
             }
-            # The server drops an empty one, and then an apply conflicts with an equal one before.
+            # The server drops an empty `properties`, so a repeated apply would conflict with the
+            # first.
             return {"properties": properties} if properties else {}
         # A dict whose keys have a pattern keeps the schema of its values under that pattern.
         patterns = node.get("patternProperties", {})
@@ -264,7 +268,7 @@ def _literal(value: object) -> Json:
 
 
 def _union(members: list[Json], path: str) -> Json:
-    """The few unions that are one type to Kubernetes."""
+    """Convert one of the few unions that Kubernetes can express as one type."""
     types = sorted(member.get("type", "any") for member in members)
     enumerated = ["enum" in member for member in members]
     if all(enumerated) and len(set(types)) == 1:

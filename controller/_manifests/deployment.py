@@ -1,4 +1,4 @@
-"""What runs an operator in a cluster: its account, its bindings and its pods."""
+"""The objects that run an operator in a cluster: its ServiceAccount, bindings and Deployment."""
 
 import math
 import re
@@ -9,22 +9,24 @@ from controller._election import LeaderElection
 from controller._manifests.roles import ELECT, cluster_role
 from controller._objects.kinds import Json
 
-LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"  # RFC 1123's
+LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"  # This is a DNS label, as RFC 1123 defines it.
 _IMAGE = r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*"
 _RBAC = "rbac.authorization.k8s.io"
 _EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
-_USER = 65532  # distroless' `nonroot`. A number, so that the kubelet can verify runAsNonRoot
-_EXIT_S = 5  # after the grace period: to release the Lease and send the last Events
+# This is distroless' `nonroot`. It is a number so that the kubelet can verify runAsNonRoot.
+_USER = 65532
+# After the grace period, the manager needs this long to release the Lease and send Events.
+_EXIT_S = 5
 
 
 @dataclass(frozen=True)
 class OperatorDeployment:
-    """Raises `ValueError` for what cannot work in a pod."""
+    """The settings of an operator's pods. It raises `ValueError` for those that cannot work."""
 
     name: str
     image: str
     namespace: str | None
-    """None for one of its own."""
+    """An existing namespace to run in, or None to create one."""
     args: Sequence[str]
     metrics_address: str
     probe_address: str
@@ -32,7 +34,7 @@ class OperatorDeployment:
     grace_period: float | None
 
     def manifests(self) -> list[Json]:
-        """All but the CRDs and the ClusterRole, which has the operator's name."""
+        """Every object but the CRDs and the ClusterRole, which must have the operator's name."""
         namespace = self.namespace or f"{self.name}-system"
         if not (re.fullmatch(LABEL, self.name) and re.fullmatch(LABEL, namespace)):
             raise ValueError(
@@ -45,7 +47,8 @@ class OperatorDeployment:
                 f"write one such as registry.example/{self.name}:1"
             )
         objects = []
-        if not self.namespace:  # `kubectl delete -f` would take a shared one with it
+        # A shared namespace is not printed, because `kubectl delete -f` would delete it.
+        if not self.namespace:
             objects.append(self._object("v1", "Namespace", namespace))
         objects.append(self._object("v1", "ServiceAccount", self.name, namespace))
         objects.append(self._binding("ClusterRole", self.name, namespace))
@@ -113,7 +116,7 @@ class OperatorDeployment:
             ],
             "ports": [{"name": name, "containerPort": n} for name, n in ports.items() if n],
             **(probes if health else {}),
-            # No limit on CPU: a throttled leader would be late to renew its Lease.
+            # There is no CPU limit, because a throttled leader would be late to renew its Lease.
             "resources": {
                 "requests": {"cpu": "100m", "memory": "128Mi"},
                 "limits": {"memory": "512Mi"},
@@ -123,7 +126,8 @@ class OperatorDeployment:
                 "readOnlyRootFilesystem": True,
                 "capabilities": {"drop": ["ALL"]},
             },
-            "terminationMessagePolicy": "FallbackToLogsOnError",  # shows why it refused to start
+            # The pod's status then shows why the manager refused to start.
+            "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
         }
 

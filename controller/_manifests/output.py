@@ -7,7 +7,7 @@ import yaml
 
 from controller._objects.kinds import Json
 
-# Text that PyYAML would leave bare, and that kubectl would then read as a boolean or a number.
+# PyYAML would leave such text unquoted, and kubectl would read it as a boolean or a number.
 _AMBIGUOUS = r"[yYnN]|[-+]?(0[bBoOxX][0-9a-fA-F_]+|[0-9_.]+([eE][-+]?[0-9]+)?)"
 
 

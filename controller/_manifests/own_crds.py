@@ -18,7 +18,7 @@ def own_crds(
 ) -> list[Json]:
     """Raises ValueError unless each watched custom kind is in exactly one of the lists."""
     if kinds := [each for each in crds if not isinstance(each, type)]:
-        raise TypeError(f"a CRD is made from a model, and {kinds[0]} in crds=[...] is none")
+        raise TypeError(f"a CRD is made from a model, and {kinds[0]} in crds=[...] is not a model")
     own = {_crd_name(model): model for model in crds}
     others = {_crd_name(model) for model in external}
     for model in crds:
@@ -43,7 +43,7 @@ def own_crds(
 
 
 def _crd_name(model: type[Resource]) -> str:
-    """The same for each version of a kind, and for each model of it."""
+    """A name that is the same for each version of a kind, and for each model of it."""
     kind = kind_of(model)
     return f"{kind.name}.{kind.group}"
 

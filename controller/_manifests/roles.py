@@ -28,7 +28,7 @@ REVIEW = (
 
 
 def allow(kind: AnyKind, verbs: Iterable[str], *, subresource: str = "") -> Permission:
-    if isinstance(verbs, str):  # each letter would become a verb
+    if isinstance(verbs, str):  # Each letter of a string would become a verb.
         raise TypeError(f"allow takes a list of verbs: write [{verbs!r}]")
     plain = kind_of(kind)
     if plain.plural is None:

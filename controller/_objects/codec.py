@@ -33,7 +33,7 @@ def decode(model: type[R], data: bytes | Json) -> R:
             f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
             for problem in error.errors()[:_PROBLEMS_SHOWN]
         )
-    except Exception as error:  # pydantic passes on whatever else a validator raises
+    except Exception as error:  # pydantic passes on any other error that a validator raises.
         problems = f"a validator raised {error!r}"
     key = Key.of(orjson.loads(data) if isinstance(data, bytes) else data)
     raise DecodeError(
@@ -46,7 +46,8 @@ def to_json(
     obj: Model | Json | GeneratedModel, *, nulls: bool = True, defaults: bool = True
 ) -> Json:
     if isinstance(obj, dict):
-        metadata = obj.get("metadata")  # the one part that the client itself looks into
+        # Only the metadata is converted now, because the client reads it.
+        metadata = obj.get("metadata")
         if isinstance(metadata, dict | None):
             return obj
         return {**obj, "metadata": to_json(metadata, nulls=nulls)}
@@ -54,7 +55,7 @@ def to_json(
 
 
 def encode(value: object, *, nulls: bool = True, defaults: bool = True) -> bytes:
-    """Models may stand anywhere inside a dict."""
+    """Serialize a value to JSON. Models may appear anywhere inside a dict."""
     convert = partial(to_json, nulls=nulls, defaults=defaults)
     return orjson.dumps(value, default=convert, option=orjson.OPT_UTC_Z)
 

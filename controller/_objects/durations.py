@@ -25,7 +25,7 @@ _TERM = f"({_NUMBER}) ?({'|'.join(_MICROSECONDS)})"
 _WITH_UNITS = f"[-+]?(?:0|(?:{_TERM})+)"
 _ISO_8601 = f"[-+]?P(?:[0-9]+[YMWD])*(?:T(?:[0-9]+H)?(?:[0-9]+M)?(?:{_NUMBER}S)?)?"
 ISO_8601_PATTERN = f"^{_ISO_8601}$"
-"""All that pydantic reads by itself, as in a class that does not derive from `Model`."""
+"""The only form that pydantic itself reads, as in a class that does not derive from `Model`."""
 # The format alone would admit any text with a number and a unit somewhere in it.
 _JSON_SCHEMA = {"type": "string", "format": "duration", "pattern": f"^({_WITH_UNITS}|{_ISO_8601})$"}
 
@@ -42,7 +42,7 @@ def parse(value: object) -> object:
 
 
 def to_text(duration: timedelta) -> str:
-    """In the units that Go reads, so that other projects' controllers can read it too."""
+    """Format a duration in Go's units, so that other projects' controllers can read it too."""
     minutes, rest = divmod(abs(duration), timedelta(minutes=1))
     hours, minutes = divmod(minutes, 60)
     seconds = f"{rest.seconds}.{rest.microseconds:06}".rstrip("0").rstrip(".")
@@ -53,7 +53,7 @@ def to_text(duration: timedelta) -> str:
 
 def adapt_fields(model: Any) -> None:
     """Change a model's core schema, so that each `timedelta` in it reads and writes such text."""
-    while model["type"] != "model-fields":  # through the model's own validators
+    while model["type"] != "model-fields":  # This unwraps the model's own validators.
         model = model["schema"]
     model["fields"] = {name: _adapted(field) for name, field in model["fields"].items()}
 
@@ -61,7 +61,8 @@ def adapt_fields(model: Any) -> None:
 def _adapted(schema: Any) -> Any:
     if isinstance(schema, list):
         return [_adapted(each) for each in schema]
-    if not isinstance(schema, dict) or schema.get("type") == "model":  # which adapts its own
+    # A nested model adapts its own fields.
+    if not isinstance(schema, dict) or schema.get("type") == "model":
         return schema
     if schema.get("type") != "timedelta":
         nested = ("schema", "items_schema", "values_schema", "choices", "steps")

@@ -7,7 +7,7 @@ from controller._objects.models import AnyObject
 
 
 class ObjectIdentity(NamedTuple):
-    """Names one object for all time. What the object does not say is empty."""
+    """The kind, name and UID of one object. A field that the object lacks is empty."""
 
     api_version: str
     kind: str

@@ -35,7 +35,7 @@ class Kind:
     api_version: str
     name: str
     plural: str | None = field(default=None, compare=False)
-    """Only for generating RBAC, which has no server to ask. Requests always use discovery."""
+    """It is used only to generate RBAC, with no server at hand. Requests always use discovery."""
 
     @property
     def group(self) -> str:
@@ -43,7 +43,7 @@ class Kind:
 
     @property
     def is_custom(self) -> bool:
-        """Kubernetes keeps the groups that have no dot, and those under k8s.io, for itself."""
+        """Whether a CRD defines it. Groups with no dot, and those under k8s.io, are built in."""
         return "." in self.group and not self.group.endswith(".k8s.io")
 
     @property

@@ -13,15 +13,15 @@ _COLLECTOR_FINALIZERS = frozenset({"orphan", "foregroundDeletion"})
 
 
 def awaits_cleanup(obj: Json) -> bool:
-    """Whether it is being deleted, and waits for more than the garbage collector."""
+    """Whether the object is being deleted, and has a finalizer besides the garbage collector's."""
     metadata = obj["metadata"]
     held = not _COLLECTOR_FINALIZERS.issuperset(metadata.get("finalizers") or ())
     return held and "deletionTimestamp" in metadata
 
 
 def decode_leniently(model: type[M], data: Json) -> M:
-    """Each field that is valid has its usual value, and any other has the one that is stored."""
-    with suppress(Exception):  # a validator may raise anything
+    """Decode the valid fields as usual, and keep the stored value of each invalid one."""
+    with suppress(Exception):  # A validator may raise any exception.
         return model.model_validate(data, by_name=False, by_alias=True)
     names = {field.alias or name: name for name, field in model.model_fields.items()}
     present = {names[alias]: value for alias, value in data.items() if alias in names}
@@ -32,7 +32,8 @@ def decode_leniently(model: type[M], data: Json) -> M:
     if obj.__pydantic_extra__ is not None:
         obj.__pydantic_extra__ = {k: v for k, v in data.items() if k not in names}
     for name, value in present.items():
-        # This sets a field that passes its own validators, even if the model's then fail.
+        # This sets a field that passes its own validators, even if the model's validators then
+        # fail.
         with suppress(Exception):
             model.__pydantic_validator__.validate_assignment(obj, name, value)
     return obj

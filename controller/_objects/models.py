@@ -24,12 +24,13 @@ from controller._objects.serialization import dump, wire_name
 
 
 def _rfc3339(time: datetime | str) -> str:
-    if isinstance(time, str):  # as stored, in an invalid object that awaits clean-up
+    if isinstance(time, str):  # An invalid object that is decoded leniently keeps the stored text.
         return time
-    return _in_seconds(time.astimezone(UTC))  # a local hour that comes twice equals itself
+    # The cache key is in UTC, because the two local times of a repeated hour compare equal.
+    return _in_seconds(time.astimezone(UTC))
 
 
-@lru_cache(maxsize=1024)  # a status is written several times, with mostly the same times in it
+@lru_cache(maxsize=1024)  # A status is written several times, with mostly the same times in it.
 def _in_seconds(utc: datetime) -> str:
     return utc.replace(microsecond=0, tzinfo=None).isoformat() + "Z"
 
@@ -57,14 +58,15 @@ class Model(BaseModel):
         defer_build=True,
     )
 
-    if not TYPE_CHECKING:  # type checkers know the declared fields, and go on checking those
+    # These methods are hidden from type checkers, which then still check the declared fields.
+    if not TYPE_CHECKING:
 
         def __init__(self, /, **fields):
             super().__init__(**fields)
             if extra := self.__pydantic_extra__:
                 self.__pydantic_extra__ = {wire_name(type(self), k): v for k, v in extra.items()}
 
-        # Without this, pydantic would also call it for what it reads, whose names are the wire's.
+        # Without this flag, pydantic would also call `__init__` when it decodes stored objects.
         __init__.__pydantic_base_init__ = True
 
         def __setattr__(self, name, value):
@@ -195,7 +197,7 @@ class Resource(Model):
         columns: Sequence[Column] = (),
     ) -> None:
         super().__init_subclass__()
-        if api_version is None:  # a base class, or a refinement that inherits its kind
+        if api_version is None:  # This is a base class, or a subclass that inherits its kind.
             return
         name = kind or cls.__name__
         cls.__definition__ = Definition(

@@ -8,18 +8,18 @@ from pydantic_core import CoreSchema, core_schema
 
 from controller._objects.kinds import Json
 
-# Far beyond any real amount, and small enough that no input makes the arithmetic slow.
+# These limits exceed any real amount, and keep the arithmetic fast for any input.
 MAX_CHARACTERS = 100
 MAX_EXPONENT = 100
 
-_REMEMBERED_TEXTS = 4096  # a cluster repeats a few spellings across all of its pods
+_REMEMBERED_TEXTS = 4096  # A cluster repeats a few quantities across all of its pods.
 _NANO = 10**9
-_MAX_BINARY_NANO = (2**63 - 1) * _NANO  # where apimachinery caps a parsed binary amount
+_MAX_BINARY_NANO = (2**63 - 1) * _NANO  # apimachinery caps a parsed binary amount here.
 
 _DECIMAL_SUFFIXES = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")  # 1000^i billionths
 _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")  # 1024^i
 _SYNTAX = r"(?s)([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]+)|(.*))"
-_SCHEMA_PATTERN = (  # the one that CRDs written in Go carry
+_SCHEMA_PATTERN = (  # CRDs that are generated from Go have this pattern.
     r"^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
     r"(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$"
 )
@@ -96,7 +96,7 @@ class Quantity:
 
     _nano: int
     _family: _Family
-    _text: str  # empty for the result of arithmetic
+    _text: str  # It is empty for the result of arithmetic.
 
     def __init__(self, value: "str | int | float | Quantity") -> None:
         if isinstance(value, str):
@@ -107,9 +107,9 @@ class Quantity:
         elif isinstance(value, int | float) and not isinstance(value, bool):
             if isinstance(value, int) and abs(value) >= 10**MAX_CHARACTERS:
                 raise ValueError(f"a quantity can have at most {MAX_CHARACTERS} digits")
-            self._text = str(value)  # the shortest decimal, so 0.1 is exactly 100m
+            self._text = str(value)  # `str` gives the shortest decimal, so 0.1 is exactly 100m.
         else:
-            # Not a TypeError: pydantic reports only a ValueError as invalid input.
+            # This is not a TypeError, because pydantic reports only a ValueError as invalid input.
             raise ValueError(f"{value!r} is not a quantity: use a number, or a string such as 4Gi")
         self._nano, self._family = _parse(self._text)
 

@@ -27,7 +27,7 @@ _BUILT_IN_NAMES = {name.lower(): name for name in _ACRONYMS.split()}
 
 
 def wire_name(model: type[BaseModel], name: str) -> str:
-    """What the server calls a field that a program has named and its model does not declare."""
+    """The wire name of a field that a program has set and its model does not declare."""
     generator = model.model_config.get("alias_generator")
     if generator is not to_camel or "_" not in name.strip("_"):
         return name
@@ -41,7 +41,7 @@ def is_built_in(model: type[BaseModel]) -> bool:
 
 
 def dump(model: BaseModel, *, nulls: bool, defaults: bool) -> Json:
-    selection = _Selection(nulls, defaults)
+    selection = _FieldSelection(nulls, defaults)
     selected = selection.of(model)
     wire: Json = selected.model_dump(mode="json", by_alias=True, exclude_unset=True)
     if selection.may_hold_secrets:
@@ -49,7 +49,7 @@ def dump(model: BaseModel, *, nulls: bool, defaults: bool) -> Json:
     return wire
 
 
-class _Selection:
+class _FieldSelection:
     """Makes a copy of a model in which exactly the fields that are to be sent count as set."""
 
     def __init__(self, nulls: bool, defaults: bool) -> None:
@@ -74,7 +74,8 @@ class _Selection:
         for name, default in declared.items():
             value = fields.get(name)
             if value is None:
-                # Left out, a required field would be missing, and a default would take its place.
+                # If None were omitted, a required field would be missing, or a default would
+                # replace it.
                 if not self._nulls and (default is None or (built_in and default is not ...)):
                     chosen.discard(name)
             elif type(value) in _ATOMS:
@@ -97,7 +98,7 @@ class _Selection:
 
 @cache
 def _declared_defaults(model: type[BaseModel]) -> dict[str, Any]:
-    """A required field has `...`, and so has one whose default depends on other fields."""
+    """Each field's default. It is `...` if the field is required or depends on other fields."""
     return {
         name: ...
         if field.is_required() or field.default_factory_takes_validated_data
@@ -120,15 +121,18 @@ def _is_empty(value: object) -> bool:
 
 
 def _renamed(model: type[BaseModel], extra: Json) -> Json:
-    """A name in snake_case was set by the program, so it wins over the one that was read."""
+    """Give undeclared fields their wire names. One that the program set overrides one that was
+    read.
+    """
     names = sorted(extra, key=lambda name: "_" in name)
     return {wire_name(model, name): extra[name] for name in names}
 
 
 def _unmask(wire: Any, python: Any) -> Any:
-    """`python` is the same dump before it became JSON, so it still holds the secrets."""
+    """Put the secrets back into `wire` from `python`, which is the same dump in Python mode."""
     if isinstance(python, _SECRETS):
-        is_masked = wire in (_MASK, str(python))  # unless the field has a serializer of its own
+        # A field with its own serializer may not be masked.
+        is_masked = wire in (_MASK, str(python))
         return to_jsonable_python(python.get_secret_value()) if is_masked else wire
     if isinstance(wire, dict) and isinstance(python, dict) and len(wire) == len(python):
         return {k: _unmask(v, p) for (k, v), p in zip(wire.items(), python.values(), strict=True)}

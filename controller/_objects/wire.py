@@ -22,8 +22,10 @@ PARTIAL = "moorage.dev/partial"
 """The key in `metadata` that marks an object of which the cache was told to keep only a part."""
 
 _MARKED = b'{"%s":' % INCOMPLETE.encode()
-_PARSED_LEVELS = 300  # more than orjson writes, so that `pack` notices whatever `parse` has cut
-_KEPT_LEVELS = 32  # all that a handler looks at, and few enough for it to recurse over
+# This exceeds what orjson can write, so that `pack` notices whatever `parse` has cut.
+_PARSED_LEVELS = 300
+# These levels hold all that a handler looks at, and are few enough to recurse over.
+_KEPT_LEVELS = 32
 _UP_TO_BRACKET = rb'(?s)(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+(?:([\[{])|[\]}])'
 
 
@@ -58,7 +60,7 @@ def parse_page(data: bytes) -> tuple[Json, Iterator[Json]]:
 
 
 def pack(obj: Json) -> bytes:
-    """The object as JSON. If that cannot be, it is first cut short and marked, in place."""
+    """Serialize an object. If that fails, the object is first truncated and marked, in place."""
     try:
         return orjson.dumps(obj)
     except orjson.JSONEncodeError:

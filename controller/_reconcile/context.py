@@ -26,10 +26,10 @@ class Result:
     requeue_after: float | None = None
     """Seconds until this key runs again. Zero or less means now."""
     priority: int | None = None
-    """For that next run. The default is the priority of this one."""
+    """The priority of the next run. The default is the priority of this one."""
 
     def __post_init__(self) -> None:
-        # Here a mistake fails one reconcile, at the line that made it. In the queue it is fatal.
+        # Checking here fails only one reconcile. A bad value in the queue would stop the manager.
         delay = self.requeue_after
         if delay is not None and (not isinstance(delay, int | float) or math.isnan(delay)):
             raise TypeError(f"requeue_after is a number of seconds, not {delay!r}")
@@ -50,7 +50,7 @@ class Context:
 
     @cached_property
     def log(self) -> FilteringBoundLogger:
-        """Carries the controller, the key and an ID for this run."""
+        """A logger that carries the controller, the key and an ID for this run."""
         log: FilteringBoundLogger = structlog.get_logger().bind(
             controller=self.controller,
             namespace=self.key.namespace,

@@ -25,23 +25,24 @@ from controller._objects.models import AnyObject
 from controller.errors import AlreadyExists, Error, Forbidden, NotFound, TransportError
 from controller.logs import _traceback
 
-# What the server accepts.
+# These are the server's limits.
 _MAX_NOTE_BYTES = 1024
 _MAX_FIELD_BYTES = 128
 _MAX_NAME_CHARACTERS = 253
 _NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
-# As in client-go's two recorders.
+# These values are those of client-go's two recorders.
 _MAX_QUEUED = 1000
 _MAX_REMEMBERED = 4096
 _TRIES = 12
 _RETRY_SECONDS = (10.0, 12.5)
-_QUIET_SECONDS = 6 * 60.0  # without a repeat, after which a series is over
-_REFRESH_SECONDS = 30 * 60.0  # between writes of a running series; Events expire after an hour
-_BURST = 25  # new Events for one object and type
-_REFILL_SECONDS = 300.0  # for each one after that
-_COMBINE_FROM = 10  # different notes for one reason
-_COMBINE_SECONDS = 600.0  # without a new note, after which that count starts again
+_QUIET_SECONDS = 6 * 60.0  # A series ends after this long without a repeat.
+# A running series is written this often, because Events expire after an hour.
+_REFRESH_SECONDS = 30 * 60.0
+_BURST = 25  # Each object may get this many new Events of one type at once.
+_REFILL_SECONDS = 300.0  # After the burst, it may get one more in each such period.
+_COMBINE_FROM = 10  # From this many different notes for one reason, the Events are combined.
+_COMBINE_SECONDS = 600.0  # That count starts again after this long without a new note.
 _COMBINED = "(combined from similar events): "
 
 _V = TypeVar("_V")
@@ -66,7 +67,7 @@ class _EventSeries:
     """The count that was last written, or given up on."""
     exists: bool = False
     timer: asyncio.TimerHandle | None = None
-    """Set only while there are repeats that are neither written nor queued."""
+    """It is set only while there are repeats that are neither written nor queued."""
 
     @property
     def due(self) -> float:
@@ -74,7 +75,7 @@ class _EventSeries:
 
 
 def _remember(cache: OrderedDict[Hashable, _V], key: Hashable, value: _V) -> _V | None:
-    """Store a value, and return the least recently stored one if that had to make room."""
+    """Store a value, and return the oldest one if that had to be evicted."""
     cache[key] = value
     cache.move_to_end(key)
     return cache.popitem(last=False)[1] if len(cache) > _MAX_REMEMBERED else None
@@ -141,8 +142,10 @@ class EventSender(Recorder):
         self._last_stamp = 0
 
         self._series: OrderedDict[Hashable, _EventSeries] = OrderedDict()
-        self._notes: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()  # count, last at
-        self._budgets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()  # left, as of
+        # Each value is the number of notes and the time of the last.
+        self._notes: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()
+        # Each value is the remaining budget and the time at which it was computed.
+        self._budgets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
 
         self._outbox: OrderedDict[_EventSeries, None] = OrderedDict()
         self._overflowing = False
@@ -157,7 +160,7 @@ class EventSender(Recorder):
             self._has_unsent.clear()
 
     async def flush(self) -> None:
-        """Send all that is unsent, repeats included, with one try each. Set a deadline."""
+        """Send all unsent Events and repeats, with one try each. The caller must set a deadline."""
         await self._drain(1)
         for series in list(self._series.values()):
             if series.timer is not None:
@@ -221,7 +224,8 @@ class EventSender(Recorder):
         self._series.move_to_end(key)
         series.count += 1
         series.seen_at, series.observed = now, self._clock()
-        if series.count == 2:  # shows at once that the Event is repeating
+        # The first repeat is written at once, to show that the Event is repeating.
+        if series.count == 2:
             self._enqueue(series)
         elif series.timer is None:
             self._enqueue_when_due(series)
@@ -240,7 +244,7 @@ class EventSender(Recorder):
         return left >= 1
 
     def _name(self, regarding: str, time: datetime) -> str:
-        # The clock ends at microseconds. Random nanoseconds keep two recorders apart.
+        # The clock has only microseconds. Random nanoseconds keep two recorders' names apart.
         nanoseconds = round(time.timestamp() * 1e6) * 1000 + random.randrange(1000)
         self._last_stamp = max(nanoseconds, self._last_stamp + 1)
         name = f"{regarding}.{self._last_stamp:x}"
@@ -285,7 +289,7 @@ class EventSender(Recorder):
                 series.settled = series.count
                 self._report(series.event, error)
             self._outbox.pop(series, None)
-            # Repeats that came during the write, and have no timer to bring them back.
+            # Repeats that arrived during the write have no timer, so they are queued here.
             if series.count > series.settled and series.timer is None:
                 self._enqueue(series)
         self._overflowing = False
@@ -299,18 +303,18 @@ class EventSender(Recorder):
             if series.exists:
                 try:
                     await self._client.patch(series.event, update)
-                except NotFound:  # it expired
+                except NotFound:  # The Event has expired.
                     series.exists = False
             if not series.exists:
                 try:
                     await self._client.create(series.event | update)
-                except AlreadyExists:  # an earlier try arrived, and only its answer was lost
+                except AlreadyExists:  # An earlier try succeeded, and only its answer was lost.
                     if update:
                         await self._client.patch(series.event, update)
             series.exists, series.settled = True, count
 
     def _report(self, event: Json, error: Exception) -> None:
-        # A namespace that is going or gone takes no Events, which is nobody's mistake.
+        # A terminating or deleted namespace accepts no Events, which needs no warning.
         routine = isinstance(error, NotFound) or (
             isinstance(error, Forbidden)
             and any(

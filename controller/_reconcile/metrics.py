@@ -18,7 +18,7 @@ _RECONCILE_BUCKETS_S = (
 
 
 class ManagerMetrics:
-    """The families of one manager."""
+    """The metric families of one manager."""
 
     def __init__(self, registry: CollectorRegistry, cache: Cache) -> None:
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -57,7 +57,8 @@ class ManagerMetrics:
         )
         self._cache = cache
         registry.register(self)
-        with suppress(ValueError):  # prometheus-client's default registry already has one
+        # prometheus-client's default registry already has this collector.
+        with suppress(ValueError):
             ProcessCollector(registry=registry)
 
     def controller(self, name: str, workers: int) -> "ControllerMetrics":
@@ -73,7 +74,7 @@ class ManagerMetrics:
             "1 while the cache of a kind follows the server",
             labels=["group", "version", "kind"],
         )
-        healthy: dict[Kind, bool] = {}  # a kind has one series, however many informers it has
+        healthy: dict[Kind, bool] = {}  # A kind has one series, however many informers it has.
         for informer in self._cache:
             if not informer.awaits_optional_crd:
                 follows = informer.endpoint is not None and not informer.problem
@@ -90,7 +91,8 @@ class ControllerMetrics:
         self.successes = families.total.labels(name, "success")
         self.requeues = families.total.labels(name, "requeue_after")
         self.failures = families.total.labels(name, "error")
-        families.total.labels(name, "requeue")  # we have no such result, but dashboards expect it
+        # No reconcile has this result, but dashboards expect the series.
+        families.total.labels(name, "requeue")
         self.errors = families.errors.labels(name)
         self.terminal_errors = families.terminal.labels(name)
         self.panics = families.panics.labels(name)

@@ -21,16 +21,17 @@ from prometheus_client.utils import floatToGoString
 K = TypeVar("K", bound=Hashable)
 
 LOW_PRIORITY = -100
-"""For keys that nothing is known to have changed: the initial list, a relist, a resync."""
+"""The priority of keys that are not known to have changed: a list, a relist or a resync."""
 
 # Per-key backoff, as in client-go.
 _FIRST_BACKOFF_SECONDS = 0.005
 _MAX_BACKOFF_SECONDS = 1000.0
 _MAX_DOUBLINGS = math.ceil(math.log2(_MAX_BACKOFF_SECONDS / _FIRST_BACKOFF_SECONDS))
 
-_HEAP_SLACK = 64  # dead heap entries always tolerated, so that a small heap is rarely rebuilt
+# This many dead heap entries are always tolerated, so that a small heap is rarely rebuilt.
+_HEAP_SLACK = 64
 
-# As in controller-runtime, so that its dashboards work.
+# These are controller-runtime's, so that its dashboards work.
 _BUCKET_SECONDS = tuple(float(f"1e{power}") for power in range(-8, 4))
 _MAX_PRIORITY_LABELS = 25
 _OTHER_PRIORITIES = "exceeded_cardinality_limit"
@@ -69,7 +70,8 @@ class WorkQueue(Generic[K]):
 
         self._ready: dict[K, int] = {}  # key -> priority
         self._levels: dict[int, OrderedDict[K, float]] = {}  # priority -> key -> ready since
-        self._priorities: list[int] = []  # of the levels, ascending; no level is empty
+        # These are the keys of `_levels` in ascending order. No level is empty.
+        self._priorities: list[int] = []
         self._held: dict[K, float] = {}  # key -> taken at
         self._parked: dict[K, int] = {}  # key -> priority
 
@@ -141,14 +143,14 @@ class WorkQueue(Generic[K]):
         return key, priority
 
     def absorb_parked(self, key: K, priority: int) -> int:
-        """The holder has read nothing yet, so its run also serves the adds until now.
+        """Merge the adds since `get` into the holder's run, and return their highest priority.
 
-        Returns the highest priority of all that it serves.
+        Call it only before the holder has read the object.
         """
         return max(priority, self._parked.pop(key, priority))
 
     def done(self, key: K) -> None:
-        """Let go of a key from `get`. If it was added meanwhile, it joins the back of its level."""
+        """Release a key from `get`. If it was added meanwhile, it is queued again."""
         self.worked.observe(self._now() - self._held.pop(key))
         if (priority := self._parked.pop(key, None)) is not None:
             self._release(key, priority)
@@ -207,7 +209,7 @@ class WorkQueue(Generic[K]):
             await waiter
         except asyncio.CancelledError:
             self._waiters.pop(waiter, None)
-            if self._ready:  # the wake-up for that key may have been spent on us
+            if self._ready:  # This waiter may have consumed the wake-up for a ready key.
                 self._wake_one()
             raise
 

@@ -13,7 +13,7 @@ from controller._cache import Cache, Informer, SharedInformer
 from controller._client.managed import ManagedClient
 from controller._client.repeated_applies import UnfilteredWatches
 from controller._client.writer import ReconcileRun
-from controller._cluster import RemoteCluster
+from controller._cluster import AddedCluster
 from controller._objects.kinds import Key
 from controller._objects.models import AnyKind
 from controller._reconcile.context import Context, Result
@@ -108,7 +108,7 @@ class ControllerWorkers:
         cache = self._services.cache
         if isinstance(source, Watch):
             if source.cluster:
-                cache = cast(RemoteCluster, source.cluster).cache
+                cache = cast(AddedCluster, source.cluster).cache
             elif isinstance(source.kind, Informer):  # It may belong to an added cluster.
                 return cast(SharedInformer, source.kind)
         return cache.informer_for_controller(source.kind, optional=source.optional)

@@ -11,16 +11,17 @@ import structlog
 from controller._http.tls import as_file
 from controller.errors import ConfigError
 
-_VALIDITY = timedelta(days=3650)  # it is made anew at each start, and never in between
+# The certificate is generated at each start, and is never renewed.
+_VALIDITY = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
 class SecureMetrics:
-    """Serve `/metrics` over HTTPS, and only to those whom the cluster allows to `get` that path."""
+    """Serve `/metrics` over HTTPS, and only to callers that RBAC allows to `get` that path."""
 
     cert_path: str | Path | None = None
-    """A folder, which is read again for each connection. The default is a self-signed one."""
+    """The certificate's folder, which is read for each connection. None means self-signed."""
     cert_name: str = "tls.crt"
     cert_key: str = "tls.key"
 
@@ -41,26 +42,27 @@ def server_context(options: SecureMetrics) -> ssl.SSLContext:
         first = current = _context(loaded := read())
     except OSError as error:
         raise ConfigError(f"{explain(error)}. Check --metrics-cert-path") from None
-    told = ""
+    last_error = ""
 
     def on_hello(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
-        nonlocal current, loaded, told
+        nonlocal current, loaded, last_error
         try:
             if (pem := read()) != loaded:
-                current, loaded, told = _context(pem), pem, ""
-        except OSError as error:  # as between the writes of the two files
-            if told != (told := explain(error)):
-                structlog.get_logger().warning("keeping the last certificate", error=told)
+                current, loaded, last_error = _context(pem), pem, ""
+        except OSError as error:  # A rotation may have written only one of the two files so far.
+            if last_error != (last_error := explain(error)):
+                structlog.get_logger().warning("keeping the last certificate", error=last_error)
         connection.context = current
 
-    first.sni_callback = on_hello  # it is called even if the client names no server
+    first.sni_callback = on_hello  # OpenSSL calls it even if the client names no server.
     return first
 
 
 def _context(pem: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with as_file(pem) as path:
-        context.load_cert_chain(path, password="")  # or OpenSSL would ask the terminal for one
+        # Without a password, OpenSSL would ask the terminal for one.
+        context.load_cert_chain(path, password="")
     return context
 
 

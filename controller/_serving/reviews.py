@@ -12,10 +12,10 @@ from controller._api.server import Api
 from controller._objects.kinds import Json
 from controller.errors import Error
 
-# Seconds, as in controller-runtime.
+# These times are in seconds, and are controller-runtime's.
 _IDENTITY_TTL, _ALLOWED_TTL, _DENIED_TTL, _TIMEOUT = 60.0, 300.0, 30.0, 10.0
 _ANSWERS_KEPT = 1024
-_AT_ONCE = 4  # anyone can send tokens, and must not take the reconcilers' connections
+_AT_ONCE = 4  # Anyone can send tokens, so reviews must not use up the reconcilers' connections.
 _TOKEN = "authentication.k8s.io/v1", "TokenReview"
 _ACCESS = "authorization.k8s.io/v1", "SubjectAccessReview"
 
@@ -24,10 +24,11 @@ class Reviews:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._answers: dict[bytes, tuple[float, Json]] = {}  # by digest, so no token is kept
+        # The key is a digest, so that no token is kept in memory.
+        self._answers: dict[bytes, tuple[float, Json]] = {}
 
     async def check(self, request: web.Request) -> None:
-        """Raises the answer to a request that may not go on."""
+        """Raise an HTTP error unless the request is authenticated and authorized."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         anonymous = web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
         if scheme.lower() != "bearer" or not (token := token.strip()) or not token.isascii():
@@ -55,8 +56,9 @@ class Reviews:
                 async with self._slots:
                     path = f"/apis/{version}/{name.lower()}s"
                     answer = api.parse(await api.transport.request("POST", path, body=body))
-        except (Error, TimeoutError, RuntimeError) as error:  # the last: we are not connected yet
-            # Anyone may ask, so the reason goes only to the log.
+        # A RuntimeError means that the manager has not connected yet.
+        except (Error, TimeoutError, RuntimeError) as error:
+            # The caller is not authenticated, so the reason goes only to the log.
             structlog.get_logger().warning("cannot review a scrape", review=name, error=repr(error))
             raise web.HTTPInternalServerError from None
         status: Json = answer.get("status") or {}

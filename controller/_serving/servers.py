@@ -19,11 +19,11 @@ from controller._serving.reviews import Reviews
 from controller.errors import ConfigError, StartupError
 
 Check = Callable[[], bool | Awaitable[bool]]
-_CLOSE_S = 1.0  # for requests that are being answered at shutdown
+_CLOSE_S = 1.0  # Requests that are in progress at shutdown get this long to finish.
 
 
 def parse_address(address: str, flag: str) -> tuple[str | None, int] | None:
-    """Go's `host:port`. With no host: every interface in a pod, and loopback anywhere else."""
+    """Parse Go's `host:port`. No host means every interface in a pod, and loopback elsewhere."""
     if address in ("", "0"):
         return None
     host, colon, port = address.rpartition(":")
@@ -46,7 +46,8 @@ async def serve(
         try:
             await web.TCPSite(runner, *where, ssl_context=tls).start()
         except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0  # negative if from the resolver
+            # The resolver's error numbers are negative.
+            number = getattr(error, "errno", None) or 0
             cause = os.strerror(number) if number > 0 else "no such host"
             raise StartupError(
                 f"cannot listen on {address} ({cause}): "
@@ -96,7 +97,7 @@ def _probe(
                 lines.append(f"[+]{name} excluded: ok")
             elif await _passes(name, checks[name]):
                 lines.append(f"[+]{name} ok")
-            else:  # anyone may ask, so the reason goes only to the log
+            else:  # Probes are not authenticated, so the reason goes only to the log.
                 lines.append(f"[-]{name} failed: reason withheld")
                 passed = False
         if passed and "verbose" not in request.query:

@@ -20,7 +20,7 @@ async def open_api_client(api: Api, *, websocket: bool = False) -> AsyncIterator
     session = api.transport.session()
     if websocket not in api.blank_api_clients:
         api.blank_api_clients[websocket] = await _blank_client(websocket=websocket)
-    # A new one would block the event loop for 30 ms, to read certificates that it never uses.
+    # A new client would block the event loop for 30 ms, to read certificates that it never uses.
     client = copy.copy(api.blank_api_clients[websocket])
     client.configuration = copy.deepcopy(client.configuration)
     client.configuration.host = session.server
@@ -32,7 +32,7 @@ async def open_api_client(api: Api, *, websocket: bool = False) -> AsyncIterator
 
 
 async def _blank_client(*, websocket: bool) -> "ApiClient":
-    # The import takes over half a second, for which probes and the Lease must not wait.
+    # The import takes over half a second, so a thread does it while probes and renewals go on.
     await asyncio.to_thread(importlib.import_module, "kubernetes_asyncio.stream")
     from kubernetes_asyncio.client import ApiClient, Configuration
     from kubernetes_asyncio.stream import WsApiClient

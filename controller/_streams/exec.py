@@ -16,10 +16,11 @@ from controller._streams.api_client import open_api_client
 from controller._streams.pod_socket import PodAccess, StreamError, receive
 from controller.errors import TransportError
 
-_V5, _V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"  # v5 adds the closing of a channel
+_V5, _V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"  # Version 5 can also close a channel.
 _STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255
-_MESSAGE_BYTES = 2**15  # of input in one message; client-go's
-_QUOTED_BYTES = 1000  # from the end of stderr, where the cause usually is
+_MESSAGE_BYTES = 2**15  # This is client-go's limit for the input in one message.
+# An error quotes this much from the end of stderr, where the cause usually is.
+_QUOTED_BYTES = 1000
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
@@ -69,7 +70,8 @@ class ExecProcess:
                 return ExecOutput("stdout" if channel == _STDOUT else "stderr", data)
             if channel == _STATUS:
                 status += data
-                with suppress(orjson.JSONDecodeError):  # the rest is in the next message
+                # The rest of the status is in the next message.
+                with suppress(orjson.JSONDecodeError):
                     self._exit_code = self._exit_code_of(orjson.loads(status))
         raise StopAsyncIteration
 
@@ -86,7 +88,8 @@ class ExecProcess:
             raise ValueError(f"the input of {self._title} is not open: pass stdin=True")
         for start in range(0, len(data), _MESSAGE_BYTES):
             await self._send(_STDIN, data[start : start + _MESSAGE_BYTES])
-            await asyncio.sleep(0)  # or a fast network would let a large input starve the reader
+            # Without this yield, a large input on a fast network would starve the reader.
+            await asyncio.sleep(0)
 
     async def close_stdin(self) -> None:
         """Lets the command see the end of its input. This needs Kubernetes 1.30 or later."""
@@ -133,7 +136,7 @@ class CapturingProcess(ExecProcess):
         """Send the input while collecting the output, so that a full pipe cannot block."""
 
         async def feed() -> None:
-            with suppress(BrokenPipeError):  # a command need not read all of its input
+            with suppress(BrokenPipeError):  # A command need not read all of its input.
                 await self.write(stdin)
             await self.close_stdin()
 

@@ -32,7 +32,7 @@ class PodAccess:
     websockets: "ApiClient"
     who: ObjectIdentity
     action: str
-    """Completes "cannot ..." in messages, and names the pod."""
+    """The words after "cannot" in an error message. They include the pod's name."""
 
     async def read(self) -> Json:
         """The pod as it is now. After the first call, a later pod of its name counts as absent."""

@@ -1,4 +1,4 @@
-"""A port on loopback that leads to a pod's. Each connection gets a WebSocket of its own."""
+"""Forwards a loopback port to a pod's port. Each connection gets its own WebSocket."""
 
 import asyncio
 import os
@@ -19,9 +19,11 @@ from controller.errors import Error, TransportError
 _LOOPBACK = "127.0.0.1"
 _PROTOCOL = "v4.channel.k8s.io"
 _DATA, _ERROR = 0, 1
-_PORT_BYTES = 2  # each channel begins with the port's number
+_PORT_BYTES = 2  # Each channel begins with the port's number.
 _MESSAGE_BYTES = 2**15
-_LINGER_S = 1  # of silence from the pod, after the local end has stopped sending; containerd's
+# Once the local end has stopped sending, the tunnel closes after this much silence, as in
+# containerd.
+_LINGER_S = 1
 _LAST_PORT = 65535
 
 
@@ -55,7 +57,8 @@ async def _listen(pod: PodAccess, port: int, local_port: int) -> AsyncIterator[P
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            await _require_running(pod)  # the socket itself goes by the name alone
+            # This checks the UID, because the socket's URL has only the pod's name.
+            await _require_running(pod)
             async with pod.open_socket(
                 "portforward", [_PROTOCOL], [("ports", str(port))]
             ) as socket:
@@ -65,7 +68,7 @@ async def _listen(pod: PodAccess, port: int, local_port: int) -> AsyncIterator[P
             structlog.get_logger().warning("a forwarded connection failed", error=str(error))
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if not server.is_serving():  # it was accepted just as the block ended
+        if not server.is_serving():  # The connection was accepted just as the block ended.
             writer.close()
             return
         connections.add(task := asyncio.create_task(serve(reader, writer)))
@@ -116,8 +119,8 @@ class _Tunnel:
         writer: asyncio.StreamWriter,
     ) -> None:
         self._socket, self._reader, self._writer = socket, reader, writer
-        self._complaint = b""
-        self._has_heard = False
+        self._error_output = b""
+        self._has_received = False
         self._is_delivering = False
 
     async def run(self, action: str) -> None:
@@ -129,10 +132,12 @@ class _Tunnel:
             except aiohttp.ServerDisconnectedError:
                 is_broken = True
             except OSError:
-                pass  # the local end has gone, which is no failure of the forward
+                pass  # The local end has disconnected, which is not a failure.
             tasks.cancel_scope.cancel()
-        if complaint := self._complaint.decode(errors="replace").strip():
-            raise StreamError(f"cannot {action}: {complaint}. Check that a program listens there")
+        if error_output := self._error_output.decode(errors="replace").strip():
+            raise StreamError(
+                f"cannot {action}: {error_output}. Check that a program listens there"
+            )
         if is_broken:
             raise TransportError(f"cannot {action}: the connection broke. Connect again")
 
@@ -140,9 +145,9 @@ class _Tunnel:
         with suppress(OSError, aiohttp.ClientError):
             while data := await self._reader.read(_MESSAGE_BYTES):
                 await self._socket.send_bytes(bytes([_DATA]) + data)
-        self._has_heard = True
-        while self._has_heard or self._is_delivering:
-            self._has_heard = False
+        self._has_received = True
+        while self._has_received or self._is_delivering:
+            self._has_received = False
             await anyio.sleep(_LINGER_S)
         tunnel.cancel()
 
@@ -154,9 +159,9 @@ class _Tunnel:
                 begun.add(channel)
                 data = data[_PORT_BYTES:]
             if channel == _ERROR:
-                self._complaint += data
+                self._error_output += data
             else:
                 self._is_delivering = True
                 self._writer.write(data)
                 await self._writer.drain()
-                self._is_delivering, self._has_heard = False, True
+                self._is_delivering, self._has_received = False, True

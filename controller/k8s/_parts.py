@@ -1,4 +1,4 @@
-"""What the models of built-in kinds are made of."""
+"""The base classes of the models of built-in kinds."""
 
 from typing import ClassVar
 
@@ -11,14 +11,16 @@ class Part(Model):
     __built_in__: ClassVar[bool] = True
 
     model_config = ConfigDict(
-        # It declares only some of its fields, so a CRD that embeds it must not prune the others.
+        # A part declares only some of its fields, so a CRD that embeds it must not prune the
+        # others.
         json_schema_extra={"x-kubernetes-preserve-unknown-fields": True},
-        use_attribute_docstrings=False,  # reading the source would be most of the time to import
+        # Reading docstrings from the source would take most of the import time.
+        use_attribute_docstrings=False,
     )
 
 
 class BuiltinCondition(Part):
-    """Older than `Condition`, and looser: only the type and the status are always there."""
+    """The condition of a built-in kind. Unlike `Condition`, only type and status are required."""
 
     type: str
     status: str

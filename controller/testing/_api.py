@@ -10,12 +10,13 @@ import orjson
 from controller._objects.kinds import Json
 from controller.errors import Error, TransportError, _from_response
 
-_TIMEOUT_SECONDS = 60.0  # the API server's own limit for one request
-_PROBE_SECONDS = 2.0  # whoever took our port may accept and never answer
-_IDLE_SECONDS = 30.0  # well under the 90 after which the API server closes a connection
+_TIMEOUT_SECONDS = 60.0  # This is the API server's own limit for one request.
+_PROBE_SECONDS = 2.0  # Another process may have taken the port, and may accept and never answer.
+# This is well under the 90 seconds after which the API server closes a connection.
+_IDLE_SECONDS = 30.0
 
 
-class Api:
+class BlockingApi:
     def __init__(self, host: str, port: int, tls: ssl.SSLContext) -> None:
         self.port = port
         self._host = host
@@ -41,7 +42,7 @@ class Api:
             self._idle.pop()[0].close()
 
     def _send(self, method: str, path: str, body: Json | None, timeout: float) -> bytes:
-        link = self._link(timeout)
+        link = self._connection(timeout)
         content = None if body is None else orjson.dumps(body)
         try:
             link.request(method, path, content, {"Content-Type": "application/json"})
@@ -55,8 +56,8 @@ class Api:
             raise _from_response(response.status, answer)
         return answer
 
-    def _link(self, timeout: float) -> http.client.HTTPSConnection:
-        """One that no other thread has. A handshake costs more than most requests do."""
+    def _connection(self, timeout: float) -> http.client.HTTPSConnection:
+        """A connection that no other thread is using. Reusing one saves a handshake."""
         with suppress(IndexError):
             while True:
                 link, since = self._idle.pop()

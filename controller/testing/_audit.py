@@ -1,4 +1,4 @@
-"""The API server's own record of who asked for what."""
+"""Reads the API server's audit log."""
 
 import threading
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Request:
 
     @property
     def is_write(self) -> bool:
-        """Whether it asked for a change, whatever came of it."""
+        """Whether the request asked for a change, even if it failed."""
         return self.verb in _WRITES
 
 

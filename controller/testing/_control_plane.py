@@ -11,32 +11,36 @@ from pathlib import Path
 
 import orjson
 
-from controller.testing._api import Api
+from controller.testing._api import BlockingApi
 from controller.testing._audit import audit_policy
-from controller.testing._credentials import LOOPBACK, Credentials
+from controller.testing._credentials import LOOPBACK, SandboxCredentials
 from controller.testing._errors import SandboxError
 from controller.testing._processes import Process, Supervisor
 
-ADMIN = "kubernetes-admin"  # kind's name for it
-HOUSEKEEPER = "system:sandbox"  # the nodes, and the methods of Sandbox
+ADMIN = "kubernetes-admin"  # kind gives its administrator this name.
+SANDBOX_USER = (
+    "system:sandbox"  # The simulated kubelet and the methods of Sandbox act as this user.
+)
 AUDIT_LOG = "audit.log"
 
 _UNAUDITED = (
     "system:apiserver",
     "system:kube-controller-manager",
     "system:kube-scheduler",
-    HOUSEKEEPER,
+    SANDBOX_USER,
 )
-# Unix sockets in the private directory, so other users cannot reach the data. etcd wants them to
-# look like host:port. Being relative, they fit the 104 bytes that macOS allows for the path.
+# etcd listens on Unix sockets in the private directory, so other users cannot reach the data. It
+# wants their names to look like host:port. They are relative to fit macOS's limit of 104 bytes.
 _ETCD = "unix://etcd:0"
 _ETCD_PEER = "unix://etcd-peer:0"
 _PORT_ATTEMPTS = 5
-_GO_TUNING = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT")  # all of our environment that they see
+# The programs get only these variables from our environment.
+_GO_TUNING = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT")
 _CLIENT_FLAGS = (
     "--leader-elect=false",
     "--secure-port=0",
-    "--kube-api-qps=1000",  # the defaults, 20 and 50, would be all that a benchmark measures
+    # With the defaults of 20 and 50, a benchmark would measure only this rate limit.
+    "--kube-api-qps=1000",
     "--kube-api-burst=2000",
 )
 
@@ -52,7 +56,7 @@ class ControlPlane:
         self._supervisor = supervisor
         self._programs = programs
         self._env = {name: os.environ[name] for name in _GO_TUNING if name in os.environ}
-        self.credentials = Credentials(supervisor.directory)
+        self.credentials = SandboxCredentials(supervisor.directory)
         self._start_etcd()
         self.api = self._start_api_server(self._audit_flags() if audit else [])
         self._controller_manager = None
@@ -65,7 +69,8 @@ class ControlPlane:
                     "--controllers=*,-nodelifecycle",
                     "--root-ca-file=ca.crt",
                     "--service-account-private-key-file=service-accounts.key",
-                    "--flex-volume-plugin-dir=volume-plugins",  # or it creates one under /usr
+                    # Without this flag, it creates a directory under /usr.
+                    "--flex-volume-plugin-dir=volume-plugins",
                 ],
                 env=self._env,
             )
@@ -80,7 +85,9 @@ class ControlPlane:
             self._supervisor.wait_until(self._controller_manager, lambda: self.api.has(first_work))
 
     def restart_api_server(self, *flags: str) -> None:
-        """Kill it, and return once another is ready on its port, with these flags added."""
+        """Kill the API server, and return once a new one with these extra flags is ready on its
+        port.
+        """
         old = self._api_server
         self._supervisor.forget(old)
         old.popen.kill()
@@ -111,30 +118,31 @@ class ControlPlane:
                 f"--initial-advertise-peer-urls={_ETCD_PEER}",
                 f"--initial-cluster=default={_ETCD_PEER}",
                 "--unsafe-no-fsync",
-                "--backend-batch-interval=10s",  # reads see what is not yet committed to the file
-                # A lone member still waits out an election before it serves, but each heartbeat
-                # costs CPU for as long as it lives. In milliseconds.
+                # Rare commits are safe, because reads also see uncommitted data.
+                "--backend-batch-interval=10s",
+                # A single member still waits for an election before it serves, but short heartbeats
+                # cost CPU. The times are in milliseconds.
                 "--heartbeat-interval=100",
                 "--election-timeout=500",
             ],
-            # etcd 3.4 refuses to start there without it.
+            # etcd 3.4 refuses to start on some architectures without this variable.
             env={**self._env, "ETCD_UNSUPPORTED_ARCH": "arm64"},
         )
         # An API server that finds no socket backs off for a second.
         listening = self._supervisor.directory / _ETCD.removeprefix("unix://")
         self._supervisor.wait_until(etcd, listening.exists)
 
-    def _start_api_server(self, flags: list[str]) -> Api:
-        """It cannot be handed a socket, so another process may take the port before it binds."""
-        tls = self.credentials.superuser_tls(HOUSEKEEPER)
+    def _start_api_server(self, flags: list[str]) -> BlockingApi:
+        """Start the API server. It cannot inherit a socket, so retry if its port is taken."""
+        tls = self.credentials.superuser_tls(SANDBOX_USER)
         attempts = _PORT_ATTEMPTS
         while True:
-            api = Api(LOOPBACK, _free_port(), tls)
+            api = BlockingApi(LOOPBACK, _free_port(), tls)
             program = str(self._programs["kube-apiserver"])
             command = [program, *_api_server_flags(api.port), *flags]
             server = self._supervisor.start("kube-apiserver", command, env=self._env)
             try:
-                # Another sandbox on this port cannot pass for ours: its authority differs.
+                # Another sandbox on this port fails this check, because it has a different CA.
                 self._supervisor.wait_until(server, api.is_ready)
             except SandboxError:
                 attempts -= 1
@@ -152,7 +160,8 @@ class ControlPlane:
             f"--audit-policy-file={policy}",
             f"--audit-log-path={AUDIT_LOG}",
             "--audit-log-mode=blocking",
-            "--audit-log-maxsize=1000000",  # megabytes: never rotate under the reader
+            # This size in megabytes keeps the log from rotating while it is read.
+            "--audit-log-maxsize=1000000",
         ]
 
 
@@ -162,14 +171,16 @@ def _api_server_flags(port: int) -> list[str]:
         f"--bind-address={LOOPBACK}",
         f"--secure-port={port}",
         f"--advertise-address={LOOPBACK}",
-        "--endpoint-reconciler-type=none",  # the others refuse to advertise loopback
+        # The other reconcilers refuse to advertise a loopback address.
+        "--endpoint-reconciler-type=none",
         "--service-cluster-ip-range=10.96.0.0/16",
         "--tls-cert-file=apiserver.pem",
         "--tls-private-key-file=apiserver.pem",
         "--client-ca-file=ca.crt",
         "--anonymous-auth=false",
         "--authorization-mode=RBAC",
-        "--disable-admission-plugins=TaintNodesByCondition",  # only nodelifecycle would untaint
+        # Only nodelifecycle, which is off, would remove that taint.
+        "--disable-admission-plugins=TaintNodesByCondition",
         "--allow-privileged=true",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
         "--service-account-key-file=service-accounts.key",

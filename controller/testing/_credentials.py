@@ -1,4 +1,4 @@
-"""Certificates and kubeconfigs. They live in the private directory and die with it."""
+"""Certificates and kubeconfigs. They are deleted together with the private directory."""
 
 import base64
 import ssl
@@ -13,7 +13,7 @@ LOOPBACK = "127.0.0.1"
 _NAME = "moorage-sandbox"
 
 
-class Credentials:
+class SandboxCredentials:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._ca = trustme.CA(organization_name=_NAME)
@@ -21,7 +21,7 @@ class Credentials:
         self._save("apiserver.pem", self._ca.issue_cert(LOOPBACK, "localhost"))
         signer = self._ca.issue_cert(_NAME)
         signer.private_key_pem.write_to_path(directory / "service-accounts.key")
-        # An authority of their own, so that no client of the API server can call the nodes.
+        # The kubelets have their own CA, so that no client of the API server can call them.
         kubelet_ca = trustme.CA(organization_name=f"{_NAME}-kubelet")
         kubelet_ca.cert_pem.write_to_path(directory / "kubelet-ca.crt")
         self._save("kubelet.pem", kubelet_ca.issue_cert(LOOPBACK))

@@ -59,11 +59,12 @@ def _main(staging: Path) -> None:
     except SolverError as error:
         where = rattler.Subdir.current()
         _append(staging / "problem", f"conda-forge has no packages for {where} ({error}).")
-    except Exception as error:  # rattler's errors share no base
+    except Exception as error:  # rattler's errors have no common base class.
         _append(staging / "problem", f"the download from conda-forge failed ({error}). {_OFFLINE}")
     else:
         for program in (staging / "prefix" / "bin").iterdir():
-            if program.name not in PROGRAMS:  # half of the size: kubelet, kubeadm, ...
+            # Unused programs, such as kubelet and kubeadm, are half of the size.
+            if program.name not in PROGRAMS:
                 program.unlink()
 
 

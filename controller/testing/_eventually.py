@@ -10,8 +10,8 @@ from controller.errors import NotFound
 
 T = TypeVar("T")
 
-_FIRST_PAUSE_SECONDS = 0.01  # most things happen at once
-_LONGEST_PAUSE_SECONDS = 0.2  # and the rest should not be slowed down by the polling
+_FIRST_PAUSE_SECONDS = 0.01  # Most conditions hold almost at once.
+_LONGEST_PAUSE_SECONDS = 0.2  # Frequent polling would slow down whatever takes longer.
 
 
 @overload
@@ -24,7 +24,7 @@ async def eventually(check: Callable[[], Any], *, timeout: float = 60) -> Any:
     `AssertionError` and `NotFound` mean "not yet"; other errors are raised at once. After `timeout`
     seconds, raises an `AssertionError` that shows the last value or error.
     """
-    __tracebackhide__ = True  # pytest then points at the caller
+    __tracebackhide__ = True  # pytest then shows the failure at the caller.
     last = "it never returned"
     cause: Exception | None = None
     pause = _FIRST_PAUSE_SECONDS

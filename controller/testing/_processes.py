@@ -1,4 +1,4 @@
-"""A private directory and the processes that work in it, none of which outlives its owner."""
+"""A private directory and the processes that run in it. None of them outlives this process."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ from pathlib import Path
 from controller.testing import _reaper
 from controller.testing._errors import SandboxError, unavailable
 
-_START_SECONDS = 180.0  # a start takes about 5; this allows for a machine under heavy load
+_START_SECONDS = 180.0  # A start takes about 5 seconds. This allows for a machine under heavy load.
 _POLL_SECONDS = 0.05
 _QUOTED_LINES = 15
 _QUOTED_COLUMNS = 400
@@ -28,7 +28,7 @@ def spawn(
     env: Mapping[str, str],
     pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
-    """Start a session that the reaper knows of before the command runs."""
+    """Start a command in a new session, which is registered with the reaper before it runs."""
     return subprocess.Popen(
         command,
         cwd=cwd,
@@ -38,7 +38,7 @@ def spawn(
         stderr=subprocess.STDOUT,
         pass_fds=pass_fds,
         start_new_session=True,
-        # Safe in spite of threads: it takes no lock.
+        # This is safe despite threads, because it takes no lock.
         preexec_fn=lambda: os.write(register, b"%d\n" % os.getpid()),
     )
 
@@ -71,7 +71,7 @@ class Supervisor:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[reading],
-                start_new_session=True,  # out of the reach of Ctrl-C
+                start_new_session=True,  # Ctrl-C does not reach another session.
             )
         except OSError as error:
             os.close(self.register)
@@ -88,7 +88,7 @@ class Supervisor:
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
     ) -> Process:
-        """Start a program, with an empty environment by default. It replaces a dead namesake."""
+        """Start a program, by default with no environment. It replaces one of that name."""
         log = self.directory / f"{name}.log"
         try:
             with log.open("wb") as output:
@@ -133,10 +133,10 @@ class Supervisor:
             time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
-        """Stop by the same path as after a crash. The data is thrown away, so nothing is gentle."""
+        """Have the reaper kill everything, as after a crash. The data is discarded anyway."""
         os.close(self.register)
         self._reaper.communicate(b"stop")
         for process in self._processes.values():
-            with suppress(OSError):  # in case someone killed the reaper
+            with suppress(OSError):  # Someone may have killed the reaper.
                 process.popen.kill()
             process.popen.wait()

@@ -14,7 +14,7 @@ from controller.testing._errors import SandboxError, unavailable
 from controller.testing._processes import Supervisor
 
 KUBERNETES = "1.34"
-ESSENTIAL = ("etcd", "kube-apiserver", "kubectl")  # all that envtest's folder holds
+ESSENTIAL = ("etcd", "kube-apiserver", "kubectl")  # envtest's folder holds only these.
 PROGRAMS = (*ESSENTIAL, "kube-controller-manager", "kube-scheduler")
 
 _WITHOUT = {
@@ -30,11 +30,11 @@ def require(module: str) -> None:
 
 
 def find_programs(supervisor: Supervisor, say: Callable[[str], None]) -> dict[str, Path]:
-    """The programs by name, downloaded if need be. Only the essential ones are sure to be there."""
+    """The path of each program, after any download. Only the essential ones are guaranteed."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         return _from_assets(Path(assets).absolute(), say)
     cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    if not cache.is_absolute():  # the XDG specification says to ignore a relative path
+    if not cache.is_absolute():  # The XDG specification says to ignore a relative path.
         cache = Path.home() / ".cache"
     prefix = cache / "moorage" / f"kubernetes-{KUBERNETES}-{sys.platform}-{platform.machine()}"
     if len(_found(prefix / "bin")) < len(PROGRAMS):
@@ -69,7 +69,7 @@ def _from_assets(folder: Path, say: Callable[[str], None]) -> dict[str, Path]:
 
 @contextmanager
 def _locked(path: Path, say: Callable[[str], None]) -> Iterator[None]:
-    import fcntl  # absent on Windows, where the package must still import
+    import fcntl  # Windows lacks this module, and the package must still import there.
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as lock:
@@ -82,10 +82,10 @@ def _locked(path: Path, say: Callable[[str], None]) -> Iterator[None]:
 
 
 def _download(prefix: Path, supervisor: Supervisor, say: Callable[[str], None]) -> None:
-    """The prefix appears by a rename, so it is either whole or absent."""
+    """Download the programs. The prefix appears by a rename, so it is either complete or absent."""
     for abandoned in prefix.parent.glob("partial-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
-    # A name of our own: the download of an owner that was just killed may still be dying.
+    # The name is unique, because the download of a process that was just killed may still run.
     staging = prefix.parent / f"partial-{os.getpid()}"
     staging.mkdir()
     say(f"Downloading Kubernetes {KUBERNETES} and etcd from conda-forge into {prefix}, once")
@@ -104,7 +104,8 @@ def _download(prefix: Path, supervisor: Supervisor, say: Callable[[str], None]) 
             raise unavailable(" ".join(problem))
         if code:
             raise process.failure("failed")
-        shutil.rmtree(prefix, ignore_errors=True)  # someone deleted a part of it
+        # An incomplete prefix may exist, if someone deleted a part of it.
+        shutil.rmtree(prefix, ignore_errors=True)
         (staging / "prefix").rename(prefix)
     finally:
         process.popen.kill()

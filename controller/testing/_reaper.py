@@ -21,10 +21,12 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_CHECK_SECONDS = 0.5  # far less than it takes for a pid to come round again
-_PATIENCE_SECONDS = 5.0  # for killed processes to let go of the register and the directory
+_CHECK_SECONDS = 0.5  # This is far less than the time it takes for a pid to be reused.
+_EXIT_WAIT_SECONDS = (
+    5.0  # Killed processes get this long to release the register and the directory.
+)
 _RETRY_SECONDS = 0.05
-_READ_BYTES = 65536  # a whole pipe buffer, so that a read never splits a line
+_READ_BYTES = 65536  # This is a whole pipe buffer, so that a read never splits a line.
 
 
 def kill_sessions(leaders: Collection[int]) -> None:
@@ -39,7 +41,7 @@ def kill_sessions(leaders: Collection[int]) -> None:
                 doomed.add(pid)
     while children := {pid for pid, parent in parents.items() if parent in doomed} - doomed:
         doomed |= children
-    # Groups first: that is atomic, so it also gets whatever was forked since the listing.
+    # Groups are killed first. That is atomic, so it includes processes forked since the listing.
     for target in [*(-leader for leader in leaders), *doomed]:
         with suppress(OSError):
             os.kill(target, signal.SIGKILL)
@@ -47,7 +49,7 @@ def kill_sessions(leaders: Collection[int]) -> None:
 
 def _processes() -> Iterator[tuple[int, int]]:
     """The pid and the parent of every process."""
-    if sys.platform == "linux":  # where slim images have no ps
+    if sys.platform == "linux":  # Slim Linux images have no ps.
         for path in Path("/proc").iterdir():
             if path.name.isdigit():
                 with suppress(OSError, IndexError):
@@ -69,11 +71,11 @@ def _group_exists(leader: int) -> bool:
 
 
 def _remove(directory: Path) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _EXIT_WAIT_SECONDS
     while time.monotonic() < deadline:
         for parent, names, _ in os.walk(directory):
             for child in (Path(parent, name) for name in names):
-                with suppress(OSError):  # a pod may have left read-only directories
+                with suppress(OSError):  # A pod may have left read-only directories.
                     if not child.is_symlink():
                         child.chmod(0o700)
         shutil.rmtree(directory, ignore_errors=True)
@@ -87,7 +89,7 @@ def _main(owner: int, register: int, directory: Path) -> None:
         signal.signal(signum, signal.SIG_IGN)
     lifeline = sys.stdin.fileno()
     leaders: set[int] = set()
-    # A fork of the owner keeps the lifeline open, hence the second test.
+    # A fork of the owner keeps the lifeline open, so the parent's pid is checked too.
     while os.getppid() == owner:
         readable = select.select([lifeline, register], [], [], _CHECK_SECONDS)[0]
         if lifeline in readable:
@@ -96,7 +98,7 @@ def _main(owner: int, register: int, directory: Path) -> None:
             leaders.update(map(int, os.read(register, _READ_BYTES).split()))
         leaders = set(filter(_group_exists, leaders))
     kill_sessions(leaders)
-    while select.select([register], [], [], _PATIENCE_SECONDS)[0]:
+    while select.select([register], [], [], _EXIT_WAIT_SECONDS)[0]:
         if not (late := os.read(register, _READ_BYTES)):
             break
         kill_sessions(set(map(int, late.split())))
@@ -104,5 +106,6 @@ def _main(owner: int, register: int, directory: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.dup2(int(sys.argv[2]), 3)  # select() cannot take the high numbers of a busy owner
+    # select() cannot take the high descriptor numbers that a busy owner may pass.
+    os.dup2(int(sys.argv[2]), 3)
     _main(int(sys.argv[1]), 3, Path(sys.argv[3]))

@@ -1,4 +1,4 @@
-"""Stands between a manager and a real API server, and causes a bad day on purpose."""
+"""A proxy between a manager and a real API server that injects faults."""
 
 import asyncio
 import random
@@ -17,7 +17,8 @@ from controller._http import Connection
 from controller._http.credentials import Credentials
 from controller._http.kubeconfig import find_profile
 
-_LARGEST_BODY = 16 * 2**20  # bytes; above the API server's own limit, so that it gives the answer
+# This many bytes exceed the API server's own limit, so that the server does the refusing.
+_LARGEST_BODY = 16 * 2**20
 _FORWARDED = ("Accept", "Content-Type", "User-Agent")
 _RETURNED = ("Content-Type", "Retry-After", "Warning")
 _LONGEST_DELAY_S = 2.0
@@ -25,7 +26,7 @@ _LONGEST_DELAY_S = 2.0
 
 class Fault(StrEnum):
     DROP_BEFORE = "drop before"
-    """The connection breaks, and the server never hears of the request."""
+    """The connection breaks, and the server never gets the request."""
     DROP_AFTER = "drop after"
     """The server acts, and the connection breaks before the answer."""
     SILENCE = "silence"
@@ -51,7 +52,7 @@ _REASONS = {
     Fault.ERROR_BEFORE: "ServiceUnavailable",
     Fault.ERROR_AFTER: "Timeout",
 }
-# Each only where a real server or network could do it.
+# Each fault is injected only where a real server or network could cause it.
 _OF_EVENTS = frozenset({Fault.DELAY_WATCH, Fault.CUT_WATCH, Fault.SILENCE})
 _OF_ANY_REQUEST = frozenset(Fault) - {
     *(Fault.DELAY_WATCH, Fault.CUT_WATCH, Fault.CONFLICT, Fault.EXPIRED)
@@ -102,18 +103,22 @@ class Relay:
         self.rate, self.faults = rate, faults
         self.caused: Counter[Fault] = Counter()
         self.writes = 0
-        """So far, leaving out Events and dry runs."""
+        """The number of writes so far, not counting Events and dry runs."""
         self.crashed = asyncio.Event()
         self._upstream, self._silence = upstream, silence
         self._random = random.Random(seed)
         self._crash_at: tuple[int, bool] | None = None
-        self._prefix = f"/{secrets.token_hex(16)}"  # or any local user could borrow the credentials
+        # Without a secret path, any local user could borrow the credentials.
+        self._prefix = f"/{secrets.token_hex(16)}"
         self._exit = AsyncExitStack()
 
     def crash_at(self, write: int, *, after: bool) -> None:
-        """From that write on, counting from 1, nothing passes any more: to the server, the manager
-        has died. With `after`, that write is the last to land. Then `crashed` is set."""
-        if write <= self.writes:  # or all would hang, and `crashed` would never be set
+        """Block all requests from this write on, counting from 1, as if the manager had died.
+
+        With `after`, that write is the last to reach the server. Then `crashed` is set.
+        """
+        # For a past write, every request would hang and `crashed` would never be set.
+        if write <= self.writes:
             raise ValueError(
                 f"cannot crash at write {write}: the next is {self.writes + 1}. "
                 "Count on from `relay.writes`"
@@ -161,7 +166,7 @@ class Relay:
         if fault is Fault.SILENCE:
             await asyncio.sleep(self._silence)
         if fault not in (None, Fault.DROP_AFTER, Fault.ERROR_AFTER):
-            return _spoil(request, fault)
+            return _inject_fault(request, fault)
         try:
             async with await self._forward(request, body) as answer:
                 headers = [(k, v) for k, v in answer.headers.items() if k in _RETURNED]
@@ -169,11 +174,11 @@ class Relay:
                     return await self._stream(request, answer, web.StreamResponse(headers=headers))
                 content = b"" if is_watch and answer.ok else await answer.read()
         except aiohttp.ClientError:
-            return _spoil(request, Fault.DROP_BEFORE)
+            return _inject_fault(request, Fault.DROP_BEFORE)
         if is_last:
             return await self._hang(crash=True)
         if fault:
-            return _spoil(request, fault)
+            return _inject_fault(request, fault)
         return web.Response(status=answer.status, headers=headers, body=content)
 
     @property
@@ -209,10 +214,10 @@ class Relay:
                         await asyncio.sleep(self._random.uniform(0, _LONGEST_DELAY_S))
                     case Fault.SILENCE:
                         await asyncio.sleep(self._silence)
-                        return _spoil(request, fault)
+                        return _inject_fault(request, fault)
                     case Fault.CUT_WATCH:
                         await reply.write(chunk[: len(chunk) // 2])
-                        return _spoil(request, fault)
+                        return _inject_fault(request, fault)
                 await reply.write(chunk)
         return reply
 
@@ -225,7 +230,7 @@ class Relay:
 
 
 def _is_write(request: web.Request) -> bool:
-    """Of state that matters. A review is a question, though it is posted."""
+    """Whether a request changes state that matters. A review is a POST, but changes nothing."""
     is_aside = any(
         f"/apis/{group}.k8s.io/" in request.path
         for group in ("events", "authentication", "authorization")
@@ -233,7 +238,7 @@ def _is_write(request: web.Request) -> bool:
     return request.method != "GET" and "dryRun" not in request.query and not is_aside
 
 
-def _spoil(request: web.Request, fault: Fault | None) -> web.StreamResponse:
+def _inject_fault(request: web.Request, fault: Fault | None) -> web.StreamResponse:
     if fault not in _REASONS:
         if request.transport:
             request.transport.abort()

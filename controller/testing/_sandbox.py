@@ -25,11 +25,11 @@ from controller.testing._programs import find_programs, require
 if TYPE_CHECKING:
     from controller.testing._control_plane import ControlPlane
 
-_TOKEN_SECONDS = 30 * 24 * 3600  # longer than any sandbox lives
+_TOKEN_SECONDS = 30 * 24 * 3600  # This is longer than any sandbox lives.
 
 
 @dataclass(frozen=True)
-class _Running:
+class _RunningSandbox:
     supervisor: Supervisor
     control_plane: "ControlPlane"
     kubeconfig: Path
@@ -63,7 +63,7 @@ class Sandbox:
         self._execute = execute
         self._audit = audit
         self._progress = progress
-        self._state: _Running | None = None
+        self._state: _RunningSandbox | None = None
 
     def __enter__(self) -> Self:
         if self._state:
@@ -117,7 +117,7 @@ class Sandbox:
             errors="replace",
             env={
                 **os.environ,
-                # Keep it away from ~/.kube, whether to read or to write.
+                # kubectl must neither read nor write ~/.kube.
                 "KUBECONFIG": str(self.kubeconfig),
                 "KUBECACHEDIR": str(self._running.supervisor.directory / "kubectl-cache"),
                 "KUBERC": "off",
@@ -136,7 +136,7 @@ class Sandbox:
     def create_namespace(self, name: str) -> None:
         """Create a namespace, and return once pods can be created in it."""
         self._request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
-        self._admit_pods(name)
+        self._create_default_account(name)
 
     def delete_namespace(self, name: str) -> None:
         """Begin to delete a namespace, and return without waiting for it to go."""
@@ -164,20 +164,21 @@ class Sandbox:
         return [each for each in self._running.audit_log.read() if user in (None, each.user)]
 
     @property
-    def _running(self) -> _Running:
+    def _running(self) -> _RunningSandbox:
         if self._state is None:
             raise SandboxError("The sandbox is not running. Use it inside `with Sandbox() as ...`.")
         return self._state
 
     def _start(self, supervisor: Supervisor) -> None:
-        # Needs the extra, which a user of `eventually` alone need not install.
-        from controller.testing._control_plane import ADMIN, AUDIT_LOG, HOUSEKEEPER, ControlPlane
+        # This import needs the `sandbox` extra, which a user of `eventually` alone need not
+        # install.
+        from controller.testing._control_plane import ADMIN, AUDIT_LOG, SANDBOX_USER, ControlPlane
 
         step = self._progress or (lambda line: None)
         programs = find_programs(supervisor, self._progress or _to_stderr)
         step("Starting the control plane")
         plane = ControlPlane(supervisor, programs, audit=self._audit)
-        self._state = _Running(
+        self._state = _RunningSandbox(
             supervisor=supervisor,
             control_plane=plane,
             kubeconfig=plane.superuser_kubeconfig("admin", ADMIN),
@@ -190,26 +191,27 @@ class Sandbox:
         kubelet = supervisor.start_module(
             "kubelet",
             "controller.testing._kubelet",
-            f"--kubeconfig={plane.superuser_kubeconfig('kubelet', HOUSEKEEPER)}",
+            f"--kubeconfig={plane.superuser_kubeconfig('kubelet', SANDBOX_USER)}",
             f"--register={supervisor.register}",
             *(["--execute"] if self._execute else []),
             pass_fds=[supervisor.register],
         )
         supervisor.wait_until(kubelet, (supervisor.directory / READY_FILE).exists)
         plane.wait_for_controllers()
-        with suppress(AlreadyExists):  # the API server makes it too, but not before it is ready
+        with suppress(AlreadyExists):  # The API server creates it too, but only after it is ready.
             self._request("POST", "/api/v1/namespaces", {"metadata": {"name": "default"}})
-        self._admit_pods("default")
+        self._create_default_account("default")
         supervisor.check()
 
-    def _admit_pods(self, namespace: str) -> None:
-        """Pods need this account. Making it is quicker than waiting for the controller manager."""
+    def _create_default_account(self, namespace: str) -> None:
+        """Create the default ServiceAccount, so that pods need not wait for its controller."""
         path = f"{_namespace_path(namespace)}/serviceaccounts"
         with suppress(AlreadyExists):
             self._request("POST", path, {"metadata": {"name": "default"}})
 
     def _request(self, method: str, path: str, body: Json | None = None) -> Json:
-        self._running.supervisor.check()  # a dead program explains more than what follows from it
+        # If a program has died, that explains more than the failed request would.
+        self._running.supervisor.check()
         return self._running.control_plane.api.request(method, path, body)
 
 

@@ -25,5 +25,5 @@ def namespace(sandbox: Sandbox) -> Iterator[str]:
     name = f"test-{secrets.token_hex(4)}"
     sandbox.create_namespace(name)
     yield name
-    with suppress(NotFound, Conflict):  # the test deleted it
+    with suppress(NotFound, Conflict):  # The test may have deleted it.
         sandbox.delete_namespace(name)

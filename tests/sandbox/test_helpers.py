@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from controller.errors import NotFound
 from controller.testing import eventually
 from controller.testing._kubelet.environment import expand, variables
-from controller.testing._kubelet.logs import Log
+from controller.testing._kubelet.logs import ContainerLog
 from controller.testing._kubelet.runtime import StartError
 from tests.sandbox.pods import container, pod
 
@@ -66,7 +66,7 @@ def test_a_variable_that_cannot_be_set_is_not_silently_dropped():
 
 @given(st.lists(st.sampled_from([b"a", b"\n", b"b\nc", b"\xff\r"])))
 def test_a_log_keeps_its_bytes_however_they_arrive(chunks):
-    log = Log()
+    log = ContainerLog()
     for chunk in chunks:
         log.write(chunk)
     log.close()
@@ -74,7 +74,7 @@ def test_a_log_keeps_its_bytes_however_they_arrive(chunks):
 
 
 def test_an_endless_log_keeps_only_its_end():
-    log = Log()
+    log = ContainerLog()
     for _ in range(30):
         log.write(b"x" * 2**20)
     log.write(b"end\n")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.testing._kubelet.lifecycle import Lifecycle
+from controller.testing._kubelet.lifecycle import PodLifecycle
 from controller.testing._kubelet.simulation import SimulatedRun, plan
 from controller.testing._kubelet.status import pod_status
 from tests.sandbox.pods import container, pod, terminated
@@ -14,7 +14,7 @@ INIT = [container("init"), container("sidecar", restartPolicy="Always")]
 
 def history(obj, until=1000, delete_at=math.inf):
     """Each time that the pod asks to be looked at, with its status then."""
-    life, now, seen = Lifecycle(obj, SimulatedRun, 0), 0, {}
+    life, now, seen = PodLifecycle(obj, SimulatedRun, 0), 0, {}
     while now <= until:
         if now >= delete_at:
             life.stop(now, grace=30)
@@ -82,7 +82,7 @@ def test_a_failed_init_container_fails_the_pod_before_the_rest_start():
             return 1
 
     obj = pod("n", initContainers=INIT)
-    life = Lifecycle(obj, Failing, 0)
+    life = PodLifecycle(obj, Failing, 0)
     life.advance(obj, 0)
     status = pod_status(life, "10.244.0.2", {}, 0)
     assert status["phase"] == "Failed"

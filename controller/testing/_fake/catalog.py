@@ -9,7 +9,8 @@ from controller._manifests.crd import crd
 from controller._objects.kinds import Json, Kind
 from controller._objects.models import Resource, _default_plural
 
-# After the name: c is cluster-scoped, s has a status subresource, g counts generations.
+# The letters after a name mean: c, cluster-scoped; s, has a status subresource; g, counts
+# generations.
 _BUILT_IN = {
     "v1": """ConfigMap Endpoints Event LimitRange Namespace:cs Node:cs PersistentVolume:cs
         PersistentVolumeClaim:s Pod:sg PodTemplate:g ResourceQuota:s Secret Service:s
@@ -30,7 +31,7 @@ _BUILT_IN = {
 
 
 @dataclass
-class Served:
+class ServedKind:
     kind: Kind
     namespaced: bool
     has_status: bool
@@ -43,7 +44,7 @@ class Served:
         return self.kind.plural or _default_plural(self.kind.name)
 
     def list_keys(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
-        """The fields that tell a list's items apart: none in a set, and None if it is one value."""
+        """The fields that identify a list's items. A set has none. None means an atomic list."""
         if path == ("metadata", "finalizers"):
             return ()
         if path == ("metadata", "ownerReferences"):
@@ -67,7 +68,7 @@ class Served:
             return {}
         try:
             schema: Json = crd(self.model)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-        except TypeError:  # a model of another project's kind need not be able to have a CRD
+        except TypeError:  # A model of another project's kind may not be convertible to a CRD.
             return {}
         return schema
 
@@ -99,14 +100,16 @@ class Catalog:
     def __init__(self) -> None:
         self._served = {each.kind: each for each in _built_in()}
 
-    def learn(self, obj: Resource | Json, kind: Kind, namespace: str) -> Served:
-        """The test's own model goes before any other of the same kind."""
+    def learn(self, obj: Resource | Json, kind: Kind, namespace: str) -> ServedKind:
+        """Register the kind of a test's object. Its model takes precedence over others of that
+        kind.
+        """
         if isinstance(obj, Resource) and hasattr(obj, "__definition__"):
             self._add(type(obj))
         self.all()
-        return self._served.setdefault(kind, Served(kind, bool(namespace), has_status=True))
+        return self._served.setdefault(kind, ServedKind(kind, bool(namespace), has_status=True))
 
-    def all(self) -> list[Served]:
+    def all(self) -> list[ServedKind]:
         for model in _models(Resource):
             self._add(model)
         return list(self._served.values())
@@ -115,19 +118,20 @@ class Catalog:
         kind, namespaced = model.__definition__.kind, model.__definition__.namespaced
         if kind not in self._served:
             has_status = "status" in model.model_fields
-            self._served[kind] = Served(kind, namespaced, has_status, model=model)
+            self._served[kind] = ServedKind(kind, namespaced, has_status, model=model)
 
 
-def _built_in() -> Iterator[Served]:
+def _built_in() -> Iterator[ServedKind]:
     for api_version, entries in _BUILT_IN.items():
         for entry in entries.split():
             name, _, flags = entry.partition(":")
             kind = Kind(api_version, name, "endpoints" if name == "Endpoints" else None)
-            yield Served(kind, "c" not in flags, "s" in flags, "g" in flags, built_in=True)
+            yield ServedKind(kind, "c" not in flags, "s" in flags, "g" in flags, built_in=True)
 
 
 def _models(base: type[Resource]) -> Iterator[type[Resource]]:
-    for model in reversed(base.__subclasses__()):  # a class that was declared again wins
+    # If a class was declared twice, the later one takes precedence.
+    for model in reversed(base.__subclasses__()):
         if "__definition__" in vars(model):
             yield model
         yield from _models(model)

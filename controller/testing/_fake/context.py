@@ -19,7 +19,7 @@ from controller._objects.kinds import Json, Key, Kind
 from controller._objects.models import AnyKind, AnyObject, ObjectMeta, Resource, kind_of
 from controller._reconcile.context import Context
 from controller._reconcile.events import Recorder
-from controller.testing._fake.fields import Writer
+from controller.testing._fake.fields import FieldManager
 from controller.testing._fake.transport import FakeTransport
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -34,7 +34,7 @@ class RecordedEvent(NamedTuple):
     reason: str
     note: str
     kind: str
-    """Of the object that it is about, as is `key`."""
+    """The kind of the object that the Event is about. `key` is that object's key."""
     key: Key
 
 
@@ -78,7 +78,7 @@ class FakeContext(Context):
         served = self._transport.catalog.learn(obj, kind, key.namespace)
         namespace = key.namespace or self._transport.namespace
         body["metadata"] = (body.get("metadata") or {}) | {"namespace": namespace}
-        stored = self._transport.store(served).seed(body, Writer("test"))
+        stored = self._transport.store(served).seed(body, FieldManager("test"))
         metadata = orjson.loads(encode(stored["metadata"]))
         if isinstance(obj, Resource):
             obj.metadata = ObjectMeta.model_validate(metadata)

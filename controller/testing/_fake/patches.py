@@ -21,7 +21,7 @@ def merge_patch(target: Any, patch: Any) -> Any:
 
 def json_patch(target: Json, patch: list[Json]) -> Json:
     """RFC 6902."""
-    import jsonpatch  # few tests need it
+    import jsonpatch  # The import is late because few tests need it.
 
     try:
         result: Json = jsonpatch.apply_patch(target, patch)

@@ -1,4 +1,4 @@
-"""The fake's two ways to say no: as the server would, or because it cannot tell what that does."""
+"""The fake's errors: those that the server would give, and those for what it cannot simulate."""
 
 from controller.errors import ApiError, _from_status
 
@@ -18,5 +18,5 @@ def refusal(reason: str, message: str, name: str = "") -> ApiError:
 
 
 def unsupported(what: str) -> NotImplementedError:
-    """Not one of our errors, so that a reconciler which handles those does not hide it."""
+    """The error for what the fake cannot do. A reconciler that catches `Error` lets it pass."""
     return NotImplementedError(f"the fake client cannot do {what}: test this against a Sandbox")

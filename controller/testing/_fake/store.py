@@ -10,8 +10,8 @@ from controller._cache.cache import is_gone
 from controller._objects.kinds import Json, Key, Kind
 from controller._objects.models import _rfc3339
 from controller.testing._fake import fields
-from controller.testing._fake.catalog import Served
-from controller.testing._fake.fields import Owners, Writer
+from controller.testing._fake.catalog import ServedKind
+from controller.testing._fake.fields import FieldManager, FieldOwners
 from controller.testing._fake.refusals import refusal, unsupported
 
 _SERVER_SET = (
@@ -23,26 +23,26 @@ _SERVER_SET = (
     "deletionGracePeriodSeconds",
     "managedFields",
 )
-# As the server generates names.
+# The server generates names with these values.
 _SUFFIX_LETTERS, _SUFFIX_LENGTH, _MAX_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
 _POD_GRACE_S = 30
 
 
-class _Entry(NamedTuple):
+class _StoredObject(NamedTuple):
     obj: Json
-    owners: Owners
+    owners: FieldOwners
 
 
-class Store:
+class FakeStore:
     """A stored object is never changed in place, so a write that fails leaves nothing behind."""
 
     def __init__(
-        self, served: Served, now: Callable[[], datetime], versions: Iterator[int]
+        self, served: ServedKind, now: Callable[[], datetime], versions: Iterator[int]
     ) -> None:
         self.served = served
         self._now = now
         self._versions = versions
-        self._entries: dict[Key, _Entry] = {}
+        self._entries: dict[Key, _StoredObject] = {}
 
     def __iter__(self) -> Iterator[Json]:
         return (entry.obj for entry in self._entries.values())
@@ -55,10 +55,10 @@ class Store:
     def managed_fields(self, key: Key) -> list[Json]:
         return list(fields.managed_fields(self._entries[key].owners))
 
-    def seed(self, obj: Json, writer: Writer) -> Json:
+    def seed(self, obj: Json, writer: FieldManager) -> Json:
         """Store an object as it is, with its status and whatever the server would have set."""
-        new = self._with_server_fields(self._tidy(obj))
-        new["metadata"] |= self._tidy(obj)["metadata"]
+        new = self._with_server_fields(self._normalized(obj))
+        new["metadata"] |= self._normalized(obj)["metadata"]
         if "deletionTimestamp" in new["metadata"]:
             new["metadata"].setdefault("deletionGracePeriodSeconds", self._grace(new, None))
         if is_gone(new):
@@ -68,42 +68,44 @@ class Store:
             )
         return self._insert(new, fields.after_update(self.served, {}, new, {}, writer), False)
 
-    def create(self, obj: Json, writer: Writer, *, dry_run: bool) -> Json:
-        obj = self._tidy(obj)
+    def create(self, obj: Json, writer: FieldManager, *, dry_run: bool) -> Json:
+        obj = self._normalized(obj)
         if "resourceVersion" in obj["metadata"]:
             raise refusal(
                 "InternalError", "resourceVersion should not be set on objects to be created"
             )
-        new = self._with_server_fields(self._confine({}, obj, ""))
+        new = self._with_server_fields(self._limit_to_subresource({}, obj, ""))
         return self._insert(new, fields.after_update(self.served, {}, new, {}, writer), dry_run)
 
-    def replace(self, key: Key, obj: Json, writer: Writer) -> Json:
-        old, metadata = self.get(key), self._tidy(obj)["metadata"]
+    def replace(self, key: Key, obj: Json, writer: FieldManager) -> Json:
+        old, metadata = self.get(key), self._normalized(obj)["metadata"]
         self._require(old, {"uid": metadata.get("uid")})
         if "resourceVersion" not in metadata and not self.served.built_in:
             raise self._invalid(key, "metadata.resourceVersion: must be specified for an update")
         return self.update(key, obj, writer)
 
-    def update(self, key: Key, obj: Json, writer: Writer) -> Json:
-        old, obj = self.get(key), self._tidy(obj)
+    def update(self, key: Key, obj: Json, writer: FieldManager) -> Json:
+        old, obj = self.get(key), self._normalized(obj)
         self._check_identity(old, obj, writer)
-        new = self._confine(old, obj, writer.subresource)
+        new = self._limit_to_subresource(old, obj, writer.subresource)
         owners = fields.after_update(self.served, old, new, self._entries[key].owners, writer)
         return self._change(key, new, owners, False)
 
-    def apply(self, key: Key, obj: Json, writer: Writer, *, force: bool, dry_run: bool) -> Json:
-        obj = self._tidy(obj)
-        intent = self._confine({}, obj, writer.subresource)
+    def apply(
+        self, key: Key, obj: Json, writer: FieldManager, *, force: bool, dry_run: bool
+    ) -> Json:
+        obj = self._normalized(obj)
+        intent = self._limit_to_subresource({}, obj, writer.subresource)
         if key not in self._entries and not writer.subresource:
             if uid := obj["metadata"].get("uid"):
                 raise refusal("Conflict", f"uid mismatch: {self._named(key)} with {uid} is gone")
             new, owners = fields.apply(self.served, intent, intent, {}, writer, force=force)
-            return self._insert(self._with_server_fields(self._tidy(new)), owners, dry_run)
+            return self._insert(self._with_server_fields(self._normalized(new)), owners, dry_run)
         old = self.get(key)
         self._check_identity(old, obj, writer)
         owners = self._entries[key].owners
         new, owners = fields.apply(self.served, old, intent, owners, writer, force=force)
-        return self._change(key, self._tidy(new), owners, dry_run)
+        return self._change(key, self._normalized(new), owners, dry_run)
 
     def delete(self, key: Key, options: Json) -> Json:
         old, owners = self.get(key), self._entries[key].owners
@@ -121,7 +123,7 @@ class Store:
         return self._commit(key, old | {"metadata": metadata}, owners, False)
 
     def _grace(self, obj: Json, asked: int | None) -> int:
-        """Only a pod that a node may be running is given time."""
+        """The grace period of a delete. Only a pod that may be running on a node gets one."""
         spec, status = obj.get("spec", {}), obj.get("status", {})
         if self.served.kind != Kind("v1", "Pod") or not spec.get("nodeName"):
             return 0
@@ -129,7 +131,7 @@ class Store:
             return 0
         return spec.get("terminationGracePeriodSeconds", _POD_GRACE_S) if asked is None else asked
 
-    def _tidy(self, obj: Json) -> Json:
+    def _normalized(self, obj: Json) -> Json:
         """A copy without the nulls and the empty metadata that the server does not keep."""
         obj, kind = self.served.without_nulls(obj), self.served.kind
         metadata = {name: value for name, value in obj.get("metadata", {}).items() if value}
@@ -137,7 +139,7 @@ class Store:
             metadata.pop("namespace", None)
         return obj | {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
 
-    def _confine(self, old: Json, new: Json, subresource: str) -> Json:
+    def _limit_to_subresource(self, old: Json, new: Json, subresource: str) -> Json:
         """With a status subresource, a write reaches either the status or all the rest."""
         if not self.served.has_status:
             return new
@@ -157,12 +159,12 @@ class Store:
             metadata["generation"] = 1
         return obj | {"metadata": metadata}
 
-    def _insert(self, new: Json, owners: Owners, dry_run: bool) -> Json:
+    def _insert(self, new: Json, owners: FieldOwners, dry_run: bool) -> Json:
         if (key := Key.of(new)) in self._entries:
             raise refusal("AlreadyExists", f"{self._named(key)} already exists", key.name)
         return self._commit(key, new, owners, dry_run)
 
-    def _change(self, key: Key, new: Json, owners: Owners, dry_run: bool) -> Json:
+    def _change(self, key: Key, new: Json, owners: FieldOwners, dry_run: bool) -> Json:
         old = self.get(key)
         before = old["metadata"]
         metadata = {k: v for k, v in new["metadata"].items() if k not in _SERVER_SET}
@@ -170,27 +172,30 @@ class Store:
         added = set(metadata.get("finalizers", ())) - set(before.get("finalizers", ()))
         if added and "deletionTimestamp" in before:
             raise self._invalid(key, "no new finalizers can be added if it is being deleted")
-        if self.served.has_generation and self._intent(new) != self._intent(old):
+        if self.served.has_generation and self._generation_fields(new) != self._generation_fields(
+            old
+        ):
             metadata["generation"] += 1
         return self._commit(key, new | {"metadata": metadata}, owners, dry_run)
 
-    def _intent(self, obj: Json) -> Json:
-        """The part of an object whose change is a new generation."""
-        intent = self._confine({}, obj, "") | {"metadata": None}
-        if self.served.kind == Kind("apps/v1", "Deployment"):  # its ReplicaSets inherit them
+    def _generation_fields(self, obj: Json) -> Json:
+        """The part of an object whose change increments the generation."""
+        intent = self._limit_to_subresource({}, obj, "") | {"metadata": None}
+        # A Deployment's annotations count, because its ReplicaSets inherit them.
+        if self.served.kind == Kind("apps/v1", "Deployment"):
             intent["metadata"] = obj["metadata"].get("annotations")
         return intent
 
-    def _commit(self, key: Key, new: Json, owners: Owners, dry_run: bool) -> Json:
+    def _commit(self, key: Key, new: Json, owners: FieldOwners, dry_run: bool) -> Json:
         if dry_run or self._entries.get(key) == (new, owners):
             return new
         new = new | {"metadata": new["metadata"] | {"resourceVersion": str(next(self._versions))}}
-        self._entries[key] = _Entry(new, owners)
+        self._entries[key] = _StoredObject(new, owners)
         if is_gone(new):
             del self._entries[key]
         return new
 
-    def _check_identity(self, old: Json, new: Json, writer: Writer) -> None:
+    def _check_identity(self, old: Json, new: Json, writer: FieldManager) -> None:
         key, before, after = Key.of(old), old["metadata"], new["metadata"]
         if after.get("name") != key.name or after.get("namespace", key.namespace) != key.namespace:
             raise refusal("BadRequest", f"a write may not rename or move {self._named(key)}")

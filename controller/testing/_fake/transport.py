@@ -12,12 +12,12 @@ import orjson
 
 from controller._objects.kinds import Json, Key, Kind
 from controller._objects.selectors import Selector
-from controller.testing._fake.catalog import Catalog, Served
-from controller.testing._fake.fields import Writer
+from controller.testing._fake.catalog import Catalog, ServedKind
+from controller.testing._fake.fields import FieldManager
 from controller.testing._fake.patches import json_patch, merge_patch
 from controller.testing._fake.refusals import refusal, unsupported
 from controller.testing._fake.selection import field_selector
-from controller.testing._fake.store import Store
+from controller.testing._fake.store import FakeStore
 
 _PATH = r"/(?:api|apis/(?P<group>[^/]+))(?:/(?P<version>[^/]+))?(?:/(?P<rest>.+))?"
 
@@ -30,10 +30,10 @@ class FakeTransport:
         self.catalog = Catalog()
         self._now = now
         self._versions = itertools.count(1)
-        self.stores: dict[Kind, Store] = {}
+        self.stores: dict[Kind, FakeStore] = {}
 
-    def store(self, served: Served) -> Store:
-        return self.stores.setdefault(served.kind, Store(served, self._now, self._versions))
+    def store(self, served: ServedKind) -> FakeStore:
+        return self.stores.setdefault(served.kind, FakeStore(served, self._now, self._versions))
 
     async def request(
         self,
@@ -45,7 +45,7 @@ class FakeTransport:
         content_type: str = "",
         **options: object,
     ) -> bytes:
-        await asyncio.sleep(0)  # as on a network, other tasks and cancellations get their turn
+        await asyncio.sleep(0)  # As on a network, this lets other tasks and cancellations run.
         match = re.fullmatch(_PATH, path)
         assert match, path
         group, version = unquote(match["group"] or ""), match["version"]
@@ -80,20 +80,20 @@ class FakeTransport:
         )
 
 
-def _resource(served: Served) -> Json:
+def _resource(served: ServedKind) -> Json:
     return {"name": served.plural, "kind": served.kind.name, "namespaced": served.namespaced}
 
 
-def _locate(path: str, kinds: list[Served]) -> tuple[str, Key, str]:
+def _locate(path: str, kinds: list[ServedKind]) -> tuple[str, Key, str]:
     parts, namespace = [unquote(part) for part in path.split("/")], ""
-    # Not so in namespaces/NAME/status.
+    # The path namespaces/NAME/status names a Namespace, and not an object inside one.
     if parts[0] == "namespaces" and any([each.plural] == parts[2:3] for each in kinds):
         _, namespace, *parts = parts
     plural, name, subresource = [*parts, "", ""][:3]
     return plural, Key(namespace, name), subresource
 
 
-def _list(store: Store, key: Key, params: Mapping[str, str]) -> Json:
+def _list(store: FakeStore, key: Key, params: Mapping[str, str]) -> Json:
     labels, served = Selector.parse(params.get("labelSelector", "")), store.served
     selects = field_selector(served.kind, params.get("fieldSelector", ""), built_in=served.built_in)
     items = [
@@ -107,11 +107,16 @@ def _list(store: Store, key: Key, params: Mapping[str, str]) -> Json:
 
 
 def _write(
-    store: Store, operation: str, key: Key, subresource: str, sent: Any, params: Mapping[str, str]
+    store: FakeStore,
+    operation: str,
+    key: Key,
+    subresource: str,
+    sent: Any,
+    params: Mapping[str, str],
 ) -> Json:
     if "fieldValidation" in params:
         raise unsupported("strict=True, which needs the server's schema")
-    writer, dry_run = Writer(params["fieldManager"], False, subresource), "dryRun" in params
+    writer, dry_run = FieldManager(params["fieldManager"], False, subresource), "dryRun" in params
     match operation:
         case "POST":
             return store.create(sent, writer, dry_run=dry_run)

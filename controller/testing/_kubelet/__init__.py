@@ -4,4 +4,5 @@
 Either `simulation` or `execution` stands in for the container runtime.
 """
 
-READY_FILE = "kubelet.ready"  # appears in the private directory once pods are being served
+# This file appears in the private directory once pods are being served.
+READY_FILE = "kubelet.ready"

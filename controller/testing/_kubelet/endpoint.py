@@ -11,13 +11,13 @@ from pathlib import Path
 from aiohttp import web
 
 from controller._objects.kinds import Key
-from controller.testing._kubelet.lifecycle import Lifecycle
-from controller.testing._kubelet.logs import Line, Log
+from controller.testing._kubelet.lifecycle import PodLifecycle
+from controller.testing._kubelet.logs import ContainerLog, ContainerLogLine
 
 
 @asynccontextmanager
 async def serve_logs(
-    listener: socket.socket, directory: Path, find: Callable[[Key], Lifecycle | None]
+    listener: socket.socket, directory: Path, find: Callable[[Key], PodLifecycle | None]
 ) -> AsyncIterator[None]:
     async def logs(request: web.Request) -> web.StreamResponse:
         path = request.match_info
@@ -44,8 +44,8 @@ async def serve_logs(
         await runner.cleanup()
 
 
-def _log(life: Lifecycle | None, key: Key, name: str, *, previous: bool) -> Log:
-    """The refusals are a kubelet's own, because clients match on them."""
+def _log(life: PodLifecycle | None, key: Key, name: str, *, previous: bool) -> ContainerLog:
+    """Find a container's log. The errors are a real kubelet's, because clients match on them."""
     where = f'container "{name}" in pod "{key.name}"'
     containers = life.containers if life else []
     container = next((each for each in containers if each.spec["name"] == name), None)
@@ -59,14 +59,14 @@ def _log(life: Lifecycle | None, key: Key, name: str, *, previous: bool) -> Log:
     return container.previous.log
 
 
-async def _stream(request: web.Request, log: Log) -> web.StreamResponse:
-    query = request.query  # already validated by the API server
+async def _stream(request: web.Request, log: ContainerLog) -> web.StreamResponse:
+    query = request.query  # The API server has already validated the query.
     since = _since(query)
     stamped = query.get("timestamps") == "true"
     tail = int(query["tailLines"]) if "tailLines" in query else None
     room = int(query["limitBytes"]) if "limitBytes" in query else None
     response = web.StreamResponse(headers={"Content-Type": "text/plain"})
-    with suppress(ConnectionError):  # the reader left
+    with suppress(ConnectionError):  # The reader may have disconnected.
         await response.prepare(request)
         async for lines in log.read(tail=tail, follow=query.get("follow") == "true"):
             data = b"".join(_render(line, stamped) for line in lines if line.time >= since)
@@ -82,7 +82,7 @@ def _since(query: Mapping[str, str]) -> float:
     return datetime.fromisoformat(query["sinceTime"]).timestamp() if "sinceTime" in query else 0
 
 
-def _render(line: Line, stamped: bool) -> bytes:
+def _render(line: ContainerLogLine, stamped: bool) -> bytes:
     if not stamped:
         return line.text
     return (

@@ -21,7 +21,7 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 def variables(pod: Json, container: Json) -> dict[str, str]:
-    """Each value may refer to the variables before it."""
+    """A container's variables. Each value may refer to the variables before it."""
     if container.get("envFrom"):
         raise StartError(f"container {container['name']} has envFrom, but {_SUPPORTED}")
     result: dict[str, str] = {}
@@ -46,7 +46,7 @@ def command_line(container: Json, variables: Mapping[str, str]) -> list[str]:
 
 
 def _field(pod: Json, path: str) -> str:
-    """The API server has already checked that the downward API allows this path."""
+    """The value of a fieldRef. The API server has already checked that the path is allowed."""
     if path in _ADDRESSES:
         return _LOOPBACK
     if match := _SUBSCRIPT.fullmatch(path):

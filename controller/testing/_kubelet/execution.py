@@ -12,12 +12,12 @@ from pathlib import Path
 
 from controller._objects.kinds import Json
 from controller.testing._kubelet import environment
-from controller.testing._kubelet.logs import Log
+from controller.testing._kubelet.logs import ContainerLog
 from controller.testing._kubelet.runtime import SIGNALLED, StartError
 from controller.testing._processes import spawn
 from controller.testing._reaper import kill_sessions
 
-_READ_BYTES = 2**20  # the most that a pipe holds, so one read empties it
+_READ_BYTES = 2**20  # A pipe holds at most this much, so one read empties it.
 
 
 class ProcessRun:
@@ -25,7 +25,7 @@ class ProcessRun:
         self,
         pod: Json,
         container: Json,
-        log: Log,
+        log: ContainerLog,
         now: float,
         *,
         scratch: Path,
@@ -62,7 +62,7 @@ class ProcessRun:
         return math.inf
 
     def signal(self, signum: int) -> None:
-        """Only the main process gets it, as in a container."""
+        """Send a signal to the main process only, as a container runtime does."""
         self._process.send_signal(signum)
 
     def _read(self) -> None:
@@ -74,7 +74,7 @@ class ProcessRun:
 
     def _wait(self) -> None:
         code = self._process.wait()
-        kill_sessions({self._process.pid})  # a container ends with its main process
+        kill_sessions({self._process.pid})  # A container ends with its main process.
         self._loop.call_soon_threadsafe(self._finish, code if code >= 0 else SIGNALLED - code)
 
     def _finish(self, code: int) -> None:
@@ -86,11 +86,12 @@ class ProcessRun:
 
 
 def _inherited(pod: Json, scratch: Path) -> dict[str, str]:
-    """Only PATH comes from the user, whose other variables may hold credentials."""
+    """The base environment. It inherits only PATH, because other variables may hold credentials."""
     return {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "HOSTNAME": pod["spec"].get("hostname") or pod["metadata"]["name"],
-        "PYTHONUNBUFFERED": "1",  # as most Python images set it; else `logs -f` shows nothing
+        # Most Python images set this. Without it, `logs -f` shows nothing.
+        "PYTHONUNBUFFERED": "1",
     }

@@ -9,18 +9,18 @@ import signal
 from dataclasses import dataclass, field
 
 from controller._objects.kinds import Json
-from controller.testing._kubelet.logs import Log
-from controller.testing._kubelet.runtime import SIGNALLED, Run, Start, StartError
+from controller.testing._kubelet.logs import ContainerLog
+from controller.testing._kubelet.runtime import SIGNALLED, ContainerRun, StartContainer, StartError
 
-# A kubelet waits 10 s, doubling to 300 s. Nobody wants to sit through that in a test.
+# A kubelet waits 10 s, doubling to 300 s, which is too slow for a test.
 _FIRST_BACKOFF_SECONDS = 1.0
 _LONGEST_BACKOFF_SECONDS = 30.0
-_MESSAGE_LINES = 80  # the limits of FallbackToLogsOnError in the API reference
+_MESSAGE_LINES = 80  # These are the limits of FallbackToLogsOnError in the API reference.
 _MESSAGE_BYTES = 2048
 
 
 @dataclass(frozen=True)
-class Exit:
+class ContainerExit:
     code: int
     reason: str
     message: str
@@ -28,20 +28,20 @@ class Exit:
 
 
 @dataclass
-class Attempt:
+class ContainerAttempt:
     started: float
-    log: Log = field(default_factory=Log)
-    run: Run | None = None
-    """Set for as long as it runs."""
-    exit: Exit | None = None
+    log: ContainerLog = field(default_factory=ContainerLog)
+    run: ContainerRun | None = None
+    """It is set while the container runs."""
+    exit: ContainerExit | None = None
 
 
-class Container:
+class ContainerLifecycle:
     def __init__(self, spec: Json, policy: str) -> None:
         self.spec = spec
         self.policy = policy
-        self.current: Attempt | None = None
-        self.previous: Attempt | None = None
+        self.current: ContainerAttempt | None = None
+        self.previous: ContainerAttempt | None = None
         self.restarts = 0
         self.restart_at = math.inf
         self._backoff = _FIRST_BACKOFF_SECONDS
@@ -66,7 +66,7 @@ class Container:
     def due(self) -> float:
         return self.current.run.due() if self.current and self.current.run else self.restart_at
 
-    def keep_running(self, pod: Json, start: Start, now: float) -> None:
+    def keep_running(self, pod: Json, start: StartContainer, now: float) -> None:
         if self.current is None or now >= self.restart_at:
             self._start(pod, start, now)
         self.poll(pod, now)
@@ -75,62 +75,65 @@ class Container:
         attempt = self.current
         if attempt and attempt.run and (code := attempt.run.exit_code(pod, now)) is not None:
             attempt.log.close()
-            message = self._last_words(attempt.log) if code else ""
-            self._end(attempt, Exit(code, "Error" if code else "Completed", message, now))
+            message = self._termination_message(attempt.log) if code else ""
+            self._end(attempt, ContainerExit(code, "Error" if code else "Completed", message, now))
 
-    def retire(self, pod: Json, now: float) -> None:
-        """Never start it again."""
+    def prevent_restart(self, pod: Json, now: float) -> None:
+        """Make sure that the container is never started again."""
         self.policy, self.restart_at = "Never", math.inf
         self.poll(pod, now)
 
     def stop(self, pod: Json, signum: int, now: float) -> None:
-        self.retire(pod, now)
+        self.prevent_restart(pod, now)
         if self.current and self.current.run and self._signalled != signum:
             self._signalled = signum
             self.current.run.signal(signum)
             self.poll(pod, now)
 
-    def _start(self, pod: Json, start: Start, now: float) -> None:
+    def _start(self, pod: Json, start: StartContainer, now: float) -> None:
         if self.current:
             self.restarts += 1
-        self.previous, self.current, self.restart_at = self.current, Attempt(now), math.inf
+        self.previous, self.current, self.restart_at = self.current, ContainerAttempt(now), math.inf
         try:
             self.current.run = start(pod, self.spec, self.current.log, now)
         except StartError as error:
             self.current.log.write(f"{error}\n".encode())
             self.current.log.close()
-            self._end(self.current, Exit(SIGNALLED, "StartError", str(error), now))  # as containerd
+            # containerd reports the same.
+            self._end(self.current, ContainerExit(SIGNALLED, "StartError", str(error), now))
 
-    def _end(self, attempt: Attempt, how: Exit) -> None:
+    def _end(self, attempt: ContainerAttempt, how: ContainerExit) -> None:
         attempt.run, attempt.exit = None, how
         if self.policy == "Always" or (self.policy == "OnFailure" and how.code):
             self.restart_at = how.time + self._backoff
             self._backoff = min(self._backoff * 2, _LONGEST_BACKOFF_SECONDS)
 
-    def _last_words(self, log: Log) -> str:
+    def _termination_message(self, log: ContainerLog) -> str:
         if self.spec.get("terminationMessagePolicy") != "FallbackToLogsOnError":
             return ""
         text = b"".join(line.text for line in log.tail(_MESSAGE_LINES))
         return text[-_MESSAGE_BYTES:].decode(errors="replace")
 
 
-class Lifecycle:
-    def __init__(self, pod: Json, start: Start, now: float) -> None:
+class PodLifecycle:
+    def __init__(self, pod: Json, start: StartContainer, now: float) -> None:
         spec, policy = pod["spec"], pod["spec"]["restartPolicy"]
         init_policy = "Never" if policy == "Never" else "OnFailure"
         self.init = [
-            Container(each, "Always" if each.get("restartPolicy") == "Always" else init_policy)
+            ContainerLifecycle(
+                each, "Always" if each.get("restartPolicy") == "Always" else init_policy
+            )
             for each in spec.get("initContainers", ())
         ]
         self.sidecars = [each for each in self.init if each.policy == "Always"]
-        self.main = [Container(each, policy) for each in spec["containers"]]
+        self.main = [ContainerLifecycle(each, policy) for each in spec["containers"]]
         self.started = now
         self.deadline_exceeded = False
         self._start = start
         self._kill_at: float | None = None
 
     @property
-    def containers(self) -> list[Container]:
+    def containers(self) -> list[ContainerLifecycle]:
         return self.init + self.main
 
     @property
@@ -146,7 +149,9 @@ class Lifecycle:
         return self.stopping and not any(each.running for each in self.containers)
 
     def stop(self, now: float, grace: float) -> None:
-        """Acts at the next `advance`. A later call can hasten the SIGKILL, but not delay it."""
+        """Stop the pod at the next `advance`. A later call can hasten the SIGKILL, but not delay
+        it.
+        """
         self._kill_at = now + grace if self._kill_at is None else min(self._kill_at, now + grace)
 
     def advance(self, pod: Json, now: float) -> float:
@@ -158,12 +163,12 @@ class Lifecycle:
                 self.stop(now, pod["spec"]["terminationGracePeriodSeconds"])
         if self._kill_at is not None:
             overdue = now >= self._kill_at
-            self._wind_down(pod, now, kill=overdue)
+            self._stop_containers(pod, now, kill=overdue)
             deadline = math.inf if overdue or self.finished else self._kill_at
         return min(deadline, *(each.due() for each in self.containers))
 
     def _run(self, pod: Json, now: float) -> bool:
-        """Returns whether the pod's work is over, for better or worse."""
+        """Start the containers that are due. Return whether the pod has succeeded or failed."""
         for container in self.init:
             container.keep_running(pod, self._start, now)
             if container not in self.sidecars and not container.succeeded:
@@ -172,14 +177,14 @@ class Lifecycle:
             container.keep_running(pod, self._start, now)
         return all(container.done for container in self.main)
 
-    def _wind_down(self, pod: Json, now: float, *, kill: bool) -> None:
-        """Sidecars go last, because the others may need them to the end."""
+    def _stop_containers(self, pod: Json, now: float, *, kill: bool) -> None:
+        """Stop the containers. Sidecars stop last, because the others may still need them."""
         signum = signal.SIGKILL if kill else signal.SIGTERM
         others = [each for each in self.containers if each not in self.sidecars]
         for container in others:
             container.stop(pod, signum, now)
         their_turn = kill or not any(each.running for each in others)
         for sidecar in self.sidecars:
-            sidecar.retire(pod, now)
+            sidecar.prevent_restart(pod, now)
             if their_turn:
                 sidecar.stop(pod, signum, now)

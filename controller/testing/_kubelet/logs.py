@@ -7,21 +7,21 @@ from collections.abc import AsyncIterator
 from itertools import islice
 from typing import NamedTuple
 
-_KEPT_BYTES = 10 * 2**20  # the kubelet's default containerLogMaxSize
-_LINE_OVERHEAD_BYTES = 128  # what Python spends on a Line besides its text
-_LONGEST_LINE_BYTES = 16 * 2**10  # containerd stops waiting for a newline here
+_KEPT_BYTES = 10 * 2**20  # This is the kubelet's default containerLogMaxSize.
+_LINE_OVERHEAD_BYTES = 128  # Python needs this much for a line besides its text.
+_LONGEST_LINE_BYTES = 16 * 2**10  # containerd splits a line that is longer than this.
 
 
-class Line(NamedTuple):
+class ContainerLogLine(NamedTuple):
     time: float
     text: bytes
 
 
-class Log:
-    """Kept in memory. The oldest lines are dropped, as a kubelet rotates them away."""
+class ContainerLog:
+    """A container's log, in memory. The oldest lines are dropped, as a kubelet's rotation does."""
 
     def __init__(self) -> None:
-        self._lines: deque[Line] = deque()
+        self._lines: deque[ContainerLogLine] = deque()
         self._written = 0
         self._size = 0
         self._unfinished = b""
@@ -40,10 +40,12 @@ class Log:
         self._closed = True
         self._changed.set()
 
-    def tail(self, count: int) -> list[Line]:
+    def tail(self, count: int) -> list[ContainerLogLine]:
         return list(islice(reversed(self._lines), min(count, len(self._lines))))[::-1]
 
-    async def read(self, *, tail: int | None, follow: bool) -> AsyncIterator[list[Line]]:
+    async def read(
+        self, *, tail: int | None, follow: bool
+    ) -> AsyncIterator[list[ContainerLogLine]]:
         """Yield batches of lines, until the present or, with `follow`, until the log is closed."""
         position = 0 if tail is None else max(self._written - tail, 0)
         while True:
@@ -63,7 +65,7 @@ class Log:
             self._unfinished = b""
 
     def _append(self, text: bytes) -> None:
-        self._lines.append(Line(time.time(), text))
+        self._lines.append(ContainerLogLine(time.time(), text))
         self._written += 1
         self._size += len(text) + _LINE_OVERHEAD_BYTES
         while self._size > _KEPT_BYTES:

@@ -4,26 +4,26 @@ from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
 from controller._objects.kinds import Json
-from controller.testing._kubelet.logs import Log
+from controller.testing._kubelet.logs import ContainerLog
 
-SIGNALLED = 128  # plus the signal's number is the exit code, as in a shell
+SIGNALLED = 128  # As in a shell, the exit code after a signal is this plus the signal's number.
 
 
 class StartError(Exception):
     """The container cannot start. The text becomes the message of its terminated state."""
 
 
-class Run(Protocol):
+class ContainerRun(Protocol):
     """One start of one container."""
 
     def exit_code(self, pod: Json, now: float) -> int | None:
-        """None while it runs."""
+        """The exit code, or None while the container runs."""
 
     def due(self) -> float:
-        """When to ask again. Infinite if it never ends, or announces its end by itself."""
+        """When to poll again. It is infinite if the run never ends, or reports its own end."""
 
     def signal(self, signum: int) -> None: ...
 
 
-Start: TypeAlias = Callable[[Json, Json, Log, float], Run]
+StartContainer: TypeAlias = Callable[[Json, Json, ContainerLog, float], ContainerRun]
 """Starts a container, given the pod, the container, its log and the time. May raise StartError."""

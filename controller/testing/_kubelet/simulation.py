@@ -4,12 +4,12 @@ import math
 import re
 
 from controller._objects.kinds import Json
-from controller.testing._kubelet.logs import Log
+from controller.testing._kubelet.logs import ContainerLog
 from controller.testing._kubelet.runtime import SIGNALLED, StartError
 
 PREFIX = "sandbox.moorage.dev/"
 
-_DEFAULT_SECONDS = 1.0  # long enough to be seen Running
+_DEFAULT_SECONDS = 1.0  # This is long enough for a test to see the pod Running.
 _SECONDS = r"\d+\.?\d*|\.\d+"
 _SLEEP = re.compile(rf"(?<![\w.-])sleep\s+(?:(inf(?:inity)?)|({_SECONDS})([smhd]?))(?![\w.])")
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -52,7 +52,7 @@ def _duration(pod: Json, container: Json) -> float:
 class SimulatedRun:
     """Follows the annotations as they change, so a test can end a pod when it chooses."""
 
-    def __init__(self, pod: Json, container: Json, log: Log, now: float) -> None:
+    def __init__(self, pod: Json, container: Json, log: ContainerLog, now: float) -> None:
         self._container = container
         self._started = now
         self._signum = 0
@@ -65,7 +65,8 @@ class SimulatedRun:
             return SIGNALLED + self._signum
         try:
             self._plan = plan(pod, self._container)
-        except StartError as error:  # a typo in a later edit must not leave a test waiting
+        # After a typo in a later edit, the container fails, so that a test does not wait forever.
+        except StartError as error:
             self._log.write(f"{error}\n".encode())
             return SIGNALLED
         return self._plan[1] if now >= self.due() else None

@@ -1,14 +1,14 @@
-"""A pod's lifecycle, in the words of a kubelet."""
+"""Describes a pod's lifecycle as the status that a kubelet would write."""
 
 from datetime import UTC, datetime
 
 from controller._objects.kinds import Json
-from controller.testing._kubelet.lifecycle import Attempt, Container, Lifecycle
+from controller.testing._kubelet.lifecycle import ContainerAttempt, ContainerLifecycle, PodLifecycle
 
 HOST_IP = "127.0.0.1"
 
 
-def pod_status(life: Lifecycle, address: str, before: Json, now: float) -> Json:
+def pod_status(life: PodLifecycle, address: str, before: Json, now: float) -> Json:
     """The fields that a node owns. `before` is the last result, for the times of transitions."""
     phase = _phase(life)
     waiting = "PodInitializing" if life.init else "ContainerCreating"
@@ -33,14 +33,14 @@ def pod_status(life: Lifecycle, address: str, before: Json, now: float) -> Json:
     return status
 
 
-def _phase(life: Lifecycle) -> str:
+def _phase(life: PodLifecycle) -> str:
     if not life.finished:
         return "Running" if life.initialized else "Pending"
     succeeded = not life.deadline_exceeded and all(each.succeeded for each in life.main)
     return "Succeeded" if succeeded else "Failed"
 
 
-def _conditions(life: Lifecycle, phase: str, before: list[Json], now: float) -> list[Json]:
+def _conditions(life: PodLifecycle, phase: str, before: list[Json], now: float) -> list[Json]:
     ready = all(each.running for each in life.main + life.sidecars)
     unready = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(phase, "ContainersNotReady")
     since = {(each["type"], each["status"]): each["lastTransitionTime"] for each in before}
@@ -48,7 +48,7 @@ def _conditions(life: Lifecycle, phase: str, before: list[Json], now: float) -> 
         {
             "type": kind,
             "status": str(holds),
-            "reason": None if holds else reason,  # null removes it in a patch
+            "reason": None if holds else reason,  # In a patch, null removes the field.
             "lastTransitionTime": since.get((kind, str(holds)), _timestamp(now)),
         }
         for kind, holds, reason in (
@@ -60,7 +60,7 @@ def _conditions(life: Lifecycle, phase: str, before: list[Json], now: float) -> 
     ]
 
 
-def _container(container: Container, ready: bool, waiting: str) -> Json:
+def _container(container: ContainerLifecycle, ready: bool, waiting: str) -> Json:
     state: Json = {"waiting": {"reason": waiting}}
     last = container.previous
     if container.backing_off:
@@ -81,7 +81,7 @@ def _container(container: Container, ready: bool, waiting: str) -> Json:
     }
 
 
-def _state(attempt: Attempt) -> Json:
+def _state(attempt: ContainerAttempt) -> Json:
     if attempt.exit is None:
         return {"running": {"startedAt": _timestamp(attempt.started)}}
     return {
