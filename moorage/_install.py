@@ -11,7 +11,7 @@ from moorage import manifests
 from moorage._widening import how_to_prune, prunable, widened
 from moorage.manifests import PRUNE
 from moorage.settings import Settings
-from reconcilers.appwrapper import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.task.crd import blocks_in
 

@@ -18,7 +18,7 @@ from controller.errors import ConfigError
 from controller.logs import _LEVELS as LEVELS
 from moorage._config import SettingsLayer, explain, from_file, from_flags, from_variables
 from reconcilers.admission import AdmissionSettings
-from reconcilers.appwrapper import AppWrapperSettings
+from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.task.settings import TaskSettings
 
 __all__ = ["Settings", "load"]

@@ -5,7 +5,9 @@ from collections.abc import Collection, Sequence
 from controller import Connection, Json, Kind, LeaderElection, Manager, Resource, SecureMetrics
 from controller.manifests import REVIEW, Permission, crd
 from moorage.settings import Settings
-from reconcilers import admission, appwrapper
+from reconcilers import admission
+from reconcilers.api.appwrapper import AppWrapper
+from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.appwrapper import wiring as wrappers
 from reconcilers.jobs import JobFramework, JobMetrics
 from reconcilers.task import Task
@@ -13,7 +15,7 @@ from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
 from reconcilers.task.registry import installed
 
-RESOURCES: tuple[type[Resource], ...] = (appwrapper.AppWrapper, appwrapper.ClusterInfo, Task)
+RESOURCES: tuple[type[Resource], ...] = (AppWrapper, ClusterInfo, Task)
 SYNC_TIMEOUT_S = 540
 """For the caches of a large cluster to fill."""
 # MCAD's names, so that the two never act at once.

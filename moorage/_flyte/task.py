@@ -19,7 +19,7 @@ from moorage._flyte.archive import REPACKAGE
 from moorage._flyte.package import without_hash
 from moorage._flyte.pods import present
 from reconcilers.api.task import LONGEST_INLINE, Task
-from reconcilers.task.data.literals import LARGEST_FILE
+from reconcilers.task.data.store import LARGEST_FILE
 
 _PLAIN = ("python-task", "container", "raw-container", "sidecar")
 _LEGACY_MAP = "container_array"

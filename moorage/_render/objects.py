@@ -11,8 +11,8 @@ from controller.manifests import crd
 from moorage._render import checks
 from moorage._render.documents import Document
 from moorage.settings import Settings
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec
-from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.task import Task, attempts, registry

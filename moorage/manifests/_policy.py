@@ -12,8 +12,8 @@ from controller import Json
 from controller.manifests import allow
 from moorage.manifests._names import PRUNE, digest, metadata
 from moorage.settings import Settings
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.codes import WrapperState
-from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.settings import AllowedKind
 from reconcilers.task import Task
 

@@ -4,7 +4,7 @@ from controller import Json
 from controller.manifests import READ, WRITE, Permission, allow, cluster_role
 from moorage import wiring
 from moorage.manifests._names import metadata
-from reconcilers.appwrapper import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.task import Task
 
 

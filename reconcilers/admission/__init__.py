@@ -2,7 +2,7 @@
 
 from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait
 from reconcilers.admission.driver import NODE, PERMISSIONS, add_queue, watch_nodes
-from reconcilers.admission.fleet import Fleet
+from reconcilers.admission.multi_cluster import AnyQueue, MultiClusterQueue
 from reconcilers.admission.nodes import usable_node
 from reconcilers.admission.queue import Queue
 from reconcilers.admission.settings import AdmissionSettings
@@ -14,10 +14,11 @@ __all__ = [
     "PERMISSIONS",
     "AdmissionSettings",
     "Admit",
+    "AnyQueue",
     "Claim",
     "Decision",
     "Evict",
-    "Fleet",
+    "MultiClusterQueue",
     "Queue",
     "Shape",
     "Stage",

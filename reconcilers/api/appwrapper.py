@@ -13,7 +13,7 @@ from controller import Column, Condition, Json, Model, Resource, Time
 from controller.manifests import Rule
 from mappers.labels import mcad_run, run_id
 from reconcilers.api.codes import WrapperState, WrapperStep
-from reconcilers.api.job import Int32, QueueStatus
+from reconcilers.api.job import NAME_TOO_LONG, Int32, QueueStatus, with_rule
 from reconcilers.times import seconds
 
 DISPATCHER_FINALIZER = "workload.codeflare.dev/finalizer_dispatcher"
@@ -240,16 +240,8 @@ class AppWrapper(
 ):
     """A group of resources that is queued, admitted, watched, and requeued or failed as one."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "x-kubernetes-validations": [
-                {
-                    "rule": "oldSelf.hasValue() || size(self.metadata.name) <= 63",
-                    "message": "the name becomes a label value: shorten it to 63 characters",
-                    "optionalOldSelf": True,
-                }
-            ]
-        }
+    model_config = with_rule(
+        "oldSelf.hasValue() || size(self.metadata.name) <= 63", NAME_TOO_LONG, optionalOldSelf=True
     )
 
     spec: AppWrapperSpec = Field(default_factory=AppWrapperSpec)

@@ -2,11 +2,18 @@
 
 from typing import Annotated, TypeAlias
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from controller import Model, Time
+from controller import Json, Model, Time
 
 Int32: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32"})]
+NAME_TOO_LONG = "the name becomes a label value: shorten it to 63 characters"
+
+
+def with_rule(rule: str, message: str, **options: bool) -> ConfigDict:
+    """For a model's `model_config`: a CEL rule on the model as a whole."""
+    validation: Json = {"rule": rule, "message": message, **options}
+    return ConfigDict(json_schema_extra={"x-kubernetes-validations": [validation]})
 
 
 class BadSpec(Exception):

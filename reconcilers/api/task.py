@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from controller import Condition, Json, Model, Resource, Time
 from mappers.labels import run_id
 from reconcilers.api.codes import TaskPhase
-from reconcilers.api.job import Int32, QueueStatus
+from reconcilers.api.job import NAME_TOO_LONG, Int32, QueueStatus, with_rule
 from reconcilers.settings import DURATION_PATTERN
 
 LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
@@ -109,15 +109,8 @@ class TaskIdentity(Model):
 class TaskData(Model):
     """The files of a program that follows Flyte's convention, as flytekit's tasks do."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "x-kubernetes-validations": [
-                {
-                    "rule": "!has(self.inputs) || !has(self.inputsUri)",
-                    "message": "give inputs or inputsUri, not both",
-                }
-            ]
-        }
+    model_config = with_rule(
+        "!has(self.inputs) || !has(self.inputsUri)", "give inputs or inputsUri, not both"
     )
 
     inputs: str | None = Field(default=None, max_length=LONGEST_INLINE)
@@ -280,6 +273,8 @@ class TaskStatus(QueueStatus):
 
 class Task(Resource, api_version="moorage.dev/v1alpha1"):
     """One container, run as a pod or as a distributed job, with a queue and retries."""
+
+    model_config = with_rule("size(self.metadata.name) <= 63", NAME_TOO_LONG)
 
     spec: TaskSpec
     status: TaskStatus = Field(default_factory=TaskStatus)

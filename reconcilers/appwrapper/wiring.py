@@ -6,7 +6,7 @@ from controller import Controller, Informer, Kind, Manager, Watch
 from controller.manifests import READ, RECORD, Permission, allow
 from mappers.labels import APPWRAPPER
 from reconcilers import admission
-from reconcilers.admission import AdmissionSettings, Fleet, Queue
+from reconcilers.admission import AdmissionSettings, MultiClusterQueue, Queue
 from reconcilers.api.appwrapper import (
     DISPATCHER_FINALIZER,
     LEGACY_FINALIZER,
@@ -17,7 +17,7 @@ from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.adapter import WrapperAdapter
 from reconcilers.appwrapper.dispatcher import dispatcher_steps
-from reconcilers.appwrapper.hub.reported import reported_fleet
+from reconcilers.appwrapper.hub.reported import reported_queue
 from reconcilers.appwrapper.hub.spokes import NAMESPACE, Spokes
 from reconcilers.appwrapper.hub.steps import Hub
 from reconcilers.appwrapper.lifecycle import LifeCycle
@@ -83,23 +83,25 @@ class Roles:
         manager, ours = self._manager, (DISPATCHER_FINALIZER,)
         if not self._settings.spokes:
             steps = handoff.hub_steps(self._dispatcher)
-            jobs = self._framework(reported_fleet(manager, self._admission))
+            jobs = self._framework(reported_queue(manager, self._admission))
             self._add(LifeCycle(steps, None, adds=ours, clean_up_for=()), jobs)
             return
-        fleet, spokes = Fleet(self._admission), Spokes(manager, self._settings.spokes)
+        queue, spokes = MultiClusterQueue(self._admission), Spokes(manager, self._settings.spokes)
         hub = Hub(spokes, self._dispatcher)
         life_cycle = LifeCycle(hub.steps, hub.clean_up, adds=ours, clean_up_for=ours)
-        spokes.wake_on_change(self._add(life_cycle, self._framework(fleet), spokes.watches()))
+        spokes.wake_on_change(self._add(life_cycle, self._framework(queue), spokes.watches()))
         for cluster in spokes.clusters.values():
-            fleet.follow(manager, cluster)
+            queue.follow(manager, cluster)
 
     def _runner(self, pods: Informer) -> tuple[Runner, Children]:
         children = Children(self._manager, self._settings, pods)
         return Runner(children, self._settings), children
 
-    def _framework(self, fleet: Fleet | None = None) -> JobFramework:
+    def _framework(self, queue: MultiClusterQueue | None = None) -> JobFramework:
         """A runner files no claims, so its queue needs no clusters."""
-        return JobFramework(self._manager, fleet or Fleet(self._admission), self._metrics)
+        return JobFramework(
+            self._manager, queue or MultiClusterQueue(self._admission), self._metrics
+        )
 
     def _add(
         self,

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from controller import Client, Event, Key
 from controller.errors import DecodeError
-from reconcilers.admission import Claim, Fleet, Queue, Shape, Stage
+from reconcilers.admission import AnyQueue, Claim, Shape, Stage
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, JobState, R
 from reconcilers.jobs.draft import status_of
@@ -30,7 +30,7 @@ class _Filed:
 
 
 class Claims(Generic[R]):
-    def __init__(self, queue: Queue | Fleet, adapter: Adapter[R, Any]) -> None:
+    def __init__(self, queue: AnyQueue, adapter: Adapter[R, Any]) -> None:
         self._queue = queue
         self._adapter = adapter
         self._jobs: dict[Key, _Filed] = {}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from controller import Key, Resource
-from reconcilers.admission import Admit, Decision, Evict, Queue, Shape, Stage, Wait
+from reconcilers.admission import Admit, AnyQueue, Decision, Evict, Shape, Stage, Wait
 from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs.adapter import JobState
@@ -22,7 +22,7 @@ class ElasticPod(NamedTuple):
 
 
 class ElasticPodSet:
-    def __init__(self, queue: Queue, job: Resource, wake: Callable[[Decision], None]) -> None:
+    def __init__(self, queue: AnyQueue, job: Resource, wake: Callable[[Decision], None]) -> None:
         self._queue = queue
         self._job = job
         self._wake = wake

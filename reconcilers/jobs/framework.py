@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from controller import Controller, Manager, Watch
-from reconcilers.admission import Fleet, Queue
+from reconcilers.admission import AnyQueue
 from reconcilers.jobs.adapter import Adapter, D, R
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.reconciler import JobReconciler
 
 
 class JobFramework:
-    def __init__(self, manager: Manager, queue: Queue | Fleet, metrics: JobMetrics) -> None:
+    def __init__(self, manager: Manager, queue: AnyQueue, metrics: JobMetrics) -> None:
         self.manager, self.queue, self.metrics = manager, queue, metrics
         self._reconcilers: list[JobReconciler[Any, Any]] = []
         self._restored = asyncio.Event()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Generic
 
 from controller import Context, Key, Result
-from reconcilers.admission import Admit, Evict, Fleet, Queue, Stage, Wait
+from reconcilers.admission import Admit, AnyQueue, Evict, Stage, Wait
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, D, JobState, R
 from reconcilers.jobs.claims import Claims
@@ -16,11 +16,7 @@ from reconcilers.jobs.protocol import record
 
 class JobReconciler(Generic[R, D]):
     def __init__(
-        self,
-        adapter: Adapter[R, D],
-        queue: Queue | Fleet,
-        metrics: JobMetrics,
-        restored: asyncio.Event,
+        self, adapter: Adapter[R, D], queue: AnyQueue, metrics: JobMetrics, restored: asyncio.Event
     ) -> None:
         self.claims = Claims(queue, adapter)
         self._adapter, self._queue, self._metrics = adapter, queue, metrics

@@ -19,10 +19,6 @@ _COLUMNS = (
     Column("Age", ".metadata.creationTimestamp", "date"),
     Column("Message", ".status.message", priority=1),
 )
-_NAME_RULE = {
-    "rule": "size(self.metadata.name) <= 63",
-    "message": "the name becomes a label value: shorten it to 63 characters",
-}
 
 
 def task_crd(plugins: Plugins, other_blocks: Collection[str] = ()) -> Json:
@@ -48,10 +44,7 @@ def task_crd(plugins: Plugins, other_blocks: Collection[str] = ()) -> Json:
         },
         spec=(ruled, ...),
     )
-    definition = crd(model)
-    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    schema["x-kubernetes-validations"] = [dict(_NAME_RULE)]
-    return definition
+    return crd(model)
 
 
 def blocks_in(definition: Json) -> set[str]:

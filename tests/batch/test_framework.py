@@ -6,7 +6,7 @@ from controller import Manager
 from controller.manifests import crd
 from controller.testing import eventually
 from reconcilers.admission import AdmissionSettings, add_queue
-from reconcilers.appwrapper import AppWrapperSettings
+from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.appwrapper.wiring import Roles
 from reconcilers.jobs import JobFramework, JobMetrics
 from tests.batch import replicas

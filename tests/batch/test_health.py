@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from controller.meta import set_condition
-from reconcilers.appwrapper import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.runner import health
 from reconcilers.appwrapper.runner.endings import ending_of

@@ -4,7 +4,7 @@ import pytest
 
 from controller import Key
 from mappers.appwrapper import to_appwrapper
-from reconcilers.appwrapper import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from tests.batch.builders import config_map, item, pod_spec, wrapper
 

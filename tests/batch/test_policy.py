@@ -4,8 +4,9 @@ import pytest
 import yaml
 
 from moorage.settings import load
-from reconcilers.appwrapper import AppWrapper, AppWrapperSettings
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.appwrapper.runner.policy import PREFIX, Policy, policy_of
+from reconcilers.appwrapper.settings import AppWrapperSettings
 from tests.batch.builders import wrapper
 from tests.batch.harness import ROOT
 

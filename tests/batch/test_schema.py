@@ -5,7 +5,7 @@ import yaml
 
 from controller.errors import BadRequest, Invalid
 from controller.manifests import crd
-from reconcilers.appwrapper import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
 from tests.batch.builders import config_map, item, wrapper
 from tests.batch.harness import reference
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from reconcilers.admission import AdmissionSettings
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec
-from reconcilers.appwrapper import AppWrapper
 from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.resources import amounts, pod_requests

@@ -13,7 +13,7 @@ from controller.errors import Invalid
 from controller.manifests import crd
 from controller.testing import Sandbox, eventually
 from moorage import manifests
-from reconcilers.appwrapper import AppWrapper
+from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.task import registry
 from tests.batch.builders import config_map, item, job, pod, stand_in_crd, wrapper
 from tests.batch.harness import CRD, TASK, WRAPPER, Harness

@@ -36,7 +36,7 @@ def sandboxes():
         yield {"hub": hub, "east": spokes[0], "west": spokes[1]}
 
 
-class Fleet:
+class Clusters:
     hub: Harness
     east: Harness
     west: Harness
@@ -67,8 +67,8 @@ class Fleet:
 
 
 @pytest.fixture
-async def fleet(sandboxes, tmp_path):
-    fleet, namespace = Fleet(), f"test-{secrets.token_hex(4)}"
+async def clusters(sandboxes, tmp_path):
+    clusters, namespace = Clusters(), f"test-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         for name, sandbox in sandboxes.items():
@@ -79,31 +79,31 @@ async def fleet(sandboxes, tmp_path):
             for kind in (WRAPPER, TASK):
                 await h.established(kind)
             stack.push_async_callback(h.clear)
-            setattr(fleet, name, h)
+            setattr(clusters, name, h)
             if name != "hub":
                 visitor = sandbox.service_account("moorage-system", "moorage-hub")
                 h.relay = await enter(relay_to(visitor, tmp_path / name))
                 await enter(h.manager(SPOKE))
-        yield fleet
+        yield clusters
 
 
-async def test_jobs_go_where_there_is_room_and_their_status_comes_back(fleet):
-    hub = fleet.hub
-    async with fleet.running():
+async def test_jobs_go_where_there_is_capacity_and_their_status_comes_back(clusters):
+    hub = clusters.hub
+    async with clusters.running():
         for name in "ab":
-            await fleet.submit(name)
-        places = {name: await fleet.runs(name) for name in "ab"}
-        await fleet.submit("c")
+            await clusters.submit(name)
+        places = {name: await clusters.runs(name) for name in "ab"}
+        await clusters.submit("c")
         assert sorted(places.values()) == ["east", "west"]
         message = await hub.waits("c")
         assert "east: needs" in message
         assert "west: needs" in message
 
-        spoke = getattr(fleet, places["b"])
+        spoke = getattr(clusters, places["b"])
         await spoke.play("b", "Succeeded")
         done = await hub.reaches("b", "Completed")
         assert done["status"]["Succeeded"] == 1
-        assert await fleet.runs("c") == places["b"]
+        assert await clusters.runs("c") == places["b"]
         assert await hub.names(POD) == []
 
         await hub.delete("b")
@@ -111,122 +111,126 @@ async def test_jobs_go_where_there_is_room_and_their_status_comes_back(fleet):
         assert (await spoke.names(WRAPPER), await spoke.names(POD)) == (["c"], ["c"])
 
 
-async def test_a_requeue_moves_a_job_and_a_failure_leaves_no_copy(fleet):
-    async with fleet.running():
-        await fleet.submit("a", maxNumRequeuings=1)
-        assert await fleet.runs("a") == "east"
-        await fleet.east.play("a", "Failed", 1)
-        assert await fleet.runs("a", restarts=1) == "west"
-        assert await fleet.east.names(WRAPPER) == []
-        await fleet.west.play("a", "Failed", 2)
-        failed = await fleet.hub.reaches("a", "Failed")
+async def test_a_requeue_moves_a_job_and_a_failure_leaves_no_copy(clusters):
+    async with clusters.running():
+        await clusters.submit("a", maxNumRequeuings=1)
+        assert await clusters.runs("a") == "east"
+        await clusters.east.play("a", "Failed", 1)
+        assert await clusters.runs("a", restarts=1) == "west"
+        assert await clusters.east.names(WRAPPER) == []
+        await clusters.west.play("a", "Failed", 2)
+        failed = await clusters.hub.reaches("a", "Failed")
         assert "exited with code 2" in condition(failed, "Failed")["message"]
-        assert await fleet.west.names(WRAPPER) == []
+        assert await clusters.west.names(WRAPPER) == []
 
 
-async def test_preemption_is_the_last_resort_and_happens_on_one_spoke(fleet):
-    hub = fleet.hub
-    async with fleet.running() as manager:
-        await fleet.submit("low")
-        assert await fleet.runs("low") == "east"
-        await fleet.submit("middle", priority=1)
-        assert await fleet.runs("middle") == "west"
+async def test_preemption_is_the_last_resort_and_happens_on_one_spoke(clusters):
+    hub = clusters.hub
+    async with clusters.running() as manager:
+        await clusters.submit("low")
+        assert await clusters.runs("low") == "east"
+        await clusters.submit("middle", priority=1)
+        assert await clusters.runs("middle") == "west"
         assert reasons(await hub.get("low")) == []
 
-        await fleet.submit("high", priority=2)
-        assert await fleet.runs("high") == "east"
+        await clusters.submit("high", priority=2)
+        assert await clusters.runs("high") == "east"
         await hub.waits("low")
         await hub.settle(manager)
         assert (await hub.get("low"))["status"]["restarts"] == 0
         assert reasons(await hub.get("middle")) == []
 
 
-async def test_a_spoke_that_is_cut_off_gets_no_work_and_is_caught_up_with_later(fleet):
-    hub, east = fleet.hub, fleet.east
-    async with fleet.running():
+async def test_a_spoke_that_is_cut_off_gets_no_work_and_is_caught_up_with_later(clusters):
+    hub, east = clusters.hub, clusters.east
+    async with clusters.running():
         for name in ("ends", "deleted", "fails", "stays"):
-            await fleet.submit(name, 1, on="east")
-            await fleet.runs(name)
+            await clusters.submit(name, 1, on="east")
+            await clusters.runs(name)
         await hub.admin.patch(await hub.get("fails"), {"metadata": {"labels": None}})
         uid = (await east.get("stays", POD))["metadata"]["uid"]
         east.relay.cut()
-        await fleet.is_cut_off("stays")
+        await clusters.is_cut_off("stays")
         await east.play("ends", "Succeeded")
         await east.play("fails", "Failed", 1)
         await east.reaches("fails", "Running/deleted")
         await hub.delete("deleted")
-        await fleet.submit("new", 1)
-        assert await fleet.runs("new") == "west"
+        await clusters.submit("new", 1)
+        assert await clusters.runs("new") == "west"
 
-    async with fleet.running() as manager:  # it starts and works with a spoke down
-        await fleet.submit("newer", 1)
-        await fleet.submit("pinned", 1, on="east")
-        assert await fleet.runs("newer") == "west"
+    async with clusters.running() as manager:  # it starts and works with a spoke down
+        await clusters.submit("newer", 1)
+        await clusters.submit("pinned", 1, on="east")
+        assert await clusters.runs("newer") == "west"
         assert "east: is down" in await hub.waits("pinned")
         await hub.settle(manager)
-        assert sorted(await fleet.west.names(WRAPPER)) == ["new", "newer"]
+        assert sorted(await clusters.west.names(WRAPPER)) == ["new", "newer"]
         assert "deleted" in await hub.names(WRAPPER)
 
         east.relay.mend()
         await hub.reaches("ends", "Completed")
         await hub.gone("deleted")
         assert "deleted" not in await east.names(POD)
-        assert await fleet.runs("fails", restarts=1) == "west"
-        assert await fleet.runs("pinned") == "east"
+        assert await clusters.runs("fails", restarts=1) == "west"
+        assert await clusters.runs("pinned") == "east"
         await hub.until("stays", lambda found: not condition(found, "ClusterDown"))
         assert (await east.get("stays", POD))["metadata"]["uid"] == uid
 
 
-async def test_a_spoke_that_leaves_the_settings_frees_its_jobs_and_is_swept_on_its_return(fleet):
-    async with fleet.running():
-        await fleet.submit("a")
-        assert await fleet.runs("a") == "east"
-    async with fleet.running(["west"]):
-        await fleet.west.reaches("a", "Running/created", restarts=0)
-    async with fleet.running():
-        await fleet.east.gone("a")
-        assert await fleet.runs("a") == "west"
+async def test_a_spoke_that_leaves_the_settings_frees_its_jobs_and_loses_its_copies_on_its_return(
+    clusters,
+):
+    async with clusters.running():
+        await clusters.submit("a")
+        assert await clusters.runs("a") == "east"
+    async with clusters.running(["west"]):
+        await clusters.west.reaches("a", "Running/created", restarts=0)
+    async with clusters.running():
+        await clusters.east.gone("a")
+        assert await clusters.runs("a") == "west"
 
 
-async def test_a_copy_that_is_deleted_or_refused_requeues_and_a_stranger_is_left_alone(fleet):
-    async with fleet.running():
-        unrelated = await fleet.east.create(wrapper("taken"))
-        await fleet.submit("taken", 1)
-        assert await fleet.runs("taken", restarts=1) == "west"
-        assert "east refused it" in reasons(await fleet.hub.get("taken"))[0]
+async def test_a_copy_that_is_deleted_or_refused_requeues_and_a_stranger_is_left_alone(clusters):
+    async with clusters.running():
+        unrelated = await clusters.east.create(wrapper("taken"))
+        await clusters.submit("taken", 1)
+        assert await clusters.runs("taken", restarts=1) == "west"
+        assert "east refused it" in reasons(await clusters.hub.get("taken"))[0]
 
-        await fleet.submit("a", 1)
-        assert await fleet.runs("a") == "east"
-        await fleet.east.delete("a")
-        assert await fleet.runs("a", restarts=1) == "west"
+        await clusters.submit("a", 1)
+        assert await clusters.runs("a") == "east"
+        await clusters.east.delete("a")
+        assert await clusters.runs("a", restarts=1) == "west"
 
-        await fleet.hub.admin.patch(await fleet.hub.get("a"), {"metadata": {"finalizers": None}})
+        await clusters.hub.admin.patch(
+            await clusters.hub.get("a"), {"metadata": {"finalizers": None}}
+        )
         for name in ("a", "taken"):
-            await fleet.hub.delete(name)
-            await fleet.west.gone(name)
-        assert (await fleet.east.get("taken"))["metadata"]["uid"] == unrelated["metadata"]["uid"]
+            await clusters.hub.delete(name)
+            await clusters.west.gone(name)
+        assert (await clusters.east.get("taken"))["metadata"]["uid"] == unrelated["metadata"]["uid"]
 
 
-async def test_jobs_that_come_together_fill_every_spoke_before_any_preempts(fleet):
-    async with fleet.running():
-        await fleet.submit("low", 4)
-        assert await fleet.runs("low") == "east"
+async def test_jobs_that_come_together_fill_every_spoke_before_any_preempts(clusters):
+    async with clusters.running():
+        await clusters.submit("low", 4)
+        assert await clusters.runs("low") == "east"
     for name in "abc":  # so that one pass sees them all
-        await fleet.submit(name, 4, priority=1)
-    async with fleet.running() as manager:
-        assert sorted([await fleet.runs(name) for name in "abc"]) == ["east", "west", "west"]
-        await fleet.hub.settle(manager)
-        assert reasons(await fleet.hub.get("low")) == []
+        await clusters.submit(name, 4, priority=1)
+    async with clusters.running() as manager:
+        assert sorted([await clusters.runs(name) for name in "abc"]) == ["east", "west", "west"]
+        await clusters.hub.settle(manager)
+        assert reasons(await clusters.hub.get("low")) == []
 
 
-async def test_a_copy_that_its_spoke_has_queued_is_not_sent_again(fleet):
-    hub, east = fleet.hub, fleet.east
-    async with fleet.running() as manager:
-        await fleet.submit("a", 1)
-        assert await fleet.runs("a") == "east"
+async def test_a_copy_that_its_spoke_has_queued_is_not_sent_again(clusters):
+    hub, east = clusters.hub, clusters.east
+    async with clusters.running() as manager:
+        await clusters.submit("a", 1)
+        assert await clusters.runs("a") == "east"
         queued = {"status": {"state": "Pending", "step": None}}
         await east.admin.patch(await east.get("a"), queued, subresource="status")
-        await fleet.submit("later", 1)  # its status comes by the same watch
-        assert await fleet.runs("later") == "east"
+        await clusters.submit("later", 1)  # its status comes by the same watch
+        assert await clusters.runs("later") == "east"
         await hub.settle(manager)
         assert (await hub.reaches("a", "Running/created"))["status"]["attempt"] == 1

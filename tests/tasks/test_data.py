@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from controller.testing import eventually
+from moorage._jobs.retry_spec import spec_of_retry
 from reconcilers.task import Phase, Task
 from reconcilers.task.array import files as array_files
-from reconcilers.task.array.retry import spec_of_retry
 from reconcilers.task.data import literals
 from tests.batch.builders import MANUAL
 from tests.batch.harness import POD, container_status

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from moorage._jobs.retry_spec import spec_of_retry
 from reconcilers.api.task import LogLink, TaskError, TaskStatus
 from reconcilers.task import BadSpec
 from reconcilers.task.array import ranges
 from reconcilers.task.array.config import MOST_RETRIES, ArrayConfig, plugin
-from reconcilers.task.array.retry import spec_of_retry
 from reconcilers.task.array.tally import MOST_SYSTEM_RETRIES, End, Tally
 from reconcilers.task.attempts import build
 from tests.tasks.paper import attempt

@@ -1162,5 +1162,5 @@ spec:
         - spec
         type: object
         x-kubernetes-validations:
-        - rule: size(self.metadata.name) <= 63
-          message: 'the name becomes a label value: shorten it to 63 characters'
+        - message: 'the name becomes a label value: shorten it to 63 characters'
+          rule: size(self.metadata.name) <= 63

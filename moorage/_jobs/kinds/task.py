@@ -64,8 +64,8 @@ class TaskView(JobView):
 
     def retry_spec(self) -> Json:
         # The models are imported late, so that `moorage status` does not pay for them.
+        from moorage._jobs.retry_spec import spec_of_retry
         from reconcilers.task import BadSpec, Task
-        from reconcilers.task.array.retry import spec_of_retry
 
         try:
             return spec_of_retry(Task.model_validate(self.obj))

@@ -4,7 +4,7 @@ An attempt is over only once its spoke has said that the copy is gone, or has le
 Until then no other can begin, however long the spoke is out of reach.
 """
 
-from controller import Cluster
+from controller import Client, Cluster
 from controller.errors import AlreadyExists, ApiError, Invalid
 from mappers.labels import HUB
 from reconcilers.api.appwrapper import AppWrapper, Role
@@ -28,16 +28,10 @@ class Hub:
         self._spokes = spokes
         self._dispatcher = dispatcher
         self._handoff = handoff.hub_steps(dispatcher)
-        under_way = (
-            WrapperStep.ACCEPTING,
-            WrapperStep.CREATING,
-            WrapperStep.CREATED,
-            WrapperStep.DELETING,
-        )
         self.steps: StepTable = {
-            (WrapperState.RUNNING, WrapperStep.DISPATCHING): self._send,
-            **{(state, step): self._follow for state in _ACTIVE for step in under_way},
+            **{(state, step): self._follow for state in _ACTIVE for step in WrapperStep if step},
             **{(state, WrapperStep.DELETED): self._withdraw for state in _ACTIVE},
+            (WrapperState.RUNNING, WrapperStep.DISPATCHING): self._send,
             (WrapperState.COMPLETED, WrapperStep.IDLE): self._follow,
         }
 
@@ -46,9 +40,7 @@ class Hub:
         return await self._remove(draft) if step or state == WrapperState.COMPLETED else None
 
     async def _send(self, draft: WrapperDraft) -> float | None:
-        if (spoke := self._spoke(draft)) is None:
-            return self._abandon(draft)
-        if self._is_down(draft, spoke):
+        if (spoke := self._reachable_spoke(draft)) is None:
             return None
         await handoff.publish(draft)
         wrapper = draft.obj
@@ -73,9 +65,7 @@ class Hub:
     async def _follow(self, draft: WrapperDraft) -> float | None:
         wrapper = draft.obj
         state, step = wrapper.position
-        if (spoke := self._spoke(draft)) is None:
-            return self._abandon(draft)
-        if self._is_down(draft, spoke):
+        if (spoke := self._reachable_spoke(draft)) is None:
             return None
         async with client_of(spoke) as client:
             copy = await self._copy(wrapper, spoke, confirm=state != WrapperState.COMPLETED)
@@ -84,9 +74,7 @@ class Hub:
             )
             if copy and recalled and copy.position[0] != WrapperState.COMPLETED:
                 await draft.save()
-                if copy.metadata.deletion_timestamp or not await client.delete(
-                    copy, if_unchanged=True, missing_ok=True
-                ):
+                if not await _delete(client, copy, if_unchanged=True):
                     return None
                 copy = None
         if copy and _has_begun(copy) and not (recalled and copy.metadata.deletion_timestamp):
@@ -111,21 +99,18 @@ class Hub:
         await draft.save()  # the outcome must be on record before the copy goes
         async with client_of(spoke) as client:
             copy = await self._copy(draft.obj, spoke)
-            if copy and (
-                copy.metadata.deletion_timestamp or not await client.delete(copy, missing_ok=True)
-            ):
-                return Remaining()
-        return None
+            return Remaining() if copy and not await _delete(client, copy) else None
 
-    def _abandon(self, draft: WrapperDraft) -> float | None:
-        """Its spoke has left the settings, by which the administrator says that it is gone."""
+    def _reachable_spoke(self, draft: WrapperDraft) -> Cluster | None:
+        """If the spoke has left the settings, the administrator says that it is gone."""
+        if spoke := self._spoke(draft):
+            return None if self._is_down(draft, spoke) else spoke
         (state, step), name = draft.obj.position, draft.status.cluster
         draft.remove_conditions(CLUSTER_DOWN)
-        if not name:  # it was dispatched before this was a hub, and is not ours to move
-            return None
-        if step == WrapperStep.DELETING:
+        # With no name it was dispatched before this was a hub, and is not ours to move.
+        if name and step == WrapperStep.DELETING:
             draft.move(Role.RUNNER, state, WrapperStep.DELETED)
-        elif state == WrapperState.RUNNING:
+        elif name and state == WrapperState.RUNNING:
             draft.move(_HUB, state, WrapperStep.DELETING, f"the cluster {name} was removed")
         return None
 
@@ -155,6 +140,12 @@ class Hub:
     async def _find(self, wrapper: AppWrapper, spoke: Cluster, *, live: bool) -> AppWrapper | None:
         namespace, name = wrapper.key
         return await spoke.client.find(AppWrapper, name, namespace=namespace, live=live)
+
+
+async def _delete(client: Client, copy: AppWrapper, *, if_unchanged: bool = False) -> bool:
+    """Returns whether it is gone."""
+    is_asked = copy.metadata.deletion_timestamp is not None
+    return not is_asked and await client.delete(copy, if_unchanged=if_unchanged, missing_ok=True)
 
 
 def _has_begun(copy: AppWrapper) -> bool:

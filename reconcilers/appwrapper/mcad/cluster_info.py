@@ -3,15 +3,7 @@
 Moorage itself does not read it. It is for dashboards and tools that were written for MCAD.
 """
 
-from controller import (
-    Context,
-    Controller,
-    Event,
-    Json,
-    Key,
-    Manager,
-    Result,
-)
+from controller import Context, Controller, Event, Json, Key, Manager, Result
 from mappers.labels import APPWRAPPER, labels_of
 from reconcilers.admission import usable_node, watch_nodes
 from reconcilers.api.cluster_info import ClusterInfo
@@ -26,10 +18,9 @@ class CapacityReporter:
         self._interval = interval
         self._allocatable: dict[str, Amounts] = {}
         self._used = RequestTotals(_node_unless_wrapped)
-        self._reports: set[Key] = set()
+        self._reports = manager.watch(ClusterInfo)
         self._controller = Controller(ClusterInfo, self._reconcile)
         manager.add(self._controller)
-        manager.watch(ClusterInfo).subscribe(self._on_report)
         watch_nodes(manager).subscribe(self._on_node)
         watch_pods(manager).subscribe(self._on_pod)
 
@@ -57,9 +48,6 @@ class CapacityReporter:
             await ctx.client.patch(info, {"status": status}, subresource="status")
         return None
 
-    def _on_report(self, event: Event) -> None:
-        (self._reports.discard if event.type == "delete" else self._reports.add)(event.key)
-
     def _on_node(self, event: Event) -> None:
         before = self._allocatable.pop(event.key.name, None)
         if node := usable_node(event.new):
@@ -72,8 +60,8 @@ class CapacityReporter:
             self._report_soon()
 
     def _report_soon(self) -> None:
-        for key in self._reports:
-            self._controller.enqueue(key)
+        for report in self._reports.peek():
+            self._controller.enqueue(Key.of(report))
 
 
 def _node_unless_wrapped(pod: Json) -> str | None:

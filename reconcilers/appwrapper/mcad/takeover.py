@@ -13,6 +13,7 @@ from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.draft import WrapperDraft
 from reconcilers.appwrapper.items import Wrapped, owner_labels, wrapped_items
 from reconcilers.appwrapper.runner.children import Children
+from reconcilers.pods import name_of
 from reconcilers.times import created_at, seconds
 from reconcilers.workloads import walk
 
@@ -36,9 +37,9 @@ async def adopt(draft: WrapperDraft, children: Children) -> None:
         candidates = await _candidates(wrapper, item, children, client)
         found = (o for o in candidates if _is_mcads(o, wrapper))
         generated = "name" not in item.template["metadata"]
-        if obj := next((o for o in found if not generated or _name(o) not in names), None):
+        if obj := next((o for o in found if not generated or name_of(o) not in names), None):
             await _take(obj, wrapper, client)
-            names[item.index] = _name(obj)
+            names[item.index] = name_of(obj)
         elif wrapper.position[1] == WrapperStep.CREATING:
             names[item.index] = item.name  # for us to create
     draft.status.adopted = names
@@ -81,7 +82,3 @@ async def _take(obj: Json, wrapper: AppWrapper, client: Client) -> None:
             "ownerReferences": [*owners, owner_reference(wrapper)],
         }
         await client.patch(obj, {"metadata": ours}, if_unchanged=True)
-
-
-def _name(obj: Json) -> str:
-    return str(obj["metadata"]["name"])

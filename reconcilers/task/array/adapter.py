@@ -6,7 +6,6 @@ from typing import Any
 from controller import Event, Json, Key
 from controller.meta import is_controlled_by
 from mappers.labels import INDEX, TASK, TASK_UID, labels_of
-from reconcilers.admission import Queue
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task
 from reconcilers.jobs.elastic import ElasticPodSet
@@ -80,7 +79,6 @@ class ArrayAdapter(TaskAdapter):
         except BadSpec as error:  # its base template is gone, and the members that run must stop
             array = attempts.attempt_of(task, self._plugin, POD, self._settings)
             fatal = Phase.permanent("BadTaskSpecification", str(error))
-        assert isinstance(queue, Queue)
         pods = ElasticPodSet(queue, task, partial(self.wake, task.key))
         pods.update(task.spec.priority or 0, is_checked=bool(task.status.step))
         members = Members(pods, self._tokens, queue.settings)

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 from decimal import Decimal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from controller import Json, Model
-from reconcilers.api.job import BadSpec
+from reconcilers.api.job import BadSpec, with_rule
 from reconcilers.pods import POD
 from reconcilers.task.array import ranges
 from reconcilers.task.plugin import Attempt, Plugin
@@ -23,15 +23,9 @@ _INDEX_VARIABLE = "FLYTE_K8S_ARRAY_INDEX"
 class ArrayConfig(Model):
     """Runs the container once for each index, which it finds in FLYTE_K8S_ARRAY_INDEX."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "x-kubernetes-validations": [
-                {
-                    "rule": "!has(self.minSuccesses) || !has(self.minSuccessRatio)",
-                    "message": "give minSuccesses or minSuccessRatio, not both",
-                }
-            ]
-        }
+    model_config = with_rule(
+        "!has(self.minSuccesses) || !has(self.minSuccessRatio)",
+        "give minSuccesses or minSuccessRatio, not both",
     )
 
     size: int = Field(ge=0, le=LARGEST)

@@ -13,7 +13,7 @@ from reconcilers.api.job import BadSpec
 from reconcilers.api.task import TaskData, TaskOutputs
 from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
 from reconcilers.task.data.placeholders import names_in
-from reconcilers.task.data.store import BadPath, DataStore, TooLarge
+from reconcilers.task.data.store import LARGEST_FILE, BadPath, DataStore, TooLarge
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
 
@@ -105,7 +105,7 @@ class TaskFiles:
         return await self._outputs(places, phase)
 
     async def member_result(self, attempt: Attempt, phase: Phase) -> Phase:
-        """As `verdict`, but valid outputs outrank an error file, and a failure leaves one."""
+        """As `result`, but valid outputs outrank an error file, and a failure leaves one."""
         places = Locations(attempt)
         found = await self._outputs(places, phase)
         if found.outputs:
@@ -134,8 +134,6 @@ class TaskFiles:
         await self._store.write(self._namespace, path, data)
 
     async def _read(self, path: str) -> bytes | None:
-        from reconcilers.task.data.literals import LARGEST_FILE
-
         assert self._store
         return await self._store.read(self._namespace, path, LARGEST_FILE)
 
@@ -181,16 +179,14 @@ class TaskFiles:
             return AttemptResult(phase, TaskOutputs(uri=uri, values={}))
         except ValueError as error:
             return failed("BadOutputs", f"its {OUTPUTS} {error}")
+        if outputs is None and not self.declared_outputs:
+            return AttemptResult(phase)
         if outputs is None:
             message = (
                 f"it exited with 0 and left neither {OUTPUTS} nor {ERROR}: "
                 f"check that its pod can write to {places.uri(places.prefix)}"
             )
-            return (
-                failed("OutputsNotFound", message)
-                if self.declared_outputs
-                else AttemptResult(phase)
-            )
+            return failed("OutputsNotFound", message)
         if missing := [name for name in self.declared_outputs if name not in outputs]:
             return failed("BadOutputs", f"its {OUTPUTS} lacks {', '.join(missing)}")
         values = literals.previews(outputs) if places.attempt.index is None else {}

@@ -16,9 +16,9 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 
 from reconcilers.api.job import BadSpec
+from reconcilers.task.data.store import LARGEST_FILE
 from reconcilers.task.phases import ErrorKind, Phase, State
 
-LARGEST_FILE = 10 * 2**20  # bytes, as in Flyte. Bulk data is passed by its URI
 _LONGEST_VALUE, _LONGEST_VALUES = 4096, 16384  # characters in status: of one output, and of all
 _MOST_VALUES = 64
 _LONGEST_ERROR = 2000  # characters

@@ -17,6 +17,7 @@ from reconcilers.task.settings import DataSettings
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
+LARGEST_FILE = 10 * 2**20  # bytes, as in Flyte. Bulk data is passed by its URI
 _TIMEOUT_S = 20.0  # enough for the largest file at 4 MB/s
 _BACKOFF_S = 30.0  # after a timeout, so that an unresponsive store does not tie up every worker
 # obstore takes these apart from a store's own options, and panics if they come mixed.

@@ -7,6 +7,7 @@ a claim may preempt nowhere at first, and in one more cluster each time that all
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeAlias
 
 from controller import Cluster, Key, Manager
 from reconcilers.admission.claims import Admit, Claim, Decision, Stage, Wait
@@ -27,7 +28,7 @@ class _ClusterClaim:
     """The cluster that has admitted it, or reserves capacity for it. It is in no other queue."""
 
 
-class Fleet:
+class MultiClusterQueue:
     """To its owners it is a `Queue`. A claim names its `cluster` once it has one."""
 
     def __init__(self, settings: AdmissionSettings, *, must_name: str = "") -> None:
@@ -54,6 +55,9 @@ class Fleet:
         self._is_started = True
         for queue in self._queues.values():
             queue.start()
+
+    def charges_ended_pods(self, namespace: str) -> bool:
+        return any(queue.charges_ended_pods(namespace) for queue in self._queues.values())
 
     def has_started(self, id: Key) -> bool:
         return any(queue.has_started(id) for queue in self._queues.values())
@@ -179,6 +183,9 @@ class Fleet:
             details or "see the manager's log",
             min(holds, default=None),
         )
+
+
+AnyQueue: TypeAlias = Queue | MultiClusterQueue
 
 
 def _gives_capacity(answer: Decision | None) -> bool:

@@ -1,11 +1,20 @@
-"""The fleet over stand-in queues, in which a job needs one slot and cycles run when a test says."""
+"""The multi-cluster queue over stand-in queues, in which a job needs one slot. A test runs the cycles."""
 
 from dataclasses import replace
 
 import pytest
 
 from controller import Key
-from reconcilers.admission import AdmissionSettings, Admit, Claim, Evict, Fleet, Shape, Stage, Wait
+from reconcilers.admission import (
+    AdmissionSettings,
+    Admit,
+    Claim,
+    Evict,
+    MultiClusterQueue,
+    Shape,
+    Stage,
+    Wait,
+)
 
 FULL = Wait("InsufficientResources", "full", "no slot")
 SOON = replace(FULL, has_reservation=True)
@@ -65,17 +74,19 @@ class StandIn:
 
 class Clusters:
     def __init__(self, *, known=True, must_name="", preemption="cluster", **slots):
-        self.fleet = Fleet(AdmissionSettings(preemption=preemption), must_name=must_name)
+        self.queue = MultiClusterQueue(
+            AdmissionSettings(preemption=preemption), must_name=must_name
+        )
         self.queues = {name: StandIn(count) for name, count in slots.items()}
         self.told = {}
         for name, queue in self.queues.items():
-            self.fleet.add(name, queue)
+            self.queue.add(name, queue)
             if known:
-                self.fleet.set_up(name, True)
+                self.queue.set_up(name, True)
 
     def put(self, name, priority=0, stage=Stage.WAITING, **fields):
         claim = Claim(Key("a", name), name, Shape(), stage, priority, 0, name, 0, **fields)
-        self.fleet.put(claim, lambda decision: self.told.update({name: decision}))
+        self.queue.put(claim, lambda decision: self.told.update({name: decision}))
 
     def runs(self, name, cluster, priority=0):
         self.put(name, priority, Stage.ADMITTED, cluster=cluster)
@@ -90,7 +101,7 @@ class Clusters:
     def says(self, name):
         """Its owner must have been woken to hear it."""
         self.settle()
-        decision = self.fleet.decision(Key("a", name))
+        decision = self.queue.decision(Key("a", name))
         assert decision == self.told.get(name)
         return decision
 
@@ -135,7 +146,7 @@ def test_each_job_preempts_once_and_in_the_first_cluster_where_that_helps():
     assert clusters.victims() == ["e", "w2"]
     assert clusters.says("w2") == Evict("Preempted", "preempted")
     for victim in ("e", "w2"):
-        clusters.fleet.drop(Key("a", victim))
+        clusters.queue.drop(Key("a", victim))
     assert [clusters.says(name).cluster for name in "ab"] == ["east", "west"]
     assert clusters.victims() == ["e", "w2"]
 
@@ -155,9 +166,9 @@ def test_a_job_looks_elsewhere_when_the_capacity_that_was_kept_for_it_is_lost(lo
     clusters.runs("top", "west", 9)
     clusters.put("job", 1)
     assert clusters.victims() == ["low"]
-    clusters.fleet.drop(Key("a", "top"))
+    clusters.queue.drop(Key("a", "top"))
     if loss == "goes down":
-        clusters.fleet.set_up("east", False)
+        clusters.queue.set_up("east", False)
     elif loss == "goes to a higher job":
         clusters.put("higher", 2, cluster="east")
     else:
@@ -167,21 +178,21 @@ def test_a_job_looks_elsewhere_when_the_capacity_that_was_kept_for_it_is_lost(lo
 
 def test_nothing_is_decided_until_every_cluster_is_known_to_be_up_or_down():
     clusters = Clusters(east=1, west=1, known=False)
-    clusters.fleet.set_up("west", True)
+    clusters.queue.set_up("west", True)
     clusters.put("job")
     assert clusters.says("job") is None
-    clusters.fleet.set_up("east", False)
+    clusters.queue.set_up("east", False)
     assert clusters.says("job") == Admit(cluster="west")
 
 
 def test_a_cluster_that_is_down_gets_no_work_and_its_jobs_keep_their_capacity():
     clusters = Clusters(east=2, west=0)
-    clusters.fleet.set_up("east", False)
+    clusters.queue.set_up("east", False)
     clusters.runs("old", "east")
     for name in "ab":
         clusters.put(name)
     assert clusters.says("a").cause == "east: is down | west: full"
-    clusters.fleet.set_up("east", True)
+    clusters.queue.set_up("east", True)
     assert clusters.says("a") == Admit(cluster="east")
     assert clusters.says("b").cause == "east: full | west: full"
 
@@ -190,5 +201,5 @@ def test_a_cluster_that_is_down_gets_no_work_and_its_jobs_keep_their_capacity():
 def test_a_job_with_no_cluster_to_go_to_is_told_which_there_are(named, cause):
     clusters = Clusters(east=1, west=1, must_name="name one")
     clusters.put("job", cluster=named)
-    wait = clusters.fleet.decision(Key("a", "job"))
+    wait = clusters.queue.decision(Key("a", "job"))
     assert wait.message == f"{cause}; the clusters are: east, west"
