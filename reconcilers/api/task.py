@@ -1,5 +1,6 @@
 """The Task as it is stored. Each plugin adds its own block to the spec: see `crd`."""
 
+import re
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
@@ -13,6 +14,8 @@ from reconcilers.settings import DURATION_PATTERN
 LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
 MOST_EARLIER_TASKS = 100
 _LONGEST_URI = 2048
+# kubectl parses an object's JSON as YAML, which forbids these. Go's JSON escapes the others.
+_NOT_IN_YAML = r"[\x7f-\x84\x86-\x9f\ufffe\uffff]"
 
 _Uid: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f-]+$", max_length=36)]
 GoDuration: TypeAlias = Annotated[
@@ -287,3 +290,8 @@ class Task(Resource, api_version="moorage.dev/v1alpha1"):
     def run(self) -> str:
         """The label value of the current attempt."""
         return run_id(self.metadata.uid, self.status.attempt)
+
+
+def replace_invalid_yaml(text: str) -> str:
+    """One such character in one Task would make `kubectl get tasks -o yaml` fail for them all."""
+    return re.sub(_NOT_IN_YAML, "\N{REPLACEMENT CHARACTER}", text)

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from reconcilers.admission import Evict
 from reconcilers.api.codes import COMPLETE, FAILED, TaskPhase, TaskStep, WaitReason
 from reconcilers.api.job import BadSpec
-from reconcilers.api.task import AttemptRecord, LogLink, Task, TaskError, TaskStatus, UnreadAttempt
+from reconcilers.api.task import (
+    AttemptRecord,
+    LogLink,
+    Task,
+    TaskError,
+    TaskStatus,
+    UnreadAttempt,
+    replace_invalid_yaml,
+)
 from reconcilers.jobs import Draft
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.settings import TaskSettings
-from reconcilers.task.text import replace_invalid_yaml
 
 _ATTEMPTS_KEPT = 10
 _LONGEST_MESSAGE, _LONGEST_LOG, _LONGEST_CODE = 2048, 2048, 256  # characters; 50 kB for all ten
@@ -103,12 +110,8 @@ class TaskDraft(Draft[Task]):
             status.step = TaskStep.STOPPING
 
     def _attempt(self, name: str, failure: Failure | None, exit: Exit | None) -> AttemptRecord:
-        record = AttemptRecord(
-            number=self.status.attempt,
-            name=name,
-            start_time=self.status.start_time,
-            end_time=self.ctx.now(),
-        )
+        number, start, end = self.status.attempt, self.status.start_time, self.ctx.now()
+        record = AttemptRecord(number=number, name=name, start_time=start, end_time=end)
         if failure:
             code, message = failure.code[:_LONGEST_CODE], failure.message[:_LONGEST_MESSAGE]
             record.error = TaskError(

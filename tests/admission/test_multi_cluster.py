@@ -1,4 +1,4 @@
-"""The multi-cluster queue over stand-in queues, in which a job needs one slot. A test runs the cycles."""
+"""Several stand-in queues as one. A job needs one slot, and a test runs the cycles."""
 
 from dataclasses import replace
 

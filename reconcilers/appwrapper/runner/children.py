@@ -1,6 +1,7 @@
 """Finds an AppWrapper's objects and pods in the cache."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from controller import Informer, Json, Key, Kind, Manager, Watch
@@ -20,6 +21,7 @@ _BY_LABELS, _BY_OWNER = "appwrapper", "appwrapper-uid"
 class Children:
     def __init__(self, manager: Manager, settings: AppWrapperSettings, pods: Informer) -> None:
         self._client, self._pods = manager.client, pods
+        self.allows = settings.allows
         self._informers: dict[tuple[str, str], Informer] = {}
         self._last_states = LastStates(_owner_uids)
         pods.add_index(_BY_LABELS, _label_keys)
@@ -34,12 +36,9 @@ class Children:
         pods = Watch(self._pods, to_appwrapper, when=[not_(is_binding_only)])
         return [pods, *(Watch(informer, to_appwrapper) for informer in others)]
 
-    def allows(self, kind: Kind) -> bool:
-        return (kind.group, kind.name) in self._informers
-
     def may_create(self, kind: Kind) -> bool:
         """As far as is known without asking the server."""
-        informer = self._informers.get((kind.group, kind.name))
+        informer = self._informer(kind)
         return informer is not None and not isinstance(informer.problem, UnknownKind)
 
     async def pods(self, wrapper: AppWrapper) -> list[Json]:
@@ -49,17 +48,14 @@ class Children:
 
     async def find(self, wrapper: AppWrapper, item: Wrapped, *, live: bool = False) -> Json | None:
         """Whatever has the item's name, ours or not. The cache holds only what has our label."""
-        informer = self._informers.get((item.kind.group, item.kind.name))
-        if informer is None:
-            return None
-        try:
-            namespace = wrapper.metadata.namespace
-            return await self._client.find(informer, item.name, namespace=namespace, live=live)
-        except UnknownKind:  # its objects went with the CRD
-            return None
+        with suppress(UnknownKind):  # its objects went with the CRD
+            if informer := self._informer(item.kind):
+                namespace = wrapper.metadata.namespace
+                return await self._client.find(informer, item.name, namespace=namespace, live=live)
+        return None
 
     async def find_ours(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
-        if (informer := self._informers.get((item.kind.group, item.kind.name))) is None:
+        if (informer := self._informer(item.kind)) is None:
             return None
         key, is_ours = (
             Key(wrapper.key.namespace, item.name),
@@ -74,6 +70,9 @@ class Children:
 
     def before_deletion(self, wrapper: AppWrapper, item: Wrapped) -> Json | None:
         return self._last_states.get(wrapper.run, *item.identity)
+
+    def _informer(self, kind: Kind) -> Informer | None:
+        return self._informers.get((kind.group, kind.name))
 
 
 def _label_keys(pod: Json) -> list[str]:
