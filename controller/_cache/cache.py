@@ -29,6 +29,8 @@ class Cache:
         self._all_versions: dict[tuple[str, str], list[SharedInformer]] = {}
         self._wired: dict[Kind, SharedInformer] = {}
         """The informer of each kind that a controller named. Reads of the kind keep using it."""
+        self._read_from: dict[Kind, SharedInformer] = {}
+        """The results of `_default`, so that a read costs one look-up."""
         self._launch: Callable[[SharedInformer], None] | None = None
 
     def __iter__(self) -> Iterator[SharedInformer]:
@@ -43,6 +45,7 @@ class Cache:
         if informer is None:
             informer = SharedInformer(kind, scope, self.hooks, optional=optional)
             of_kind.append(informer)
+            self._read_from.pop(kind, None)
             self._all_versions.setdefault((kind.group, kind.name), []).append(informer)
             if self._launch:
                 self._launch(informer)
@@ -105,10 +108,11 @@ class Cache:
                 f"this informer of {source.kind} belongs to another manager or cluster: "
                 "use it with the manager or cluster whose `watch` returned it"
             )
-        if informer := self._wired.get(source):
+        if informer := self._read_from.get(source):
             return informer
         if source in self._informers:
-            return self._default(source)
+            informer = self._read_from[source] = self._default(source)
+            return informer
         for view in self._all_versions.get((source.group, source.name), ()):
             served = view.endpoint.kind if view.endpoint else None
             if source.version == ANY_VERSION or served == source:

@@ -173,3 +173,11 @@ async def test_the_fake_reads_with_the_scope_and_indexes_of_an_informer():
     assert "data" not in await client.get(red, "red", namespace="ns")
     assert await client.find(red, "blue", namespace="ns") is None
     assert names(await client.list(CONFIG_MAP)) == ["blue", "red"]
+
+
+async def test_without_a_controller_a_kind_follows_a_late_whole_informer(manager, colours):
+    manager.watch(ConfigMap, labels="colour=red")
+    async with manager.running():
+        assert names(await manager.client.list(CONFIG_MAP)) == ["red"]
+        manager.watch(ConfigMap)
+        assert "blue" in names(await manager.client.list(CONFIG_MAP))
