@@ -97,6 +97,6 @@ async def run(repeats: int) -> list[Figure]:
                 name = f"Longest stall: {cluster} cluster, {shapes:,} shapes"
                 figures += [
                     Figure(name, "ms", stalls, target=("at most", LIMIT_MS), worst=True),
-                    Figure(f"Whole pass: {cluster} cluster, {shapes:,} shapes", "ms", whole),
+                    Figure(f"Whole cycle: {cluster} cluster, {shapes:,} shapes", "ms", whole),
                 ]
     return figures

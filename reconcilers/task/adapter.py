@@ -12,10 +12,10 @@ from reconcilers.pods import POD
 from reconcilers.task import attempts, registry
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
-from reconcilers.task.launch import REFUSED, dry_run_create
 from reconcilers.task.loop import NOT_IN_QUEUE, AttemptLoop
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Plugin
+from reconcilers.task.refusals import REFUSED, dry_run_create
 from reconcilers.task.remote import FINALIZER, RemoteExecutor
 from reconcilers.times import seconds
 

@@ -11,7 +11,7 @@ Each step is saved before the side effect that relies on it.
 from dataclasses import replace
 
 from controller import Json, Kind
-from controller.errors import UnknownKind
+from controller.errors import ApiError, UnknownKind
 from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
 from reconcilers.jobs import JobMetrics
 from reconcilers.jobs.owned import poll_at, state_before_deletion
@@ -21,10 +21,10 @@ from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles, was_stopped
 from reconcilers.task.data.store import StoreDown
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
-from reconcilers.task.launch import QUOTA_RETRY_S, launch
 from reconcilers.task.phases import Exit, Phase, State
 from reconcilers.task.plugin import Attempt, Observation
 from reconcilers.task.pod.links import links
+from reconcilers.task.refusals import QUOTA_RETRY_S, refusal
 from reconcilers.times import earliest, seconds
 
 NOT_IN_QUEUE = (WaitReason.MISSING_CRD, WaitReason.DATA_STORE_DOWN)
@@ -103,16 +103,20 @@ class AttemptLoop:
             return None
         nodes = draft.status.preferred_nodes or ()
         obj = attempts.build(self._plugin, await self._with_files(attempt), nodes)
+        owner, refused = draft.obj if self._executor.is_local else None, None
         try:
-            refusal = await launch(draft.obj, obj, self._executor)
+            await self._executor.client.create(obj, owner=owner, strict=True)
         except UnknownKind:
             return draft.now  # its CRD has just gone, which the next reconcile will report
-        if refusal is None:
+        except ApiError as error:
+            # A quota is charged before the name is checked, so the object may be there already.
+            refused = None if await self._executor.find(draft.obj) else refusal(error, obj)
+        if refused is None:
             draft.status.step, draft.status.start_time = TaskStep.CREATED, draft.ctx.now()
-        elif refusal.ended:
-            self.end(refusal)
+        elif refused.ended:
+            self.end(refused)
         else:
-            draft.show(_TASK_PHASES[refusal.state], refusal.reason)
+            draft.show(_TASK_PHASES[refused.state], refused.reason)
             return draft.now + QUOTA_RETRY_S
         return None
 

@@ -207,14 +207,14 @@ async def test_a_failed_pod_that_the_gang_can_do_without_may_be_removed(h, manag
 
 
 async def test_an_error_reading_an_appwrapper_is_not_taken_for_its_absence(h, manager):
-    find, failures = manager.client.find, [ServerError("etcd is away", code=500)] * 3
+    find, failures = manager.client.find_as, [ServerError("etcd is away", code=500)] * 3
 
     async def unreliable(*args, **options):
         if failures:
             raise failures.pop()
         return await find(*args, **options)
 
-    manager.client.find = unreliable
+    manager.client.find_as = unreliable
     await h.create(wrapper("w"))
     await h.reaches("w", "Running/created")
     assert failures == []

@@ -179,4 +179,4 @@ async def test_kubectl_get_shows_state_restarts_and_the_reason_for_waiting(h, ma
     assert header.split() == ["NAME", "STATUS", "RESTARTS", "REASON", "AGE", "MESSAGE"]
     assert big.split()[:4] == ["big", "Pending", "0", "InsufficientResources"]
     assert broken.split()[:4] == ["broken", "Pending", "1", "Requeued"]
-    assert "9 nvidia.com/gpu" in big
+    assert "9 free nvidia.com/gpu" in big

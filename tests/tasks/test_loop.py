@@ -100,7 +100,7 @@ async def test_a_pod_that_will_not_stop_is_forced(h):
 
 async def test_a_waiting_task_says_why_can_be_aborted_and_goes_after_its_time_to_live(h, manager):
     created = await h.create(task("t", container=with_gpus(9)))
-    assert "9 nvidia.com/gpu" in (await in_phase(h, "t", "Queued"))["message"]
+    assert "9 free nvidia.com/gpu" in (await in_phase(h, "t", "Queued"))["message"]
     await h.admin.patch(created, {"spec": {"abort": True}})
     await in_phase(h, "t", "Aborted", attempts=None)
     await h.admin.patch(created, {"spec": {"ttlAfterFinished": "1s"}})

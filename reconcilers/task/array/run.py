@@ -20,9 +20,9 @@ from reconcilers.task.array.tally import End
 from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
-from reconcilers.task.launch import QUOTA_RETRY_S, dry_run_create, refusal
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import Attempt
+from reconcilers.task.refusals import QUOTA_RETRY_S, dry_run_create, refusal
 from reconcilers.times import earliest, seconds
 
 _SAVE_INTERVAL_S = 1.0

@@ -1,8 +1,7 @@
-"""Creates an attempt's object, and says what a refusal means for the attempt."""
+"""What it means for an attempt that the server refuses its object, or a dry run of that."""
 
 from controller import Json
 from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid, NotFound
-from reconcilers.api.task import Task
 from reconcilers.jobs.owned import describe, exceeds_quota, is_transient
 from reconcilers.pods import POD
 from reconcilers.task.executor import Executor
@@ -12,16 +11,6 @@ QUOTA_RETRY_S = 5.0  # for a quota that the queue does not follow, such as one o
 REFUSED = "RuntimeFailure"
 """The error code of an attempt whose object the server has forbidden."""
 _TOO_LARGE = 413
-
-
-async def launch(task: Task, obj: Json, executor: Executor) -> Phase | None:
-    """None once the object exists. Raises an error that calls for another try."""
-    try:
-        await executor.client.create(obj, owner=task if executor.is_local else None, strict=True)
-    except ApiError as error:
-        # A quota is charged before the name is checked, so any refusal may be of our own object.
-        return None if await executor.find(task) else refusal(error, obj)
-    return None
 
 
 def refusal(error: ApiError, obj: Json) -> Phase:
@@ -35,8 +24,8 @@ def refusal(error: ApiError, obj: Json) -> Phase:
         return Phase.retryable(REFUSED, str(error))
     if isinstance(error, NotFound) and error.details.get("kind") == "namespaces":  # a remote one
         return Phase.permanent("NamespaceNotFound", f"{error}: create it on the remote cluster")
-    if verdict := _malformed(error):
-        return verdict
+    if phase := _malformed(error):
+        return phase
     raise error
 
 
@@ -60,8 +49,8 @@ async def dry_run_create(obj: Json, executor: Executor) -> Phase | None:
         try:
             await executor.client.create(each, dry_run=True, strict=True)
         except ApiError as error:
-            if verdict := _malformed(error):
-                return verdict
+            if phase := _malformed(error):
+                return phase
     return None
 
 
