@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
 from controller import Json, Key
@@ -12,6 +11,7 @@ from reconcilers.admission.quotas import OBJECT_COUNT, QuotaTraits
 from reconcilers.admission.shapes import PodInfo, Requests, Shape, pod_resources
 from reconcilers.pods import has_ended, is_terminating, phase
 from reconcilers.resources import ONE, Amounts, add, larger
+from reconcilers.times import seconds
 
 # A pod that becomes unschedulable later than this is no longer part of a start. Requeuing its gang
 # would throw away real work, so the owner's health check decides that.
@@ -48,7 +48,7 @@ def usage_of(pod: Json) -> PodUsage:
 def _unschedulable_since(pod: Json) -> float | None:
     for each in pod.get("status", {}).get("conditions", ()):
         if each.get("reason") == "Unschedulable" and each.get("lastTransitionTime"):
-            return datetime.fromisoformat(each["lastTransitionTime"]).timestamp()
+            return seconds(each["lastTransitionTime"])
     return None
 
 

@@ -66,18 +66,20 @@ class Claims(Generic[R]):
 
     async def update(self, job: R) -> None:
         """The job must be as it is stored. Raises `BadSpec` if it waits and has no shape."""
-        filed, metadata = self._jobs.get(job.key), job.metadata
-        if filed is None or filed.version == metadata.resource_version:
+        filed, state, metadata = self._jobs.get(job.key), self._adapter.state(job), job.metadata
+        if filed is None or filed.uid != metadata.uid:
             return
-        state, claims = self._adapter.state(job), list[Claim]()
+        is_filed = filed.claims and filed.version == metadata.resource_version
+        if is_filed and state and state.has_fixed_shape:
+            return
+        claims: list[Claim] = []
         try:
             if state:
                 shape = await self._shape(job, state, filed)
                 claims = self._adapter.claims(job, claim_of(job, state, status_of(job), shape))
-            filed.version = metadata.resource_version if not state or state.has_fixed_shape else ""
         finally:
-            if self.exists(job):  # it may have been deleted meanwhile
-                filed.generation = metadata.generation
+            if self._jobs.get(job.key) is filed:  # it may have been deleted meanwhile
+                filed.version, filed.generation = metadata.resource_version, metadata.generation
                 self._replace(job.key, filed, tuple(claims))
 
     async def _shape(self, job: R, state: JobState, filed: _Filed) -> Shape:

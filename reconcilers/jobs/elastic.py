@@ -70,7 +70,6 @@ class ElasticPodSet:
                         self.wait = self._hold = None
                         yield index, decision
                     case Evict():
-                        self.requeues.append(decision.reason)
                         yield index, decision
 
     def record(self, draft: Draft[Any], metrics: JobMetrics) -> None:

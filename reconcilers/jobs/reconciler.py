@@ -40,23 +40,20 @@ class JobReconciler(Generic[R, D]):
 
     async def _advance(self, draft: D) -> float | None:
         """Take the job as far as it can go now."""
+        adapter = self._adapter
         while True:
-            position, state, wake = (
-                self._adapter.position(draft.obj),
-                self._adapter.state(draft.obj),
-                None,
-            )
+            position, state, wake = adapter.position(draft.obj), adapter.state(draft.obj), None
             if state and state.stage is Stage.ADMITTED and not state.has_objects:
-                self._take_decision(draft)
+                self._take_decision(draft)  # an evicted job need not create its objects first
             try:
-                if self._adapter.position(draft.obj) == position:
-                    wake = await self._adapter.advance(draft)
-                if self._adapter.position(draft.obj) == position:
+                if adapter.position(draft.obj) == position:
+                    wake = await adapter.advance(draft)
+                if adapter.position(draft.obj) == position:
                     await self._ask_for_admission(draft)
                     self._take_decision(draft)
             except BadSpec as error:
-                self._adapter.fail(draft, error)
-            if self._adapter.position(draft.obj) == position:
+                adapter.fail(draft, error)
+            if adapter.position(draft.obj) == position:
                 return wake
 
     async def _ask_for_admission(self, draft: D) -> None:

@@ -78,10 +78,8 @@ class Explainer:
         fitting = _only(placed, "pod fits", "pods fit")
         if not named:
             return f"needs free pod slots on nodes for {_some(needed, 'pod')}", fitting
-        nodes, twice = (
-            self._planner.eligible(pod),
-            tuple((name, 2 * amount) for name, amount in named),
-        )
+        nodes = self._planner.eligible(pod)
+        twice = tuple((name, 2 * amount) for name, amount in named)
         if needed > 1 and self._state.allocatable.count_fitting(nodes, twice, 1):
             wanted = " and ".join(show(*each) for each in named)
             return f"needs capacity for {needed} pods with {wanted} each", fitting

@@ -84,21 +84,20 @@ class ArrayState:
                 del self._deadline_of[index]
                 if member := self.members.by_state[MemberState.STARTED].get(index):
                     self._read(member, now)
-        for index, decision in self.members.pods.take_decisions():
-            member = self.members.by_index[index]
+        members = self.members
+        for index, decision in members.pods.take_decisions():
+            member = members.by_index[index]
             if isinstance(decision, Admit):
-                has_token = self.members.tokens.take(member.id)
-                self.members.move(
-                    member, MemberState.ADMITTED if has_token else MemberState.DUE, now
-                )
-            elif member.state is MemberState.ADMITTED:
-                self._next_attempt(member, now)
-            elif member.state is MemberState.STARTED and member.pod:
-                self.cleanup.deletions.delete(member.pod)
-                self._await_deletion(member, now)
+                state = MemberState.ADMITTED if members.tokens.take(member.id) else MemberState.DUE
+                members.move(member, state, now)
+            elif member.state in (MemberState.ADMITTED, MemberState.STARTED):  # else it has ended
+                members.pods.requeues.append(decision.reason)
+                if member.pod:
+                    self.cleanup.deletions.delete(member.pod)
+                (self._await_deletion if member.pod else self._next_attempt)(member, now)
 
     def queue_members(self, now: float) -> None:
-        """As many as may start. Each that is unfinished counts towards the parallelism."""
+        """Queue as many as may start. Each that is unfinished counts towards the parallelism."""
         members = self.members
         queued, due = members.by_state[MemberState.QUEUED], members.by_state[MemberState.DUE]
         while not self.stopped and (due or len(queued) < _QUEUED_AT_ONCE):  # retries go first
@@ -142,9 +141,8 @@ class ArrayState:
         self.stopped = True
         for member in list(self.members.by_index.values()):
             is_running = member.state in (MemberState.STARTED, MemberState.READING)
-            if (
-                is_running or member.state is MemberState.RESULT_UNSAVED
-            ) and not self.tally.has_ended(member.index):
+            has_run = is_running or member.state is MemberState.RESULT_UNSAVED
+            if has_run and not self.tally.has_ended(member.index):
                 self.tally.end(member.index, End.ABORTED)
             if is_running:
                 if member.pod:
@@ -245,9 +243,8 @@ class ArrayState:
         phase = plugin.phase(Observation(member.attempt, member.pod, [member.pod], now))
         timeout_at = attempts.deadline(self.array.task, created_at(member.pod))
         if timeout_at and now >= timeout_at and not phase.ended:
-            phase = Phase.retryable(
-                "Timeout", f"it took longer than {self.array.task.spec.timeout}"
-            )
+            timeout = self.array.task.spec.timeout
+            phase = Phase.retryable("Timeout", f"it took longer than {timeout}")
         deadline = earliest(phase.recheck_at, timeout_at)
         self._link(member, phase, now)
         if phase.ended:
