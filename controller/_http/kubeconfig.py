@@ -194,7 +194,7 @@ def find_profile(connection: Connection) -> Profile:
     if connection.prefer_service_account and not no_account:
         return _from_service_account()
 
-    default = Path(os.path.expanduser("~/.kube/config"))  # noqa: PTH111 (Path's raises if homeless)
+    default = Path(os.path.expanduser("~/.kube/config"))  # noqa: PTH111 (Path's may raise)
     if _exists(default):
         merged = _MergedKubeconfig([default])
         # kubectl skips a file that has no current context.

@@ -1,4 +1,4 @@
-"""The codes that a job's status stores. A message is made from a code, and never read back."""
+"""The codes that a job's status stores. Decisions follow these, and never a message."""
 
 from enum import StrEnum
 

@@ -41,7 +41,7 @@ def priority_rank(priority: int, created: float, uid: str) -> tuple[int, float, 
 
 def summarize(job: Json) -> JobSummary:
     status, metadata = job.get("status") or {}, job["metadata"]
-    of_kind = _of_task if job["kind"] == TASK.name else _of_appwrapper
+    of_kind = {TASK.name: _of_task, APPWRAPPER.name: _of_appwrapper}[job["kind"]]
     state, message, is_queued, waiting = of_kind(job, status)
     if "deletionTimestamp" in metadata:
         is_queued, waiting, conditions = False, None, condition_messages(job)

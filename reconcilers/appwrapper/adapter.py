@@ -34,7 +34,7 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
     async def advance(self, draft: WrapperDraft) -> float | None:
         return await self._life_cycle.advance(draft)
 
-    def position(self, job: AppWrapper) -> object:
+    def progress(self, job: AppWrapper) -> object:
         return job.position
 
     def state(self, job: AppWrapper) -> JobState | None:
@@ -65,8 +65,11 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
         endless = claim.stage is Stage.ENDED or any(each.verdict is None for each in workloads)
         if claim.stage is not Stage.WAITING:
             # What MCAD began counts as started, so that a takeover sends nothing back to the queue.
-            was_whole = find_condition(status.conditions, HEALING) or not status.attempt
-            started, ended = claim.started or bool(was_whole), pod_set_numbers(items, job.endings)
+            had_all_pods = find_condition(status.conditions, HEALING) or not status.attempt
+            started, ended = (
+                claim.started or bool(had_all_pods),
+                pod_set_numbers(items, job.endings),
+            )
             cluster = last or assigned
             return [replace(claim, started=started, endless=endless, ended=ended, cluster=cluster)]
         # No one should lose their work for a job that would fail as soon as it started.

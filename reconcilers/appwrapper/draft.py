@@ -17,18 +17,13 @@ class WrapperDraft(Draft[AppWrapper]):
         return self.obj.status
 
     def move(self, by: Role, state: str, step: str = WrapperStep.IDLE, reason: str = "") -> None:
-        status, reason = self.status, reason[:LONGEST_REASON]
+        status, why = self.status, reason[:LONGEST_REASON] or None
         status.state, status.step = state, step or None
         self.set_v1_fields()
         status.restarts = status.restarts  # MCAD's schema requires it, so 0 is written too
-        transition = Transition(
-            time=self.ctx.now(),
-            controller=by,
-            state=state,
-            step=step or None,
-            reason=reason or None,
-        )
-        status.transitions = [*status.transitions, transition][-_TRANSITIONS_KEPT:]
+        now = self.ctx.now()
+        move = Transition(time=now, controller=by, state=state, step=status.step, reason=why)
+        status.transitions = [*status.transitions, move][-_TRANSITIONS_KEPT:]
         status.transition_count = (status.transition_count or 0) + 1
 
     def set_v1_fields(self) -> None:

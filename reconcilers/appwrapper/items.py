@@ -45,7 +45,7 @@ class Wrapped:
             raise BadSpec(f"cannot read {self}: {error}") from None
 
     def readable_pod_sets(self) -> list[PodSet]:
-        """Empty if the template has been spoiled by an edit since the dispatch."""
+        """Empty if an edit since the dispatch has made the template unreadable."""
         with suppress(BadSpec):
             return self.pod_sets()
         return []

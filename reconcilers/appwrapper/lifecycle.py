@@ -40,5 +40,5 @@ class LifeCycle:
             if remaining := await self.clean_up(draft) if self.clean_up else Remaining():
                 return remaining.wake
             await draft.save()
-        await draft.set_finalizers([name for name in present if name not in self.removes])
+        await draft.remove_finalizers(*self.removes)
         return None

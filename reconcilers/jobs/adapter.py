@@ -25,11 +25,11 @@ class JobState(NamedTuple):
     """When it entered that stage."""
     priority: int = 0
     has_objects: bool = False
-    """If so, it is observed before it is evicted, since it may just have finished."""
+    """A job whose objects exist is observed before an eviction: it may just have finished."""
     is_checked: bool = True
-    """If not, it preempts nobody, and `check` runs before a decision is recorded."""
+    """An unchecked job preempts nobody, and `check` runs before a decision is recorded."""
     has_fixed_shape: bool = True
-    """If not, its shape also depends on other objects, and is read anew while it waits."""
+    """A shape that also depends on other objects is not fixed, and is read anew while it waits."""
     pause: float | None = None
     """After a requeue: the pause that the job itself asks for, in seconds."""
     refusals: int = 0
@@ -72,7 +72,7 @@ class Adapter(ABC, Generic[R, D]):
     def on_evict(self, draft: D, evict: Evict) -> None:
         """Change the status so that its stage is RELEASING. This must spend no retry."""
 
-    def position(self, job: R) -> object:
+    def progress(self, job: R) -> object:
         """`advance` is called again for as long as this changes."""
         return self.state(job)
 

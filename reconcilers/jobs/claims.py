@@ -15,7 +15,7 @@ from reconcilers.admission import AnyQueue, Claim, Shape, Stage
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, JobState, R
 from reconcilers.jobs.draft import status_of
-from reconcilers.jobs.protocol import claim_of
+from reconcilers.jobs.queueing import claim_of
 
 _SHAPES_KEPT = 256
 
@@ -25,7 +25,7 @@ class _Filed:
     uid: str
     claims: tuple[Claim, ...] = ()
     version: str = ""
-    """Of the job that the claims were made from, as is `generation`."""
+    """This and `generation` are those of the job from which the claims were made."""
     generation: int = 0
 
 
@@ -39,10 +39,10 @@ class Claims(Generic[R]):
         """No reconcile runs for a job that is gone or invalid, so its claims are dropped here."""
         key, job, serves = event.key, event.new, self._adapter.serves
         filed, uid = self._jobs.get(key), job and job["metadata"]["uid"]
-        if filed and (filed.uid != uid or not self._can_use_admission(filed, event)):
+        if filed and (filed.uid != uid or self._has_become_invalid(filed, event)):
             self._replace(key, self._jobs.pop(key), ())
             self._adapter.forget(key)
-        if job and uid and key not in self._jobs and (serves is None or serves(job)):
+        if job and uid and not (filed and filed.uid == uid) and (serves is None or serves(job)):
             self._jobs[key] = _Filed(uid)
 
     def exists(self, job: R) -> bool:
@@ -99,17 +99,17 @@ class Claims(Generic[R]):
             self._queue.drop(id)
         filed.claims = claims
 
-    def _can_use_admission(self, filed: _Filed, event: Event) -> bool:
-        """An invalid job could not, and would keep the capacity from others."""
+    def _has_become_invalid(self, filed: _Filed, event: Event) -> bool:
+        """Such a job could not use an admission, and would keep that capacity from others."""
         if self._adapter.is_elastic or any(c.stage is Stage.WAITING for c in filed.claims):
             try:
                 self._adapter.kind.model_validate(event.new)
             except ValidationError:
-                return False
-        return True
+                return True
+        return False
 
 
 @lru_cache(_SHAPES_KEPT)
 def _shared(shape: Shape) -> Shape:
-    """The first that was equal. A long queue holds a few shapes, many times over."""
+    """Lets equal shapes share one object. A long queue holds a few shapes, many times over."""
     return shape

@@ -70,6 +70,9 @@ class Draft(Generic[R]):
         if finalizers != self.obj.metadata.finalizers:
             await self.patch_metadata({"finalizers": finalizers})
 
+    async def remove_finalizers(self, *names: str) -> None:
+        await self.set_finalizers([f for f in self.obj.metadata.finalizers if f not in names])
+
     async def patch_metadata(self, patch: Json) -> None:
         answer = await self._patch({"metadata": patch})
         self.obj.metadata = ObjectMeta.model_validate(answer["metadata"])

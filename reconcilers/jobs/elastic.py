@@ -11,7 +11,7 @@ from reconcilers.api.job import QueueStatus
 from reconcilers.jobs.adapter import JobState
 from reconcilers.jobs.draft import Draft, status_of
 from reconcilers.jobs.metrics import ARRAY_MEMBER, JobMetrics
-from reconcilers.jobs.protocol import claim_of, record
+from reconcilers.jobs.queueing import claim_of, record
 
 
 class ElasticPod(NamedTuple):
@@ -72,8 +72,8 @@ class ElasticPodSet:
                     case Evict():
                         yield index, decision
 
-    def record(self, draft: Draft[Any], metrics: JobMetrics) -> None:
-        """Call this before the job is saved."""
+    def before_save(self, draft: Draft[Any], metrics: JobMetrics) -> None:
+        """Put the hold in the job's status, and count the requeues once that is saved."""
 
         def count() -> None:
             while self.requeues:

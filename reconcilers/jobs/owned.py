@@ -67,7 +67,7 @@ class LastStates:
 
     def __init__(self, is_ours: Callable[[Json], object]) -> None:
         self._is_ours = is_ours
-        self._states: OrderedDict[tuple[str, str, str], bytes] = OrderedDict()  # a tenth of a dict
+        self._states: OrderedDict[tuple[str, str, str], bytes] = OrderedDict()
 
     def __call__(self, event: Event) -> None:
         if event.new is not None and not is_terminating(event.new):
@@ -75,7 +75,7 @@ class LastStates:
         if (obj := event.old) and self._is_ours(obj):
             key = labels_of(obj).get(RUN, ""), obj["kind"], event.key.name
             if not is_terminating(obj) or key not in self._states:
-                self._states[key] = bytes(memoryview(orjson.dumps(obj)))  # a copy of the exact size
+                self._states[key] = bytes(memoryview(orjson.dumps(obj)))  # far smaller than a dict
             if len(self._states) > _LAST_STATES_KEPT:
                 self._states.popitem(last=False)
 

@@ -11,7 +11,7 @@ from reconcilers.jobs.adapter import Adapter, D, JobState, R
 from reconcilers.jobs.claims import Claims
 from reconcilers.jobs.draft import Draft, status_of
 from reconcilers.jobs.metrics import JobMetrics
-from reconcilers.jobs.protocol import record
+from reconcilers.jobs.queueing import record
 
 
 class JobReconciler(Generic[R, D]):
@@ -42,18 +42,18 @@ class JobReconciler(Generic[R, D]):
         """Take the job as far as it can go now."""
         adapter = self._adapter
         while True:
-            position, state, wake = adapter.position(draft.obj), adapter.state(draft.obj), None
+            progress, state, wake = adapter.progress(draft.obj), adapter.state(draft.obj), None
             if state and state.stage is Stage.ADMITTED and not state.has_objects:
                 self._take_decision(draft)  # an evicted job need not create its objects first
             try:
-                if adapter.position(draft.obj) == position:
+                if adapter.progress(draft.obj) == progress:
                     wake = await adapter.advance(draft)
-                if adapter.position(draft.obj) == position:
+                if adapter.progress(draft.obj) == progress:
                     await self._ask_for_admission(draft)
                     self._take_decision(draft)
             except BadSpec as error:
                 adapter.fail(draft, error)
-            if adapter.position(draft.obj) == position:
+            if adapter.progress(draft.obj) == progress:
                 return wake
 
     async def _ask_for_admission(self, draft: D) -> None:
@@ -80,7 +80,7 @@ class JobReconciler(Generic[R, D]):
                     draft.once_saved(self._metrics.requeued, kind, decision.reason)
 
     def _note_start(self, draft: D) -> None:
-        """It joins a write that the job makes anyway. Until then the queue remembers it."""
+        """Set `started` in a write that the job makes anyway. Until then the queue remembers it."""
         status = status_of(draft.obj)
         if not status.started and (state := self._adapter.state(draft.obj)):
             has_started = state.has_objects and self._queue.has_started(_id(draft, state))

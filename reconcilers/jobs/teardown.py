@@ -18,7 +18,7 @@ class DeletionFailed(Error):
 
 
 class Remaining(NamedTuple):
-    """Of a teardown that is not over. Events tell of progress, and `wake` is for a deadline."""
+    """What a teardown still waits for. Events tell of progress, and `wake` is its next deadline."""
 
     wake: float | None = None
     objects: Sequence[Json] = ()
@@ -33,18 +33,22 @@ async def tear_down(
     force_at: float | None,
 ) -> Remaining | None:
     """Returns None once the objects and the pods are gone. Raises `DeletionFailed`."""
-    left = await _delete(client, objects, force=False)
+    left = await delete_all(client, objects)
     pods = await list_pods()
     if force_at is not None and now >= force_at:
-        force_at = None
-        if not (pods := await _delete(client, pods, force=True)):
-            left = await _delete(client, left, force=True)
+        force_at, forced = None, set(map(uid_of, pods))
+        if not (pods := await delete_all(client, pods, force=True)):
+            left = await delete_all(
+                client, (o for o in left if uid_of(o) not in forced), force=True
+            )
     if left or pods:
         return Remaining(earliest(force_at, poll_at(left, now)), [*left, *pods])
     return None
 
 
-async def _delete(client: Client, objects: Iterable[Json], *, force: bool) -> list[Json]:
+async def delete_all(
+    client: Client, objects: Iterable[Json], *, force: bool = False, if_unchanged: bool = True
+) -> list[Json]:
     """Returns what is left. One failure does not spare the others, and is raised after them."""
     left, failures = [], []
     for obj in objects:
@@ -52,7 +56,7 @@ async def _delete(client: Client, objects: Iterable[Json], *, force: bool) -> li
         try:
             # If it has changed it may no longer be ours. That change's event brings us back.
             if (is_terminating(obj) and not can_hurry) or not await client.delete(
-                obj, grace_period=0 if force else None, if_unchanged=True, missing_ok=True
+                obj, grace_period=0 if force else None, if_unchanged=if_unchanged, missing_ok=True
             ):
                 left.append(obj)
         except Conflict:

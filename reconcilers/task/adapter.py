@@ -12,7 +12,7 @@ from reconcilers.pods import POD
 from reconcilers.task import attempts, registry
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
-from reconcilers.task.loop import NOT_IN_QUEUE, AttemptLoop
+from reconcilers.task.loop import AttemptLoop
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Plugin
 from reconcilers.task.refusals import REFUSED, dry_run_create
@@ -41,7 +41,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     def watches(self) -> list[Watch]:
         return self._local.watches() + (self._remote.watches() if self._remote else [])
 
-    def position(self, job: Task) -> object:
+    def progress(self, job: Task) -> object:
         return job.status.step, job.status.attempt, job.finished
 
     def state(self, job: Task) -> JobState | None:
@@ -55,8 +55,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
             return JobState(job.run, Stage.ADMITTED, since, priority, has_objects)
         if status.step == TaskStep.STOPPING:
             return JobState(job.run, Stage.RELEASING, since, priority)
-        is_blocked = status.reason in NOT_IN_QUEUE or not self._executor(job).can_start(job)
-        if status.step or job.finished or job.spec.abort or is_blocked:
+        if status.step or job.finished or job.spec.abort or not self._executor(job).can_start(job):
             return None
         base_template = job.spec.pod_template_name or self._settings.pod.default_pod_template_name
         was_refused = last and last.error and last.error.code == REFUSED
@@ -71,9 +70,9 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         )
 
     async def shape(self, job: Task) -> Shape:
-        """An attempt on another cluster takes no capacity here."""
-        shape = attempts.shape(self._plugin, await self._build(job), self._jobs.queue.settings)
-        return shape if self._executor(job).is_local else Shape()
+        if not self._executor(job).is_local:  # it takes no capacity here
+            return Shape()
+        return attempts.shape(self._plugin, await self._build(job), self._jobs.queue.settings)
 
     async def check(self, draft: TaskDraft, decision: Decision) -> None:
         """A pod that is admitted at once needs no dry run, since its creation is the check."""
@@ -93,7 +92,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         if self._remote and self._remote.takes(task):
             return await self._loop(draft).step() if await self._remote.prepare(draft) else None
         # If its cluster has left the settings, nothing more can be done there.
-        await draft.set_finalizers([each for each in task.metadata.finalizers if each != FINALIZER])
+        await draft.remove_finalizers(FINALIZER)
         return None if task.metadata.deletion_timestamp else await self._loop(draft).step()
 
     def on_wait(self, draft: TaskDraft, wait: Wait) -> None:
@@ -111,8 +110,8 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         self._loop(draft).end(Phase.permanent("BadTaskSpecification", str(error)))
 
     def forget(self, key: Key) -> None:
-        if self._remote:
-            self._remote.forget(key)
+        for executor in filter(None, (self._local, self._remote)):
+            executor.forget(key)
 
     def _executor(self, task: Task) -> Executor:
         return self._remote if self._remote and self._remote.takes(task) else self._local

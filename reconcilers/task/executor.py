@@ -12,6 +12,7 @@ from controller.meta import is_controlled_by
 from controller.predicates import has_labels
 from mappers.labels import INDEX, PLUGIN, RUN, TASK, labels_of
 from mappers.task import to_task
+from reconcilers.api.codes import WaitReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task
 from reconcilers.jobs import JobFramework
@@ -24,6 +25,7 @@ from reconcilers.task.registry import Plugins
 from reconcilers.task.settings import TaskSettings
 
 POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
+_BLOCKED = (WaitReason.MISSING_CRD, WaitReason.DATA_STORE_DOWN)
 _BY_RUN = "task-run"
 _DISCOVERY_INTERVAL_S = 2.0  # one request, however many Tasks wait, and none while none does
 
@@ -52,6 +54,8 @@ class Executor:
         source, pods = remote or (manager, watch_pods(manager))
         self.plugin, self.settings, self.store = plugin, runtime.settings, runtime.store
         self.client, self._local_client = source.client, manager.client
+        self.unblocked: set[Key] = set()
+        """Tasks that may start, whatever their status says. The next decision corrects that."""
         self._wake = wake
         self._waiting_for_crd: set[Key] = set()
         self._wanted = asyncio.Event()
@@ -99,7 +103,11 @@ class Executor:
         return await find_owned(self.client, self._objects, key, lambda o: self.owns(o, task))
 
     def can_start(self, task: Task) -> bool:
-        return True
+        """False while it waits for its CRD or the data store, and could not use an admission."""
+        return task.status.reason not in _BLOCKED or task.key in self.unblocked
+
+    def forget(self, key: Key) -> None:
+        self.unblocked.discard(key)
 
     def owns(self, obj: Json, task: Task) -> bool:
         return is_controlled_by(obj, task)

@@ -27,9 +27,6 @@ from reconcilers.task.pod.links import links
 from reconcilers.task.refusals import QUOTA_RETRY_S, refusal
 from reconcilers.times import earliest, seconds
 
-NOT_IN_QUEUE = (WaitReason.MISSING_CRD, WaitReason.DATA_STORE_DOWN)
-"""A Task that waits for these could not use an admission."""
-
 _TASK_PHASES = {
     State.WAITING_FOR_RESOURCES: TaskPhase.WAITING_FOR_RESOURCES,
     State.QUEUED: TaskPhase.QUEUED,
@@ -77,12 +74,12 @@ class AttemptLoop:
             draft.once_saved(self._metrics.requeued, draft.obj.kind, reason)
 
     async def _prepare_to_queue(self) -> None:
-        status = self._draft.status
-        if attempt := await self._attempt():
-            if status.phase != TaskPhase.QUEUED:  # at first sight, and to see if the store is back
-                await self._with_files(attempt)
-            if status.reason in NOT_IN_QUEUE:
-                status.reason = None
+        task = self._draft.obj
+        self._executor.unblocked.discard(task.key)
+        # The store is tried at first sight, and to see whether it is back.
+        if (attempt := await self._attempt()) and task.status.phase != TaskPhase.QUEUED:
+            await self._with_files(attempt)
+            self._executor.unblocked.add(task.key)
 
     async def _attempt(self) -> Attempt | None:
         if kind := await self._executor.served(self._draft.obj):

@@ -13,6 +13,7 @@ from controller.errors import UnknownKind
 from mappers.labels import TASK, TASK_UID, labels_of
 from reconcilers.api.codes import TaskPhase, TaskStep
 from reconcilers.api.task import Task
+from reconcilers.jobs.teardown import delete_all
 from reconcilers.pods import POD, trim
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
@@ -39,13 +40,15 @@ class RemoteExecutor(Executor):
         cluster.subscribe(self._on_health)
 
     def forget(self, key: Key) -> None:
+        super().forget(key)
         self._under_way.discard(key)
 
     def owns(self, obj: Json, task: Task) -> bool:
         return labels_of(obj).get(TASK_UID) == task.metadata.uid
 
     def can_start(self, task: Task) -> bool:
-        return FINALIZER in task.metadata.finalizers and not self._cluster.problem
+        is_ready = FINALIZER in task.metadata.finalizers and not self._cluster.problem
+        return is_ready and super().can_start(task)
 
     def takes(self, task: Task) -> bool:
         """An attempt that began locally, before the setting was made, also ends there."""
@@ -54,17 +57,17 @@ class RemoteExecutor(Executor):
 
     async def prepare(self, draft: TaskDraft) -> bool:
         """Returns whether the attempt loop may take a step."""
-        task, finalizers = draft.obj, draft.obj.metadata.finalizers
+        task = draft.obj
         self._under_way.add(task.key)
         if task.metadata.deletion_timestamp:
             if not self._cluster.problem and await self._delete_all(task):
-                await draft.set_finalizers([each for each in finalizers if each != FINALIZER])
+                await draft.remove_finalizers(FINALIZER)
             return False
         if not task.status.step and (task.finished or task.spec.abort):
             self._under_way.discard(task.key)
             return True
         if not self._cluster.problem:
-            await draft.set_finalizers(list(dict.fromkeys([*finalizers, FINALIZER])))
+            await draft.set_finalizers(list(dict.fromkeys([*task.metadata.finalizers, FINALIZER])))
             return True
         if self._is_known and not task.finished:
             has_begun = task.status.step in (TaskStep.CREATED, TaskStep.READING)
@@ -76,10 +79,10 @@ class RemoteExecutor(Executor):
         """Returns whether all is gone. Otherwise the event of a deletion will wake us."""
         namespace, ours = task.metadata.namespace, {TASK_UID: task.metadata.uid}
         with suppress(UnknownKind):
-            left = await self.client.list(
-                self.plugin.kind, namespace=namespace, labels=ours, live=True
+            found = await self.client.list(
+                self._objects, namespace=namespace, labels=ours, live=True
             )
-            return all([await self.client.delete(obj, missing_ok=True) for obj in left])
+            return not await delete_all(self.client, found)
         return True
 
     def _on_health(self) -> None:

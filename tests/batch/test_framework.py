@@ -10,7 +10,7 @@ from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.appwrapper.wiring import Roles
 from reconcilers.jobs import JobFramework, JobMetrics
 from tests.batch import replicas
-from tests.batch.builders import FOREVER, MANUAL, pod, pod_spec, runs, wrapper
+from tests.batch.builders import FOREVER, MANUAL, SIM, pod, pod_spec, runs, stand_in_crd, wrapper
 from tests.batch.harness import POD, TASK, reasons
 from tests.runtime.custom import plain_kind
 from tests.tasks.paper import in_phase, pod_of, task
@@ -103,3 +103,21 @@ async def test_a_waiting_task_has_its_cause_as_a_code(h, manager):
         return "reason" not in (await h.get("large", TASK))["status"]
 
     await eventually(has_no_reason)
+
+
+async def test_a_task_whose_crd_appears_makes_no_write_to_say_only_that(h, manager):
+    await h.create(task("ray", ray={}, container=gpus(9, command=["work"])))
+    await in_phase(h, "ray", "WaitingForResources")
+    await h.install(stand_in_crd("ray.io", "RayJob", "rayjobs"))
+    await in_phase(h, "ray", "Queued", reason="InsufficientResources")
+    assert len([each for each in h.writes() if each.resource == "tasks"]) == 2
+
+
+async def test_a_pod_that_will_not_stop_is_deleted_once_and_forced_once(h):
+    async with h.manager({"task": {"forceDeletionAfter": "1s"}}) as manager:
+        await h.create(task("t", FOREVER | {SIM + "stuck": "true"}))
+        await in_phase(h, "t", "Running")
+        await h.settle(manager)
+        await h.admin.patch(await h.get("t", TASK), {"spec": {"abort": True}})
+        await in_phase(h, "t", "Aborted", step=None)
+    assert [each.verb for each in h.writes() if each.resource == "pods"].count("delete") == 2

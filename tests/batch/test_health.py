@@ -38,7 +38,7 @@ def running(*items, **options):
     return AppWrapper.model_validate(written | {"status": status})
 
 
-def judge(owner, *statuses, after=0, was_whole=False, policy=POLICY, pods=(), **counts):
+def judge(owner, *statuses, after=0, had_all_pods=False, policy=POLICY, pods=(), **counts):
     """One status for each item. A pair is the last status of an object that is now gone."""
     observed = []
     for each, status in zip(wrapped_items(owner), statuses, strict=True):
@@ -47,7 +47,7 @@ def judge(owner, *statuses, after=0, was_whole=False, policy=POLICY, pods=(), **
         ended = ending_of(each, None, state) if gone else ending_of(each, state, None)
         observed.append(Observed(each, ended))
     pods = [*pods, *(in_state(state) for state, number in counts.items() for _ in range(number))]
-    return health.judge(owner, observed, pods, was_whole, policy, T0 + after)
+    return health.judge(owner, observed, pods, had_all_pods, policy, T0 + after)
 
 
 def in_state(state):
@@ -238,23 +238,23 @@ def test_a_succeeded_item_counts_in_full_and_once_however_many_of_its_pods_remai
 def test_grace_runs_from_the_dip_that_status_records(dip):
     owner = running(custom(), min_available=2)
     grace = Short(T0 + dip + 60, healing=True)
-    assert judge(owner, {}, after=dip, was_whole=True, running=1) == grace
+    assert judge(owner, {}, after=dip, had_all_pods=True, running=1) == grace
     since(owner, "Healing", dip)
     assert judge(owner, {}, after=dip + 59, running=1) == grace
     assert judge(owner, {}, after=dip + 60, running=1) == Broken("expected pods 2 but found pods 1")
     assert judge(owner, {}, after=dip + 60, running=2) == Healthy()
 
 
-def test_a_new_process_learns_from_the_counts_that_the_gang_was_whole():
+def test_a_new_process_learns_from_the_counts_that_the_gang_had_all_pods():
     owner = running(custom(), min_available=3)
     owner.status.running, owner.status.pending = 2, 1
-    assert not health.shows_whole(owner)
+    assert not health.shows_all_pods(owner)
     owner.status.succeeded = 1
-    assert health.shows_whole(owner)
+    assert health.shows_all_pods(owner)
 
 
 def test_what_cannot_heal_gets_no_grace():
-    verdict = judge(running(job("j")), true("Failed"), was_whole=True, pods=[exited(3)])
+    verdict = judge(running(job("j")), true("Failed"), had_all_pods=True, pods=[exited(3)])
     assert verdict == Broken("Job j failed; pod p failed: container main exited with code 3")
 
 

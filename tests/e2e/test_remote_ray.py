@@ -2,6 +2,7 @@
 
 import base64
 
+import anyio
 import pytest
 import yaml
 
@@ -10,7 +11,8 @@ from controller.manifests import READ, allow, cluster_role, to_yaml
 from controller.testing import Sandbox, eventually
 from reconcilers.pods import POD
 from reconcilers.task.plugins.ray import plugin
-from tests.batch.builders import stand_in_crd
+from reconcilers.task.remote import FINALIZER, RemoteExecutor
+from tests.batch.builders import runs, stand_in_crd
 from tests.batch.harness import Harness
 from tests.relay import relay_to
 from tests.tasks.kuberay import CURRENT, job_status
@@ -87,3 +89,31 @@ async def test_a_remote_ray_job_drives_its_task_and_goes_with_it(cluster, remote
     async with h.manager():
         await h.delete("aborted", TASK)
         await h.gone("aborted", TASK)
+
+
+async def test_a_task_starts_after_an_outage_that_began_between_two_attempts(cluster, remote):
+    h = cluster
+    async with h.manager(remote.settings):
+        remote.relay.cut()
+        waiting = task("t", ray={})
+        waiting["metadata"]["finalizers"] = [FINALIZER]  # as an earlier attempt leaves it
+        await h.create(waiting)
+        await in_phase(h, "t", "WaitingForResources")
+        remote.relay.mend()
+        await eventually(lambda: remote.list(CURRENT))
+
+
+async def test_a_restart_asks_nothing_of_a_remote_cluster_that_is_down(
+    cluster, remote, monkeypatch
+):
+    h = cluster
+    await h.add_node()
+    async with h.manager(remote.settings):
+        await h.create(task("t", ray={}))
+        await in_phase(h, "t", "Queued", step="created")
+    remote.relay.cut()
+    monkeypatch.setattr(RemoteExecutor, "served", lambda *_: anyio.sleep_forever())
+    async with h.manager(remote.settings):
+        await h.create(task("local", runs(0)))
+        await in_phase(h, "local", "Succeeded")
+        await in_phase(h, "t", "Queued", message="waits for the cluster ray, which is down")

@@ -191,6 +191,13 @@ def test_a_member_that_is_preempted_before_it_has_a_pod_queues_again():
     assert array.state.cleanup.due_at(NOW) is None
 
 
+def test_the_eviction_of_a_member_that_has_just_failed_is_not_counted():
+    array = Array(retries=1)
+    array.see(exited(array.start(), 1))
+    array.decide(PREEMPTED)
+    assert array.state.members.pods.requeues == [RequeueReason.FAILURE]
+
+
 async def test_a_preempted_pod_that_will_not_go_is_forced():
     array, requests = Array(settings={"forceDeletionAfter": "60s"}), []
 

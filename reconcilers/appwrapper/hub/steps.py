@@ -4,7 +4,7 @@ An attempt is over only once its spoke has said that the copy is gone, or has le
 Until then no other can begin, however long the spoke is out of reach.
 """
 
-from controller import Client, Cluster
+from controller import Cluster
 from controller.errors import AlreadyExists, ApiError, Invalid
 from mappers.labels import HUB
 from reconcilers.api.appwrapper import AppWrapper, Role
@@ -15,6 +15,7 @@ from reconcilers.appwrapper.mcad import handoff
 from reconcilers.appwrapper.runner.steps import requeue_or_fail
 from reconcilers.jobs import Remaining
 from reconcilers.jobs.owned import is_transient
+from reconcilers.jobs.teardown import delete_all
 
 _HUB = Role.DISPATCHER
 _ACTIVE = (WrapperState.RUNNING, WrapperState.FAILED)
@@ -74,7 +75,7 @@ class Hub:
             )
             if copy and recalled and copy.position[0] != WrapperState.COMPLETED:
                 await draft.save()
-                if not await _delete(client, copy, if_unchanged=True):
+                if await delete_all(client, [copy.to_json()]):
                     return None
                 copy = None
         if copy and _has_begun(copy) and not (recalled and copy.metadata.deletion_timestamp):
@@ -99,7 +100,8 @@ class Hub:
         await draft.save()  # the outcome must be on record before the copy goes
         async with client_of(spoke) as client:
             copy = await self._copy(draft.obj, spoke)
-            return Remaining() if copy and not await _delete(client, copy) else None
+            left = copy and await delete_all(client, [copy.to_json()], if_unchanged=False)
+        return Remaining() if left else None
 
     def _reachable_spoke(self, draft: WrapperDraft) -> Cluster | None:
         """If the spoke has left the settings, the administrator says that it is gone."""
@@ -140,12 +142,6 @@ class Hub:
     async def _find(self, wrapper: AppWrapper, spoke: Cluster, *, live: bool) -> AppWrapper | None:
         namespace, name = wrapper.key
         return await spoke.client.find(AppWrapper, name, namespace=namespace, live=live)
-
-
-async def _delete(client: Client, copy: AppWrapper, *, if_unchanged: bool = False) -> bool:
-    """Returns whether it is gone."""
-    is_asked = copy.metadata.deletion_timestamp is not None
-    return not is_asked and await client.delete(copy, if_unchanged=if_unchanged, missing_ok=True)
 
 
 def _has_begun(copy: AppWrapper) -> bool:

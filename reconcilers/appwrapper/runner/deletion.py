@@ -19,7 +19,7 @@ from reconcilers.times import earliest
 _BLOCKERS_NAMED = 3
 
 
-async def delete_all(
+async def delete_resources(
     draft: WrapperDraft, children: Children, since: float, report_after: float
 ) -> Remaining | None:
     """Returns None once everything is gone. `since` is when the deletion was decided."""

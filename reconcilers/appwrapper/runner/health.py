@@ -94,11 +94,11 @@ def judge(
     wrapper: AppWrapper,
     observed: Sequence[Observed],
     pods: Sequence[Json],
-    was_whole: bool,
+    had_all_pods: bool,
     policy: Policy,
     now: float,
 ) -> Health:
-    """`was_whole` says whether this attempt has ever had the pods that are expected."""
+    """`had_all_pods` says whether this attempt has ever had the pods that are expected."""
     counts = count(pods)
     found, expected = _available(observed, pods), max(1, wrapper.min_available)
     can_do_without = 0 < wrapper.min_available <= found + counts.pending
@@ -124,11 +124,11 @@ def judge(
         )
     if found >= expected:
         return Healthy()
-    tolerated = _grace_period(wrapper, pods, policy, was_whole, now)
+    tolerated = _grace_period(wrapper, pods, policy, had_all_pods, now)
     return tolerated or Broken(f"expected pods {expected} but found pods {found}")
 
 
-def shows_whole(wrapper: AppWrapper) -> bool:
+def shows_all_pods(wrapper: AppWrapper) -> bool:
     """By the saved status, which is all that a new process knows of the attempt's past."""
     status = wrapper.status
     credited = sum(ended.pods or 0 for ended in status.ended_items or ())
@@ -147,12 +147,12 @@ def _available(observed: Sequence[Observed], pods: Sequence[Json]) -> int:
 
 
 def _grace_period(
-    wrapper: AppWrapper, pods: Sequence[Json], policy: Policy, was_whole: bool, now: float
+    wrapper: AppWrapper, pods: Sequence[Json], policy: Policy, had_all_pods: bool, now: float
 ) -> Short | None:
     """None once it is over. It counts from a stored condition, so a restart does not renew it."""
     status = wrapper.status
     shortage = find_condition(status.conditions, HEALING)
-    healing = was_whole or shortage is not None
+    healing = had_all_pods or shortage is not None
     if healing:
         deadline = (
             seconds(shortage.last_transition_time) if shortage else now

@@ -17,19 +17,19 @@ class Monitor:
         self._children = children
         self._count_interval = count_interval
         self._count_due: dict[str, float] = {}
-        self._was_whole: dict[str, bool] = {}
+        self._had_all_pods: dict[str, bool] = {}
 
     async def assess(
         self, draft: WrapperDraft, policy: Policy
     ) -> tuple[health.Health, float | None]:
         """Returns the verdict, and when to look again even if no event comes."""
         wrapper, uid = draft.obj, draft.obj.metadata.uid
-        was_whole = self._was_whole.setdefault(uid, health.shows_whole(wrapper))
+        had_all_pods = self._had_all_pods.setdefault(uid, health.shows_all_pods(wrapper))
         observed, poll = await self._observe(draft)
         pods = health.pods_of_attempt(wrapper, await self._children.pods(wrapper))
-        verdict = health.judge(wrapper, observed, pods, was_whole, policy, draft.now)
+        verdict = health.judge(wrapper, observed, pods, had_all_pods, policy, draft.now)
         if isinstance(verdict, health.Healthy) and wrapper.min_available >= 0:
-            self._was_whole[uid] = True
+            self._had_all_pods[uid] = True
         wake = [poll]
         if isinstance(verdict, health.Short):
             wake.append(verdict.until)
@@ -54,7 +54,7 @@ class Monitor:
 
     def forget(self, draft: WrapperDraft) -> None:
         self._count_due.pop(draft.obj.metadata.uid, None)
-        self._was_whole.pop(draft.obj.metadata.uid, None)
+        self._had_all_pods.pop(draft.obj.metadata.uid, None)
 
     async def _observe(self, draft: WrapperDraft) -> tuple[list[health.Observed], float | None]:
         """Record the items that have ended. Also returns when to poll the others, if need be."""

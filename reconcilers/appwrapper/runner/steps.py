@@ -18,7 +18,7 @@ from reconcilers.appwrapper.mcad.takeover import adopt
 from reconcilers.appwrapper.runner import health
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.creation import Refused, create_all
-from reconcilers.appwrapper.runner.deletion import delete_all
+from reconcilers.appwrapper.runner.deletion import delete_resources
 from reconcilers.appwrapper.runner.monitor import Monitor
 from reconcilers.appwrapper.runner.policy import Policy, policy_of
 from reconcilers.appwrapper.settings import AppWrapperSettings
@@ -115,7 +115,7 @@ class Runner:
     async def _tear_down(self, draft: WrapperDraft, since: float) -> Remaining | None:
         await adopt(draft, self._children)
         report_after = self._settings.report_blocked_deletion_after
-        return await delete_all(draft, self._children, since, report_after)
+        return await delete_resources(draft, self._children, since, report_after)
 
     def _policy(self, draft: WrapperDraft) -> Policy:
         policy, uid = policy_of(draft.obj, self._settings), draft.obj.metadata.uid

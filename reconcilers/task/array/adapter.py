@@ -10,6 +10,7 @@ from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task
 from reconcilers.jobs.elastic import ElasticPodSet
 from reconcilers.jobs.owned import uid_of
+from reconcilers.jobs.teardown import delete_all
 from reconcilers.pods import POD, has_ended, watch_pods
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.adapter import TaskAdapter
@@ -38,7 +39,7 @@ class ArrayAdapter(TaskAdapter):
         pods.subscribe(self._on_pod)
         self._jobs.manager.add(finalizer.controller())
 
-    def position(self, job: Task) -> None:
+    def progress(self, job: Task) -> None:
         """One call of `advance` does a batch of the work, and asks to be woken for the rest."""
 
     def state(self, job: Task) -> None:
@@ -99,12 +100,10 @@ class ArrayAdapter(TaskAdapter):
 
     async def _stop_members(self, task: Task) -> None:
         """For an array that can no longer be read or built."""
-        for pod in await self._pods(task):
-            if is_controlled_by(pod, task):
-                if finalizer.is_on(pod):
-                    await finalizer.remove(pod, self._client)
-                if not has_ended(pod):
-                    await self._client.delete(pod, missing_ok=True)
+        pods = [pod for pod in await self._pods(task) if is_controlled_by(pod, task)]
+        for pod in filter(finalizer.is_on, pods):
+            await finalizer.remove(pod, self._client)
+        await delete_all(self._client, (p for p in pods if not has_ended(p)), if_unchanged=False)
 
     def _on_pod(self, event: Event) -> None:
         if not self._runs:

@@ -94,7 +94,7 @@ class Members:
             self.pods.put(index, None)
 
     def close(self) -> None:
-        """For good: a reconcile that is under way when the Task goes must not revive a claim."""
+        """Drop every claim for good, even if a reconcile is under way when the Task goes."""
         self._is_closed = True
         for member in list(self.by_index.values()):
             self.move(member, None, 0.0)

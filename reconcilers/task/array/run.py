@@ -179,7 +179,7 @@ class ArrayRun:
             draft.once_saved(self._metrics.admitted, draft.obj.kind, waited)
         if not status.step:
             status.step, status.start_time = TaskStep.CREATED, draft.ctx.now()
-        members.pods.record(draft, self._metrics)
+        members.pods.before_save(draft, self._metrics)
         if not state.stopped:
             draft.show(*self._progress(draft), logs=state.links)
         elif not draft.obj.finished:
