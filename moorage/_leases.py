@@ -27,6 +27,7 @@ from moorage.settings import Settings
 
 _LEASE = Kind("coordination.k8s.io/v1", "Lease")
 _POLL_S = 1.0  # This is half the renewal period. The shipped role may not watch Leases.
+_IDLE_POLL_S = 4.0  # This applies while no other manager holds a Lease.
 _ONE_RENEWAL_S = 3.0
 _WAITING = "waiting to see whether the lease is renewed or expires"
 
@@ -94,7 +95,7 @@ async def stop_for_another_manager(settings: Settings, manager: Manager) -> None
             if own and has_led:  # From now on, the election notices a lost Lease.
                 held.pop(own, None)
             _refuse_renewed(before, held)
-        await anyio.sleep(_POLL_S)
+        await anyio.sleep(_POLL_S if held else _IDLE_POLL_S)
 
 
 def _own_lease(settings: Settings) -> Key | None:
