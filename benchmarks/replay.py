@@ -1,7 +1,7 @@
 """A stand-in for the API server that holds more objects than a real one can on a small machine.
 
-It lists, watches and stores, and checks nothing but versions. A pod that is created gets a node
-and succeeds at once.
+It lists, watches and stores, and checks nothing but versions. A pod that is created gets its
+node and succeeds at once.
 """
 
 import asyncio
@@ -11,19 +11,24 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import count
 
 import orjson
 from aiohttp import web
 
 from benchmarks.floors.client import Json
 from controller.testing._fake.patches import merge_patch
+from mappers.labels import PLANNED_NODE
 
 _KINDS = {
-    "/api/v1": ("Pod", "Node", "ResourceQuota", "PodTemplate"),
+    "/api/v1": (
+        *("Pod", "Node", "ResourceQuota", "PodTemplate", "Namespace", "LimitRange"),
+        *("PersistentVolume", "PersistentVolumeClaim"),
+    ),
+    "/apis/node.k8s.io/v1": ("RuntimeClass",),
     "/apis/workload.codeflare.dev/v1beta1": ("AppWrapper", "ClusterInfo"),
     "/apis/moorage.dev/v1alpha1": ("Task",),
 }
+_CLUSTER_SCOPED = ("Node", "Namespace", "PersistentVolume", "RuntimeClass")
 _HISTORY = 10_000  # events, for a watch that begins a moment after its list
 _EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expired"}}\n'
 
@@ -44,7 +49,6 @@ class ReplayServer:
         """`succeeded` is the status of a pod that has ended well."""
         self._succeeded = succeeded
         self._version = 1
-        self._next_node = count()
         self._all = {_plural(kind): _Collection() for kinds in _KINDS.values() for kind in kinds}
         self.events = 0
 
@@ -136,7 +140,7 @@ class ReplayServer:
         if dry_run:
             return _json(obj)
         answer = _json(self.add(plural, obj | {"status": {"phase": "Pending"}}))
-        obj["spec"]["nodeName"] = f"node-{next(self._next_node) % len(self._all['nodes'].objects)}"
+        obj["spec"]["nodeName"] = obj["metadata"]["annotations"][PLANNED_NODE]
         self.change(plural, obj | {"status": {"phase": "Pending"}})
         self.change(plural, obj | {"status": self._succeeded})
         return answer
@@ -162,11 +166,12 @@ class ReplayServer:
 
 
 def _plural(kind: str) -> str:
-    return "clusterinfo" if kind == "ClusterInfo" else f"{kind.lower()}s"
+    irregular = {"ClusterInfo": "clusterinfo", "RuntimeClass": "runtimeclasses"}
+    return irregular.get(kind, f"{kind.lower()}s")
 
 
 def _resource(kind: str) -> Json:
-    return {"name": _plural(kind), "kind": kind, "namespaced": kind != "Node"}
+    return {"name": _plural(kind), "kind": kind, "namespaced": kind not in _CLUSTER_SCOPED}
 
 
 def _json(obj: Json, status: int = 200) -> web.Response:

@@ -1,4 +1,4 @@
-"""The labels that tie a pod or a wrapped object to its owner."""
+"""The labels that tie a pod or a wrapped object to its owner, and our other marks on a pod."""
 
 from hashlib import sha256
 
@@ -17,12 +17,26 @@ RUN = "moorage.dev/run"
 owner of that name."""
 POD_SET = "moorage.dev/pod-set"
 """The number of the template, within its run, that a pod was made from."""
+GATE = "moorage.dev/placement"
+"""The scheduling gate at which a pod waits for its node."""
+PLANNED_NODE, PLACED_AT = "moorage.dev/planned-node", "moorage.dev/placed-at"
+REPLACED = "moorage.dev/replaced"
+"""These three are annotations. This one marks a pod whose deletion has been decided."""
 
 _UID_DIGITS = 16  # These hex digits are 64 bits, so no two owners in a cluster share them.
 
 
 def labels_of(obj: Json) -> dict[str, str]:
     return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def without_ours(marks: Json) -> Json:
+    """Of labels or annotations."""
+    return {k: v for k, v in marks.items() if not k.startswith(("moorage.dev/", APPWRAPPER))}
 
 
 def run_id(uid: str, attempt: int) -> str:

@@ -21,12 +21,22 @@ from moorage.settings import Settings
 from reconcilers.task.data.store import has_extra
 from reconcilers.task.settings import DataSettings
 
+RACK = "example.com/rack"
 _RBAC_TIMEOUT_S, _RBAC_POLL_S = 30, 0.1  # The authorizer learns of a new role by a watch.
 _YEAR_S = 365 * 24 * 3600
 
 
-def uniform_nodes(count: int, *, cpus: int, gpus: int = 0) -> list[Node]:
-    return [Node(f"node-{number}", cpus=cpus, gpus=gpus) for number in range(1, count + 1)]
+def uniform_nodes(count: int, *, cpus: int, gpus: int = 0, racks: int = 0) -> list[Node]:
+    """With `racks`, neighbouring nodes share one, and the racks differ by one node at most."""
+    return [
+        Node(
+            f"node-{number + 1}",
+            cpus=cpus,
+            gpus=gpus,
+            labels={RACK: f"rack-{number * racks // count + 1}"} if racks else {},
+        )
+        for number in range(count)
+    ]
 
 
 @contextmanager

@@ -13,9 +13,10 @@ import anyio
 from controller import Client, Connection, Json, Key, Kind
 from controller.errors import Conflict, Error, Forbidden, NotFound, UnknownKind
 from mappers.labels import TASK
-from moorage import manifests
+from moorage import manifests, wiring
 from moorage._install import is_kueue_appwrapper_crd, title
 from moorage._jobs.kinds import KINDS, view_of
+from moorage._ungate import ADVICE, open_all_gates
 from moorage.settings import Settings
 from reconcilers.api.appwrapper import DISPATCHER_FINALIZER, LEGACY_FINALIZER, RUNNER_FINALIZER
 from reconcilers.api.codes import WrapperState
@@ -72,12 +73,17 @@ class _Removal:
 
         await _until_none(remaining_crds)
         await self._remove_pod_finalizers()
+        still_gated = await open_all_gates(self._client, wiring.optional_kinds(Settings()))
         for rule in access_rules:  # These go last, so that no job ever skips the policy.
             await self._delete(rule)
         for each in (*crds, *access_rules):
             self._say(f"{title(each)} is removed")
         if not crds and not access_rules:
             self._say("Moorage is not installed")
+        for each in still_gated:
+            self._say(f"{each['kind']} {Key.of(each)} keeps the placement gate in its template")
+        if still_gated:
+            self._say(ADVICE)
 
     def _is_ours(self, crd: Json) -> bool:
         labels = crd["metadata"].get("labels") or {}

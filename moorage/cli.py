@@ -451,6 +451,9 @@ def _sandbox(
     nodes: Annotated[int, Option(min=0, metavar="N", help="How many nodes.")] = 2,
     cpus: Annotated[int, Option(min=1, metavar="N", help="CPUs on each node.")] = 8,
     gpus: Annotated[int, Option(min=0, metavar="N", help="GPUs on each node.")] = 0,
+    racks: Annotated[
+        int, Option(min=0, metavar="N", help="Divide the nodes by the label example.com/rack.")
+    ] = 0,
     execute: Annotated[
         bool,
         Option("--exec", help="Run pods' commands here, with your rights and no isolation."),
@@ -461,7 +464,10 @@ def _sandbox(
     from moorage._sandbox import serve, uniform_nodes
     from moorage.settings import load
 
-    serve(load(config), uniform_nodes(nodes, cpus=cpus, gpus=gpus), execute=execute)
+    if racks > nodes:
+        fix = f"{racks} racks need as many nodes: add --nodes {racks}"
+        raise typer.BadParameter(fix, param_hint="--racks")
+    serve(load(config), uniform_nodes(nodes, cpus=cpus, gpus=gpus, racks=racks), execute=execute)
 
 
 def _demo() -> None:

@@ -9,7 +9,7 @@ from reconcilers import admission
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.appwrapper import wiring as wrappers
-from reconcilers.jobs import JobFramework, JobMetrics
+from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates
 from reconcilers.task import Task
 from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
@@ -31,7 +31,7 @@ def crds(other_blocks: Collection[str] = ()) -> list[Json]:
 def permissions(settings: Settings) -> list[Permission]:
     needed = [*wrappers.COMMON, *(REVIEW if settings.metrics_secure else ())]
     if settings.mode != "runner":
-        needed += [*admission.PERMISSIONS, *tasks.permissions(installed())]
+        needed += [*admission.PERMISSIONS, *gates.PERMISSIONS, *tasks.permissions(installed())]
     if settings.mode != "dispatcher":
         needed += wrappers.runner_permissions(settings.app_wrapper)
     if settings.mode == "dispatcher" and settings.multicluster:
@@ -89,9 +89,11 @@ def build(
     if settings.mode == "runner":
         (roles.spoke if settings.multicluster else roles.runner)()
         return manager
-    jobs = JobFramework(manager, admission.add_queue(manager, settings.admission, manager), metrics)
+    queue = admission.add_queue(manager, settings.admission, manager)
+    jobs = JobFramework(manager, queue, metrics)
+    Gates(manager, queue, namespaces)
     if settings.multicluster:
-        roles.hub()
+        roles.hub(namespaces)
     else:
         (roles.unified if settings.mode == "unified" else roles.dispatcher)(jobs)
     tasks.setup(jobs, settings.task, installed())

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from controller import Cluster, Event, Informer, Json, Kind, Manager
-from mappers.labels import APPWRAPPER, RUN, labels_of
+from controller import Cluster, Event, Informer, Json, Kind, Manager, Quantity
+from mappers.labels import APPWRAPPER, GATE, PLACED_AT, PLANNED_NODE, REPLACED, RUN, labels_of
 from reconcilers.resources import clamp_quantities
 
 POD = Kind("v1", "Pod", "pods")
 STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")  # of a container that waits
 
-_METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
-_METADATA_OF_OURS = (*_METADATA, "labels", "ownerReferences", "finalizers")
+_METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "labels")
+_METADATA_OF_OURS = (*_METADATA, "ownerReferences", "finalizers")
 _SPEC = (
     "nodeName",
     "hostname",
@@ -20,6 +20,18 @@ _SPEC = (
     "activeDeadlineSeconds",
     "priorityClassName",
 )
+_SPEC_OF_UNBOUND = (
+    *_SPEC,
+    "affinity",
+    "nodeSelector",
+    "tolerations",
+    "topologySpreadConstraints",
+    "volumes",
+    "resourceClaims",
+    "schedulerName",
+    "schedulingGates",
+)
+_ANNOTATIONS = (PLANNED_NODE, PLACED_AT, REPLACED)
 _CONTAINER = ("name", "resources", "restartPolicy")
 _STATUS_OF_OURS = ("phase", "reason", "message", "conditions")
 _CONTAINER_STATUS = ("name", "containerID", "state", "lastState", "restartCount")
@@ -31,26 +43,60 @@ def watch_pods(source: Manager | Cluster) -> Informer:
 
 
 def trim(pod: Json) -> Json:
-    """Keeps what says which resources a pod uses. Our own pods also keep labels and status."""
+    """Keeps what the scheduler notices of a pod. Our own also keep their status."""
     labels, spec, status = labels_of(pod), pod.get("spec", {}), pod.get("status", {})
-    ours = RUN in labels or APPWRAPPER in labels
+    ours = RUN in labels or APPWRAPPER in labels or is_gated(pod)
     kept = {
         "metadata": _only(pod["metadata"], _METADATA_OF_OURS if ours else _METADATA),
-        "spec": _only(spec, _SPEC),
+        "spec": _only(spec, _SPEC_OF_UNBOUND if ours and not spec.get("nodeName") else _SPEC),
         "status": _only(status, _STATUS_OF_OURS if ours else ("phase",)),
     }
+    if ours and (annotations := _only(pod["metadata"].get("annotations", {}), _ANNOTATIONS)):
+        kept["metadata"]["annotations"] = annotations
     if affinity := _only(spec.get("affinity", {}), ("podAffinity", "podAntiAffinity")):
-        kept["spec"]["affinity"] = affinity  # the scope of a ResourceQuota may select by it
+        kept["spec"].setdefault("affinity", affinity)
+    reported = {each["name"]: each for each in container_statuses(pod) if each.get("resources")}
     for group in ("initContainers", "containers"):
         if group in spec:
-            kept["spec"][group] = [_only(container, _CONTAINER) for container in spec[group]]
-    for holder in (spec, *spec.get("initContainers", ()), *spec.get("containers", ())):
-        if resources := holder.get("resources"):
-            clamp_quantities(resources.get("requests"), resources.get("limits"))
+            kept["spec"][group] = [_trim_container(each, reported, pod) for each in spec[group]]
+    if resources := spec.get("resources"):
+        clamp_quantities(resources.get("requests"), resources.get("limits"))
     for group in ("initContainerStatuses", "containerStatuses") if ours else ():
         if group in status:
             kept["status"][group] = [_only(each, _CONTAINER_STATUS) for each in status[group]]
     return kept
+
+
+def _trim_container(container: Json, reported: Json, pod: Json) -> Json:
+    kept = _only(container, _CONTAINER)
+    if ports := [port for port in container.get("ports", ()) if port.get("hostPort")]:
+        kept["ports"] = ports
+    resources = container.get("resources") or {}
+    clamp_quantities(resources.get("requests"), resources.get("limits"))
+    if status := reported.get(container.get("name", "")):
+        desired = resources.get("requests", {})
+        actual = [status["resources"].get("requests", {}), status.get("allocatedResources", {})]
+        if any(each and each != desired for each in actual):
+            kept["resources"] = _while_resizing(resources, actual, pod)
+    return kept
+
+
+def _while_resizing(resources: Json, actual: list[Json], pod: Json) -> Json:
+    """A container takes the larger of its sizes, unless the node has refused the new one."""
+    clamp_quantities(*actual)
+    if condition(pod, "PodResizePending").get("reason") != "Infeasible":
+        actual.append(resources.get("requests", {}))
+    names = {name for each in actual for name in each}
+    requests = {name: max((each.get(name, "0") for each in actual), key=Quantity) for name in names}
+    return resources | {"requests": requests}
+
+
+def is_gated(pod: Json) -> bool:
+    return {"name": GATE} in pod.get("spec", {}).get("schedulingGates", ())
+
+
+def other_gates(pod: Json) -> list[Json]:
+    return [gate for gate in pod["spec"].get("schedulingGates") or () if gate != {"name": GATE}]
 
 
 def name_of(obj: Json) -> str:

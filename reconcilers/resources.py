@@ -74,19 +74,34 @@ def once_for_each_size(compute: Callable[[Json], T]) -> Callable[[Json], T]:
 
     @wraps(compute)
     def of_spec(spec: Json) -> T:
-        parts = {field: spec[field] for field in _SIZE_OF_POD if field in spec}
-        for group in ("initContainers", "containers"):
-            parts[group] = [
-                {"resources": each.get("resources"), "restartPolicy": each.get("restartPolicy")}
-                for each in spec.get(group) or ()
-            ]
         try:
-            size = orjson.dumps(parts)
+            size = orjson.dumps(_size_fields(spec))
         except orjson.JSONEncodeError:  # a spec from a YAML file may hold what JSON cannot
             return compute(spec)
         return of_size(size) if len(size) <= _MAX_KEY_BYTES else compute(spec)
 
     return of_spec
+
+
+def size_of(spec: Json) -> bytes:
+    """As JSON, the fields of a pod spec that say which resources and quota it uses."""
+    return compact(orjson.dumps(_size_fields(spec)))
+
+
+@lru_cache(_CACHED_SIZES)
+def compact(encoded: bytes) -> bytes:
+    """A copy that equal values share, and that lacks the spare capacity that orjson leaves."""
+    return bytes(memoryview(encoded))
+
+
+def _size_fields(spec: Json) -> Json:
+    parts = {field: spec[field] for field in _SIZE_OF_POD if field in spec}
+    for group in ("initContainers", "containers"):
+        parts[group] = [
+            {"resources": each.get("resources"), "restartPolicy": each.get("restartPolicy")}
+            for each in spec.get(group) or ()
+        ]
+    return parts
 
 
 @once_for_each_size

@@ -37,7 +37,7 @@ def scenario(shapes: int, occupied: bool) -> tuple[Queue, set[Key]]:
 
     def put(name: str, stage: Stage, spec: Json, count: int, priority: int) -> Key:
         id = Key(f"team-{len(name) % 3}", name)
-        shape = shape_of([PodSet({"spec": spec}, count)], {}, queue.settings)
+        shape = shape_of([PodSet({"spec": spec}, count)])
         claim = Claim(id, name, shape, stage, priority, time.time(), name, time.time() - 700)
         queue.put(claim, lambda decision: answered.add(id))
         return id

@@ -24,7 +24,10 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - limitranges
+  - namespaces
   - nodes
+  - persistentvolumes
   - podtemplates
   - resourcequotas
   verbs:
@@ -128,6 +131,14 @@ rules:
   - get
   - list
   - patch
+  - watch
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - get
+  - list
   - watch
 - apiGroups:
   - ray.io

@@ -25,11 +25,12 @@ class Request:
     name: str
     code: int
     user: str
+    is_dry_run: bool = False
 
     @property
     def is_write(self) -> bool:
         """Whether the request asked for a change, even if it failed."""
-        return self.verb in _WRITES
+        return self.verb in _WRITES and not self.is_dry_run
 
 
 def audit_policy(ignored_users: Sequence[str]) -> Json:
@@ -77,4 +78,5 @@ def _request(event: Json) -> Request:
         name=target.get("name", ""),
         code=event.get("responseStatus", {}).get("code", 0),
         user=(event.get("impersonatedUser") or event["user"]).get("username", ""),
+        is_dry_run="dryRun=" in event.get("requestURI", ""),
     )

@@ -5,6 +5,7 @@ event loop and is not left with rattler's threads.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -70,3 +71,4 @@ def _main(staging: Path) -> None:
 
 if __name__ == "__main__":
     _main(Path(sys.argv[1]))
+    os._exit(0)  # rattler's threads may still call into an interpreter that is shutting down

@@ -103,7 +103,7 @@ def _download(prefix: Path, supervisor: Supervisor, say: Callable[[str], None]) 
         if problem := _lines(staging / "problem"):
             raise unavailable(" ".join(problem))
         if code:
-            raise process.failure("failed")
+            raise process.failure(f"failed with the exit code {code}")
         # An incomplete prefix may exist, if someone deleted a part of it.
         shutil.rmtree(prefix, ignore_errors=True)
         (staging / "prefix").rename(prefix)

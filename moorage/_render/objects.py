@@ -145,9 +145,7 @@ class _Renderer:
             attempt = replace(attempt, inputs=lambda name: f"{{{{.inputs.{name}}}}}")
         built = attempts.build(plugin, attempt)
         self.used_stand_in |= no_store and _shows_store(task)
-        attempts.shape(
-            plugin, built, self._settings.admission
-        )  # This raises if it cannot be queued.
+        attempts.shape(plugin, attempt)  # This raises if it cannot be queued.
         return built
 
     def _base(self, task: Task) -> Json | None:
@@ -175,4 +173,4 @@ class _Renderer:
                     f"{item.kind} may not be wrapped. If the cluster's appWrapper.allowedKinds "
                     "has it, pass those settings with --config"
                 )
-        return list(build_all(wrapper, items))
+        return build_all(wrapper, items)

@@ -5,12 +5,12 @@ from controller.manifests import ELECT, READ, Permission, allow, cluster_role
 from moorage import wiring
 from moorage.manifests._names import ACCOUNT, NAMESPACE, metadata, name_for
 from moorage.settings import Settings
+from reconcilers.admission import CLUSTER_WIDE
 from reconcilers.appwrapper.wiring import spoke_access_permissions
 
 _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
-# Admission must see every node and every pod on it, whichever namespaces are served.
-_READ_EVERYWHERE = {("", "nodes"), ("", "pods"), ("", "namespaces")}
+_READ_EVERYWHERE = {(kind.group, kind.plural) for kind in CLUSTER_WIDE}
 _REVIEW_GROUPS = {"authentication.k8s.io", "authorization.k8s.io"}  # Reviews have no namespace.
 _POD_SECURITY = {
     f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "audit", "warn")

@@ -1,15 +1,35 @@
-"""The queue: who starts, who waits and why, and who must leave. It knows no kind of job."""
+"""The queue: who starts where, who waits and why, and who must leave. It knows no kind of job."""
 
-from reconcilers.admission.claims import Admit, Claim, Decision, Evict, Stage, Wait
-from reconcilers.admission.driver import NODE, PERMISSIONS, add_queue, watch_nodes
+from reconcilers.admission.claims import (
+    MOST_PINS,
+    Admit,
+    Claim,
+    Decision,
+    Evict,
+    Place,
+    Replace,
+    Stage,
+    Wait,
+)
+from reconcilers.admission.driver import (
+    CLUSTER_WIDE,
+    NAMESPACE,
+    NODE,
+    PERMISSIONS,
+    add_queue,
+    watch_nodes,
+)
 from reconcilers.admission.multi_cluster import AnyQueue, MultiClusterQueue
-from reconcilers.admission.nodes import usable_node
+from reconcilers.admission.nodes import node_info
+from reconcilers.admission.pins import apply_placement, opening_patch
 from reconcilers.admission.queue import Queue
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.admission.shapes import Shape, declared_shape, shape_of
-from reconcilers.admission.steering import mark_pod_sets
+from reconcilers.admission.shapes import Shape, TopologyLabels, declared_shape, shape_of
 
 __all__ = [
+    "CLUSTER_WIDE",
+    "MOST_PINS",
+    "NAMESPACE",
     "NODE",
     "PERMISSIONS",
     "AdmissionSettings",
@@ -19,14 +39,18 @@ __all__ = [
     "Decision",
     "Evict",
     "MultiClusterQueue",
+    "Place",
     "Queue",
+    "Replace",
     "Shape",
     "Stage",
+    "TopologyLabels",
     "Wait",
     "add_queue",
+    "apply_placement",
     "declared_shape",
-    "mark_pod_sets",
+    "node_info",
+    "opening_patch",
     "shape_of",
-    "usable_node",
     "watch_nodes",
 ]

@@ -1,14 +1,17 @@
 """Amounts of resources on nodes, in quotas and in the cluster as a whole."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from controller import Key
+from reconcilers.admission.footprints import Footprint
 from reconcilers.admission.shapes import Requests
 from reconcilers.resources import Amounts, add
 
 K = TypeVar("K")
+Table: TypeAlias = dict[K, dict[str, int]]
 
 
 @dataclass(slots=True)
@@ -23,8 +26,19 @@ class Capacity:
     quotas: dict[Key, Amounts] = field(default_factory=dict)
     total: Amounts = field(default_factory=dict)
     """Of the whole cluster. It includes demand that is not tied to a node."""
+    footprints: dict[Footprint, dict[str, int]] = field(default_factory=dict)
+    """Pods by node. In what is free they count as negative, as all that is taken does."""
 
-    def count_fitting(self, nodes: Iterable[str], requests: Requests, enough: int) -> int:
+    def with_capacity(self, nodes: Sequence[str], requests: Requests) -> Sequence[str]:
+        """The nodes on which one pod with these requests fits."""
+        for resource, amount in requests:
+            free_on = self.nodes.get(resource, {}).get
+            nodes = [node for node in nodes if free_on(node, 0) >= amount]
+        return nodes
+
+    def count_fitting(
+        self, nodes: Iterable[str], requests: Requests, enough: int = sys.maxsize
+    ) -> int:
         """How many pods with these requests fit on the nodes. It stops counting at `enough`."""
         columns = [(self.nodes.get(resource, {}).get, amount) for resource, amount in requests]
         (scarcest, least), found = columns[0], 0
@@ -35,28 +49,37 @@ class Capacity:
                     return enough
         return found
 
-    def add_on_node(self, node: str, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
+    def add_on_node(
+        self,
+        node: str,
+        amounts: Iterable[tuple[str, int]],
+        times: int = 1,
+        footprint: Footprint | None = None,
+    ) -> None:
         for resource, amount in amounts:
             add_row(self.nodes, resource, {node: amount}, times)
+        if footprint:
+            add_row(self.footprints, footprint, {node: times})
 
     def add(self, other: "Capacity", times: int = 1) -> None:
         for resource, by_node in other.nodes.items():
             add_row(self.nodes, resource, by_node, times)
         for quota, amounts in other.quotas.items():
             add_row(self.quotas, quota, amounts, times)
+        for footprint, by_node in other.footprints.items():
+            add_row(self.footprints, footprint, by_node, times)
         add(self.total, other.total, times)
 
     def cap(self, ceiling: "Capacity", where: "Capacity") -> None:
         """Lower to the ceiling each amount that `where` mentions."""
-        for resource, nodes in where.nodes.items():
-            _cap(self.nodes.setdefault(resource, {}), ceiling.nodes.get(resource, {}), nodes)
-        for quota, resources in where.quotas.items():
-            _cap(self.quotas.setdefault(quota, {}), ceiling.quotas.get(quota, {}), resources)
+        _cap_rows(self.nodes, ceiling.nodes, where.nodes)
+        _cap_rows(self.quotas, ceiling.quotas, where.quotas)
+        _cap_rows(self.footprints, ceiling.footprints, where.footprints)
         _cap(self.total, ceiling.total, where.total)
 
     def less(self, taken: "Capacity") -> "Capacity":
         """What is left on each node, and in total. An overfull node takes from no other."""
-        left = Capacity()
+        left = Capacity(footprints={f: add({}, row, -1) for f, row in taken.footprints.items()})
         for resource, by_node in self.nodes.items():
             used = taken.nodes.get(resource, {})
             free = left.nodes[resource] = {n: has - used.get(n, 0) for n, has in by_node.items()}
@@ -64,15 +87,24 @@ class Capacity:
         return left
 
     def copy(self) -> "Capacity":
-        nodes = {resource: dict(by_node) for resource, by_node in self.nodes.items()}
-        quotas = {quota: dict(amounts) for quota, amounts in self.quotas.items()}
-        return Capacity(nodes, quotas, dict(self.total))
+        return Capacity(
+            _copy(self.nodes), _copy(self.quotas), dict(self.total), _copy(self.footprints)
+        )
 
 
-def add_row(table: dict[K, dict[str, int]], key: K, row: dict[str, int], times: int = 1) -> None:
+def add_row(table: Table[K], key: K, row: dict[str, int], times: int = 1) -> None:
     """Zeros and empty rows are left out, so that equal tables compare equal."""
     if not add(table.setdefault(key, {}), row, times):
         del table[key]
+
+
+def _copy(table: Table[K]) -> Table[K]:
+    return {key: dict(row) for key, row in table.items()}
+
+
+def _cap_rows(table: Table[K], ceiling: Table[K], where: Table[K]) -> None:
+    for key, names in where.items():
+        _cap(table.setdefault(key, {}), ceiling.get(key, {}), names)
 
 
 def _cap(amounts: dict[str, int], ceiling: dict[str, int], names: Iterable[str]) -> None:

@@ -1,12 +1,16 @@
 """What the queue is told of a job, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
 
 from controller import Key
-from reconcilers.admission.shapes import Shape
+from reconcilers.admission.shapes import Shape, TopologyLabels
 from reconcilers.api.codes import RequeueReason, WaitReason
+from reconcilers.api.job import Placement
+
+MOST_PINS = 3
+"""How often a job's pins may fail before its nodes become preferences."""
 
 
 class Stage(Enum):
@@ -47,6 +51,11 @@ class Claim:
     """The pod sets whose workload has ended."""
     holding_since: float | None = None
     """The owner stores this from an earlier `Wait`, so that a restart does not prolong a hold."""
+    topology: TopologyLabels = field(default_factory=TopologyLabels)
+    placement: Placement | None = None
+    """The owner stores this from its `Admit`, and the next two from each `Evict`."""
+    strandings: int = 0
+    refused_nodes: frozenset[str] = frozenset()
     cluster: str = ""
     """With several clusters: where it runs or, while it waits, the only one that it accepts."""
     last_cluster: str = ""
@@ -55,8 +64,9 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    hosts: tuple[tuple[str, ...], ...] = ()
-    """For each pod set, the hostname labels of the nodes that it was planned on."""
+    placement: Placement | None = None
+    hosts: list[list[str]] | None = None
+    """For each pod set, the hostname labels that its template should prefer."""
     cluster: str = ""
 
 
@@ -85,6 +95,23 @@ class Evict:
 
     reason: RequeueReason
     cause: str
+    refused_nodes: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Open a pod's gate. With no node, the scheduler chooses."""
+
+    node: str = ""
+    is_pinned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Replace:
+    """Delete a pod, so that its controller makes another. The workload must count no failure."""
+
+    cause: str
 
 
 Decision: TypeAlias = Admit | Wait | Evict
+PodDecision: TypeAlias = Place | Wait | Replace

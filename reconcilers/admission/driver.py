@@ -8,17 +8,25 @@ from typing import cast
 
 import anyio
 
-from controller import Cluster, Informer, Kind, Manager
+from controller import Cluster, Informer, Json, Key, Kind, Manager
 from controller.manifests import READ, allow
 from reconcilers.admission.nodes import trim_node
 from reconcilers.admission.queue import Queue
 from reconcilers.admission.quotas import trim_quota
+from reconcilers.admission.resolver import trim_claim, trim_volume
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.state import Pausable
 from reconcilers.pods import POD, watch_pods
 
 NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
-PERMISSIONS = (allow(NODE, READ), allow(POD, READ), allow(QUOTA, READ))
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges")
+RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes")
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CLUSTER_WIDE = (NODE, POD, NAMESPACE, RUNTIME_CLASS, VOLUME)
+"""The queue must see all of these, whichever namespaces are served."""
+PERMISSIONS = tuple(allow(kind, READ) for kind in (*CLUSTER_WIDE, QUOTA, LIMIT_RANGE, VOLUME_CLAIM))
 
 _SLICE_S = 0.004  # of work, between two turns of the event loop
 _SHARE = 0.05  # of one core, under a steady stream of events
@@ -33,15 +41,23 @@ def watch_nodes(source: Manager | Cluster) -> Informer:
 def add_queue(
     manager: Manager, settings: AdmissionSettings, source: Manager | Cluster | None
 ) -> Queue:
-    """A queue for the nodes, pods and quotas of `source`. With none, call `set_total`."""
+    """A queue for the cluster `source`. With none, call `set_total`."""
     queue = Queue(settings)
     manager.add(lambda: run_queue(queue, manager.clock), leader_only=False)
     if source:
-        watch_nodes(source).subscribe(lambda event: queue.set_node(event.key, event.new))
-        watch_pods(source).subscribe(lambda event: queue.set_pod(event.key, event.new))
-        quotas = source.watch(QUOTA, transform=trim_quota)
-        quotas.subscribe(lambda event: queue.set_quota(event.key, event.new))
+        _feed(watch_nodes(source), queue.set_node)
+        _feed(watch_pods(source), queue.set_pod)
+        _feed(source.watch(QUOTA, transform=trim_quota), queue.set_quota)
+        _feed(source.watch(NAMESPACE, metadata_only=True), queue.set_namespace)
+        _feed(source.watch(LIMIT_RANGE), queue.set_limit_range)
+        _feed(source.watch(RUNTIME_CLASS), queue.set_runtime_class)
+        _feed(source.watch(VOLUME_CLAIM, transform=trim_claim), queue.set_volume_claim)
+        _feed(source.watch(VOLUME, transform=trim_volume), queue.set_volume)
     return queue
+
+
+def _feed(informer: Informer, setter: Callable[[Key, Json | None], None]) -> None:
+    informer.subscribe(lambda event: setter(event.key, event.new))
 
 
 async def run_queue(queue: Queue, clock: Callable[[], datetime]) -> None:

@@ -1,55 +1,21 @@
 """A claim together with its pods, and what it still needs beyond them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controller import Json, Key
-from mappers.labels import POD_SET, labels_of, run_of
-from reconcilers.admission.claims import Admit, Claim, Evict, Stage
-from reconcilers.admission.quotas import OBJECT_COUNT, QuotaTraits
-from reconcilers.admission.shapes import PodInfo, Requests, Shape, pod_resources
-from reconcilers.pods import has_ended, is_terminating, phase
-from reconcilers.resources import ONE, Amounts, add, larger
-from reconcilers.times import seconds
+from controller import Key
+from reconcilers.admission.claims import MOST_PINS, Admit, Claim, Evict, Stage
+from reconcilers.admission.shapes import Control, PodInfo, Requests, Shape, TopologyLabels
+from reconcilers.admission.usage import AtGate, PodUsage
+from reconcilers.api.job import Placement
+from reconcilers.resources import Amounts, add, larger
 
-# A pod that becomes unschedulable later than this is no longer part of a start. Requeuing its gang
-# would throw away real work, so the owner's health check decides that.
+# A pod that finds no node later than this is no longer part of a start. Requeuing its gang would
+# throw away real work, so the owner's health check decides that.
 _START_S = 300.0
-
-
-class PodUsage(NamedTuple):
-    """What one existing pod takes. It has a `node` and `requests` only until it ends."""
-
-    run: str
-    pod_set: int | None
-    node: str
-    requests: Requests
-    traits: QuotaTraits
-    charge: Requests
-    succeeded: bool = False
-    restarts_always: bool = False
-    unschedulable_since: float | None = None
-
-
-def usage_of(pod: Json) -> PodUsage:
-    labels, spec = labels_of(pod), pod["spec"]
-    number, node = labels.get(POD_SET, ""), spec.get("nodeName", "")
-    run, pod_set = run_of(pod), int(number) if number.isdecimal() else None
-    requests, _, charge, traits = pod_resources(spec)
-    if has_ended(pod):
-        succeeded = phase(pod) == "Succeeded" and not is_terminating(pod)
-        return PodUsage(run, pod_set, "", (), traits, ((OBJECT_COUNT, ONE),), succeeded)
-    restarts = spec.get("restartPolicy") == "Always"
-    refused_at = None if node else _unschedulable_since(pod)
-    return PodUsage(run, pod_set, node, requests, traits, charge, False, restarts, refused_at)
-
-
-def _unschedulable_since(pod: Json) -> float | None:
-    for each in pod.get("status", {}).get("conditions", ()):
-        if each.get("reason") == "Unschedulable" and each.get("lastTransitionTime"):
-            return seconds(each["lastTransitionTime"])
-    return None
+_NO_PLACEMENT = Placement()
 
 
 class Demand(NamedTuple):
@@ -60,18 +26,9 @@ class Demand(NamedTuple):
     extra: Amounts
     """What the job declares beyond its pods. It is not tied to a node."""
     extra_charge: Amounts
-
-
-def demand_of(shape: Shape) -> Demand:
-    pods: dict[PodInfo, int] = {}
-    for each in shape.sets:
-        if each.size > 0:
-            pods[each.pod] = pods.get(each.pod, 0) + each.size
-    return Demand(pods, pods, _beyond(shape.declared, shape.total()), dict(shape.declared_charge))
-
-
-def _beyond(wanted: Requests, covered: Amounts) -> Amounts:
-    return {name: n - covered.get(name, 0) for name, n in wanted if n > covered.get(name, 0)}
+    topology: TopologyLabels = TopologyLabels()
+    avoided: frozenset[str] = frozenset()
+    """Nodes to use only if there is no other way."""
 
 
 class PeerGroup(NamedTuple):
@@ -79,23 +36,54 @@ class PeerGroup(NamedTuple):
 
     namespace: str
     priority: int
-    shape: Shape
     may_preempt: bool
+    shape: Shape
+    topology: TopologyLabels
+
+
+class GatedPod(NamedTuple):
+    key: Key
+    gate: AtGate
+    planned: str = ""
+    """Its node, unless it has to be given another."""
+
+
+class Outstanding(NamedTuple):
+    """What an admitted gang is owed beyond the nodes that its pods have."""
+
+    demand: Demand
+    """For the pods that are not at the gate."""
+    planned: dict[PodInfo, Counter[str]]
+    """The nodes that its admission has for those."""
+    gated: list[GatedPod]
+    growth: list[GatedPod]
+    """Pods beyond what was admitted."""
+
+    @property
+    def is_anything(self) -> bool:
+        unbound, uncreated, extra, extra_charge, *_ = self.demand
+        return any((unbound, uncreated, extra, extra_charge, self.gated, self.growth))
 
 
 @dataclass(slots=True, eq=False)
 class Gang:
     claim: Claim
+    shape: Shape
+    """The claim's, resolved."""
     priority: int
     """The claim's, capped by the settings."""
     pods: dict[Key, PodUsage]
     admitted_at: float
     age: tuple[float, str, Key]
     """It sorts the older gang first."""
-    # The owner has not recorded these decisions yet. If a crash loses one, it had no effect.
+    # The owner has not recorded these. If a crash loses a decision, it had no effect.
     admission: Admit | None = None
     eviction: Evict | None = None
     started: bool = False
+    refused_nodes: frozenset[str] = frozenset()
+    """Where the scheduler has refused a pinned pod of it, in this attempt or an earlier one."""
+    replacements: int = 0
+    """Of such pods, since the gang was last whole."""
 
     @property
     def stage(self) -> Stage:
@@ -104,27 +92,90 @@ class Gang:
     @property
     def group(self) -> PeerGroup:
         claim = self.claim
-        return PeerGroup(claim.id.namespace, self.priority, claim.shape, claim.may_preempt)
+        namespace = claim.id.namespace
+        return PeerGroup(namespace, self.priority, claim.may_preempt, self.shape, claim.topology)
 
-    def outstanding(self) -> Demand:
-        """Each pod set keeps capacity for every pod that it may still run at once."""
-        shape, live = self.claim.shape, [pod for pod in self.pods.values() if pod.requests]
-        used: Amounts = {}
-        charged: Amounts = {}
+    @property
+    def placement(self) -> Placement:
+        return (self.admission or self.claim).placement or _NO_PLACEMENT
+
+    def may_pin(self, pod: PodInfo, nodes: Iterable[str]) -> bool:
+        """A pin that has failed is not repeated, and after a few the scheduler gets a free hand."""
+        has_given_up = max(self.claim.strandings, self.replacements) >= MOST_PINS
+        is_new = self.refused_nodes.isdisjoint(nodes)
+        return pod.control is Control.PIN and is_new and not has_given_up
+
+    def demand(self) -> Demand:
+        """Of a gang that waits."""
+        pods = self._by_kind(each.size for each in self.shape.sets)
+        extra, charge = _beyond(self.shape.declared, self.shape.total()), self.shape.declared_charge
+        return Demand(pods, pods, extra, dict(charge), self.claim.topology, self.refused_nodes)
+
+    def outstanding(self, in_order: Callable[[Iterable[str]], list[str]]) -> Outstanding:
+        """Each pod set keeps capacity for every pod that it may still run at once.
+
+        `in_order` sorts nodes so that neighbours are next to each other.
+        """
+        live = [pod for pod in self.pods.values() if pod.requests]
+        unfilled = self._unfilled([pod for pod in live if pod.node])
+        at_gate: dict[int | None, list[GatedPod]] = defaultdict(list)
+        for key, pod in sorted(each for each in self.pods.items() if each[1].gate):
+            assert pod.gate
+            at_gate[pod.pod_set].append(GatedPod(key, pod.gate))
+        planned: dict[PodInfo, Counter[str]] = {}
+        gated: list[GatedPod] = []
+        for number, each in enumerate(self.shape.sets if any(unfilled) or at_gate else ()):
+            of_set = [pod for pod in live if pod.pod_set == number]
+            # A controller may replace a pod before the old one has stopped.
+            entitled = unfilled[number] + sum(pod.footprint.is_terminating for pod in of_set)
+            waiting = sorted(at_gate.pop(number, ()), key=lambda pod: pod.gate.since)
+            at_gate[None] += waiting[entitled:]
+            plan = self._plan_of(number)
+            slots = [node for node in in_order(plan) for _ in range(min(plan[node], each.size))]
+            free = Counter(slots) - Counter(pod.node for pod in of_set)
+            gated += _match(waiting[:entitled], slots, free)
+            unfilled[number] = max(unfilled[number] - len(waiting), 0)
+            if kept := list(free.elements())[: unfilled[number]]:
+                planned.setdefault(each.pod, Counter()).update(kept)
+        growth = [pod for pods in at_gate.values() for pod in pods]
+        return Outstanding(self._demand_beyond(live, unfilled), planned, gated, growth)
+
+    def stuck_since(self) -> float | None:
+        """Since when a pod of a gang that is only just starting has been without a node."""
+        claim, pods = self.claim, self.pods.values()
+        if claim.started or self.started or claim.ended or any(pod.succeeded for pod in pods):
+            return None
+        waits = (pod.gate or pod.refusal for pod in pods if not pod.node)
+        since = min((each.since for each in waits if each), default=None)
+        return since if since and since < claim.since + _START_S else None
+
+    def _plan_of(self, number: int) -> Mapping[str, int]:
+        sets = self.placement.pod_sets
+        return (sets[number].nodes if number < len(sets) else None) or {}
+
+    def _demand_beyond(self, live: list[PodUsage], unfilled: list[int]) -> Demand:
+        shape, used, charged = self.shape, dict[str, int](), dict[str, int]()
         for pod in live if shape.declared else ():
             add(used, dict(pod.requests), bool(pod.node))
             add(charged, dict(pod.charge))
         return Demand(
-            self._missing([pod for pod in live if pod.node]),
-            self._missing(live),
+            self._by_kind(unfilled),
+            self._by_kind(self._unfilled(live)),
             _beyond(shape.declared, larger(shape.total(), used)) if shape.declared else {},
             _beyond(shape.declared_charge, charged),
         )
 
-    def _missing(self, present: list[PodUsage]) -> dict[PodInfo, int]:
-        missing: dict[PodInfo, int] = {}
+    def _by_kind(self, counts: Iterable[int]) -> dict[PodInfo, int]:
+        pods: dict[PodInfo, int] = {}
+        for each, count in zip(self.shape.sets, counts, strict=True):
+            if count > 0:
+                pods[each.pod] = pods.get(each.pod, 0) + count
+        return pods
+
+    def _unfilled(self, present: list[PodUsage]) -> list[int]:
+        """For each pod set, how many more pods it may run."""
         if self.stage is not Stage.ADMITTED:
-            return missing
+            return [0] * len(self.shape.sets)
         # MCAD's pods do not name their set, so those are counted by size, and fill any set of it.
         there: dict[int | Requests, int] = defaultdict(int)
         done: dict[int | None, int] = defaultdict(int)
@@ -132,19 +183,34 @@ class Gang:
             there[pod.requests if pod.pod_set is None else pod.pod_set] += 1
         for pod in self.pods.values():
             done[pod.pod_set] += pod.succeeded
-        for number, (info, size, completions) in enumerate(self.claim.shape.sets):
-            if number not in self.claim.ended:
-                unfilled = max(min(size, completions - done[number]) - there[number], 0)
-                filled = min(unfilled, there[info.requests])
-                there[info.requests] -= filled
-                if unfilled > filled:
-                    missing[info] = missing.get(info, 0) + unfilled - filled
-        return missing
+        counts = []
+        for number, (info, size, completions, _) in enumerate(self.shape.sets):
+            due = 0 if number in self.claim.ended else min(size, completions - done[number])
+            unfilled = max(due - there[number], 0)
+            filled = min(unfilled, there[info.requests])
+            there[info.requests] -= filled
+            counts.append(unfilled - filled)
+        return counts
 
-    def stuck_since(self) -> float | None:
-        """Since when the scheduler has been refusing a pod of a gang that is only just starting."""
-        claim, pods = self.claim, self.pods.values()
-        if claim.started or self.started or claim.ended or any(pod.succeeded for pod in pods):
-            return None
-        since = min(filter(None, (pod.unschedulable_since for pod in pods)), default=None)
-        return since if since and since < claim.since + _START_S else None
+
+def _match(pods: list[GatedPod], slots: list[str], free: Counter[str]) -> list[GatedPod]:
+    """Give each pod the slot of its rank, so that neighbouring ranks are neighbours, or else any.
+
+    The slots that are given out leave `free`.
+    """
+    nodes: dict[Key, str] = {}
+    for key, gate, _ in pods:
+        if gate.rank and slots:
+            index, group, groups = gate.rank
+            node = slots[(group * (len(slots) // groups) + index) % len(slots)]
+            if free[node] > 0:
+                nodes[key], free[node] = node, free[node] - 1
+    unranked = (pod.key for pod in pods if pod.key not in nodes)
+    others = dict(zip(unranked, free.elements(), strict=False))
+    free.subtract(others.values())
+    nodes |= others
+    return [pod._replace(planned=nodes.get(pod.key, "")) for pod in pods]
+
+
+def _beyond(wanted: Requests, covered: Amounts) -> Amounts:
+    return {name: n - covered.get(name, 0) for name, n in wanted if n > covered.get(name, 0)}

@@ -42,9 +42,11 @@ class MultiClusterQueue:
         self._cycles_awaited = 0
         self._is_started = False
 
-    def follow(self, manager: Manager, cluster: Cluster) -> None:
+    def follow(self, manager: Manager, cluster: Cluster) -> Queue:
+        """Returns the queue of that cluster."""
         self.add(cluster.name, add_queue(manager, self.settings, cluster))
         cluster.subscribe(lambda: self.set_up(cluster.name, not cluster.problem))
+        return self._queues[cluster.name]
 
     def add(self, name: str, queue: Queue) -> None:
         self._queues[name] = queue

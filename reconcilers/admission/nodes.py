@@ -1,15 +1,23 @@
 """Nodes, and which of them a pod may run on. Follows the scheduler's filters."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from controller import Json
+from reconcilers.admission.requirements import (
+    Requirement,
+    Requirements,
+    compares,
+    equalities,
+    expressions,
+    text,
+)
 from reconcilers.resources import Amounts, amounts
 from reconcilers.workloads import true_conditions
 
 HOSTNAME = "kubernetes.io/hostname"
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+NODE_NAME = "metadata.name"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class TaintInfo(NamedTuple):
@@ -26,6 +34,8 @@ class NodeInfo(NamedTuple):
     labels: Mapping[str, str]
     taints: tuple[TaintInfo, ...]
     allocatable: Amounts
+    is_usable: bool = True
+    """Whether it is ready and schedulable."""
 
 
 def trim_node(node: Json) -> Json:
@@ -39,17 +49,15 @@ def trim_node(node: Json) -> Json:
     }
 
 
-def usable_node(node: Json | None) -> NodeInfo | None:
-    """None unless it is ready and schedulable."""
-    if node is None or node["spec"].get("unschedulable") or "Ready" not in true_conditions(node):
-        return None
+def node_info(node: Json) -> NodeInfo:
     taints = tuple(
         TaintInfo(taint["key"], taint.get("value", ""), taint["effect"])
         for taint in node["spec"].get("taints", ())
         if taint["effect"] != "PreferNoSchedule"
     )
     metadata, allocatable = node["metadata"], amounts(node["status"].get("allocatable"))
-    return NodeInfo(metadata["name"], metadata.get("labels", {}), taints, allocatable)
+    is_usable = not node["spec"].get("unschedulable") and "Ready" in true_conditions(node)
+    return NodeInfo(metadata["name"], metadata.get("labels", {}), taints, allocatable, is_usable)
 
 
 class TolerationInfo(NamedTuple):
@@ -61,90 +69,107 @@ class TolerationInfo(NamedTuple):
     def tolerates(self, taint: TaintInfo) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
-        return self.operator == "Exists" or self.value == taint.value
+        if self.operator in ("", "Equal"):
+            return self.value == taint.value
+        return self.operator == "Exists" or compares(taint.value, self.operator, self.value)
 
 
-class NodeRequirement(NamedTuple):
-    key: str | None
-    """None for the node's name."""
-    operator: str
-    values: frozenset[str]
+class Objection(NamedTuple):
+    """What keeps a pod off a node."""
 
-    def holds(self, node: NodeInfo) -> bool:
-        value = node.name if self.key is None else node.labels.get(self.key)
-        match self.operator, list(self.values) if len(self.values) == 1 else None:
-            case "In", _:
-                return value in self.values
-            case "NotIn", _:
-                return value not in self.values
-            case "Exists", _:
-                return value is not None
-            case "DoesNotExist", _:
-                return value is None
-            case "Gt" | "Lt", [bound] if value and all(map(_INTEGER.fullmatch, (value, bound))):
-                return int(value) > int(bound) if self.operator == "Gt" else int(value) < int(bound)
-        return False
+    words: str
+    label: str = ""
+    """The node label that it is about."""
+
+
+class NodeTerm(NamedTuple):
+    labels: Requirements
+    fields: Requirements = ()
+
+    def unmet(self, node: NodeInfo) -> Requirement | None:
+        for requirement in self.labels:
+            if not requirement.accepts(node.labels.get(requirement.key)):
+                return requirement
+        return next((each for each in self.fields if not each.accepts(node.name)), None)
+
+
+class NodeSelector(NamedTuple):
+    origin: str
+    """Where it was written, as a message names that."""
+    terms: tuple[NodeTerm, ...]
+    """A node must meet one of them."""
+
+    def objection(self, node: NodeInfo, aliases: Mapping[str, str]) -> Objection | None:
+        unmet = []
+        for term in self.terms:
+            if (requirement := term.unmet(node)) is None:
+                return None
+            unmet.append(requirement)
+        if not unmet:
+            return Objection(f"{self.origin}, which is empty,")
+        key = unmet[0].key
+        if key in aliases:
+            return Objection(aliases[key], key)
+        alternatives = " or ".join(dict.fromkeys(map(str, unmet[:3])))
+        return Objection(f"{self.origin} {alternatives}", key)
 
 
 class NodeConstraints(NamedTuple):
     """A pod's demands on a node, other than capacity."""
 
-    node_name: str = ""
-    selector: tuple[tuple[str, str], ...] = ()
-    terms: tuple[tuple[NodeRequirement, ...], ...] | None = None
+    selectors: tuple[NodeSelector, ...] = ()
     tolerations: tuple[TolerationInfo, ...] = ()
+    volumes: tuple[NodeSelector, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()
+    """By node label, the author's words for a requirement that was made from something else."""
 
     @property
     def size(self) -> int:
         """How many tests it may take to judge one node."""
-        terms = sum(len(term) or 1 for term in self.terms or ())
-        return len(self.selector) + terms + len(self.tolerations)
+        terms = (term for selector in self.selectors for term in selector.terms)
+        return sum(len(term.labels + term.fields) for term in terms) + len(self.tolerations)
 
-    def objection(self, node: NodeInfo) -> str | None:
+    def objection(self, node: NodeInfo) -> Objection | None:
         """Why the pod cannot run there, or None if it can."""
-        if self.node_name not in ("", node.name):
-            return f"the nodeName {self.node_name}"
-        for key, value in self.selector:
-            if node.labels.get(key) != value:
-                return f"the nodeSelector {key}={value}"
-        if self.terms is not None and not any(
-            term and all(requirement.holds(node) for requirement in term) for term in self.terms
-        ):
-            return "the required node affinity"
+        return self._unselected(self.selectors + self.volumes, node) or self.untolerated(node)
+
+    def selects(self, node: NodeInfo) -> bool:
+        return self._unselected(self.selectors, node) is None
+
+    def untolerated(self, node: NodeInfo) -> Objection | None:
         for taint in node.taints:
             if not any(toleration.tolerates(taint) for toleration in self.tolerations):
-                return f"the untolerated taint {taint}"
+                return Objection(f"the untolerated taint {taint}")
+        return None
+
+    def _unselected(self, selectors: Iterable[NodeSelector], node: NodeInfo) -> Objection | None:
+        for selector in selectors:
+            if objection := selector.objection(node, dict(self.aliases)):
+                return objection
         return None
 
 
-def constraints_of(spec: Json, also_tolerated: Iterable[str] = ()) -> NodeConstraints:
-    """Everything becomes text here, so that no template can make a later cycle fail."""
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
-    tolerations = [
+def constraints_of(spec: Json, origin: str = "the") -> NodeConstraints:
+    """Reads a pod's spec, or the `scheduling` of a RuntimeClass, which has the same fields."""
+    selectors = []
+    if name := text(spec.get("nodeName")):
+        by_name = Requirement("nodeName", "In", frozenset([name]))
+        selectors.append(NodeSelector("the", (NodeTerm((), (by_name,)),)))
+    if labels := equalities(spec.get("nodeSelector")):
+        selectors.append(NodeSelector(f"{origin} nodeSelector", (NodeTerm(labels),)))
+    if required := ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED):
+        selectors.append(node_selector("the required node affinity", required))
+    tolerations = (
         TolerationInfo(*(text(toleration.get(name)) for name in TolerationInfo._fields))
         for toleration in spec.get("tolerations") or ()
-    ]
-    tolerations += (TolerationInfo(key, "Exists", "", "NoSchedule") for key in also_tolerated)
-    name, labels = text(spec.get("nodeName")), spec.get("nodeSelector") or {}
-    selector = tuple(sorted((key, text(value)) for key, value in labels.items()))
-    terms = tuple(map(_term, required.get("nodeSelectorTerms") or ())) if required else None
-    return NodeConstraints(name, selector, terms, tuple(sorted(tolerations)))
-
-
-def _term(term: Json) -> tuple[NodeRequirement, ...]:
-    return tuple(
-        NodeRequirement(
-            text(each.get("key")) if part == "matchExpressions" else None,
-            text(each.get("operator")),
-            frozenset(map(text, each.get("values") or ())),
-        )
-        for part in ("matchExpressions", "matchFields")
-        for each in term.get(part) or ()
     )
+    return NodeConstraints(tuple(selectors), tuple(sorted(tolerations)))
 
 
-def text(value: object) -> str:
-    if not isinstance(value, str | None):
-        raise ValueError(f"{value!r} stands where the pod needs text: put it in quotes")
-    return value or ""
+def node_selector(origin: str, selector: Json) -> NodeSelector:
+    """An empty term matches no node, so it is left out."""
+    terms = (
+        NodeTerm(expressions(term.get("matchExpressions")), expressions(term.get("matchFields")))
+        for term in selector.get("nodeSelectorTerms") or ()
+    )
+    return NodeSelector(origin, tuple(filter(any, terms)))

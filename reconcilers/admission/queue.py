@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from controller import Json, Key
-from reconcilers.admission.claims import Claim, Decision, Stage, Wait
-from reconcilers.admission.gangs import usage_of
-from reconcilers.admission.nodes import NodeInfo, usable_node
+from mappers.labels import labels_of
+from reconcilers.admission import resolver
+from reconcilers.admission.claims import Claim, Decision, PodDecision, Stage, Wait
+from reconcilers.admission.nodes import NodeInfo, node_info
 from reconcilers.admission.quotas import OBJECT_COUNT, quota_of
 from reconcilers.admission.scheduler.cycle import Decisions, Policies, policies_for, schedule
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import PODS
 from reconcilers.admission.state import ClusterState, Pausable
+from reconcilers.admission.usage import usage_of
 from reconcilers.resources import ONE, Amounts
 
 _ANY_NUMBER = 2**31 * ONE
@@ -33,6 +35,8 @@ class Queue:
         self.is_started = False
         self.on_change: Callable[[], None] = lambda: None
         """Called whenever there is work for `cycle`."""
+        self.on_pod_decision: Callable[[Key], None] = lambda pod: None
+        """Called when `pod_decision` has news."""
         self._policies = policies or policies_for(settings)
         self._inbox: dict[tuple[_Setter, object], object] = {}
         self._owners: dict[Key, tuple[Claim, Notify]] = {}
@@ -47,13 +51,28 @@ class Queue:
         self.on_change()
 
     def set_node(self, key: Key, node: Json | None) -> None:
-        self._post(self.state.set_node, key.name, usable_node(node))
+        self._post(self.state.set_node, key.name, node and node_info(node))
 
     def set_pod(self, key: Key, pod: Json | None) -> None:
         self._post(self.state.set_pod, key, pod and usage_of(pod))
 
     def set_quota(self, key: Key, quota: Json | None) -> None:
         self._post(self.state.set_quota, key, quota and quota_of(quota))
+
+    def set_namespace(self, key: Key, namespace: Json | None) -> None:
+        self._post(self.state.set_namespace, key.name, namespace and labels_of(namespace))
+
+    def set_limit_range(self, key: Key, limits: Json | None) -> None:
+        self._post(self.state.set_limit_range, key, limits and resolver.container_defaults(limits))
+
+    def set_runtime_class(self, key: Key, obj: Json | None) -> None:
+        self._post(self.state.set_runtime_class, key.name, obj and resolver.runtime_class_info(obj))
+
+    def set_volume_claim(self, key: Key, claim: Json | None) -> None:
+        self._post(self.state.set_volume_claim, key, claim and resolver.claim_info(claim))
+
+    def set_volume(self, key: Key, volume: Json | None) -> None:
+        self._post(self.state.set_volume, key.name, volume and resolver.volume_affinity(volume))
 
     def set_total(self, free: Amounts) -> None:
         """For a cluster of which only the summed capacity is known."""
@@ -81,6 +100,12 @@ class Queue:
             return None
         decisions = self._decisions
         return gang.admission or decisions.waits.get(id) or decisions.group_waits.get(gang.group)
+
+    def pod_decision(self, key: Key, uid: str) -> PodDecision | None:
+        """For a pod at its gate, or a pinned one that the scheduler has refused."""
+        if key not in self.state.pods or self.state.pods[key].uid != uid:
+            return None
+        return self.state.assumed.get(key) or self._decisions.pods.get(key)
 
     def has_started(self, id: Key) -> bool:
         """Whether all pods of an admitted gang have had a node at once."""
@@ -114,6 +139,7 @@ class Queue:
                 self._undecided.discard(id)
                 self._notify(id)
                 yield
+            yield from self._announce_pods(before)
         news, self._undecided = self._undecided, set()
         if self._decisions is not before:
             yield from self._add_changed_causes(before, news)
@@ -134,6 +160,17 @@ class Queue:
             changed |= setter(key, value)
             yield
         return changed
+
+    def _announce_pods(self, before: Decisions) -> Pausable[None]:
+        for key, decision in list(self._decisions.pods.items()):
+            earlier = before.pods.get(key)
+            if not isinstance(decision, Wait):
+                self.state.assume_for_pod(key, decision)
+                del self._decisions.pods[key]
+                self.on_pod_decision(key)
+            elif not isinstance(earlier, Wait) or earlier.cause != decision.cause:
+                self.on_pod_decision(key)
+            yield
 
     def _add_changed_causes(self, before: Decisions, news: set[Key]) -> Pausable[None]:
         after = self._decisions

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from controller import Json
-from reconcilers.admission.nodes import text
+from reconcilers.admission.requirements import text
 from reconcilers.resources import ONE, Amounts, amounts, clamp_quantities, pod_limits
 
 OBJECT_COUNT = "count/pods"

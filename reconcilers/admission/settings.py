@@ -13,6 +13,8 @@ class AdmissionSettings(Section):
     `fit: nodes` into `total`."""
     fit: Literal["nodes", "total", "off"] = "nodes"
     """Whether each pod needs a node, or the job only the summed capacity, or neither."""
+    placement: Literal["pinned", "scheduler"] = "pinned"
+    """Whether pods go to the nodes that were planned for them, or the scheduler chooses."""
     preemption: Literal["namespace", "cluster", "never"] = "namespace"
     """Whose jobs of lower priority a waiting job may requeue. Anyone can write any priority."""
     max_priority: dict[str, int] = Field(default_factory=dict)
@@ -22,7 +24,7 @@ class AdmissionSettings(Section):
     hold_for: Duration = 3600.0
     """How long such a hold lasts at most. `0s` turns holds off."""
     stranded_after: Duration = 10.0
-    """How long a new gang may have a pod that fits on no node before it returns to the queue."""
+    """How long the scheduler may refuse a pinned pod, or a new gang's pod fit nowhere."""
     release_timeout: Duration = 900.0
     """For how long the capacity of a job that is being deleted counts as about to be free."""
     tolerate_requested_resources: bool = False
@@ -32,6 +34,10 @@ class AdmissionSettings(Section):
     @property
     def effective_fit(self) -> Literal["nodes", "total", "off"]:
         return "total" if self.demand == "declared" and self.fit == "nodes" else self.fit
+
+    @property
+    def pins_pods(self) -> bool:
+        return self.placement == "pinned" and self.effective_fit == "nodes"
 
     def capped(self, namespace: str, priority: int) -> int:
         return min(priority, self.max_priority.get(namespace, self.max_priority.get("*", priority)))

@@ -1,19 +1,34 @@
 """What a gang needs, in a form that is equal for gangs that need the same."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+import orjson
+
 from controller import Json
+from mappers.labels import without_ours
+from reconcilers.admission.footprints import (
+    Footprint,
+    PodTerm,
+    SpreadConstraint,
+    affinity_terms,
+    footprint_of,
+    spread_constraints,
+)
 from reconcilers.admission.nodes import NodeConstraints, constraints_of
 from reconcilers.admission.quotas import QuotaTraits, charge, pod_charge
-from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.resources import ONE, Amounts, add, once_for_each_size, pod_requests
+from reconcilers.admission.requirements import text
+from reconcilers.api.job import Topology
+from reconcilers.resources import ONE, Amounts, add, once_for_each_size, pod_requests, size_of
 from reconcilers.workloads import PodSet
 
 Requests: TypeAlias = tuple[tuple[str, int], ...]
 """Amounts that can be hashed. Devices come first: they are what a cluster runs out of."""
 
 _MOST_KINDS, _MOST_CONSTRAINTS = 64, 256
+_PODS_KEPT = 256
 
 PODS = "pods"
 """A node's slot for one more pod is a resource like any other."""
@@ -23,11 +38,35 @@ def requests_of(amounts: Mapping[str, int]) -> Requests:
     return tuple(sorted(amounts.items(), key=lambda each: ("/" not in each[0], each[0])))
 
 
+class Control(Enum):
+    """How a pod is made to follow its plan."""
+
+    PIN = auto()
+    PREFERENCE = auto()
+    """The scheduler may know a reason against the node that we do not."""
+    HINT = auto()
+    """Its template cannot hold a gate, so it prefers the nodes of its whole pod set."""
+    NONE = auto()
+
+    @property
+    def names_a_node(self) -> bool:
+        return self in (Control.PIN, Control.PREFERENCE)
+
+
 class PodInfo(NamedTuple):
     requests: Requests
     constraints: NodeConstraints = NodeConstraints()
     charge: Requests = ()
     traits: QuotaTraits = QuotaTraits()
+    affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+    footprint: Footprint | None = None
+    """None until the pod is resolved, and then if no rule concerns it."""
+    control: Control = Control.PIN
+
+    def resized(self, size: Json) -> "PodInfo":
+        new = pod_resources(size)
+        return self._replace(requests=new.requests, charge=new.charge, traits=new.traits)
 
 
 @once_for_each_size
@@ -38,10 +77,47 @@ def pod_resources(spec: Json) -> PodInfo:
     return PodInfo(requests_of(requests | {PODS: ONE}), charge=requests_of(charged), traits=traits)
 
 
+class PodSource(NamedTuple):
+    """The parts of a template whose meaning depends on the cluster. See `Resolver`."""
+
+    size: bytes
+    footprint: Footprint
+    runtime_class: str = ""
+    volume_claims: tuple[str, ...] = ()
+    metadata_hash: int = 0
+    """It is equal for templates that a mutating webhook is unlikely to tell apart."""
+
+
 class PodSetInfo(NamedTuple):
     pod: PodInfo
     size: int
     completions: int
+    source: PodSource | None = None
+    """None once it is resolved."""
+
+    @property
+    def terms(self) -> list[PodTerm]:
+        anti_affinity = self.source.footprint.anti_affinity if self.source else ()
+        return [*self.pod.affinity, *anti_affinity, *(each.term for each in self.pod.spread)]
+
+    def with_containers(self, injected: Mapping[str, Sequence[Json]]) -> "PodSetInfo":
+        """`injected` has further `containers` and `initContainers`."""
+        assert self.source
+        size = orjson.loads(self.source.size)
+        size |= {group: [*more, *size[group]] for group, more in injected.items()}
+        source = self.source._replace(size=size_of(size))
+        return self._replace(pod=self.pod.resized(size), source=source)
+
+
+class TopologyLabels(NamedTuple):
+    """The node labels within one of whose values a gang must stay, and would like to."""
+
+    required: str = ""
+    preferred: str = ""
+
+    @classmethod
+    def of(cls, topology: Topology | None) -> "TopologyLabels":
+        return cls(topology.required or "", topology.preferred or "") if topology else cls()
 
 
 class Shape(NamedTuple):
@@ -63,10 +139,14 @@ def total_requests(pods: Iterable[tuple[PodInfo, int]]) -> Amounts:
     return total
 
 
-def shape_of(pod_sets: Iterable[PodSet], declared: Amounts, settings: AdmissionSettings) -> Shape:
-    """Raises ValueError if a template cannot be read."""
+def shape_of(
+    pod_sets: Iterable[PodSet],
+    declared: Amounts | None = None,
+    aliases: Mapping[str, str] | None = None,
+) -> Shape:
+    """Raises ValueError if a template cannot be read. For `aliases`, see `NodeConstraints`."""
     try:
-        sets = tuple(_pods(each, settings) for each in pod_sets)
+        sets = tuple(pod_set_info(each, aliases) for each in pod_sets)
     except (AttributeError, TypeError):
         raise ValueError(
             "a field of its pod template has the wrong type: "
@@ -79,22 +159,65 @@ def shape_of(pod_sets: Iterable[PodSet], declared: Amounts, settings: AdmissionS
             f"its pods come in {len(kinds)} different sizes and placements, and the limit is "
             f"{_MOST_KINDS}: make more of them alike"
         )
-    if (size := max((pod.constraints.size for pod in kinds), default=0)) > _MOST_CONSTRAINTS:
+    if (size := max(map(_constraint_count, sets), default=0)) > _MOST_CONSTRAINTS:
         raise ValueError(
             f"a pod has {size} selectors, affinity expressions and tolerations, and the limit is "
             f"{_MOST_CONSTRAINTS}: list several values in one expression"
         )
-    return Shape(sets, requests_of(declared))
+    return Shape(sets, requests_of(declared or {}))
 
 
 def declared_shape(requests: Amounts, limits: Amounts) -> Shape:
     return Shape((), requests_of(requests), requests_of(charge(requests, limits)))
 
 
-def _pods(pod_set: PodSet, settings: AdmissionSettings) -> PodSetInfo:
-    spec = pod_set.spec
-    pod, tolerant = pod_resources(spec), settings.tolerate_requested_resources
-    devices = [name for name, _ in pod.requests if "/" in name and tolerant]
-    pod = pod._replace(constraints=constraints_of(spec, devices))
+def pod_set_info(pod_set: PodSet, aliases: Mapping[str, str] | None = None) -> PodSetInfo:
+    spec, labels = pod_set.spec, pod_set.labels
+    pod = pod_resources(spec)._replace(
+        constraints=constraints_of(spec)._replace(aliases=tuple((aliases or {}).items())),
+        affinity=affinity_terms(spec, "podAffinity", labels),
+        spread=spread_constraints(spec, labels),
+        control=_control(pod_set, spec),
+    )
+    claims = (each.get("persistentVolumeClaim") for each in spec.get("volumes") or ())
+    source = PodSource(
+        size_of(spec),
+        footprint_of(spec, labels),
+        text(spec.get("runtimeClassName")),
+        tuple(text(each.get("claimName")) for each in claims if each),
+        _metadata_hash(pod_set),
+    )
     completions = pod_set.count if pod_set.completions is None else pod_set.completions
-    return PodSetInfo(pod, pod_set.count, completions)
+    return PodSetInfo(_shared(pod), pod_set.count, completions, source)
+
+
+def _control(pod_set: PodSet, spec: Json) -> Control:
+    if spec.get("nodeName") or spec.get("schedulerName") not in (None, "", "default-scheduler"):
+        return Control.NONE
+    if not isinstance(spec.get("schedulingGates") or [], list):
+        raise TypeError("schedulingGates")
+    if not pod_set.takes_gates:
+        return Control.HINT
+    # Under a pin the scheduler counts one domain, and so it would never find `minDomains` of them.
+    has_min_domains = any(
+        (each.get("minDomains") or 1) > 1 for each in spec.get("topologySpreadConstraints") or ()
+    )
+    has_new_volumes = any("ephemeral" in each for each in spec.get("volumes") or ())
+    is_understood = not (spec.get("resourceClaims") or has_new_volumes or has_min_domains)
+    return Control.PIN if is_understood else Control.PREFERENCE
+
+
+def _metadata_hash(pod_set: PodSet) -> int:
+    parts = [without_ours(pod_set.metadata(field)) for field in ("labels", "annotations")]
+    account = text(pod_set.template["spec"].get("serviceAccountName"))
+    return hash(orjson.dumps([*parts, account], option=orjson.OPT_SORT_KEYS))
+
+
+def _constraint_count(pods: PodSetInfo) -> int:
+    return pods.pod.constraints.size + sum(len(each.selector or ()) or 1 for each in pods.terms)
+
+
+@lru_cache(_PODS_KEPT)
+def _shared(pod: PodInfo) -> PodInfo:
+    """Lets equal pods share one object. A long queue holds a few of them, many times over."""
+    return pod

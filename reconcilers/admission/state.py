@@ -5,24 +5,29 @@ restart can change it. One event costs the same however large the cluster is.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
+from functools import partial
 from operator import attrgetter
 from typing import TypeAlias, TypeVar
 
 from controller import Key
 from reconcilers.admission.capacity import Capacity, add_row
-from reconcilers.admission.claims import Admit, Claim, Evict, Stage
-from reconcilers.admission.gangs import Demand, Gang, PeerGroup, PodUsage
-from reconcilers.admission.nodes import NodeConstraints, NodeInfo
+from reconcilers.admission.claims import Admit, Claim, Evict, Place, Replace, Stage
+from reconcilers.admission.footprints import ANYWHERE, Footprint
+from reconcilers.admission.gangs import Gang, Outstanding, PeerGroup
+from reconcilers.admission.node_index import NodeIndex
+from reconcilers.admission.nodes import NodeInfo, NodeSelector
 from reconcilers.admission.quotas import Quota, QuotaTraits
+from reconcilers.admission.resolver import ClaimInfo, ContainerDefaults, Resolver, RuntimeClassInfo
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.usage import PodUsage
 from reconcilers.resources import Amounts
 
 T = TypeVar("T")
+K = TypeVar("K")
 Pausable: TypeAlias = Generator[None, None, T]
 """Work that yields wherever its caller may pause it."""
 
-_CONSTRAINTS_KEPT = 50_000  # far above any real variety, so it only bounds memory
 _AGE = attrgetter("age")
 
 
@@ -31,10 +36,9 @@ class ClusterState:
 
     def __init__(self, settings: AdmissionSettings) -> None:
         self.settings = settings
-        self.nodes: dict[str, NodeInfo] = {}
-        self.filtered: dict[NodeConstraints, dict[str | None, tuple[str, ...]]] = {}
-        """The planner's cache of nodes by what keeps a pod off them. None has the eligible."""
-        self.node_lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # lets it share equal lists
+        self.nodes = NodeIndex()
+        self.resolver = Resolver(settings)
+        self.namespaces: dict[str, Mapping[str, str]] = {}  # their labels
         self.quotas: dict[str, dict[Key, Quota]] = {}  # by namespace, as are the next two
         self.charged: dict[str, dict[QuotaTraits, Amounts]] = {}
         self.admitted: dict[str, set[Gang]] = {}
@@ -43,41 +47,64 @@ class ClusterState:
         self.waiting: dict[PeerGroup, list[Gang]] = {}  # oldest first
         self.paused: dict[Key, Gang] = {}  # `refresh` moves these to `waiting` when they are due
         self.leaving: set[Gang] = set()
-        self.outstanding: dict[Gang, Demand] = {}  # this and `stuck` are complete after `refresh`
+        self.outstanding: dict[Gang, Outstanding] = {}  # this and `stuck` need a `refresh`
         self.stuck: dict[Gang, float] = {}
+        self.pods: dict[Key, PodUsage] = {}
+        self.gated: set[Key] = set()  # this and the next have the pods that await a decision
+        self.refused: set[Key] = set()
+        self.assumed: dict[Key, Place | Replace] = {}
+        """The decisions on pods that no event has shown to be carried out yet."""
         self._stale: set[Gang] = set()
-        self._pods: dict[Key, PodUsage] = {}
         self._unclaimed: dict[Key, dict[Key, PodUsage]] = {}  # pods may precede or outlast a claim
+        self._unresolved: set[str] = set()  # namespaces whose gangs may now resolve differently
 
     def set_node(self, name: str, node: NodeInfo | None) -> bool:
-        before = self.nodes.get(name)
-        if node == before:
+        if node == self.nodes.known.get(name):
             return False
-        if before:
-            self.allocatable.add_on_node(name, self.nodes.pop(name).allocatable.items(), -1)
-        if node:
-            self.nodes[name] = node
+        if before := self.nodes.usable.get(name):
+            self.allocatable.add_on_node(name, before.allocatable.items(), -1)
+        if node and node.is_usable:
             self.allocatable.add_on_node(name, node.allocatable.items())
-        self.filtered, self.node_lists = {}, {}
+        self.nodes.put(name, node)
         return True
+
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> bool:
+        return _put(self.namespaces, name, labels)
 
     def set_quota(self, key: Key, quota: Quota | None) -> bool:
         quotas = self.quotas.pop(key.namespace, {})
-        before = quotas.pop(key, None)
-        if quota:
-            quotas[key] = quota
-        if quotas:
-            self.quotas[key.namespace] = dict(sorted(quotas.items()))
-        return quota != before
+        changed = _put(quotas, key, quota)
+        _put(self.quotas, key.namespace, dict(sorted(quotas.items())) or None)
+        return changed
+
+    def set_limit_range(self, key: Key, defaults: ContainerDefaults | None) -> bool:
+        ranges = self.resolver.limit_ranges.pop(key.namespace, {})
+        changed = _put(ranges, key.name, defaults)
+        _put(self.resolver.limit_ranges, key.namespace, ranges or None)
+        return self._resolve_later(key.namespace, changed)
+
+    def set_runtime_class(self, name: str, info: RuntimeClassInfo | None) -> bool:
+        return self._resolve_later(ANYWHERE, _put(self.resolver.runtime_classes, name, info))
+
+    def set_volume_claim(self, key: Key, claim: ClaimInfo | None) -> bool:
+        return self._resolve_later(key.namespace, _put(self.resolver.claims, key, claim))
+
+    def set_volume(self, name: str, affinity: tuple[NodeSelector, ...] | None) -> bool:
+        return self._resolve_later(ANYWHERE, _put(self.resolver.volumes, name, affinity))
 
     def set_pod(self, key: Key, pod: PodUsage | None) -> bool:
-        before = self._pods.get(key)
+        before, decision = self.pods.get(key), self.assumed.pop(key, None)
+        if decision and pod and before and pod.uid == before.uid:
+            if isinstance(decision, Place) and pod.gate:
+                self.assumed[key], pod = decision, pod._replace(gate=None, node=decision.node)
+            elif isinstance(decision, Replace) and pod.refusal:
+                self.assumed[key], pod = decision, pod._replace(refusal=None)
         if pod == before:
             return False
         if before:
-            self._count(key, self._pods.pop(key), -1)
+            self._count(key, self.pods.pop(key), -1)
         if pod:
-            self._pods[key] = pod
+            self.pods[key] = pod
             self._count(key, pod, 1)
         return True
 
@@ -86,18 +113,16 @@ class ClusterState:
         if claim == (before.claim if before else None):
             return False
         pods = before.pods if before else self._unclaimed.pop(id, {})
-        self._count_endless(before, pods.values(), -1)
+        self._count_endless(before, id.namespace, pods.values(), -1)
         if before:
+            self._count_terms(before.claim, -1)
             self._remove(before)
         if claim:
-            priority = self.settings.capped(id.namespace, claim.priority)
-            gang = Gang(claim, priority, pods, claim.since, age=(claim.created, claim.uid, id))
-            if before and claim.stage is Stage.ADMITTED:
-                gang.eviction, gang.started = before.eviction, before.started
-            self._insert(gang)
+            self._count_terms(claim, 1)
+            self._insert(self._gang_of(claim, pods, before))
         elif pods:
             self._unclaimed[id] = pods
-        self._count_endless(self.gangs.get(id), pods.values(), 1)
+        self._count_endless(self.gangs.get(id), id.namespace, pods.values(), 1)
         return True
 
     def assume(self, id: Key, decision: Admit | Evict, now: float) -> None:
@@ -109,47 +134,122 @@ class ClusterState:
             gang.eviction = decision
         self._insert(gang)
 
+    def assume_for_pod(self, key: Key, decision: Place | Replace) -> None:
+        pod = self.pods[key]
+        if isinstance(decision, Replace) and (gang := self.gang_of(key)):
+            gang.refused_nodes |= {pod.node}
+            gang.replacements += 1
+        self.assumed[key] = decision
+        self.set_pod(key, pod)
+
+    def gang_of(self, pod: Key) -> Gang | None:
+        # The namespace is part of the identity, so a label cannot take a stranger's capacity.
+        return self.gangs.get(Key(pod.namespace, self.pods[pod].run))
+
+    def footprint(self, namespace: str, pod: PodUsage) -> Footprint | None:
+        return self.resolver.label_keys.narrow(pod.footprint, namespace)
+
     def refresh(self, now: float) -> Pausable[None]:
         """Do the work that the setters put off."""
-        if len(self.filtered) >= _CONSTRAINTS_KEPT:
-            self.filtered, self.node_lists = {}, {}
+        self.nodes.limit_memory()
+        yield from self._narrow_anew()
+        yield from self._resolve_anew()
         for id, gang in list(self.paused.items()):
             if gang.claim.not_before <= now:
                 insort(self.waiting.setdefault(gang.group, []), self.paused.pop(id), key=_AGE)
             yield
         while self._stale:
-            demand = (gang := self._stale.pop()).outstanding()
-            gang.started |= gang.stage is Stage.ADMITTED and bool(gang.pods) and not demand.unbound
-            if any(demand):
-                self.outstanding[gang] = demand
-            if demand.unbound and (since := gang.stuck_since()):
-                self.stuck[gang] = since
+            self._assess(self._stale.pop())
             yield
+
+    def _assess(self, gang: Gang) -> None:
+        owed = gang.outstanding(partial(self.nodes.in_order, topology=gang.claim.topology))
+        if owed.is_anything:
+            self.outstanding[gang] = owed
+        if owed.demand.unbound or owed.gated:
+            if since := gang.stuck_since():
+                self.stuck[gang] = since
+        elif gang.pods and all(pod.is_bound for pod in gang.pods.values() if pod.node):
+            gang.started |= gang.stage is Stage.ADMITTED
+            gang.replacements = 0
+
+    def _narrow_anew(self) -> Pausable[None]:
+        """Count again the footprints of the pods whose labels matter in another way now."""
+        keys, pods = self.resolver.label_keys, []
+        if changed := keys.changed():
+            self._unresolved |= changed
+            for key, pod in self.pods.items():
+                if pod.node and not changed.isdisjoint((ANYWHERE, key.namespace)):
+                    pods.append(key)
+                    self._count_on_node(key, pod, -1)
+                yield
+        keys.apply()
+        for key in pods:
+            self._count_on_node(key, self.pods[key], 1)
+            yield
+
+    def _resolve_later(self, namespace: str, changed: bool) -> bool:
+        if changed:
+            self._unresolved.add(namespace)
+        return changed
+
+    def _resolve_anew(self) -> Pausable[None]:
+        namespaces, self._unresolved = self._unresolved, set()
+        for id, gang in list(self.gangs.items()) if namespaces else ():
+            if ANYWHERE in namespaces or id.namespace in namespaces:
+                shape = self.resolver.shape(gang.claim.shape, id.namespace)
+                if shape != gang.shape:
+                    self._remove(gang)
+                    gang.shape = shape
+                    self._insert(gang)
+            yield
+
+    def _gang_of(self, claim: Claim, pods: dict[Key, PodUsage], before: Gang | None) -> Gang:
+        namespace, age = claim.id.namespace, (claim.created, claim.uid, claim.id)
+        shape = self.resolver.shape(claim.shape, namespace)
+        priority = self.settings.capped(namespace, claim.priority)
+        gang = Gang(claim, shape, priority, pods, claim.since, age)
+        gang.refused_nodes = claim.refused_nodes
+        if before and claim.stage is Stage.ADMITTED:
+            gang.eviction, gang.started = before.eviction, before.started
+            gang.refused_nodes |= before.refused_nodes
+            gang.replacements = before.replacements
+        return gang
+
+    def _count_terms(self, claim: Claim, sign: int) -> None:
+        for each in claim.shape.sets:
+            self.resolver.label_keys.count(each.terms, claim.id.namespace, sign)
 
     def _count(self, key: Key, pod: PodUsage, sign: int) -> None:
         add_row(self.charged.setdefault(key.namespace, {}), pod.traits, dict(pod.charge), sign)
         if not self.charged[key.namespace]:
             del self.charged[key.namespace]
-        # The namespace is part of the identity, so a label cannot take a stranger's capacity.
-        gang = self.gangs.get(id := Key(key.namespace, pod.run))
+        self.resolver.label_keys.count(pod.terms, key.namespace, sign)
         if pod.node:
-            self.used.add_on_node(pod.node, pod.requests, sign)
-            self._count_endless(gang, [pod], sign)
+            self._count_on_node(key, pod, sign)
+        if pod.gate or (pod.refusal and pod.refusal.pin):
+            keys = self.gated if pod.gate else self.refused
+            (keys.add if sign > 0 else keys.remove)(key)
         if pod.run:
+            gang = self.gangs.get(id := Key(key.namespace, pod.run))
             pods = gang.pods if gang else self._unclaimed.pop(id, {})
-            if sign > 0:
-                pods[key] = pod
-            else:
-                del pods[key]
+            _put(pods, key, pod if sign > 0 else None)
             if gang:
                 self._mark_stale(gang)
             elif pods:
                 self._unclaimed[id] = pods
 
-    def _count_endless(self, gang: Gang | None, pods: Iterable[PodUsage], sign: int) -> None:
+    def _count_on_node(self, key: Key, pod: PodUsage, sign: int) -> None:
+        self.used.add_on_node(pod.node, pod.requests, sign, self.footprint(key.namespace, pod))
+        self._count_endless(self.gangs.get(Key(key.namespace, pod.run)), key.namespace, [pod], sign)
+
+    def _count_endless(
+        self, gang: Gang | None, namespace: str, pods: Iterable[PodUsage], sign: int
+    ) -> None:
         for pod in pods:
             if pod.node and (gang.claim.endless if gang else pod.restarts_always):
-                self.used_for_ever.add_on_node(pod.node, pod.requests, sign)
+                footprint = self.footprint(namespace, pod)
+                self.used_for_ever.add_on_node(pod.node, pod.requests, sign, footprint)
 
     def _mark_stale(self, gang: Gang) -> None:
         if gang.stage is not Stage.WAITING:
@@ -181,3 +281,13 @@ class ClusterState:
             del peers[bisect_left(peers, gang.age, key=_AGE)]
             if not peers:
                 del self.waiting[gang.group]
+
+
+def _put(table: dict[K, T], key: K, value: T | None) -> bool:
+    """Returns whether that has changed it."""
+    before = table.get(key)
+    if value is None:
+        table.pop(key, None)
+    else:
+        table[key] = value
+    return value != before

@@ -22,7 +22,7 @@ class RequeueReason(StrEnum):
     SYSTEM_FAILURE = "SystemFailure"
     PREEMPTED = "Preempted"
     STRANDED = "Stranded"
-    """The scheduler placed some of the gang's pods so that the others fit on no node."""
+    """A pod could not have the node that was planned for it, and could not be moved by itself."""
 
 
 class WrapperState(StrEnum):

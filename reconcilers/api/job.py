@@ -1,5 +1,6 @@
 """What the stored form of every kind of job has in common."""
 
+from collections.abc import Mapping
 from typing import Annotated, TypeAlias
 
 from pydantic import ConfigDict, Field
@@ -8,6 +9,18 @@ from controller import Json, Model, Time
 
 Int32: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32"})]
 NAME_TOO_LONG = "the name becomes a label value: shorten it to 63 characters"
+TOPOLOGY_REQUIRED = "moorage.dev/topology-required"
+TOPOLOGY_PREFERRED = "moorage.dev/topology-preferred"
+
+_LabelKey: TypeAlias = Annotated[
+    str,
+    Field(
+        json_schema_extra={
+            "pattern": "^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$",
+            "maxLength": 317,
+        }
+    ),
+]
 
 
 def with_rule(rule: str, message: str, **options: bool) -> ConfigDict:
@@ -20,6 +33,40 @@ class BadSpec(Exception):
     """The job can never run as it is written. Name the field, the cause and the fix."""
 
 
+class Topology(Model):
+    """Keeps a job's pods close together, such as in one rack."""
+
+    required: _LabelKey | None = None
+    """A node label. All pods run on nodes with one value of it."""
+    preferred: _LabelKey | None = None
+    """A node label. The pods run on nodes with as few values of it as capacity allows."""
+
+    @classmethod
+    def from_annotations(cls, annotations: Mapping[str, object]) -> "Topology | None":
+        required, preferred = (
+            str(annotations.get(name) or "").strip() or None
+            for name in (TOPOLOGY_REQUIRED, TOPOLOGY_PREFERRED)
+        )
+        return cls(required=required, preferred=preferred) if required or preferred else None
+
+
+class PodSetPlacement(Model):
+    """The nodes for the pods of one template."""
+
+    nodes: dict[str, Int32] | None = None
+    """How many pods go on each. If this is absent, the scheduler chooses."""
+    preferred: bool | None = None
+    """Whether the scheduler may choose others."""
+
+
+class Placement(Model):
+    """Where an attempt was planned to run."""
+
+    pod_sets: list[PodSetPlacement] = Field(default_factory=list)
+    node_selector: dict[str, str] | None = None
+    """The domain of a required topology."""
+
+
 class QueueStatus(Model):
     """What the queue must remember of a job. The status of every kind has these fields."""
 
@@ -30,6 +77,9 @@ class QueueStatus(Model):
     requeue_reason: str | None = None
     """Why its last attempt was evicted: Preempted or Stranded."""
     strandings: Int32 | None = None
-    """How many times the scheduler found no node for a part of it."""
+    """How many times it was requeued because a pod could not have the node that was planned."""
+    refused_nodes: list[str] | None = None
+    """The latest nodes on which the scheduler has refused a pinned pod of it."""
+    placement: Placement | None = None
     preferred_nodes: list[list[str]] | None = None
-    """After a stranding: for each pod template, the nodes that its pods are steered to."""
+    """For each pod template, the nodes that it prefers, in case its pods cannot be pinned."""

@@ -8,7 +8,7 @@ from pydantic import Field
 from controller import Condition, Json, Model, Resource, Time
 from mappers.labels import run_id
 from reconcilers.api.codes import TaskPhase
-from reconcilers.api.job import NAME_TOO_LONG, Int32, QueueStatus, with_rule
+from reconcilers.api.job import NAME_TOO_LONG, Int32, QueueStatus, Topology, with_rule
 from reconcilers.settings import DURATION_PATTERN
 
 LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
@@ -145,6 +145,7 @@ class TaskSpec(Model):
     pod_template_name: str | None = None
     """A core/v1 PodTemplate in this namespace, to lie under the pod."""
     accelerator: Accelerator | None = None
+    topology: Topology | None = None
     identity: TaskIdentity | None = None
     data: TaskData | None = None
     priority: Int32 | None = None

@@ -10,14 +10,14 @@ from mappers.labels import ASSIGNED_CLUSTER
 from reconcilers.admission import AdmissionSettings, Admit, Claim, Evict, Shape, Stage, Wait
 from reconcilers.api.appwrapper import AppWrapper, Role
 from reconcilers.api.codes import HEALING, KEPT, PENDING, RequeueReason, WrapperState, WrapperStep
-from reconcilers.api.job import BadSpec
-from reconcilers.appwrapper.demand import digest, shape_of_wrapper
+from reconcilers.api.job import BadSpec, Topology
+from reconcilers.appwrapper.demand import digest, pod_sets_of, shape_of_wrapper
 from reconcilers.appwrapper.draft import WrapperDraft
-from reconcilers.appwrapper.items import pod_set_numbers, wrapped_items
+from reconcilers.appwrapper.items import pod_set_numbers, topology_of, wrapped_items
 from reconcilers.appwrapper.lifecycle import LifeCycle
 from reconcilers.jobs import Adapter, JobState
 from reconcilers.times import seconds
-from reconcilers.workloads import workload_of
+from reconcilers.workloads import PodSet, workload_of
 
 
 class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
@@ -57,6 +57,12 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
             with suppress(BadSpec):
                 return shape_of_wrapper(job, self._settings)
         return Shape()
+
+    def topology(self, job: AppWrapper) -> Topology | None:
+        return topology_of(job)
+
+    async def pod_sets(self, job: AppWrapper) -> list[PodSet]:
+        return pod_sets_of(job)
 
     def claims(self, job: AppWrapper, claim: Claim) -> list[Claim]:
         status, items = job.status, wrapped_items(job, skip_unusable=True)

@@ -1,6 +1,6 @@
 """From an AppWrapper's templates to the objects that one attempt creates. Pure."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -9,9 +9,9 @@ import orjson
 
 from controller import Json, Kind
 from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
-from reconcilers.admission import mark_pod_sets
+from reconcilers.admission import apply_placement
 from reconcilers.api.appwrapper import AppWrapper
-from reconcilers.api.job import BadSpec
+from reconcilers.api.job import BadSpec, Topology
 from reconcilers.workloads import PodSet, is_pod_template, pod_sets, walk
 
 # As the API server does it: five characters that spell no words, in a name that fits a label.
@@ -111,19 +111,26 @@ def _suffix(seed: str) -> str:
     return "".join(_SUFFIX_ALPHABET[byte % len(_SUFFIX_ALPHABET)] for byte in digest)
 
 
-def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> Iterator[Json]:
+def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> list[Json]:
     """The objects to create, labelled wherever labels reach pods. The client adds their owner."""
     objects: list[Json] = [orjson.loads(orjson.dumps(item.template)) for item in items]
-    mark_pod_sets(
-        [each for obj in objects for each in pod_sets(obj)], wrapper.status.preferred_nodes or ()
-    )
     for item, obj in zip(items, objects, strict=True):
         _label(obj, wrapper)
         metadata = obj["metadata"]
         metadata.update(name=item.name, namespace=wrapper.metadata.namespace)
         for field in _SERVER_SET:
             metadata.pop(field, None)
-        yield obj
+    sets = [each for obj in objects for each in pod_sets(obj)]
+    apply_placement(sets, wrapper.status, topology_of(wrapper))
+    return objects
+
+
+def topology_of(wrapper: AppWrapper) -> Topology | None:
+    """From its own annotations, or else from those of the first item that has any."""
+    items = (_section(dict(each.generictemplate or {}), "metadata") for each in wrapper.items)
+    annotations = (wrapper.metadata.annotations, *(each.get("annotations") for each in items))
+    found = (Topology.from_annotations(each) for each in annotations if isinstance(each, dict))
+    return next(filter(None, found), None)
 
 
 def pod_set_numbers(items: Sequence[Wrapped], chosen: Collection[object]) -> frozenset[int]:

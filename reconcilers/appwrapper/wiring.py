@@ -1,6 +1,7 @@
 """Connects the AppWrapper's roles to a manager, and declares the rights that each needs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from controller import Controller, Informer, Kind, Manager, Watch
 from controller.manifests import READ, RECORD, Permission, allow
@@ -18,7 +19,7 @@ from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.adapter import WrapperAdapter
 from reconcilers.appwrapper.dispatcher import dispatcher_steps
 from reconcilers.appwrapper.hub.reported import reported_queue
-from reconcilers.appwrapper.hub.spokes import NAMESPACE, Spokes
+from reconcilers.appwrapper.hub.spokes import Spokes, has_a_job_on
 from reconcilers.appwrapper.hub.steps import Hub
 from reconcilers.appwrapper.lifecycle import LifeCycle
 from reconcilers.appwrapper.mcad import handoff
@@ -27,7 +28,7 @@ from reconcilers.appwrapper.mcad.metrics import WrapperMetrics, capacity_gauges
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.steps import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.jobs import JobFramework, JobMetrics
+from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates
 from reconcilers.pods import POD, trim, watch_pods
 
 COMMON = (
@@ -79,7 +80,7 @@ class Roles:
         self._add(life_cycle, self._framework(), children.watches())
         self._report_capacity()
 
-    def hub(self) -> None:
+    def hub(self, namespaces: Sequence[str]) -> None:
         manager, ours = self._manager, (DISPATCHER_FINALIZER,)
         if not self._settings.spokes:
             steps = handoff.hub_steps(self._dispatcher)
@@ -89,9 +90,12 @@ class Roles:
         queue, spokes = MultiClusterQueue(self._admission), Spokes(manager, self._settings.spokes)
         hub = Hub(spokes, self._dispatcher)
         life_cycle = LifeCycle(hub.steps, hub.clean_up, adds=ours, clean_up_for=ours)
-        spokes.wake_on_change(self._add(life_cycle, self._framework(queue), spokes.watches()))
+        jobs = self._framework(queue)
+        spokes.wake_on_change(self._add(life_cycle, jobs, spokes.watches()))
         for cluster in spokes.clusters.values():
-            queue.follow(manager, cluster)
+            jobs.injections.clients[cluster.name] = cluster.client
+            its_queue, is_anothers = queue.follow(manager, cluster), partial(has_a_job_on, cluster)
+            Gates(manager, its_queue, namespaces, cluster=cluster, is_anothers=is_anothers)
 
     def _runner(self, pods: Informer) -> tuple[Runner, Children]:
         children = Children(self._manager, self._settings, pods)
@@ -136,13 +140,14 @@ def runner_permissions(settings: AppWrapperSettings) -> list[Permission]:
 
 
 def hub_permissions(settings: AppWrapperSettings) -> list[Permission]:
-    return [allow(NAMESPACE, ["get"]) if settings.spokes else allow(ClusterInfo, READ)]
+    return [] if settings.spokes else [allow(ClusterInfo, READ)]
 
 
 def spoke_access_permissions(settings: AppWrapperSettings) -> list[Permission]:
     """Those of a hub on a spoke, whose admission policy takes it for the author of each copy."""
     return [
         *admission.PERMISSIONS,
+        *gates.PERMISSIONS,
         allow(AppWrapper, [*READ, "create", "delete"]),
         *(allow(kind.served, ["create"]) for kind in settings.allowed_kinds),
     ]

@@ -1,13 +1,14 @@
 """What a kind of job tells the framework, and what it is told."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from controller import Context, Controller, Json, Key, Resource
 from reconcilers.admission import Admit, Claim, Decision, Evict, Shape, Stage, Wait
-from reconcilers.api.job import BadSpec
+from reconcilers.api.job import BadSpec, Topology
 from reconcilers.jobs.draft import Draft
+from reconcilers.workloads import PodSet
 
 R = TypeVar("R", bound=Resource)
 D = TypeVar("D", bound=Draft[Any])
@@ -75,6 +76,13 @@ class Adapter(ABC, Generic[R, D]):
     def progress(self, job: R) -> object:
         """`advance` is called again for as long as this changes."""
         return self.state(job)
+
+    def topology(self, job: R) -> Topology | None:
+        return Topology.from_annotations(job.metadata.annotations)
+
+    async def pod_sets(self, job: R) -> Sequence[PodSet]:
+        """Those of `shape`, to ask the API server which containers it would add to them."""
+        return ()
 
     def claims(self, job: R, claim: Claim) -> list[Claim]:
         """For a kind that knows more than a `JobState` says. The attempt's own claim goes last."""

@@ -2,8 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic
 
 import structlog
@@ -15,9 +15,8 @@ from reconcilers.admission import AnyQueue, Claim, Shape, Stage
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, JobState, R
 from reconcilers.jobs.draft import status_of
+from reconcilers.jobs.injection import Injected, Injections, with_injected
 from reconcilers.jobs.queueing import claim_of
-
-_SHAPES_KEPT = 256
 
 
 @dataclass(slots=True)
@@ -27,6 +26,7 @@ class _Filed:
     version: str = ""
     """This and `generation` are those of the job from which the claims were made."""
     generation: int = 0
+    injected: Injected = ()
 
 
 class Claims(Generic[R]):
@@ -75,21 +75,37 @@ class Claims(Generic[R]):
         claims: list[Claim] = []
         try:
             if state:
-                shape = await self._shape(job, state, filed)
-                claims = self._adapter.claims(job, claim_of(job, state, status_of(job), shape))
+                shape, topology = await self._shape(job, state, filed), self._adapter.topology(job)
+                claim = claim_of(job, state, status_of(job), shape, topology)
+                claims = self._adapter.claims(job, claim)
         finally:
             if self._jobs.get(job.key) is filed:  # it may have been deleted meanwhile
                 filed.version, filed.generation = metadata.resource_version, metadata.generation
                 self._replace(job.key, filed, tuple(claims))
 
+    async def count_injected(self, job: R, injections: Injections, cluster: str) -> None:
+        """If webhooks would add containers to its pods, file its claim anew with those."""
+        filed = self._jobs.get(job.key)
+        if filed and filed.claims and not filed.injected:
+            shape, pod_sets = filed.claims[-1].shape, partial(self._adapter.pod_sets, job)
+            injected = await injections.find(cluster, job.metadata.namespace, shape, pod_sets)
+            if injected and self._jobs.get(job.key) is filed:  # it may have been deleted meanwhile
+                *others, claim = filed.claims
+                larger = replace(claim, shape=with_injected(shape, injected))
+                filed.injected = injected
+                self._replace(job.key, filed, (*others, larger))
+
     async def _shape(self, job: R, state: JobState, filed: _Filed) -> Shape:
         known = next((each.shape for each in filed.claims[-1:] if each.id.name == state.run), None)
         if state.stage is Stage.WAITING:
-            is_current = state.has_fixed_shape and filed.generation == job.metadata.generation
-            return known if known and is_current else _shared(await self._adapter.shape(job))
+            if not known or filed.generation != job.metadata.generation:
+                filed.injected = ()
+            elif state.has_fixed_shape:
+                return known
+            return with_injected(await self._adapter.shape(job), filed.injected)
         # An attempt keeps the shape that it was admitted with. If that is lost, its pods count.
         with suppress(BadSpec):
-            return known or _shared(await self._adapter.shape(job))
+            return known or await self._adapter.shape(job)
         return Shape()
 
     def _replace(self, key: Key, filed: _Filed, claims: tuple[Claim, ...]) -> None:
@@ -107,9 +123,3 @@ class Claims(Generic[R]):
             except ValidationError:
                 return True
         return False
-
-
-@lru_cache(_SHAPES_KEPT)
-def _shared(shape: Shape) -> Shape:
-    """Lets equal shapes share one object. A long queue holds a few shapes, many times over."""
-    return shape

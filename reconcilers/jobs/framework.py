@@ -7,6 +7,7 @@ from typing import Any
 from controller import Controller, Manager, Watch
 from reconcilers.admission import AnyQueue
 from reconcilers.jobs.adapter import Adapter, D, R
+from reconcilers.jobs.injection import Injections
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.reconciler import JobReconciler
 
@@ -14,6 +15,7 @@ from reconcilers.jobs.reconciler import JobReconciler
 class JobFramework:
     def __init__(self, manager: Manager, queue: AnyQueue, metrics: JobMetrics) -> None:
         self.manager, self.queue, self.metrics = manager, queue, metrics
+        self.injections = Injections(manager)
         self._reconcilers: list[JobReconciler[Any, Any]] = []
         self._restored = asyncio.Event()
         manager.add(self._start)
@@ -22,7 +24,9 @@ class JobFramework:
         self, adapter: Adapter[R, D], *, name: str, watches: Sequence[Watch], workers: int = 1
     ) -> JobReconciler[R, D]:
         """Give the adapter a controller. `watches` route the events of its jobs' objects."""
-        reconciler = JobReconciler(adapter, self.queue, self.metrics, self._restored)
+        reconciler = JobReconciler(
+            adapter, self.queue, self.metrics, self.injections, self._restored
+        )
         self._reconcilers.append(reconciler)
         serves = adapter.serves
         adapter.controller = Controller(

@@ -10,17 +10,23 @@ from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, D, JobState, R
 from reconcilers.jobs.claims import Claims
 from reconcilers.jobs.draft import Draft, status_of
+from reconcilers.jobs.injection import Injections
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.queueing import record
 
 
 class JobReconciler(Generic[R, D]):
     def __init__(
-        self, adapter: Adapter[R, D], queue: AnyQueue, metrics: JobMetrics, restored: asyncio.Event
+        self,
+        adapter: Adapter[R, D],
+        queue: AnyQueue,
+        metrics: JobMetrics,
+        injections: Injections,
+        restored: asyncio.Event,
     ) -> None:
         self.claims = Claims(queue, adapter)
         self._adapter, self._queue, self._metrics = adapter, queue, metrics
-        self._restored = restored
+        self._injections, self._restored = injections, restored
 
     async def __call__(self, job: R, ctx: Context) -> Result | None:
         await self._restored.wait()
@@ -62,6 +68,8 @@ class JobReconciler(Generic[R, D]):
             await self.claims.update(draft.obj)
             if not state.is_checked and (decision := self._queue.decision(_id(draft, state))):
                 await self._adapter.check(draft, decision)
+            if isinstance(decision := self._queue.decision(_id(draft, state)), Admit):
+                await self.claims.count_injected(draft.obj, self._injections, decision.cluster)
 
     def _take_decision(self, draft: D) -> None:
         """If there is none yet, it is a moment away and will wake the job."""

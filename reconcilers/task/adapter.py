@@ -5,7 +5,7 @@ from typing import Any
 from controller import Json, Key, Watch
 from reconcilers.admission import Admit, Decision, Evict, Shape, Stage, Wait
 from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
-from reconcilers.api.job import BadSpec
+from reconcilers.api.job import BadSpec, Topology
 from reconcilers.api.task import Task
 from reconcilers.jobs import Adapter, JobState
 from reconcilers.pods import POD
@@ -14,10 +14,11 @@ from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
 from reconcilers.task.loop import AttemptLoop
 from reconcilers.task.phases import Phase
-from reconcilers.task.plugin import Plugin
+from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.refusals import REFUSED, dry_run_create
 from reconcilers.task.remote import FINALIZER, RemoteExecutor
 from reconcilers.times import seconds
+from reconcilers.workloads import PodSet
 
 
 class TaskAdapter(Adapter[Task, TaskDraft]):
@@ -72,12 +73,18 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     async def shape(self, job: Task) -> Shape:
         if not self._executor(job).is_local:  # it takes no capacity here
             return Shape()
-        return attempts.shape(self._plugin, await self._build(job), self._jobs.queue.settings)
+        return attempts.shape(self._plugin, await self._attempt(job))
+
+    def topology(self, job: Task) -> Topology | None:
+        return attempts.topology_of(job)
+
+    async def pod_sets(self, job: Task) -> list[PodSet]:
+        return list(self._plugin.pod_sets(attempts.build(self._plugin, await self._attempt(job))))
 
     async def check(self, draft: TaskDraft, decision: Decision) -> None:
         """A pod that is admitted at once needs no dry run, since its creation is the check."""
         if isinstance(decision, Wait) or self._plugin.kind != POD:
-            obj = await self._build(draft.obj)
+            obj = attempts.build(self._plugin, await self._attempt(draft.obj))
             if refusal := await dry_run_create(obj, self._executor(draft.obj)):
                 self._loop(draft).end(refusal)
 
@@ -119,10 +126,10 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     def _loop(self, draft: TaskDraft) -> AttemptLoop:
         return AttemptLoop(draft, self._executor(draft.obj), self._jobs.metrics)
 
-    async def _build(self, task: Task) -> Json:
+    async def _attempt(self, task: Task) -> Attempt:
         executor = self._executor(task)
         kind = await executor.served(task) or self._plugin.default_kind
-        return attempts.build(self._plugin, await executor.attempt(task, kind))
+        return await executor.attempt(task, kind)
 
 
 def _plugin_name(task: Task) -> str:

@@ -1,7 +1,6 @@
 """The current attempt of a Task, and the object that it creates. Pure."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -9,14 +8,15 @@ from pydantic import ValidationError
 
 from controller import Json, Kind
 from mappers import labels
-from reconcilers.admission import AdmissionSettings, Shape, mark_pod_sets, shape_of
+from reconcilers.admission import Shape, apply_placement, shape_of
 from reconcilers.api.codes import RequeueReason
-from reconcilers.api.job import BadSpec
+from reconcilers.api.job import BadSpec, QueueStatus, Topology
 from reconcilers.api.task import Task, TaskSpec
 from reconcilers.settings import parse_duration
 from reconcilers.task.phases import ErrorKind, Failure, Phase
 from reconcilers.task.plugin import Attempt, Config, Plugin
 from reconcilers.task.pod.base import run_metadata
+from reconcilers.task.pod.placement import accelerator_words
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import is_pod_template, walk
 
@@ -82,8 +82,8 @@ def duration(text: str | None, field: str) -> float | None:
         raise BadSpec(f"spec.{field}: {error}") from None
 
 
-def build(plugin: Plugin[Any], attempt: Attempt, hosts: Sequence[Sequence[str]] = ()) -> Json:
-    """The object to create, less its owner. Raises `BadSpec`."""
+def build(plugin: Plugin[Any], attempt: Attempt, admitted: QueueStatus | None = None) -> Json:
+    """The object to create, less its owner, and placed if it is `admitted`. Raises `BadSpec`."""
     task = attempt.task
     duration(task.spec.timeout, "timeout")
     config = config_of(plugin, task)
@@ -110,14 +110,24 @@ def build(plugin: Plugin[Any], attempt: Attempt, hosts: Sequence[Sequence[str]] 
         if node is obj or is_pod_template(node):
             node.setdefault("metadata", {}).setdefault("labels", {}).update(ours)
     try:
-        mark_pod_sets(plugin.pod_sets(obj), hosts)
+        topology = topology_of(task) if admitted else None
+        apply_placement(plugin.pod_sets(obj), admitted or QueueStatus(), topology)
     except ValueError as error:
         raise BadSpec(str(error)) from None
     return obj
 
 
-def shape(plugin: Plugin[Any], obj: Json, settings: AdmissionSettings) -> Shape:
+def topology_of(task: Task) -> Topology | None:
+    return task.spec.topology or Topology.from_annotations(task.metadata.annotations)
+
+
+def shape(plugin: Plugin[Any], attempt: Attempt) -> Shape:
+    """Raises `BadSpec`."""
+    obj, aliases = (
+        build(plugin, attempt),
+        accelerator_words(attempt.task.spec.accelerator, attempt.settings.pod),
+    )
     try:
-        return shape_of(plugin.pod_sets(obj), {}, settings)
+        return shape_of(plugin.pod_sets(obj), aliases=aliases)
     except ValueError as error:
         raise BadSpec(str(error)) from None

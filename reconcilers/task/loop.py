@@ -13,9 +13,10 @@ from dataclasses import replace
 from controller import Json, Kind
 from controller.errors import ApiError, UnknownKind
 from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
+from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import JobMetrics
 from reconcilers.jobs.owned import poll_at, state_before_deletion
-from reconcilers.pods import is_terminating
+from reconcilers.pods import POD, is_terminating
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles, was_stopped
 from reconcilers.task.data.store import StoreDown
@@ -98,11 +99,14 @@ class AttemptLoop:
         await draft.save()
         if (attempt := await self._attempt()) is None:
             return None
-        nodes = draft.status.preferred_nodes or ()
-        obj = attempts.build(self._plugin, await self._with_files(attempt), nodes)
-        owner, refused = draft.obj if self._executor.is_local else None, None
+        is_local = self._executor.is_local
+        # The plan is for our own cluster. With none, the scheduler keeps to the topology.
+        admitted = draft.status if is_local else QueueStatus()
+        obj = attempts.build(self._plugin, await self._with_files(attempt), admitted)
+        owner, refused = draft.obj if is_local else None, None
         try:
-            await self._executor.client.create(obj, owner=owner, strict=True)
+            # Other kinds had a strict dry run, and their schema may be older than our gate.
+            await self._executor.client.create(obj, owner=owner, strict=self._plugin.kind == POD)
         except UnknownKind:
             return draft.now  # its CRD has just gone, which the next reconcile will report
         except ApiError as error:

@@ -2,8 +2,8 @@
 
 from controller import Json
 from controller.errors import AlreadyExists, ApiError, BadRequest, Forbidden, Invalid, NotFound
+from reconcilers.jobs.injection import sample_pod
 from reconcilers.jobs.owned import describe, exceeds_quota, is_transient
-from reconcilers.pods import POD
 from reconcilers.task.executor import Executor
 from reconcilers.task.phases import ErrorKind, Phase, State
 
@@ -34,17 +34,8 @@ async def dry_run_create(obj: Json, executor: Executor) -> Phase | None:
 
     Otherwise a typo would show only after the wait in the queue, or only in an operator's log.
     """
-    pods = [
-        {
-            "apiVersion": POD.api_version,
-            "kind": POD.name,
-            "metadata": each.template.get("metadata", {})
-            | {field: obj["metadata"][field] for field in ("name", "namespace")},
-            "spec": each.template["spec"],
-        }
-        for each in executor.plugin.pod_sets(obj)
-        if each.template is not obj
-    ]
+    sets = (each for each in executor.plugin.pod_sets(obj) if each.template is not obj)
+    pods = [sample_pod(each, obj["metadata"]["namespace"]) for each in sets]
     for each in (obj, *pods):
         try:
             await executor.client.create(each, dry_run=True, strict=True)

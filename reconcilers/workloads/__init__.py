@@ -12,16 +12,20 @@ from reconcilers.workloads.model import (
     Workload,
     true_conditions,
 )
+from reconcilers.workloads.pods import JOB_TRACKING, is_replaced_if_deleted, rank_of
 from reconcilers.workloads.templates import is_pod_template, walk
 
 __all__ = [
+    "JOB_TRACKING",
     "Outcome",
     "PodSet",
     "RunState",
     "Verdict",
     "Workload",
     "is_pod_template",
+    "is_replaced_if_deleted",
     "pod_sets",
+    "rank_of",
     "true_conditions",
     "walk",
     "workload_of",

@@ -1,6 +1,6 @@
 """The types that describe a kind of workload: its pod sets, and the verdict on its status."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -59,6 +59,23 @@ class PodSet:
     """How many must succeed, if that differs from `count`."""
     injected: Json = field(default_factory=dict)
     """The `containers` and `initContainers` that the operator adds."""
+    added_labels: Mapping[str, str] = field(default_factory=dict)
+    """Those that its pods get besides the template's, since a rule may select by them."""
+    is_pod: bool = False
+    """Whether the template is itself the one pod."""
+    takes_gates: bool = True
+    """False if the workload's schema is older than scheduling gates."""
+
+    def metadata(self, part: str) -> Json:
+        """The template's labels or annotations. A wrong type is for the API server to report."""
+        metadata = self.template.get("metadata")
+        found = metadata.get(part) if isinstance(metadata, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        own = {key: each for key, each in self.metadata("labels").items() if isinstance(each, str)}
+        return own | dict(self.added_labels)
 
     @property
     def spec(self) -> Json:

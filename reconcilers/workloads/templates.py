@@ -1,6 +1,7 @@
 """Where each kind keeps its pod templates, and how many pods it makes of each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from controller import Json
@@ -19,6 +20,7 @@ _MPI_KUBECTL_DELIVERY = {
     "resources": {"limits": {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"}}
 }
 _UNLIMITED = 2**31 - 1
+_KUBEFLOW, _RAY = "training.kubeflow.org/", "ray.io/"
 
 
 def walk(root: Json) -> Iterator[Json]:
@@ -63,22 +65,40 @@ def _pods(
         yield PodSet(template, count, completions, injected)
 
 
+def _labelled(sets: Iterable[PodSet], prefix: str, **labels: object) -> Iterator[PodSet]:
+    """Each keyword is a label that the operator adds, with `_` for `-`."""
+    added = {prefix + k.replace("_", "-"): v for k, v in labels.items() if isinstance(v, str)}
+    return (replace(each, added_labels={**each.added_labels, **added}) for each in sets)
+
+
+def _without_gates(sets: Iterable[PodSet]) -> Iterator[PodSet]:
+    return (replace(each, takes_gates=False) for each in sets)
+
+
+def _name(obj: Json) -> object:
+    return _at(obj, "metadata").get("name")
+
+
 def of_pod(pod: Json) -> Iterator[PodSet]:
-    return _pods(pod, 1)
+    if is_pod_template(pod):
+        yield PodSet(pod, 1, is_pod=True)
 
 
 def of_job(job: Json, copies: int = 1) -> Iterator[PodSet]:
-    spec = _at(job, "spec")
+    spec, name = _at(job, "spec"), _name(job)
     parallelism = _count(spec, "parallelism", 1)
     completions = _count(spec, "completions", parallelism)
-    return _pods(
+    sets = _pods(
         _at(spec, "template"), min(parallelism, completions) * copies, completions * copies
     )
+    return _labelled(_labelled(sets, "", job_name=name), "batch.kubernetes.io/", job_name=name)
 
 
 def of_job_set(job_set: Json) -> Iterator[PodSet]:
     for jobs in _at(job_set, "spec").get("replicatedJobs") or ():
-        yield from of_job(_at(jobs, "template"), _count(jobs, "replicas", 1))
+        sets = of_job(_at(jobs, "template"), _count(jobs, "replicas", 1))
+        names = {"jobset_name": _name(job_set), "replicatedjob_name": jobs.get("name")}
+        yield from _labelled(sets, "jobset.sigs.k8s.io/", **names)
 
 
 def of_replicas(obj: Json) -> Iterator[PodSet]:
@@ -86,37 +106,49 @@ def of_replicas(obj: Json) -> Iterator[PodSet]:
 
 
 def of_pytorch_job(job: Json) -> Iterator[PodSet]:
-    for role in _at(job, "spec", "pytorchReplicaSpecs").values():
-        yield from _pods(_at(role, "template"), _count(role, "replicas", 1))
+    for name, role in _at(job, "spec", "pytorchReplicaSpecs").items():
+        sets = _pods(_at(role, "template"), _count(role, "replicas", 1))
+        yield from _labelled(sets, _KUBEFLOW, job_name=_name(job), replica_type=name.lower())
 
 
 def of_mpi_job(job: Json) -> Iterator[PodSet]:
-    launcher, worker = (_at(job, "spec", "mpiReplicaSpecs", r) for r in ("Launcher", "Worker"))
     added = [_MPI_KUBECTL_DELIVERY] if job["apiVersion"].endswith("/v1") else []
-    yield from _pods(
-        _at(launcher, "template"), _count(launcher, "replicas", 1), initContainers=added
-    )
-    yield from _pods(_at(worker, "template"), _count(worker, "replicas", 0))
+    for name, replicas, init in (("Launcher", 1, added), ("Worker", 0, [])):
+        role, kind = _at(job, "spec", "mpiReplicaSpecs", name), name.lower()
+        sets = _pods(_at(role, "template"), _count(role, "replicas", replicas), initContainers=init)
+        yield from _labelled(sets, _KUBEFLOW, job_name=_name(job), job_role=kind, replica_type=kind)
 
 
 def of_ray_cluster(cluster: Json) -> Iterator[PodSet]:
-    return _of_ray(_at(cluster, "spec"))
+    return _by_ray_version(
+        cluster, _labelled(_of_ray(_at(cluster, "spec")), _RAY, cluster=_name(cluster))
+    )
+
+
+def _by_ray_version(obj: Json, sets: Iterator[PodSet]) -> Iterator[PodSet]:
+    return _without_gates(sets) if obj["apiVersion"].endswith("/v1alpha1") else sets
 
 
 def _of_ray(spec: Json, *head_sidecars: Json) -> Iterator[PodSet]:
-    """Counts the cluster at its starting size. Workers that the autoscaler adds are not counted."""
+    """Counts the cluster at its starting size. Workers that are added later wait at their gate."""
     resources = _at(spec, "autoscalerOptions", "resources")
     autoscaler = {"resources": resources} if resources else _RAY_AUTOSCALER
     added = [autoscaler] if spec.get("enableInTreeAutoscaling") else []
-    yield from _pods(_at(spec, "headGroupSpec", "template"), 1, containers=[*added, *head_sidecars])
+    head = _pods(_at(spec, "headGroupSpec", "template"), 1, containers=[*added, *head_sidecars])
+    yield from _labelled(head, _RAY, node_type="head")
     for group in spec.get("workerGroupSpecs") or ():
         least, most = _count(group, "minReplicas", 0), _count(group, "maxReplicas", _UNLIMITED)
         replicas = 0 if group.get("suspend") else max(_count(group, "replicas", 0), least)
         count = min(replicas, most) * _count(group, "numOfHosts", 1)
-        yield from _pods(_at(group, "template"), count, initContainers=[_RAY_WAIT_FOR_GCS])
+        workers = _pods(_at(group, "template"), count, initContainers=[_RAY_WAIT_FOR_GCS])
+        yield from _labelled(workers, _RAY, node_type="worker", group=group.get("groupName"))
 
 
 def of_ray_job(job: Json) -> Iterator[PodSet]:
+    return _by_ray_version(job, _of_ray_job(job))
+
+
+def _of_ray_job(job: Json) -> Iterator[PodSet]:
     mode = _at(job, "spec").get("submissionMode") or "K8sJobMode"
     sidecars = [RAY_SUBMITTER] if mode == "SidecarMode" else []
     yield from _of_ray(_at(job, "spec", "rayClusterSpec"), *sidecars)
@@ -127,12 +159,12 @@ def of_ray_job(job: Json) -> Iterator[PodSet]:
 
 def of_dask_cluster(cluster: Json) -> Iterator[PodSet]:
     worker = _at(cluster, "spec", "worker")
-    yield from _pods(_at(cluster, "spec", "scheduler"), 1)
-    yield from _pods(worker, _count(worker, "replicas", 1))
+    yield from _without_gates(_pods(_at(cluster, "spec", "scheduler"), 1))
+    yield from _without_gates(_pods(worker, _count(worker, "replicas", 1)))
 
 
 def of_dask_job(job: Json) -> Iterator[PodSet]:
-    yield from _pods(_at(job, "spec", "job"), 1)
+    yield from _without_gates(_pods(_at(job, "spec", "job"), 1))
     yield from of_dask_cluster(_at(job, "spec", "cluster"))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from reconcilers.admission.nodes import Objection
 from reconcilers.admission.scheduler.cycle import Policies
 
 
@@ -43,10 +44,11 @@ class CheapestFirst:
         self.nodes = state.nodes
 
     def objection(self, pod, node):
-        return pod.objection(node) if "price" in node.labels else "the lack of a price"
+        return pod.objection(node) if "price" in node.labels else Objection("the lack of a price")
 
     def rank(self, pod, nodes, free):
-        return sorted(nodes, key=lambda name: int(self.nodes[name].labels["price"]))
+        for name in sorted(nodes, key=lambda name: int(self.nodes.values("price")[name])):
+            yield name, free.count_fitting([name], pod.requests)
 
 
 TAKING_TURNS = Policies(ordering=TakingTurns)

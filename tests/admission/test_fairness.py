@@ -78,8 +78,11 @@ def starving(**settings):
     return world
 
 
-def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_capacity():
-    world = starving()
+@pytest.mark.parametrize("placement", ["pinned", "scheduler"])
+def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_capacity(placement):
+    """Only a pin keeps a pod that could use either pool off the nodes that are held."""
+    world = starving(placement=placement)
+    passing, held = (["either pool"], []) if placement == "pinned" else ([], ["either pool"])
     world.submit("early", pods(1, 1))
     assert (world.decide(), world.deadline) == (["early"], world.now + 10 * MINUTE)
     world.now += 10 * MINUTE
@@ -89,12 +92,12 @@ def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_capacity(
     world.submit("either pool", pods(1, 1, **anywhere))
     world.submit("other pool", pods(1, 1, nodeSelector={"pool": "other"}, **anywhere))
     world.submit("higher", pods(1, 1), priority=1)
-    assert world.decide() == ["higher", "cpu only", "other pool"]
+    assert world.decide() == ["higher", "cpu only", *passing, "other pool"]
     assert world.why("rival").startswith("held back for big, which has waited long for " + GPU)
     assert "now holds back later jobs" in world.why("big")
     for name in ("small", "early", "higher"):
         world.end(name)
-    assert world.decide() == ["big", "either pool"]
+    assert world.decide() == ["big", *held]
 
 
 def test_a_hold_applies_to_summed_capacity_too():

@@ -3,10 +3,10 @@
 import pytest
 
 from reconcilers.admission import Stage
-from reconcilers.admission.gangs import usage_of
 from reconcilers.admission.quotas import quota_of, trim_quota
 from reconcilers.admission.scheduler.cycle import Policies
 from reconcilers.admission.scheduler.ordering import PriorityOrdering
+from reconcilers.admission.usage import usage_of
 from reconcilers.pods import trim
 from tests.admission.world import GPU, World, pods, spec, two_nodes
 
@@ -105,11 +105,24 @@ def test_selectors_and_required_affinity(fields, fits):
         ({"key": "gpu", "operator": "Exists"}, True),
         ({"key": "gpu", "operator": "Exists", "effect": "NoExecute"}, False),
         ({"operator": "Exists"}, True),
+        ({"key": "gpu", "operator": "Gt", "value": "a100"}, False),
     ],
 )
 def test_taints(toleration, fits):
     world = World()
     world.node("n", taints=[TAINT, {"key": "soft", "effect": "PreferNoSchedule"}])
+    world.submit("gang", pods(1, 1, tolerations=[toleration]))
+    assert bool(world.decide()) is fits
+
+
+@pytest.mark.parametrize(
+    ("operator", "bound", "fits"),
+    [("Gt", "899", True), ("Gt", "900", False), ("Lt", "901", True), ("Lt", "900", False)],
+)
+def test_a_toleration_may_compare_the_taints_value(operator, bound, fits):
+    world = World()
+    world.node("n", taints=[{"key": "sla", "value": "900", "effect": "NoSchedule"}])
+    toleration = {"key": "sla", "operator": operator, "value": bound}
     world.submit("gang", pods(1, 1, tolerations=[toleration]))
     assert bool(world.decide()) is fits
 
@@ -143,10 +156,12 @@ def test_unlike_pods_are_packed_hardest_first():
 @pytest.mark.parametrize(
     ("gang", "words"),
     [
-        (pods(2, 8), "needs 2 nodes with 8 free nvidia.com/gpu each; only 1 node has that many"),
+        (pods(2, 8), "needs 2 nodes with 8 free nvidia.com/gpu each, and the untolerated taint"),
+        (pods(2, 8), "rules out some nodes; only 1 node has that many among the others"),
         (pods(1, cpus=65), "needs 1 node with 65 free cpu, but would not fit"),
         (pods(1, cpus=65), "; no node has that much"),
-        (pods(7, 2), "needs capacity for 7 pods with 2 nvidia.com/gpu each; only 5 pods fit"),
+        (pods(7, 2), "needs capacity for 7 pods with 2 nvidia.com/gpu each, "),
+        (pods(7, 2), "; only 5 pods fit"),
         (pods(1, 9), "the untolerated taint gpu=a100:NoSchedule rules out nodes that could run it"),
         (pods(1, 1, nodeSelector={"zone": "b"}), "the nodeSelector zone=b rules out"),
         (pods(1, 17), "would not fit even if all ready, schedulable nodes were empty"),

@@ -65,7 +65,7 @@ def test_a_placement_rule_filters_and_scores_nodes_and_its_objection_is_quoted()
     world.submit("small", pods(1, 1))
     world.submit("large", pods(1, 16))
     assert world.decide() == ["small"]
-    assert world.decisions["small"].hosts == (("inexpensive",),)
+    assert world.nodes_of("small") == {"inexpensive": 1}
     assert "the lack of a price rules out nodes that could run it" in world.why("large")
 
 

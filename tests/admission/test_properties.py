@@ -91,20 +91,26 @@ class Story:
         return sum(member.gpus for member in self.members.values() if member.gang in in_b)
 
     def bind(self, name):
-        """Anywhere that it fits: the scheduler owes nothing to our plan."""
+        """With pins, the pod comes to its gate. Without, it goes anywhere that it fits."""
         member = self.members[name]
-        if options := self.options(member, self.free()):
+        namespace = self.world.jobs[member.gang].id.namespace
+        zone = {"zone": member.zone} if member.zone else {}
+        pod_spec = spec(member.gpus, member.cpus, nodeSelector=zone)
+        ours = {"of": member.gang, "number": member.number, "namespace": namespace}
+        if self.world.settings.pins_pods:
+            self.world.gated(name, pod_spec, **ours)
+        elif options := self.options(member, self.free()):
             member.node = self.pick(*options)
-            namespace = self.world.jobs[member.gang].id.namespace
-            pod_spec = spec(member.gpus, member.cpus)
-            self.world.pod(
-                name,
-                member.node,
-                pod_spec,
-                of=member.gang,
-                number=member.number,
-                namespace=namespace,
-            )
+            self.world.pod(name, member.node, pod_spec, **ours)
+
+    def decide(self):
+        admitted = self.world.decide()
+        for name, node in self.world.open_gates().items():
+            member = self.members[name]
+            assert node in self.options(member, self.free())
+            assert node in self.world.nodes_of(member.gang, member.number)
+            member.node = node
+        return admitted
 
     def end(self, gang):
         self.world.end(gang)
@@ -132,26 +138,26 @@ class Story:
     def play(self, steps=40):
         for _ in range(steps):
             self.step()
-            self.world.decide()
+            self.decide()
         self.step()
         return self.world
 
 
+@pytest.mark.parametrize("placement", ["pinned", "scheduler"])
 @pytest.mark.parametrize("policies", [None, TAKING_TURNS])
-def test_no_node_and_no_quota_is_ever_over_promised(policies):
+def test_no_node_and_no_quota_is_ever_over_promised(policies, placement):
     admissions = 0
     for seed in SEEDS:
-        story = Story(seed, policies=policies)
+        story = Story(seed, policies=policies, placement=placement)
         for _ in range(60):
             story.step()
             earlier = story.gangs(Stage.ADMITTED)
-            if not (newcomers := story.world.decide()):
+            if not (newcomers := story.decide()):
                 continue
             admissions += 1
-            # The scheduler may already have broken earlier promises. We must never be the ones to.
-            promised, new = (list(story.unbound(gangs).values()) for gangs in (earlier, newcomers))
-            kept = promised if story.placeable(promised, story.free()) else []
-            assert story.placeable(kept + new, story.free()), seed
+            # A scheduler that is left to itself may break the earlier promises at any time.
+            promised = [*earlier, *newcomers] if placement == "pinned" else newcomers
+            assert story.placeable(list(story.unbound(promised).values()), story.free()), seed
             assert story.charged(earlier + newcomers) <= QUOTA, seed
     assert admissions > 5 * len(SEEDS)
 
@@ -167,7 +173,7 @@ def outcome(world, process):
     gangs = {id: (gang.claim, gang.pods, gang.stage) for id, gang in state.gangs.items()}
     outstanding = {gang.claim.id: demand for gang, demand in state.outstanding.items()}
     totals = state.allocatable, state.used, state.used_for_ever, state.charged, outstanding
-    return deadline, admitted, decisions, waiting, gangs, totals
+    return deadline, admitted, decisions, waiting, gangs, totals, state.assumed
 
 
 def test_the_result_does_not_depend_on_the_order_of_events():
@@ -212,6 +218,7 @@ def test_every_victim_is_needed_and_together_they_are_enough(scope, policies):
             if world.decide() == [gang] and not world.evicted:
                 for name in story.unbound([gang]):
                     story.bind(name)
+                story.decide()
             for other in world.evicted + [gang] * bool(story.unbound([gang])):
                 story.end(other)
         running = story.gangs(Stage.ADMITTED)

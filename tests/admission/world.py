@@ -1,12 +1,23 @@
 """A cluster in memory: objects as the API server would send them, fed to the real framework."""
 
+from copy import deepcopy
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from controller import Key
 from controller.testing import Node
-from mappers.labels import run_of
-from reconcilers.admission import AdmissionSettings, Admit, Evict, Stage, declared_shape, shape_of
+from controller.testing._fake.patches import merge_patch
+from mappers.labels import GATE, run_of
+from reconcilers.admission import (
+    AdmissionSettings,
+    Admit,
+    Evict,
+    Place,
+    Stage,
+    declared_shape,
+    opening_patch,
+    shape_of,
+)
 from reconcilers.resources import amounts
 from reconcilers.workloads import PodSet
 from tests.admission.process import Process, finish
@@ -19,8 +30,9 @@ def spec(gpus=0, cpus=0, **fields):
     return {"containers": [{"resources": {"limits": {GPU: gpus, "cpu": cpus}}}], **fields}
 
 
-def pods(count, gpus=0, cpus=0, completions=None, **fields):
-    return PodSet({"spec": spec(gpus, cpus, **fields)}, count, completions)
+def pods(count, gpus=0, cpus=0, completions=None, labels=None, **fields):
+    template = {"metadata": {"labels": labels}, "spec": spec(gpus, cpus, **fields)}
+    return PodSet(template, count, completions)
 
 
 class StoredJob(NamedTuple):
@@ -64,17 +76,48 @@ class World:
         quota = {"metadata": {"name": name}, "spec": {"hard": hard, **fields}, "status": status}
         self.send("quota", Key(namespace, name), quota)
 
-    def pod(self, name, node, pod_spec, *, of=None, number=0, phase="Running", namespace="a"):
+    def pod(self, name, node, pod_spec, *, of=None, number=0, phase="Running", **metadata):
         """With no node, the scheduler has just refused it."""
-        labels = {"moorage.dev/run": of, "moorage.dev/pod-set": str(number)} if of else {}
-        since = datetime.fromtimestamp(self.now, UTC).isoformat()
-        conditions = [] if node else [{"reason": "Unschedulable", "lastTransitionTime": since}]
+        metadata = {"namespace": "a", "uid": name, "creationTimestamp": self.timestamp, **metadata}
+        ours = {"moorage.dev/run": of, "moorage.dev/pod-set": str(number)} if of else {}
+        metadata["labels"] = metadata.get("labels", {}) | ours
         pod = {
-            "metadata": {"labels": labels},
+            "metadata": metadata,
             "spec": pod_spec | {"nodeName": node},
-            "status": {"phase": phase, "conditions": conditions},
+            "status": {"phase": phase, "conditions": [] if node else [self._refusal()]},
         }
-        self.send("pod", Key(namespace, name), pod)
+        self.send("pod", Key(metadata["namespace"], name), pod)
+
+    def gated(self, name, pod_spec, **options):
+        self.pod(name, "", pod_spec | {"schedulingGates": [{"name": GATE}]}, **options)
+
+    def open_gates(self, *, refuse=False):
+        """Patch pods as the last cycle has decided, and bind them, or refuse. Returns the nodes."""
+        opened = {}
+        for key, place in self.pod_decisions.items():
+            if isinstance(place, Place):
+                pod = deepcopy(self.latest()["pod", key])
+                pod = merge_patch(pod, opening_patch(pod, place, self._datetime))
+                if not refuse:
+                    pod["spec"]["nodeName"] = place.node
+                self.send("pod", key, pod)
+                opened[key.name] = place.node
+        return opened
+
+    def told(self, pod, namespace="a"):
+        return self.pod_decisions.get(Key(namespace, pod))
+
+    @property
+    def timestamp(self):
+        return self._datetime.isoformat()
+
+    @property
+    def _datetime(self):
+        return datetime.fromtimestamp(self.now, UTC)
+
+    def _refusal(self):
+        said = {"reason": "Unschedulable", "message": "0/2 nodes are available"}
+        return {"type": "PodScheduled", "lastTransitionTime": self.timestamp, **said}
 
     def remove_pod(self, name, namespace="a"):
         self.send("pod", Key(namespace, name), None)
@@ -85,7 +128,7 @@ class World:
         if self.settings.demand == "declared":
             shape = declared_shape(requests, requests)
         else:
-            shape = shape_of(sets, requests, self.settings)
+            shape = shape_of(sets, requests)
         created = datetime.fromtimestamp(START - 100 + len(self.sets) / 1000, UTC).isoformat()
         self.sets[name], self.shapes[name] = sets, shape
         metadata = {"namespace": namespace, "name": name, "uid": name, "creationTimestamp": created}
@@ -132,10 +175,20 @@ class World:
         woken.clear()
         self.deadline = finish(self.queue.cycle(self.now))
         self.decisions = {name: self.queue.decision(job.id) for name, job in self.jobs.items()}
+        states = self.queue.state.pods.items()
+        told = {key: self.queue.pod_decision(key, pod.uid) for key, pod in states}
+        self.pod_decisions = {key: decision for key, decision in told.items() if decision}
         self.evicted = [key.name for key, each in woken.items() if isinstance(each, Evict)]
         for key in woken:
             self.process.reconcile(key)
         return [key.name for key, each in woken.items() if isinstance(each, Admit)]
+
+    def nodes_of(self, name, number=0):
+        """The stored plan for one pod set."""
+        return self.status(name)["placement"]["podSets"][number].get("nodes")
+
+    def status(self, name):
+        return self._stored[name]["status"]
 
     def why(self, name):
         return self.decisions[name].message

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from controller import Json, Key, Model, Resource, Time, Watch
 from mappers.labels import RUN, labels_of, run_id
-from reconcilers.admission import Stage, mark_pod_sets, shape_of
+from reconcilers.admission import Stage, apply_placement, shape_of
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import Adapter, Draft, JobState, tear_down
 from reconcilers.pods import phase, watch_pods
@@ -37,7 +37,7 @@ class ReplicasAdapter(Adapter):
     kind, draft = Replicas, Draft
 
     def __init__(self, jobs):
-        self._settings, self._pods = jobs.queue.settings, watch_pods(jobs.manager)
+        self._pods = watch_pods(jobs.manager)
         jobs.add(self, name="replicas", watches=[Watch(self._pods, to_owner)])
 
     def state(self, job):
@@ -46,7 +46,7 @@ class ReplicasAdapter(Adapter):
         return stage and JobState(run, stage, since, job.spec.priority, stage is Stage.ADMITTED)
 
     async def shape(self, job):
-        return shape_of([PodSet(job.spec.template, job.spec.count)], {}, self._settings)
+        return shape_of(pod_sets(job))
 
     async def advance(self, draft):
         job, client, state = draft.obj, draft.ctx.client, self.state(draft.obj)
@@ -59,21 +59,15 @@ class ReplicasAdapter(Adapter):
 
         pods = await list_pods()
         if state.stage is Stage.RELEASING:
-            left = await tear_down(
-                client, pods, list_pods, now=draft.now, force_at=state.since + 60
-            )
-            if left:
+            if left := await tear_down(client, pods, list_pods, now=draft.now, force_at=None):
                 return left.wake
             move(draft, "Waiting", attempt=job.status.attempt + 1)
         elif [phase(pod) for pod in pods] == ["Succeeded"] * job.spec.count:
             move(draft, "Succeeded")
         else:
-            for number in range(len(pods), job.spec.count):
-                pod = {"apiVersion": "v1", "kind": "Pod", **job.spec.model_copy(deep=True).template}
-                labels = {OWNER: job.key.name, RUN: state.run}
-                pod["metadata"] |= {"name": f"{job.key.name}-{number}", "labels": labels}
-                mark_pod_sets([PodSet(pod, 1)], job.status.preferred_nodes or ())
-                await client.create(pod, owner=job)
+            apply_placement(sets := pod_sets(job, state.run), job.status)
+            for each in sets[len(pods) :]:
+                await client.create(each.template, owner=job)
         return None
 
     def on_wait(self, draft, wait):
@@ -84,6 +78,14 @@ class ReplicasAdapter(Adapter):
 
     def on_evict(self, draft, evict):
         move(draft, "Stopping", message=evict.cause)
+
+
+def pod_sets(job, run=""):
+    pods = [job.spec.model_copy(deep=True).template for _ in range(job.spec.count)]
+    for number, pod in enumerate(pods):
+        ours = {"name": f"{job.key.name}-{number}", "labels": {OWNER: job.key.name, RUN: run}}
+        pod.update(apiVersion="v1", kind="Pod", metadata=pod["metadata"] | ours)
+    return [PodSet(pod, 1, is_pod=True) for pod in pods]
 
 
 def move(draft, phase, **fields):

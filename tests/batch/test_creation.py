@@ -167,9 +167,11 @@ async def test_generate_name_gives_one_object_however_often_the_manager_dies(h):
         with anyio.CancelScope() as life:
 
             async def create_and_die(obj, create=doomed.client.create, life=life, **options):
-                await create(obj, **options)
+                created = await create(obj, **options)
+                if options.get("dry_run"):
+                    return created
                 life.cancel()
-                await anyio.sleep_forever()
+                return await anyio.sleep_forever()
 
             doomed.client.create = create_and_die
             await doomed.run()

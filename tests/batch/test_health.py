@@ -38,7 +38,9 @@ def running(*items, **options):
     return AppWrapper.model_validate(written | {"status": status})
 
 
-def judge(owner, *statuses, after=0, had_all_pods=False, policy=POLICY, pods=(), **counts):
+def judge(
+    owner, *statuses, after=0, had_all_pods=False, first_seen=0, policy=POLICY, pods=(), **counts
+):
     """One status for each item. A pair is the last status of an object that is now gone."""
     observed = []
     for each, status in zip(wrapped_items(owner), statuses, strict=True):
@@ -47,7 +49,9 @@ def judge(owner, *statuses, after=0, had_all_pods=False, policy=POLICY, pods=(),
         ended = ending_of(each, None, state) if gone else ending_of(each, state, None)
         observed.append(Observed(each, ended))
     pods = [*pods, *(in_state(state) for state, number in counts.items() for _ in range(number))]
-    return health.judge(owner, observed, pods, had_all_pods, policy, T0 + after)
+    return health.judge(
+        owner, observed, pods, health.AttemptPast(had_all_pods, first_seen), policy, T0 + after
+    )
 
 
 def in_state(state):
@@ -76,6 +80,17 @@ def test_pods_are_expected_from_the_exact_deadline(min_available, expected):
     reason = f"expected pods {expected} but found pods {expected - 1}"
     assert judge(owner, {}, after=270, **found).reason == reason
     assert judge(owner, {}, after=270, running=expected) == Healthy()
+
+
+def test_the_time_at_the_gate_while_no_manager_ran_does_not_count():
+    owner, back = running(custom()), T0 + 1000
+    gated = in_state("pending")
+    gated["spec"] = {"schedulingGates": [{"name": "moorage.dev/placement"}]}
+    assert judge(owner, {}, after=1000, first_seen=back, pods=[gated]) == Short(until=back + 270)
+    opened, at = in_state("pending"), datetime.fromtimestamp(back, UTC).isoformat()
+    opened["metadata"]["annotations"] = {"moorage.dev/placed-at": at}
+    assert judge(owner, {}, after=1000, pods=[opened]) == Short(until=back + 270)
+    assert judge(owner, {}, after=1270, pods=[opened]).reason.startswith("expected pods")
 
 
 def test_a_negative_minimum_turns_off_monitoring_and_completion_by_count():

@@ -140,13 +140,13 @@ async def test_a_starving_gang_holds_back_a_later_one_and_remembers_since_when(h
         assert "holdTimestamp" not in (await h.reaches("big", "Running/created"))["status"]
 
 
-async def test_a_gang_that_the_scheduler_strands_is_sent_back_and_then_steered(h):
+async def test_without_pins_a_stranded_gang_is_sent_back_and_then_prefers_its_nodes(h):
     """It spreads the two small pods over both nodes, and the large one then has none."""
     await h.add_node("other", gpus=8)
     pods = [pod(name, MANUAL, gpus=gpus) for name, gpus in [("a", 4), ("b", 4), ("large", 8)]]
     for each in pods:
         each["spec"]["containers"][0]["resources"]["limits"] |= {"cpu": 3, "memory": "12Gi"}
-    async with h.manager({"admission": {"strandedAfter": "0s"}}):
+    async with h.manager({"admission": {"strandedAfter": "0s", "placement": "scheduler"}}):
         await h.create(wrapper("w", *pods))
         await h.until("w", lambda w: w.get("status", {}).get("attempt") == 2)
         found = await h.reaches("w", "Running/created", restarts=0)

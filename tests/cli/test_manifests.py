@@ -150,7 +150,14 @@ def test_with_namespaces_nothing_is_writable_cluster_wide():
     (wide,) = (each["rules"] for each in objects if each["kind"] == "ClusterRole")
     assert {verb for rule in wide for verb in rule["verbs"]} == {"get", "list", "watch"}
     readable = {resource for rule in wide for resource in rule["resources"]}
-    assert readable == {"nodes", "pods", "customresourcedefinitions"}
+    assert readable == {
+        "nodes",
+        "pods",
+        "namespaces",
+        "runtimeclasses",
+        "persistentvolumes",
+        "customresourcedefinitions",
+    }
     bound = {each["metadata"]["namespace"] for each in objects if each["kind"] == "RoleBinding"}
     assert bound == {"a", "b", manifests.NAMESPACE}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 _INSTALL_TIMEOUT_S = 900
 _FROM_CONDA_FORGE = """
-import asyncio, sys, rattler
+import asyncio, os, sys, rattler
 
 async def install(prefix, *packages):
     machine = rattler.VirtualPackage.detect()
@@ -18,6 +18,7 @@ async def install(prefix, *packages):
     await rattler.install(records, prefix, execute_link_scripts=False, show_progress=False)
 
 asyncio.run(install(*sys.argv[1:]))
+os._exit(0)
 """
 
 

@@ -1,10 +1,11 @@
-"""300 seeded gangs on the real scheduler, which is free to place their pods against our plan."""
+"""300 seeded gangs on the real scheduler, alone and with strangers that race them for nodes."""
 
 import os
 import random
 from collections import Counter
 from contextlib import suppress
 
+import anyio
 import pytest
 
 from controller import Controller, Key, Manager, Watch
@@ -17,6 +18,7 @@ GANGS, SEED = 300, int(os.environ.get("SEED", "1"))
 RUN_FOR = "sandbox.moorage.dev/run-for"
 TAINT = {"key": "reserved", "effect": "NoSchedule"}
 ZONES = {"a": 4, "b": 2, "reserved": 2}  # nodes of 8 GPUs
+STRANGERS = 200
 QUOTA = 12  # GPUs, for the second namespace
 
 
@@ -75,8 +77,18 @@ def as_a_gang(obj):
     return seconds
 
 
+async def race(cluster):
+    """Strangers that the scheduler spreads, each of which takes some GPUs for a few seconds."""
+    rng = random.Random(SEED)
+    for number in range(STRANGERS):
+        stranger = pod(f"stranger-{number}", runs(rng.uniform(2, 5)), gpus=rng.choice([1, 2, 4]))
+        await cluster.create(stranger)
+        await anyio.sleep(0.5)
+
+
 @pytest.mark.timeout(1200)
-async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluster):
+@pytest.mark.parametrize("has_strangers", [False, True])
+async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluster, has_strangers):
     rng, limited = random.Random(SEED), f"{cluster.namespace}-limited"
     cluster.sandbox.create_namespace(limited)
     for zone, count in ZONES.items():
@@ -119,7 +131,13 @@ async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluste
         return len(found) == GANGS
 
     settings = {"admission": {"strandedAfter": "2s", "holdAfter": "30s"}}
-    async with cluster.manager(settings, namespaces), ranks.running():
+    async with (
+        cluster.manager(settings, namespaces),
+        ranks.running(),
+        anyio.create_task_group() as tasks,
+    ):
+        if has_strangers:
+            tasks.start_soon(race, cluster)
         for number in range(GANGS):
             name, namespace = (
                 f"gang-{number}",
@@ -147,6 +165,7 @@ async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluste
         if expected[name] == "Pending":
             assert "attempt" not in status, name
             assert "holds back no other job" in condition(each, "Pending")["message"]
-    assert {p["status"]["phase"] for p in pods.peek()} == {"Succeeded"}
+    assert {p["status"]["phase"] for p in pods.peek() if run_of(p)[0]} == {"Succeeded"}
     causes = Counter(reason.split()[0].rstrip(":") for each in found for reason in reasons(each))
     print(dict(Counter(expected.values())), {c: causes[c] for c in ("preempted", "stranded")})
+    assert bool(causes["stranded"]) == has_strangers

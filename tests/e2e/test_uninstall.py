@@ -76,7 +76,14 @@ async def test_jobs_stop_or_stay_as_asked_and_no_finalizer_is_left(
         assert "--jobs keep" in message
         assert len(objects("appwrappers,tasks")) == 4
 
-        moorage.succeeds("uninstall", *admin, "--jobs", fate)
+        if manager == "stopped":
+            gated = pod("gated", schedulingGates=[{"name": "moorage.dev/placement"}])
+            sandbox.kubectl("create", "-n", namespace, "-f-", input=to_yaml([gated]))
+        said = moorage.succeeds("uninstall", *admin, "--jobs", fate)
+        assert (f"Job {namespace}/work keeps the placement gate" in said) == (fate == "keep")
+        if manager == "stopped":
+            await eventually(lambda: len(running() - before) == 1)
+            sandbox.kubectl("delete", "pod", "gated", "-n", namespace)
 
     assert installed() == ""
     left = objects("pods,jobs,configmaps")

@@ -10,6 +10,7 @@ from moorage import wiring
 from moorage.settings import Settings
 from tests.batch.builders import FOREVER, MANUAL, config_map, job, pod, runs, wrapper
 from tests.batch.harness import POD, TASK, WRAPPER, position
+from tests.batch.pins import HELD, held_pod, release
 from tests.faults.witness import assert_clean_teardown, witnessing
 from tests.tasks.paper import in_phase, pod_of, task
 from tests.tasks.test_array import array, end
@@ -19,7 +20,11 @@ KINDS = [
     {"kind": "ConfigMap", "plural": "configmaps"},
     {"group": "batch", "kind": "Job", "plural": "jobs"},
 ]
-SETTINGS = {"appWrapper": {"allowedKinds": KINDS}, "task": {"array": {"keptSucceeded": 1}}}
+SETTINGS = {
+    "admission": {"strandedAfter": "1s"},
+    "appWrapper": {"allowedKinds": KINDS},
+    "task": {"array": {"keptSucceeded": 1}},
+}
 AT_ONCE = {"pauseTimeInSeconds": 0}
 
 
@@ -103,7 +108,23 @@ async def sweep(h, witness):
     assert [witness.runs_of("s", index) for index in "012"] == [1, 2, 1]
 
 
-SCENARIOS = [success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep]
+async def refused_pin(h, witness):
+    """A stranger takes the node between a pin and its binding. The Job has no retry to spend."""
+    await h.create(wrapper("a", job("a", runs(0), gpus=8, pod=HELD)))
+    refused = await held_pod(h)
+    await h.create(pod("stranger", gpus=1, nodeName="node"))
+    await release(h, refused)
+    await h.gone(refused["metadata"]["name"], POD)
+    await h.delete("stranger", POD, grace_period=0)
+    await release(h, await held_pod(h))
+    found = await h.reaches("a", "Completed", restarts=0)
+    assert found["status"]["attempt"] == 1
+
+
+SCENARIOS = [
+    *(success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep),
+    refused_pin,
+]
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ import pytest
 from controller import Key
 from reconcilers.admission import AdmissionSettings, Admit, Evict, Stage
 from reconcilers.api.codes import RequeueReason
-from reconcilers.api.job import BadSpec
+from reconcilers.api.job import BadSpec, Placement, PodSetPlacement
 from reconcilers.jobs.elastic import ElasticPodSet
 from reconcilers.task import attempts
 from reconcilers.task.array import finalizer
@@ -27,8 +27,9 @@ BEFORE, DELETED, AFTER = (f"2026-01-01T00:00:0{second}Z" for second in (1, 2, 3)
 OWNER = {"apiVersion": TASK.api_version, "kind": "Task", "name": "train", "controller": True}
 PREEMPTED, STRANDED = (
     Evict(RequeueReason.PREEMPTED, "urgent"),
-    Evict(RequeueReason.STRANDED, "no room"),
+    Evict(RequeueReason.STRANDED, "no node", frozenset(["planned"])),
 )
+PLANNED = Placement(pod_sets=[PodSetPlacement(nodes={"planned": 1})])
 REFUSED = Phase.retryable("Refused", "a webhook is down", ErrorKind.SYSTEM)
 
 
@@ -68,7 +69,7 @@ class Array:
         array = attempt(spec, plugin, settings=settings, **status or {})
         self.queue = ScriptedQueue()
         pod_set = ElasticPodSet(self.queue, array.task, lambda decision: None)
-        members = Members(pod_set, TokenPool(None, lambda key: None), self.queue.settings)
+        members = Members(pod_set, TokenPool(None, lambda key: None))
         self.state = ArrayState(array, attempts.config_of(plugin, array.task), members)
         self.members, self.tally = members.by_index, self.state.tally
         self.state.inbox.extend((pod, False) for pod in pods)
@@ -83,7 +84,7 @@ class Array:
         self.advance()
 
     def start(self, index=0):
-        self.decide(Admit((("planned",),)), index)
+        self.decide(Admit(PLANNED), index)
         member = self.members[index]
         pod = attempts.build(plugin, member.attempt)
         pod["metadata"] |= {
@@ -244,11 +245,11 @@ def test_each_refusal_doubles_the_pause_up_to_a_limit():
     assert waits == list(enumerate([2, 4, 8, 16, 32, 64, 90], start=1))
 
 
-def test_a_stranded_member_prefers_its_planned_node_and_pauses_only_from_the_second_time():
+def test_a_stranded_member_remembers_the_node_and_pauses_only_once_its_pins_are_used_up():
     array = Array(retries=1)
-    for pause, preferred in ((0, None), (90, [["planned"]])):
+    for pause, refused in ((0, None), (0, ["planned"]), (0, ["planned"]), (90, ["planned"])):
         pod = array.start()
-        assert array.members[0].queue_status.preferred_nodes == preferred
+        assert array.members[0].queue_status.refused_nodes == refused
         array.decide(STRANDED)
         array.see(pod, gone=True)
         assert array.next_in_line() == (0, pause)

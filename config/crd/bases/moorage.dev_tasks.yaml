@@ -222,6 +222,21 @@ spec:
                 required:
                 - device
                 type: object
+              topology:
+                description: Keeps a job's pods close together, such as in one rack.
+                properties:
+                  required:
+                    description: A node label. All pods run on nodes with one value of it.
+                    maxLength: 317
+                    pattern: ^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
+                    type: string
+                  preferred:
+                    description: A node label. The pods run on nodes with as few values of it as capacity
+                      allows.
+                    maxLength: 317
+                    pattern: ^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
+                    type: string
+                type: object
               identity:
                 description: What flytekit is told about the task, and what log links may use.
                 properties:
@@ -817,6 +832,10 @@ spec:
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.accelerator) ? has(oldSelf.accelerator) && self.accelerator == oldSelf.accelerator
                 : !has(oldSelf.accelerator)'
+            - fieldPath: .topology
+              message: 'cannot be changed: submit a new Task'
+              rule: 'has(self.topology) ? has(oldSelf.topology) && self.topology == oldSelf.topology :
+                !has(oldSelf.topology)'
             - fieldPath: .identity
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.identity) ? has(oldSelf.identity) && self.identity == oldSelf.identity :
@@ -860,12 +879,42 @@ spec:
                 description: 'Why its last attempt was evicted: Preempted or Stranded.'
                 type: string
               strandings:
-                description: How many times the scheduler found no node for a part of it.
+                description: How many times it was requeued because a pod could not have the node that
+                  was planned.
                 format: int32
                 type: integer
+              refusedNodes:
+                description: The latest nodes on which the scheduler has refused a pinned pod of it.
+                items:
+                  type: string
+                type: array
+              placement:
+                description: Where an attempt was planned to run.
+                properties:
+                  podSets:
+                    items:
+                      description: The nodes for the pods of one template.
+                      properties:
+                        nodes:
+                          additionalProperties:
+                            format: int32
+                            type: integer
+                          description: How many pods go on each. If this is absent, the scheduler chooses.
+                          type: object
+                        preferred:
+                          description: Whether the scheduler may choose others.
+                          type: boolean
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The domain of a required topology.
+                    type: object
+                type: object
               preferredNodes:
-                description: 'After a stranding: for each pod template, the nodes that its pods are steered
-                  to.'
+                description: For each pod template, the nodes that it prefers, in case its pods cannot
+                  be pinned.
                 items:
                   items:
                     type: string

@@ -252,12 +252,42 @@ spec:
                 description: 'Why its last attempt was evicted: Preempted or Stranded.'
                 type: string
               strandings:
-                description: How many times the scheduler found no node for a part of it.
+                description: How many times it was requeued because a pod could not have the node that
+                  was planned.
                 format: int32
                 type: integer
+              refusedNodes:
+                description: The latest nodes on which the scheduler has refused a pinned pod of it.
+                items:
+                  type: string
+                type: array
+              placement:
+                description: Where an attempt was planned to run.
+                properties:
+                  podSets:
+                    items:
+                      description: The nodes for the pods of one template.
+                      properties:
+                        nodes:
+                          additionalProperties:
+                            format: int32
+                            type: integer
+                          description: How many pods go on each. If this is absent, the scheduler chooses.
+                          type: object
+                        preferred:
+                          description: Whether the scheduler may choose others.
+                          type: boolean
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The domain of a required topology.
+                    type: object
+                type: object
               preferredNodes:
-                description: 'After a stranding: for each pod template, the nodes that its pods are steered
-                  to.'
+                description: For each pod template, the nodes that it prefers, in case its pods cannot
+                  be pinned.
                 items:
                   items:
                     type: string

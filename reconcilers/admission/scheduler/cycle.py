@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from controller import Key
-from reconcilers.admission.claims import Admit, Evict, Wait
-from reconcilers.admission.gangs import Demand, Gang, PeerGroup, demand_of
-from reconcilers.admission.nodes import HOSTNAME
+from reconcilers.admission.claims import Admit, Evict, PodDecision, Wait
+from reconcilers.admission.gangs import Demand, Gang, PeerGroup
+from reconcilers.admission.scheduler import gates
+from reconcilers.admission.scheduler.admit import admission_of
 from reconcilers.admission.scheduler.explain import Diagnosis, Explainer
 from reconcilers.admission.scheduler.ordering import Ordering, PriorityOrdering
-from reconcilers.admission.scheduler.placement import Assignment, FullestFirst, Placement, Planner
+from reconcilers.admission.scheduler.placement import BestFit, PlacementPolicy
+from reconcilers.admission.scheduler.planner import Assignment, Planner
 from reconcilers.admission.scheduler.preemption import Preemption, PriorityPreemption
 from reconcilers.admission.scheduler.reservation import Holds, Reservation
 from reconcilers.admission.scheduler.snapshot import Snapshot
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.admission.shapes import Shape
 from reconcilers.admission.state import ClusterState, Pausable
 from reconcilers.api.codes import RequeueReason
 
@@ -28,7 +29,7 @@ class Policies:
     """The replaceable parts. Each is made anew for every cycle, so none can carry state over."""
 
     ordering: Callable[[ClusterState, float], Ordering] = PriorityOrdering
-    placement: Callable[[ClusterState], Placement] = FullestFirst
+    placement: Callable[[ClusterState], PlacementPolicy] = BestFit
     preemption: Callable[[Snapshot, Ordering], Preemption] | None = PriorityPreemption
     reservation: Callable[[Snapshot], Reservation] = Holds
 
@@ -43,6 +44,7 @@ class Decisions:
     group_waits: dict[PeerGroup, Wait] = field(default_factory=dict)
     waits: dict[Key, Wait] = field(default_factory=dict)
     """For the few gangs whose case differs from that of their group."""
+    pods: dict[Key, PodDecision] = field(default_factory=dict)
     deadline: float | None = None
     """When time alone will change the outcome."""
 
@@ -51,11 +53,11 @@ def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[De
     """The state must not change until this has returned."""
     yield from state.refresh(now)
     deadlines = [gang.claim.not_before for gang in state.paused.values()]
-    if not state.waiting and not state.stuck:
+    if not (state.waiting or state.stuck or state.gated or state.refused):
         return Decisions(deadline=min(deadlines, default=None))
     cycle = _Cycle(state, policies, now)
     yield from cycle.snapshot.load(cycle.ordering)
-    cycle.evict_stranded()
+    yield from cycle.serve_admitted()
     yield from cycle.order_waiting()
     while gang := cycle.ordering.pop():
         yield from cycle.serve(gang)
@@ -73,33 +75,59 @@ class _Cycle:
         self._reservation = policies.reservation(snapshot)
         self._explainer = Explainer(snapshot)
         self._state = state
+        self._job_of: dict[Gang, Gang] = {}  # for the gangs of one that stand for growth
         self._younger_peers: dict[Gang, Iterator[Gang]] = {}
         # In any order, only an eviction adds capacity. Until then a blocked shape stays blocked.
-        self._blocked: dict[tuple[Shape, str], Diagnosis] = {}
+        self._blocked: dict[object, Diagnosis] = {}
 
-    def evict_stranded(self) -> None:
+    def serve_admitted(self) -> Pausable[None]:
+        for key, decision in gates.answer_refusals(self.snapshot):
+            if isinstance(decision, Evict):
+                self._evict_blameless(key, decision)
+            else:
+                self.decisions.pods[key] = decision
+        self._evict_stranded()
+        for key, place in gates.open_gates(self.snapshot):
+            self.decisions.pods[key] = place
+            yield
+        for gang, pod, _, at_gate in self.snapshot.unplaced:
+            if at_gate and gang not in self._state.leaving:
+                self.decisions.pods.setdefault(at_gate, self._explainer.lacks_a_node(pod))
+                yield
+
+    def _evict_stranded(self) -> None:
         """Evict one at most, because its leaving may be all that the others need."""
-        stranded = self.snapshot.unplaceable & self._state.stuck.keys()
-        for gang in self.ordering.eviction_order(stranded):
+        stranded = self.snapshot.unplaceable.keys() & self._state.stuck.keys()
+        for gang in self.ordering.eviction_order(stranded) if not self.decisions.actions else ():
             due = self._state.stuck[gang] + self._state.settings.stranded_after
             if due <= self.snapshot.now:
-                cause = "the scheduler placed pods so that the rest of the gang fits on no node"
-                self.decisions.actions[gang.claim.id] = Evict(RequeueReason.STRANDED, cause)
-                self._preemption = None  # its leaving may make any victim needless
+                lack = self._explainer.lacks_a_node(self.snapshot.unplaceable[gang].pod).cause
+                cause = f"the rest of the gang fits on no node: it {lack}"
+                self._evict_blameless(gang.claim.id, gates.eviction_of(gang, cause))
                 return
             self.snapshot.deadlines.append(due)
+
+    def _evict_blameless(self, id: Key, eviction: Evict) -> None:
+        self.decisions.actions[id] = eviction
+        self._preemption = None  # its leaving may make any victim needless
 
     def order_waiting(self) -> Pausable[None]:
         for peers in self._state.waiting.values():
             self._push_next(iter(peers))
             yield
+        for job in self._state.outstanding if self._state.settings.pins_pods else ():
+            for gang in () if job in self._state.leaving else gates.growth_of(job, self._state):
+                self._job_of[gang] = job
+                self._push_next(iter([gang]))
+                yield
 
     def serve(self, gang: Gang) -> Pausable[None]:
         """Admit the gang, or reserve for it, or preempt for it, or else let it wait."""
-        claim, snapshot, demand = gang.claim, self.snapshot, demand_of(gang.claim.shape)
-        case = claim.shape, claim.id.namespace if claim.id.namespace in self._state.quotas else ""
+        claim, snapshot, demand = gang.claim, self.snapshot, gang.demand()
+        under_quota = claim.id.namespace if claim.id.namespace in self._state.quotas else ""
+        case = gang.shape, claim.topology, under_quota
         if (diagnosis := self._blocked.get(case)) is None:
-            yield from snapshot.planner.prepare(demand)
+            yield from snapshot.planner.prepare(demand.unbound)
             plan = snapshot.plan(gang, demand, snapshot.free)
             if isinstance(plan, Assignment):
                 return self._admit(gang, plan)
@@ -111,25 +139,32 @@ class _Cycle:
             self._blocked[case] = diagnosis
         if (yield from self._preempt(gang, demand)) and self._reserve(gang, demand, diagnosis.wait):
             return None
-        self.decisions.group_waits[gang.group] = diagnosis.wait
-        if holding := self._reservation.hold(gang, diagnosis):
-            self.decisions.waits[claim.id] = holding
+        holding = self._reservation.hold(gang, diagnosis)
+        if gang not in self._job_of:
+            self.decisions.group_waits[gang.group] = diagnosis.wait
+        if holding or gang in self._job_of:
+            self._tell(gang, holding or diagnosis.wait)
 
     def _admit(self, gang: Gang, plan: Assignment) -> None:
         self.snapshot.take(plan.cost)
-        hosts = {
-            pod: tuple(sorted(self._state.nodes[n].labels.get(HOSTNAME, n) for n in spread))
-            for pod, spread in plan.nodes.items()
-        }
-        by_set = tuple(hosts.get(pods.pod, ()) for pods in gang.claim.shape.sets)
-        self.decisions.actions[gang.claim.id] = Admit(by_set)
+        if job := self._job_of.get(gang):
+            ((pod, (node,)),) = plan.nodes.items()
+            self.decisions.pods[gang.claim.id] = gates.place_of(job, pod, node)
+        else:
+            self.decisions.actions[gang.claim.id] = admission_of(gang, plan, self._state)
         self._served(gang, plan)
 
     def _reserve(self, gang: Gang, demand: Demand, wait: Wait) -> bool:
         if plan := self._reservation.reserve(gang, demand):
-            self.decisions.waits[gang.claim.id] = replace(wait, has_reservation=True)
+            self._tell(gang, replace(wait, has_reservation=True))
             self._served(gang, plan)
         return plan is not None
+
+    def _tell(self, gang: Gang, wait: Wait) -> None:
+        if gang in self._job_of:
+            self.decisions.pods[gang.claim.id] = wait
+        else:
+            self.decisions.waits[gang.claim.id] = wait
 
     def _preempt(self, gang: Gang, demand: Demand) -> Pausable[bool]:
         if not self._preemption or not gang.claim.may_preempt:

@@ -1,16 +1,19 @@
 """Why a gang waits, in a user's terms, and whether waiting can help."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
+from difflib import get_close_matches
 from functools import cached_property
 from typing import NamedTuple
 
 from reconcilers.admission.capacity import Capacity
 from reconcilers.admission.claims import Wait
 from reconcilers.admission.gangs import Demand
+from reconcilers.admission.nodes import Objection
 from reconcilers.admission.quotas import Quota
-from reconcilers.admission.scheduler.placement import Assignment, NoNode, OverLimit, Shortfall
+from reconcilers.admission.requirements import listed, quoted
+from reconcilers.admission.scheduler.planner import Assignment, NoNode, OverLimit, Shortfall
 from reconcilers.admission.scheduler.snapshot import Snapshot
-from reconcilers.admission.shapes import PODS
+from reconcilers.admission.shapes import PODS, PodInfo, Requests
 from reconcilers.api.codes import WaitReason
 from reconcilers.resources import ONE, quantity, show
 
@@ -28,6 +31,8 @@ class Diagnosis(NamedTuple):
 class Explainer:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._state, self._planner = snapshot, snapshot.state, snapshot.planner
+        self._lacking: dict[PodInfo, Wait] = {}
+        self._words: dict[Objection, str] = {}
 
     def diagnose(self, demand: Demand, shortfall: Shortfall | Wait) -> Diagnosis:
         if isinstance(shortfall, Wait):  # a reservation has explained itself
@@ -42,9 +47,13 @@ class Explainer:
             shortfall, free, obstacle = plan, capacity, meaning
         if isinstance(shortfall, NoNode):
             scarce = self._scarce(shortfall, free)
-            cause, detail = self._no_node(shortfall, scarce)
+            cause, detail = self._no_node(shortfall, scarce, demand.topology.required)
+            objection = shortfall.objection or self._worst_objection(shortfall)
             if obstacle == _TOO_LARGE:
-                obstacle = self._worst_objection(shortfall) or obstacle
+                obstacle = self._why_never(shortfall, objection, demand.topology.required)
+            elif objection:
+                cause += f", and {self._in_words(objection)} rules out some nodes"
+                detail += "" if shortfall.objection else " among the others"
         else:
             _, resource, needed, left = shortfall
             scarce, cause = {resource}, f"needs {show(resource, needed)} in total"
@@ -53,6 +62,14 @@ class Explainer:
         if obstacle:
             cause += f", but {obstacle}, so it holds back no other job"
         return Diagnosis(lacks_resources(cause, detail), None if obstacle else shortfall, scarce)
+
+    def lacks_a_node(self, pod: PodInfo) -> Wait:
+        """For a pod of an admitted gang."""
+        if pod not in self._lacking:
+            shortfall = NoNode(pod, 1, 0)
+            cause, detail = self._no_node(shortfall, self._scarce(shortfall, self._snapshot.free))
+            self._lacking[pod] = lacks_resources(cause, detail)
+        return self._lacking[pod]
 
     @cached_property
     def _best_cases(self) -> list[tuple[Capacity, str]]:
@@ -65,39 +82,72 @@ class Explainer:
 
     def _scarce(self, shortfall: NoNode, free: Capacity) -> set[str]:
         """The resources that are short, each by itself or, failing that, together."""
-        pod, needed, _ = shortfall
+        pod, needed, *_ = shortfall
         nodes, requests = self._planner.eligible(pod), pod.requests
         alone = {
             each[0] for each in requests if free.count_fitting(nodes, (each,), needed) < needed
         }
         return alone or {resource for resource, _ in requests if resource != PODS} or {PODS}
 
-    def _no_node(self, shortfall: NoNode, scarce: set[str]) -> tuple[str, str]:
-        pod, needed, placed = shortfall
+    def _no_node(self, shortfall: NoNode, scarce: set[str], label: str = "") -> tuple[str, str]:
+        """`label` is that of a required topology."""
+        pod, needed, placed, objection, domain = shortfall
         named = [(name, n) for name, n in pod.requests if name in scarce and name != PODS]
-        fitting = _only(placed, "pod fits", "pods fit")
-        if not named:
-            return f"needs free pod slots on nodes for {_some(needed, 'pod')}", fitting
-        nodes = self._planner.eligible(pod)
         twice = tuple((name, 2 * amount) for name, amount in named)
-        if needed > 1 and self._state.allocatable.count_fitting(nodes, twice, 1):
+        detail = _only(placed, "pod fits", "pods fit")
+        if not named:
+            slots = "capacity" if objection or label else "free pod slots on nodes"
+            cause = f"needs {slots} for {_some(needed, 'pod')}"
+        elif objection or (needed > 1 and self._could_hold(pod, twice)):
             wanted = " and ".join(show(*each) for each in named)
-            return f"needs capacity for {needed} pods with {wanted} each", fitting
-        wanted = " and ".join(f"{quantity(name, amount)} free {name}" for name, amount in named)
-        cause = f"needs {_some(needed, 'node')} with {wanted}{' each' if needed > 1 else ''}"
-        enough = "that many" if all("/" in name for name, _ in named) else "that much"
-        return cause, f"{_only(placed, 'node has', 'nodes have')} {enough}"
+            cause = f"needs capacity for {_some(needed, 'pod')} with {wanted}{_each(needed)}"
+        else:
+            wanted = " and ".join(f"{quantity(name, amount)} free {name}" for name, amount in named)
+            cause = f"needs {_some(needed, 'node')} with {wanted}{_each(needed)}"
+            enough = "that many" if all("/" in name for name, _ in named) else "that much"
+            detail = f"{_only(placed, 'node has', 'nodes have')} {enough}"
+        if label:
+            cause += f" within one {quoted(label)}"
+            detail += f" in {domain}, which comes closest" if placed else ""
+        return cause, detail
 
-    def _worst_objection(self, shortfall: NoNode) -> str | None:
-        """What most keeps the pod off the nodes that are large enough for it."""
-        state, (pod, needed, _) = self._state, shortfall
-        if not state.nodes:
+    def _could_hold(self, pod: PodInfo, requests: Requests) -> bool:
+        return bool(self._state.allocatable.count_fitting(self._planner.eligible(pod), requests, 1))
+
+    def _why_never(self, shortfall: NoNode, objection: Objection | None, label: str) -> str:
+        nodes, offered = self._state.nodes, self._state.allocatable.nodes
+        if not nodes.usable:
             return "no node is ready and schedulable"
-        groups = state.filtered[pod.constraints]
-        count = state.allocatable.count_fitting
+        for name, _ in shortfall.pod.requests:
+            if name not in offered:
+                devices = [each for each in offered if "/" in each]
+                return f"no ready node offers {quoted(name)}{_existing(devices)}"
+        if label and not nodes.values(label):
+            labels = {key for node in nodes.usable.values() for key in node.labels}
+            return (
+                f"no node has that label{_existing(get_close_matches(label, labels, cutoff=0.4))}"
+            )
+        if objection:
+            return f"{self._in_words(objection)} rules out nodes that could run it"
+        if label and self._could_hold(shortfall.pod, shortfall.pod.requests):
+            return f"none is that large{_existing(set(nodes.values(label).values()))}"
+        return _TOO_LARGE
+
+    def _worst_objection(self, shortfall: NoNode) -> Objection | None:
+        """What most keeps the pod off the nodes that are large enough for it."""
+        pod, needed, *_ = shortfall
+        groups = self._state.nodes.filtered[pod.constraints]
+        count = self._state.allocatable.count_fitting
         lost = {why: count(nodes, pod.requests, needed) for why, nodes in groups.items() if why}
-        worst = max(lost, key=lost.__getitem__, default=None)
-        return f"{worst} rules out nodes that could run it" if worst and lost[worst] else None
+        # What the author has asked for comes before a taint, of which they may never have heard.
+        worst = max(lost, key=lambda why: (bool(lost[why] and why.label), lost[why]), default=None)
+        return worst if worst and lost[worst] else None
+
+    def _in_words(self, objection: Objection) -> str:
+        if objection not in self._words:
+            values = set(self._state.nodes.values(objection.label).values())
+            self._words[objection] = objection.words + _existing(values)
+        return self._words[objection]
 
 
 def lacks_resources(cause: str, detail: str) -> Wait:
@@ -112,6 +162,14 @@ def _over_quota(quota: Quota, shortfall: OverLimit) -> Wait:
         cause += f", which allows only {quantity(name, hard)} in total"
     detail = f"{quantity(name, max(left, 0))} of {quantity(name, hard)} left"
     return Wait(WaitReason.INSUFFICIENT_QUOTA, f"{cause}, and holds back no other job", detail)
+
+
+def _existing(values: Collection[str]) -> str:
+    return f" (nodes have {listed(values)})" if values else ""
+
+
+def _each(count: int) -> str:
+    return " each" if count > 1 else ""
 
 
 def _some(count: int, noun: str) -> str:

@@ -8,7 +8,7 @@ from typing import Protocol
 from reconcilers.admission.capacity import Capacity
 from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.ordering import Ordering
-from reconcilers.admission.scheduler.placement import Assignment
+from reconcilers.admission.scheduler.planner import Assignment
 from reconcilers.admission.scheduler.snapshot import Snapshot
 from reconcilers.admission.state import Pausable
 

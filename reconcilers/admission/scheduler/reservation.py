@@ -1,13 +1,15 @@
 """Reservation: capacity that is kept from later gangs for one that cannot start yet."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from reconcilers.admission.claims import Wait
 from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.explain import Diagnosis, lacks_resources
-from reconcilers.admission.scheduler.placement import Assignment, NoNode, Shortfall
+from reconcilers.admission.scheduler.planner import Assignment, NoNode, Shortfall
 from reconcilers.admission.scheduler.snapshot import Snapshot
+from reconcilers.admission.scheduler.topology import domains_of
 
 
 class Reservation(Protocol):
@@ -54,17 +56,29 @@ class Holds:
         if snapshot.now < due:
             snapshot.deadlines.append(due)
             return None
-        pod = shortfall.pod if isinstance(shortfall, NoNode) else None
-        eligible = snapshot.planner.eligible(pod) if pod else state.nodes
-        if any(not reserved[name].isdisjoint(eligible) for name in scarce if name in reserved):
+        nodes = self._nodes_for(gang, shortfall)
+        if any(not reserved[name].isdisjoint(nodes) for name in scarce if name in reserved):
             return None  # an earlier gang holds some of this already
-        nodes = set(snapshot.planner.candidates(pod, state.allocatable) if pod else eligible)
         for resource in sorted(scarce):
             self._holds.append((gang, resource, nodes))
             reserved.setdefault(resource, set()).update(nodes)
         snapshot.deadlines.append(lapse)
         cause = f"{wait.cause}, and now holds back later jobs that want the same resources"
         return replace(wait, cause=cause, holding_since=since)
+
+    def _nodes_for(self, gang: Gang, shortfall: Shortfall) -> set[str]:
+        """Those that could serve it. With a required topology, those of the closest domain."""
+        state, planner = self._snapshot.state, self._snapshot.planner
+        if not isinstance(shortfall, NoNode):
+            return set(state.nodes.usable)
+        pod, label = shortfall.pod, gang.claim.topology.required
+        nodes = state.allocatable.with_capacity(planner.eligible(pod), pod.requests)
+        if not label:
+            return set(nodes)
+        domains = domains_of({pod: nodes}, state.nodes.values(label), state.allocatable)
+        large_enough = [each.nodes[pod] for each in domains if each.fitting >= shortfall.needed]
+        fitting = partial(self._snapshot.free.count_fitting, requests=pod.requests)
+        return set(max(large_enough, key=fitting, default=()))
 
     def explain(self, gang: Gang, demand: Demand, shortfall: Shortfall) -> Wait | Shortfall:
         snapshot, namespace = self._snapshot, gang.claim.id.namespace
@@ -84,8 +98,7 @@ class Holds:
     def _explain_hold(self, plan: Assignment) -> Wait:
         cost = plan.cost
         on_nodes = [(g, r) for g, r, nodes in self._holds if nodes & cost.nodes.get(r, {}).keys()]
-        for gang, resource in on_nodes or [(g, r) for g, r, _ in self._holds if r in cost.total]:
-            cause = f"held back for {gang.claim.title}, which has waited long for {resource}"
-            return lacks_resources(cause, "the hold ends when that job starts, or when it lapses")
-        cause = "the free capacity is promised to admitted jobs"
-        return lacks_resources(cause, "their pods are not scheduled yet")
+        in_total = [(g, r) for g, r, _ in self._holds if r in cost.total]
+        gang, resource = (on_nodes or in_total)[0]
+        cause = f"held back for {gang.claim.title}, which has waited long for {resource}"
+        return lacks_resources(cause, "the hold ends when that job starts, or when it lapses")

@@ -1,56 +1,67 @@
 """The capacity that a cycle works on, once every admitted gang has what it was promised.
 
-Promised pods are placed anew in each cycle and never stored. So when the scheduler puts a pod
-somewhere else, there is no plan to repair: the next cycle starts from where it really is.
+A promised pod keeps the node of its plan for as long as it fits there. Otherwise it is placed anew
+in each cycle, until it exists and passes its gate.
 """
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
+from controller import Key
 from reconcilers.admission.capacity import Capacity, add_row
 from reconcilers.admission.claims import Stage
 from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.ordering import Ordering
-from reconcilers.admission.scheduler.placement import Assignment, Planner, Shortfall
-from reconcilers.admission.shapes import PODS, PodInfo
+from reconcilers.admission.scheduler.planner import Assignment, NoNode, Planner, Shortfall
+from reconcilers.admission.shapes import PodInfo
 from reconcilers.admission.state import Pausable
 from reconcilers.resources import add
+
+
+class Unplaced(NamedTuple):
+    """Promised pods of one kind that have no node."""
+
+    gang: Gang
+    pod: PodInfo
+    number: int
+    key: Key | None = None
+    """If it is one pod, at its gate."""
 
 
 class Snapshot:
     def __init__(self, planner: Planner, now: float) -> None:
         self.planner, self.state, self.now = planner, planner.state, now
-        self._unused = self.state.allocatable.less(self.state.used)
-        self.free = self._unused.copy()
+        self.free = self.state.allocatable.less(self.state.used)
         self.free_soon = Capacity()
         """What is free, and what is being freed. It differs from `free` only if `is_freeing`."""
         self.is_freeing = False
         self.unreserved: Capacity | None = None
         """What `free` would be without `reserve`, once that has been called."""
         self.promised: dict[Gang, Assignment] = {}
-        self.unplaceable: set[Gang] = set()
+        self.nodes_at_gate: dict[Key, tuple[PodInfo, str]] = {}
+        """For each promised pod at its gate that has a node."""
+        self.unplaced: list[Unplaced] = []
+        self.unplaceable: dict[Gang, NoNode] = {}
         """Admitted gangs with a pod that fits nowhere, now or soon."""
         self.reserved_nodes: dict[str, set[str]] = {}
         self.deadlines: list[float] = []
         """The times at which some part will decide differently, even if nothing changes."""
 
     def load(self, ordering: Ordering) -> Pausable[None]:
-        state, planner, unplaced = self.state, self.planner, []
-        lag = yield from self._count_quotas()
+        state, lag = self.state, (yield from self._count_quotas())
         in_order = reversed(ordering.eviction_order(state.outstanding))
-        for gang in sorted(in_order, key=attrgetter("admitted_at")):
-            demand = state.outstanding[gang]
-            yield from planner.prepare(demand)
-            plan = Assignment(planner.cost_off_nodes(demand, gang.claim.id.namespace))
-            self.promised[gang] = plan
-            self.free.add(plan.cost, -1)
-            for pod in planner.packing_orders(demand.unbound)[0] if planner.fit == "nodes" else ():
-                count = demand.unbound[pod]
-                if missing := count - planner.place(pod, count, self.free, plan, {}):
-                    unplaced.append((gang, pod, missing))
+        gangs, displaced = sorted(in_order, key=attrgetter("admitted_at")), {}
+        # The newest goes first: a gang that has moved on may since have lost a node of its plan.
+        for gang in reversed(gangs):
+            displaced[gang] = yield from self._keep_plan(gang)
+        for gang in gangs:
+            for pods in displaced[gang]:
+                yield from self.planner.prepare([pods.pod])
+                if failure := self._place_anew(pods, self.free):
+                    self.unplaced.append(pods._replace(number=failure.needed - failure.placed))
                 yield
-            yield
-        if unplaced:
-            yield from self._reserve_contended_nodes(unplaced)
         self.free_soon = self.free.copy()
         self.expect(lag)
         for gang in state.leaving:
@@ -61,11 +72,11 @@ class Snapshot:
             elif self.now < overdue and self.expect(self.held_by(gang)):
                 self.deadlines.append(overdue)
             yield
-        for gang, pod, missing in unplaced:
-            if gang not in state.leaving:
-                if planner.place(pod, missing, self.free_soon, self.promised[gang], {}) < missing:
-                    self.unplaceable.add(gang)
-                self.free.cap(self.free_soon, self.promised[gang].cost)
+        for pods in self.unplaced:
+            if pods.gang not in state.leaving:
+                if failure := self._place_anew(pods._replace(key=None), self.free_soon):
+                    self.unplaceable[pods.gang] = failure
+                self.free.cap(self.free_soon, self.promised[pods.gang].cost)
                 yield
 
     def plan(self, gang: Gang, demand: Demand, free: Capacity) -> Assignment | Shortfall:
@@ -74,11 +85,12 @@ class Snapshot:
     def held_by(self, gang: Gang) -> Capacity:
         """What the gang's leaving would free."""
         held = self.promised[gang].cost.copy() if gang in self.promised else Capacity()
+        namespace = gang.claim.id.namespace
         for pod in gang.pods.values():
-            if pod.node in self.state.nodes:
-                held.add_on_node(pod.node, pod.requests)
+            if pod.node in self.state.nodes.usable:
+                held.add_on_node(pod.node, pod.requests, 1, self.state.footprint(namespace, pod))
                 add(held.total, dict(pod.requests))
-            for key, quota in self.state.quotas.get(gang.claim.id.namespace, {}).items():
+            for key, quota in self.state.quotas.get(namespace, {}).items():
                 add_row(held.quotas, key, quota.counted(pod.traits, pod.charge))
         return held
 
@@ -99,6 +111,63 @@ class Snapshot:
         self.free_soon.add(cost, -1)
         self.free.cap(self.free_soon, cost)
 
+    def _keep_plan(self, gang: Gang) -> Pausable[list[Unplaced]]:
+        """Returns the pods that have no plan, or one that no longer holds."""
+        planner, owed = self.planner, self.state.outstanding[gang]
+        namespace, domain = gang.claim.id.namespace, gang.placement.node_selector or {}
+        cost = planner.cost_off_nodes(owed.demand, namespace)
+        plan = self.promised[gang] = Assignment(cost, node_selector=domain)
+        self.free.add(cost, -1)
+        displaced: list[Unplaced] = []
+        if planner.fit != "nodes":
+            return displaced
+        for key, gate, node in owed.gated:
+            pod = self.state.resolver.pod(gate.template, namespace)
+            if node not in gang.refused_nodes and planner.confirm(pod, {node: 1}, self.free):
+                plan.take(pod, {node: 1}, self.free)
+                self.nodes_at_gate[key] = pod, node
+            else:
+                displaced.append(Unplaced(gang, pod, 1, key))
+            yield
+        missing = Counter(owed.demand.unbound)
+        for pod, planned in owed.planned.items():
+            plan.take(pod, confirmed := planner.confirm(pod, planned, self.free), self.free)
+            missing[pod] -= sum(confirmed.values())
+            yield
+        if missing := +missing:
+            yield from planner.prepare(missing)
+            order = planner.packing_orders(missing)[0]
+            displaced += (Unplaced(gang, pod, missing[pod]) for pod in order)
+        yield
+        return displaced
+
+    def _place_anew(self, pods: Unplaced, free: Capacity) -> NoNode | None:
+        gang, pod, missing, key = pods
+        plan, failure = self.promised[gang], None
+        before = Counter(plan.nodes.get(pod))
+        for nodes in self._choices(gang, pod):
+            if not (failure := self.planner.place(pod, missing, nodes, free, plan)):
+                if key:
+                    self.nodes_at_gate[key] = pod, next(iter(plan.nodes[pod] - before))
+                return None
+            missing -= failure.placed
+        assert failure
+        return failure._replace(needed=pods.number, placed=pods.number - missing)
+
+    def _choices(self, gang: Gang, pod: PodInfo) -> Iterator[Sequence[str]]:
+        """Ever more nodes: near its other pods, then those that have refused none, then all."""
+        index, nodes = self.state.nodes, self.planner.eligible(pod)
+        for label, value in self.promised[gang].node_selector.items():
+            nodes = tuple(node for node in nodes if index.values(label).get(node) == value)
+        untried = [node for node in nodes if node not in gang.refused_nodes]
+        if label := gang.claim.topology.preferred:
+            domain_of = index.values(label).get
+            near = {domain_of(each.node) for each in gang.pods.values()} - {None}
+            yield [node for node in untried if domain_of(node) in near]
+        yield untried
+        if len(untried) < len(nodes):
+            yield nodes
+
     def _count_quotas(self) -> Pausable[Capacity]:
         """Returns what ended pods have freed, and the server's count does not show yet."""
         lag = Capacity()
@@ -113,29 +182,3 @@ class Snapshot:
                     add_row(lag.quotas, key, {resource: behind})
             yield
         return lag
-
-    def _reserve_contended_nodes(self, unplaced: list[tuple[Gang, PodInfo, int]]) -> Pausable[None]:
-        """A pod that lost its node only to other promised pods may fit if those are rearranged.
-
-        Any such arrangement stays within the nodes that these pods, and the ones that they would
-        displace, could use. New gangs keep off those until the scheduler has placed the pods.
-        """
-        planned_on: dict[str, set[PodInfo]] = {}
-        for plan in self.promised.values():
-            for pod, spread in plan.nodes.items():
-                for node in spread:
-                    planned_on.setdefault(node, set()).add(pod)
-            yield
-        displaced = set()
-        for gang, pod, missing in unplaced:
-            count, nodes = self.state.outstanding[gang].unbound[pod], self.planner.eligible(pod)
-            if self._unused.count_fitting(nodes, pod.requests, count) > count - missing:
-                displaced.add(pod)
-            yield
-        seen = set(displaced)
-        while displaced:
-            for node in self.planner.candidates(displaced.pop(), self._unused):
-                self.reserved_nodes.setdefault(PODS, set()).add(node)
-                displaced |= planned_on.pop(node, set()) - seen
-            seen |= displaced
-            yield

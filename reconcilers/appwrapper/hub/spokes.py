@@ -6,14 +6,14 @@ from functools import partial
 
 import anyio
 
-from controller import Client, Cluster, Context, Controller, Event, Json, Key, Kind, Manager, Watch
+from controller import Client, Cluster, Context, Controller, Event, Json, Key, Manager, Watch
 from controller.errors import TransportError
-from mappers.labels import ASSIGNED_CLUSTER, HUB, RUN
+from mappers.labels import APPWRAPPER, ASSIGNED_CLUSTER, HUB, RUN, labels_of
+from reconcilers.admission import NAMESPACE
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.settings import Spoke
 
-NAMESPACE = Kind("v1", "Namespace", "namespaces")
 _BY_CLUSTER = "cluster"
 _TIMEOUT_S = 15.0  # a spoke that has just gone silent must not keep every worker for a minute
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -107,6 +107,15 @@ class Spokes:
     def _on_original(self, event: Event) -> None:
         if event.new is None and self._manager.is_leader:  # a new leader looks at every copy anyway
             self._collector.enqueue(event.key)
+
+
+async def has_a_job_on(cluster: Cluster, pod: Json) -> bool:
+    """For a gated pod of none of the hub's jobs: whether another dispatcher may place it."""
+    labels, namespace = labels_of(pod), pod["metadata"]["namespace"]
+    if APPWRAPPER not in labels:
+        return RUN in labels
+    job = await cluster.client.find(AppWrapper, labels[APPWRAPPER], namespace=namespace, live=True)
+    return job is not None and job.position[1] != WrapperStep.IDLE
 
 
 def is_copy(copy: AppWrapper, wrapper: AppWrapper) -> bool:

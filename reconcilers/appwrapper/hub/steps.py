@@ -9,6 +9,7 @@ from controller.errors import AlreadyExists, ApiError, Invalid
 from mappers.labels import HUB
 from reconcilers.api.appwrapper import AppWrapper, Role
 from reconcilers.api.codes import CLUSTER_DOWN, WrapperState, WrapperStep
+from reconcilers.api.job import QueueStatus
 from reconcilers.appwrapper.draft import StepTable, WrapperDraft
 from reconcilers.appwrapper.hub.spokes import Spokes, client_of, is_copy
 from reconcilers.appwrapper.mcad import handoff
@@ -21,7 +22,7 @@ _HUB = Role.DISPATCHER
 _ACTIVE = (WrapperState.RUNNING, WrapperState.FAILED)
 # The fields that are not mirrored from a spoke, whose runner may be MCAD's and drop them.
 _OURS = {"attempt", "cluster", "origin_uid", "resources_digest", "restarts"}
-_OURS |= {"strandings", "requeue_reason"}
+_OURS |= QueueStatus.model_fields.keys() - {"started"}
 
 
 class Hub:

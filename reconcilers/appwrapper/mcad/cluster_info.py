@@ -5,7 +5,7 @@ Moorage itself does not read it. It is for dashboards and tools that were writte
 
 from controller import Context, Controller, Event, Json, Key, Manager, Result
 from mappers.labels import APPWRAPPER, labels_of
-from reconcilers.admission import usable_node, watch_nodes
+from reconcilers.admission import node_info, watch_nodes
 from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.appwrapper.mcad.usage import RequestTotals
 from reconcilers.pods import watch_pods
@@ -50,9 +50,9 @@ class CapacityReporter:
 
     def _on_node(self, event: Event) -> None:
         before = self._allocatable.pop(event.key.name, None)
-        if node := usable_node(event.new):
+        if event.new and (node := node_info(event.new)).is_usable:
             self._allocatable[node.name] = node.allocatable
-        if before != (node and node.allocatable):
+        if before != self._allocatable.get(event.key.name):
             self._report_soon()
 
     def _on_pod(self, event: Event) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from controller import Json
 from controller.meta import find_condition
-from mappers.labels import APPWRAPPER_NAMESPACE, POD_SET, RUN, labels_of
+from mappers.labels import APPWRAPPER_NAMESPACE, PLACED_AT, POD_SET, RUN, annotations_of, labels_of
 from reconcilers.api.appwrapper import AppWrapper, EndedItem, Ending
 from reconcilers.api.codes import HEALING, WARMING_UP, WrapperStep
 from reconcilers.appwrapper.items import Wrapped, has_pod_template, pod_set_numbers
@@ -14,6 +14,7 @@ from reconcilers.appwrapper.runner.policy import Policy
 from reconcilers.pods import (
     describe_failure,
     failed_containers,
+    is_gated,
     is_terminating,
     is_warming_up,
     phase,
@@ -38,6 +39,15 @@ class Observed:
     @property
     def succeeded(self) -> bool:
         return self.ended is not None and self.ended.outcome == Ending.SUCCEEDED
+
+
+@dataclass(slots=True)
+class AttemptPast:
+    """What this process knows of an attempt beyond its status."""
+
+    had_all_pods: bool
+    """Whether it has ever had the pods that are expected."""
+    first_seen: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -94,11 +104,10 @@ def judge(
     wrapper: AppWrapper,
     observed: Sequence[Observed],
     pods: Sequence[Json],
-    had_all_pods: bool,
+    past: AttemptPast,
     policy: Policy,
     now: float,
 ) -> Health:
-    """`had_all_pods` says whether this attempt has ever had the pods that are expected."""
     counts = count(pods)
     found, expected = _available(observed, pods), max(1, wrapper.min_available)
     can_do_without = 0 < wrapper.min_available <= found + counts.pending
@@ -124,7 +133,7 @@ def judge(
         )
     if found >= expected:
         return Healthy()
-    tolerated = _grace_period(wrapper, pods, policy, had_all_pods, now)
+    tolerated = _grace_period(wrapper, pods, policy, past, now)
     return tolerated or Broken(f"expected pods {expected} but found pods {found}")
 
 
@@ -147,18 +156,18 @@ def _available(observed: Sequence[Observed], pods: Sequence[Json]) -> int:
 
 
 def _grace_period(
-    wrapper: AppWrapper, pods: Sequence[Json], policy: Policy, had_all_pods: bool, now: float
+    wrapper: AppWrapper, pods: Sequence[Json], policy: Policy, past: AttemptPast, now: float
 ) -> Short | None:
     """None once it is over. It counts from a stored condition, so a restart does not renew it."""
     status = wrapper.status
     shortage = find_condition(status.conditions, HEALING)
-    healing = had_all_pods or shortage is not None
+    healing = past.had_all_pods or shortage is not None
     if healing:
         deadline = (
             seconds(shortage.last_transition_time) if shortage else now
         ) + policy.failure_grace
     else:
-        deadline = _objects_created_at(wrapper) + wrapper.requeuing.time_in_seconds
+        deadline = _free_to_start_at(wrapper, pods, past) + wrapper.requeuing.time_in_seconds
     if now < deadline:
         return Short(deadline, healing)
     extended = find_condition(status.conditions, WARMING_UP) or any(map(is_warming_up, pods))
@@ -167,11 +176,16 @@ def _grace_period(
     return None
 
 
-def _objects_created_at(wrapper: AppWrapper) -> float:
-    """The time from dispatch to creation does not count, since the manager may have been down."""
+def _free_to_start_at(wrapper: AppWrapper, pods: Sequence[Json], past: AttemptPast) -> float:
+    """The time until its objects exist and its gates open is ours: we may have been down."""
     status = wrapper.status
     times = [each.time for each in status.transitions[-1:] if each.step == WrapperStep.CREATED]
-    return max(map(seconds, [status.dispatch_timestamp, *times]))
+    opened = sorted(filter(None, (seconds(annotations_of(pod).get(PLACED_AT)) for pod in pods)))
+    return max(
+        *map(seconds, [status.dispatch_timestamp, *times]),
+        *opened[: max(1, wrapper.min_available)],
+        past.first_seen if any(map(is_gated, pods)) else 0.0,
+    )
 
 
 def _failed_by_itself(pod: Json) -> bool:

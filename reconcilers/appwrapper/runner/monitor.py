@@ -17,19 +17,21 @@ class Monitor:
         self._children = children
         self._count_interval = count_interval
         self._count_due: dict[str, float] = {}
-        self._had_all_pods: dict[str, bool] = {}
+        self._pasts: dict[str, health.AttemptPast] = {}
 
     async def assess(
         self, draft: WrapperDraft, policy: Policy
     ) -> tuple[health.Health, float | None]:
         """Returns the verdict, and when to look again even if no event comes."""
         wrapper, uid = draft.obj, draft.obj.metadata.uid
-        had_all_pods = self._had_all_pods.setdefault(uid, health.shows_all_pods(wrapper))
+        past = self._pasts.setdefault(
+            uid, health.AttemptPast(health.shows_all_pods(wrapper), draft.now)
+        )
         observed, poll = await self._observe(draft)
         pods = health.pods_of_attempt(wrapper, await self._children.pods(wrapper))
-        verdict = health.judge(wrapper, observed, pods, had_all_pods, policy, draft.now)
+        verdict = health.judge(wrapper, observed, pods, past, policy, draft.now)
         if isinstance(verdict, health.Healthy) and wrapper.min_available >= 0:
-            self._had_all_pods[uid] = True
+            past.had_all_pods = True
         wake = [poll]
         if isinstance(verdict, health.Short):
             wake.append(verdict.until)
@@ -54,7 +56,7 @@ class Monitor:
 
     def forget(self, draft: WrapperDraft) -> None:
         self._count_due.pop(draft.obj.metadata.uid, None)
-        self._had_all_pods.pop(draft.obj.metadata.uid, None)
+        self._pasts.pop(draft.obj.metadata.uid, None)
 
     async def _observe(self, draft: WrapperDraft) -> tuple[list[health.Observed], float | None]:
         """Record the items that have ended. Also returns when to poll the others, if need be."""

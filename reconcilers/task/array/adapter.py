@@ -82,10 +82,8 @@ class ArrayAdapter(TaskAdapter):
             fatal = Phase.permanent("BadTaskSpecification", str(error))
         pods = ElasticPodSet(queue, task, partial(self.wake, task.key))
         pods.update(task.spec.priority or 0, is_checked=bool(task.status.step))
-        members = Members(pods, self._tokens, queue.settings)
-        run = self._runs[task.key] = ArrayRun(
-            array, members, self._local, self._jobs.metrics, fatal
-        )
+        members = Members(pods, self._tokens)
+        run = self._runs[task.key] = ArrayRun(array, members, self._local, self._jobs, fatal)
         try:  # the list is newer than the events that come in while it is read
             run.state.inbox.extend([(pod, False) for pod in await self._pods(task)])
         except BaseException:

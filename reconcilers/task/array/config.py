@@ -10,6 +10,7 @@ from controller import Json, Model
 from reconcilers.api.job import BadSpec, with_rule
 from reconcilers.pods import POD
 from reconcilers.task.array import ranges
+from reconcilers.task.attempts import topology_of
 from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.plugins.pod import phase
 from reconcilers.task.pod.base import base_pod
@@ -72,6 +73,11 @@ class ArrayConfig(Model):
             raise BadSpec(f"spec.array.size: the limit here is {most}: split the array")
         if (attempt.task.spec.retries or 0) > MOST_RETRIES:
             raise BadSpec(f"spec.retries: the limit for an array is {MOST_RETRIES}")
+        if topology_of(attempt.task):
+            raise BadSpec(
+                "spec.topology: an array's members start one by one, so nothing keeps them "
+                "together: remove it, and use a nodeSelector to choose their nodes"
+            )
         spans = self.selection()
         self.required(sum(map(len, spans)))
         return spans

@@ -4,15 +4,17 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from controller import Json, Key
-from reconcilers.admission import AdmissionSettings, Shape, Stage
+from reconcilers.admission import Shape, Stage
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import JobState
 from reconcilers.jobs.elastic import ElasticPod, ElasticPodSet
+from reconcilers.jobs.injection import Injected, Injections, with_injected
 from reconcilers.task import attempts
 from reconcilers.task.array.config import plugin
 from reconcilers.task.array.tokens import TokenPool
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
+from reconcilers.workloads import PodSet
 
 
 class MemberState(Enum):
@@ -57,8 +59,9 @@ class Member:
 class Members:
     """Each change of state goes through `move`, which keeps the pod set and the tokens in step."""
 
-    def __init__(self, pods: ElasticPodSet, tokens: TokenPool, settings: AdmissionSettings) -> None:
-        self.pods, self.tokens, self._settings = pods, tokens, settings
+    def __init__(self, pods: ElasticPodSet, tokens: TokenPool) -> None:
+        self.pods, self.tokens = pods, tokens
+        self._injected: Injected = ()
         self._is_closed = False
         self._shapes: dict[bool, Shape] = {}
         self.by_index: dict[int, Member] = {}
@@ -85,6 +88,20 @@ class Members:
         elif state in (None, MemberState.DUE):
             self.pods.put(member.index, None)
 
+    async def count_injected(self, array: Attempt, injections: Injections) -> None:
+        """Follow the containers that webhooks add to a member."""
+
+        async def pod_sets() -> list[PodSet]:
+            return list(plugin.pod_sets(attempts.build(plugin, array)))
+
+        if self.by_state[MemberState.QUEUED] or not self.by_index:
+            namespace = array.task.metadata.namespace
+            injected = await injections.find("", namespace, self._shape(array), pod_sets)
+            if injected != self._injected:
+                self._injected, self._shapes = injected, {}
+                for member in list(self.by_state[MemberState.QUEUED].values()):
+                    self.move(member, MemberState.QUEUED, member.since)
+
     def leave_queue(self, now: float) -> None:
         """Give up all capacity but that of the pods that run."""
         for state in (MemberState.QUEUED, MemberState.ADMITTED):
@@ -101,7 +118,7 @@ class Members:
 
     def _shape(self, attempt: Attempt) -> Shape:
         if attempt.interruptible not in self._shapes:
-            shape = attempts.shape(plugin, attempts.build(plugin, attempt), self._settings)
+            shape = with_injected(attempts.shape(plugin, attempt), self._injected)
             # A pod that has succeeded keeps its capacity until the next member is in the queue.
             # Otherwise a later job would get it in between.
             sets = tuple(pods._replace(completions=2) for pods in shape.sets)

@@ -7,7 +7,7 @@ from controller.errors import ApiError, Error
 from controller.meta import is_controlled_by
 from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
 from reconcilers.api.task import ArrayStatus, Task
-from reconcilers.jobs import JobMetrics
+from reconcilers.jobs import JobFramework
 from reconcilers.jobs.batches import drain_batch, run_batch
 from reconcilers.pods import POD
 from reconcilers.task import attempts
@@ -36,7 +36,7 @@ class ArrayRun:
         array: Attempt,
         members: Members,
         executor: Executor,
-        metrics: JobMetrics,
+        jobs: JobFramework,
         fatal: Phase | None,
     ) -> None:
         """`fatal` is a failure that ends the whole array. Raises `BadSpec`."""
@@ -49,7 +49,7 @@ class ArrayRun:
         """By UID: pods that have lost our labels, as they were before."""
         self._files = ArrayFiles(task_files, self.state)
         self._members, self._executor, self._client = members, executor, executor.client
-        self._metrics, self._fatal = metrics, fatal
+        self._metrics, self._injections, self._fatal = jobs.metrics, jobs.injections, fatal
         self._saved = array.task.status.array
         self._has_begun = _has_begun(self._saved)
         self._save_at = self._create_at = self._clean_up_at = 0.0
@@ -74,6 +74,8 @@ class ArrayRun:
         members.pods.update(draft.obj.spec.priority or 0, is_checked=not self._fatal)
         if not (draft.obj.finished or self._fatal):
             await files.stage(draft.now)
+            if state.total:
+                await members.count_injected(state.array, self._injections)
         state.process_events(draft.now)
         is_over = await self._read_results(draft)
         # A member starts only once the step records that there may be pods.
@@ -152,7 +154,7 @@ class ArrayRun:
         task, state = draft.obj, self.state
         if not await self._files.prepare(member, draft.now):
             return
-        obj = attempts.build(plugin, member.attempt, member.queue_status.preferred_nodes or ())
+        obj = attempts.build(plugin, member.attempt, member.queue_status)
         try:
             pod = await self._client.create(obj, owner=task, strict=True)
         except ApiError as error:

@@ -49,6 +49,16 @@ def add_node_affinity(
                 )
 
 
+def accelerator_words(accelerator: Accelerator | None, settings: PodSettings) -> dict[str, str]:
+    """By node label, how the Task's author has put the requirement on it."""
+    if accelerator is None:
+        return {}
+    words = {settings.gpu_device_node_label: f"the accelerator {accelerator.device[:63]!a}"}
+    if size := accelerator.partition_size:
+        words[settings.gpu_partition_size_node_label] = f"the partitionSize {size[:63]!a}"
+    return words
+
+
 def _require(spec: Json, requirement: Json) -> None:
     nodes = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = nodes.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})

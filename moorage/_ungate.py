@@ -1,0 +1,60 @@
+"""For `uninstall --jobs keep`: takes our gate off what stays, since no manager will open it."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from controller import Client, Json, Kind
+from controller.errors import BadRequest, Forbidden, Invalid, NotFound, UnknownKind
+from mappers.labels import GATE, RUN
+from reconcilers.pods import POD, has_ended, is_gated, is_terminating, other_gates
+from reconcilers.workloads import Outcome, is_pod_template, walk, workload_of
+
+_ROLLED_OUT = "apps"  # In this group, a change of the template restarts the pods.
+
+ADVICE = (
+    f"Their next pods will wait at the scheduling gate {GATE}. Remove it from the template, which "
+    "restarts a Deployment's or StatefulSet's pods, or from each such pod:\n"
+    """  kubectl patch pod NAME -p '{"spec": {"schedulingGates": null}}'"""
+)
+
+
+async def open_all_gates(client: Client, kinds: Iterable[Kind]) -> list[Json]:
+    """Returns the unfinished workloads whose template still has the gate."""
+    left = []
+    for kind in dict.fromkeys(kinds):
+        with suppress(UnknownKind):
+            for obj in await client.list(kind, labels=RUN) if kind != POD else ():
+                if _will_make_gated_pods(obj) and not await _ungate_templates(client, kind, obj):
+                    left.append(obj)
+    for pod in await client.list(POD, fields="spec.nodeName="):
+        if is_gated(pod) and not has_ended(pod):
+            with suppress(NotFound):
+                await client.patch(pod, {"spec": {"schedulingGates": other_gates(pod) or None}})
+    return left
+
+
+def _will_make_gated_pods(obj: Json) -> bool:
+    workload = workload_of(obj)
+    verdict = workload and workload.verdict and workload.verdict(obj)
+    has_ended = verdict and verdict.outcome is not Outcome.UNFINISHED
+    return bool(_gated_templates(obj)) and not (has_ended or is_terminating(obj))
+
+
+def _gated_templates(obj: Json) -> list[Json]:
+    return [each for each in walk(obj) if is_pod_template(each) and is_gated(each)]
+
+
+async def _ungate_templates(client: Client, kind: Kind, obj: Json) -> bool:
+    def ungate(current: Json) -> None:
+        for template in _gated_templates(current):
+            template["spec"]["schedulingGates"] = other_gates(template)
+
+    if kind.group == _ROLLED_OUT:
+        return False
+    try:
+        await client.modify(obj, ungate)
+    except (BadRequest, Forbidden, Invalid):  # a Job's template, for one, cannot change
+        return False
+    except NotFound:
+        pass
+    return True

@@ -1,0 +1,106 @@
+"""How a plan is written into pods and templates, so that the scheduler carries it out."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from controller import Json
+from mappers.labels import GATE, PLACED_AT, PLANNED_NODE, POD_SET, RUN
+from reconcilers.admission.claims import Place
+from reconcilers.admission.nodes import HOSTNAME, NODE_NAME, REQUIRED
+from reconcilers.api.job import Placement, QueueStatus, Topology
+from reconcilers.pods import other_gates
+from reconcilers.workloads import PodSet
+
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_WEIGHT = 100  # the most that a preference can have
+
+
+def apply_placement(
+    pod_sets: Iterable[PodSet], status: QueueStatus, topology: Topology | None = None
+) -> None:
+    """Change a gang's labelled templates in place: pin each pod, and gate each other template."""
+    placement, hints = status.placement or Placement(), status.preferred_nodes or []
+    for number, pod_set in enumerate(pod_sets):
+        template, spec = pod_set.template, pod_set.template["spec"]
+        _section(template, "metadata", "labels")[POD_SET] = str(number)
+        plan = placement.pod_sets[number] if number < len(placement.pod_sets) else None
+        if plan and plan.nodes and pod_set.is_pod:
+            node = next(iter(plan.nodes))
+            _section(template, "metadata", "annotations")[PLANNED_NODE] = node
+            _send_to(node, spec, is_pinned=not plan.preferred)
+        else:
+            if plan and plan.nodes is not None:
+                spec["schedulingGates"] = [*other_gates(template), {"name": GATE}]
+            if number < len(hints) and hints[number]:
+                _prefer(spec, {"matchExpressions": [_one_of(HOSTNAME, hints[number])]})
+        if placement.node_selector:
+            _section(spec, "nodeSelector").update(placement.node_selector)
+        elif topology:
+            _keep_together(pod_set, topology, is_planned=status.placement is not None)
+
+
+def opening_patch(pod: Json, place: Place, now: datetime) -> Json:
+    """The merge patch that takes our gate off a pod, and sends it to its node."""
+    patch: Json = {"spec": {"schedulingGates": other_gates(pod) or None}}
+    if place.node:
+        patch["spec"]["affinity"] = pod["spec"].get("affinity")
+        _send_to(place.node, patch["spec"], is_pinned=place.is_pinned)
+        notes = {PLANNED_NODE: place.node, PLACED_AT: now.isoformat(timespec="seconds")}
+        patch["metadata"] = {"annotations": notes}
+    return patch
+
+
+def is_pinned(pod: Json, node: str) -> bool:
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
+    terms, pin = required.get("nodeSelectorTerms", ()), _one_of(NODE_NAME, [node])
+    return any(pin in term.get("matchFields", ()) for term in terms)
+
+
+def _send_to(node: str, spec: Json, *, is_pinned: bool) -> None:
+    by_name = _one_of(NODE_NAME, [node])
+    if not is_pinned:
+        _prefer(spec, {"matchFields": [by_name]})
+        return
+    required = _section(spec, "affinity", "nodeAffinity", REQUIRED)
+    # A node need meet only one term, so each gets the pin. An empty one matches no node as it is.
+    own = required.get("nodeSelectorTerms")
+    required["nodeSelectorTerms"] = [
+        term | {"matchFields": [*(term.get("matchFields") or ()), by_name]}
+        if any(term.values()) or not own
+        else term
+        for term in own or [{}]
+    ]
+
+
+def _prefer(spec: Json, term: Json) -> None:
+    _append(spec, "nodeAffinity", _PREFERRED, {"weight": _WEIGHT, "preference": term})
+
+
+def _keep_together(pod_set: PodSet, topology: Topology, *, is_planned: bool) -> None:
+    """Where we have chosen no nodes, the scheduler keeps the gang where its first pod lands."""
+    spec, run = pod_set.template["spec"], pod_set.labels.get(RUN)
+    if run and not is_planned:
+        term = {"labelSelector": {"matchLabels": {RUN: run}}}
+        if topology.required:
+            _append(spec, "podAffinity", REQUIRED, term | {"topologyKey": topology.required})
+        if topology.preferred:
+            near = term | {"topologyKey": topology.preferred}
+            _append(spec, "podAffinity", _PREFERRED, {"weight": _WEIGHT, "podAffinityTerm": near})
+
+
+def _one_of(key: str, values: list[str]) -> Json:
+    return {"key": key, "operator": "In", "values": values}
+
+
+def _append(spec: Json, affinity: str, field: str, entry: Json) -> None:
+    section = _section(spec, "affinity", affinity)
+    section[field] = [*(section.get(field) or ()), entry]
+
+
+def _section(holder: Json, *path: str) -> Json:
+    for field in path:
+        if not holder.get(field):
+            holder[field] = {}
+        # A wrong type here is for the server to report.
+        holder = holder[field] if isinstance(holder[field], dict) else {}
+    return holder

@@ -1,0 +1,253 @@
+"""Whether a demand fits into some capacity, and on which nodes."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from reconcilers.admission.capacity import Capacity
+from reconcilers.admission.gangs import Demand
+from reconcilers.admission.nodes import Objection
+from reconcilers.admission.quotas import Quota, QuotaTraits
+from reconcilers.admission.scheduler.peers import PeerFilter
+from reconcilers.admission.scheduler.placement import PlacementPolicy
+from reconcilers.admission.scheduler.topology import NodesByPod, domains_of, fewest_domains
+from reconcilers.admission.shapes import PodInfo, requests_of, total_requests
+from reconcilers.admission.state import ClusterState, Pausable
+from reconcilers.resources import add
+
+_NODES_PER_STEP = 8  # few, because a user decides how costly it is to judge one node
+
+ReservedNodes: TypeAlias = Mapping[str, Set[str]]
+"""By resource, the nodes on which none of it may be given out."""
+
+
+@dataclass(slots=True)
+class Assignment:
+    cost: Capacity = field(default_factory=Capacity)
+    nodes: dict[PodInfo, Counter[str]] = field(default_factory=dict)
+    """How many of each pod go on which node."""
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    """The domain of a required topology."""
+
+    def take(self, pod: PodInfo, spread: Mapping[str, int], free: Capacity) -> None:
+        """Move the capacity for so many pods on each node from `free` to this assignment."""
+        self.nodes.setdefault(pod, Counter()).update(spread)
+        on_nodes = {name: add({}, spread, amount) for name, amount in pod.requests}
+        cost = Capacity(on_nodes, total=total_requests([(pod, sum(spread.values()))]))
+        if pod.footprint:
+            cost.footprints[pod.footprint] = dict(spread)
+        free.add(cost, -1)
+        self.cost.add(cost)
+
+
+class NoNode(NamedTuple):
+    pod: PodInfo
+    needed: int
+    placed: int
+    objection: Objection | None = None
+    """A rule about other pods, if nodes with capacity were lost to one."""
+    domain: str | None = None
+    """With a required topology, the one that came closest."""
+
+
+class OverLimit(NamedTuple):
+    quota: Quota | None
+    """None if the limit is the cluster's total."""
+    resource: str
+    needed: int
+    left: int
+
+
+Shortfall: TypeAlias = NoNode | OverLimit
+
+
+class Planner:
+    """Checks a demand against the quotas, the nodes and the total, by one `PlacementPolicy`."""
+
+    def __init__(self, state: ClusterState, policy: PlacementPolicy) -> None:
+        self.state = state
+        self.fit = state.settings.effective_fit
+        self._policy = policy
+
+    def prepare(self, pods: Iterable[PodInfo]) -> Pausable[None]:
+        """Filter the nodes for each pod. Call this before any other method sees one."""
+        nodes = self.state.nodes
+        for pod in pods if self.fit == "nodes" else ():
+            if pod.constraints not in nodes.filtered:
+                groups: dict[Objection | None, list[str]] = {None: []}
+                for count, (name, node) in enumerate(sorted(nodes.usable.items())):
+                    why = self._policy.objection(pod.constraints, node)
+                    groups.setdefault(why, []).append(name)
+                    if count % _NODES_PER_STEP == 0:
+                        yield
+                nodes.remember(pod.constraints, groups)
+
+    def plan(
+        self, demand: Demand, namespace: str, free: Capacity, reserved: ReservedNodes
+    ) -> Assignment | Shortfall:
+        """Fit all of the demand or none. With no namespace, the question is only whether it could
+        fit: quotas are left out, and the assignment may name no nodes."""
+        off_nodes = self.cost_off_nodes(demand, namespace)
+        for key, charge in off_nodes.quotas.items():
+            for resource, needed in sorted(charge.items()):
+                if needed > (left := free.quotas.get(key, {}).get(resource, 0)):
+                    return OverLimit(self.state.quotas[namespace][key], resource, needed, left)
+        if self.fit == "nodes" and demand.unbound:
+            plan = self._plan_on_nodes(demand, free, reserved, is_hypothetical=not namespace)
+        else:
+            plan = Assignment()
+        if isinstance(plan, Assignment):
+            plan.cost.add(off_nodes)
+            for resource, needed in requests_of(plan.cost.total):
+                left = free.total.get(resource, 0)
+                # Demand that has no node could land on a reserved one.
+                if needed > left or (resource in off_nodes.total and reserved.get(resource)):
+                    return OverLimit(None, resource, needed, left)
+        return plan
+
+    def cost_off_nodes(self, demand: Demand, namespace: str) -> Capacity:
+        """What the demand takes of quotas, and of the total without naming a node."""
+        cost = Capacity(total={} if self.fit == "off" else dict(demand.extra))
+        if self.fit == "total":
+            add(cost.total, total_requests(demand.unbound.items()))
+        for key, quota in self.state.quotas.get(namespace, {}).items():
+            charge = cost.quotas[key] = quota.counted(QuotaTraits(), demand.extra_charge.items())
+            for pod, count in demand.uncreated.items():
+                add(charge, quota.counted(pod.traits, pod.charge), count)
+        return cost
+
+    def eligible(self, pod: PodInfo) -> tuple[str, ...]:
+        return self.state.nodes.filtered[pod.constraints][None]
+
+    def confirm(self, pod: PodInfo, planned: Mapping[str, int], free: Capacity) -> dict[str, int]:
+        """The part of an earlier plan that still holds."""
+        usable, confirmed = self.state.nodes.usable, {}
+        peers = pod.footprint and PeerFilter(self.state, pod._replace(spread=()), free, {})
+        for name, count in planned.items():
+            if name in usable and not self._policy.objection(pod.constraints, usable[name]):
+                fitting = free.count_fitting([name], pod.requests, count)
+                if fitting and not (peers and peers.conflict(name)):
+                    confirmed[name] = fitting
+        return confirmed
+
+    def place(
+        self, pod: PodInfo, count: int, nodes: Sequence[str], free: Capacity, plan: Assignment
+    ) -> NoNode | None:
+        """Add as many of the pods as fit on these nodes to the plan, and take them from `free`."""
+        offers = self._policy.rank(pod, free.with_capacity(nodes, pod.requests), free)
+        if pod.footprint:
+            peers = PeerFilter(self.state, pod, free, plan.node_selector)
+            spread, objection = peers.fill(offers, count), peers.worst
+        else:
+            spread, objection = _first(offers, count), None
+        plan.take(pod, spread, free)
+        return NoNode(pod, count, spread.total(), objection) if spread.total() < count else None
+
+    def packing_orders(self, pods: Mapping[PodInfo, int]) -> list[list[PodInfo]]:
+        """Packing is NP-hard, so we try two good orders: most constrained first, largest first."""
+        if len(pods) < 2:
+            return [list(pods)]
+        largest = self._largest_first(pods)
+        constrained = sorted(largest, key=lambda pod: len(self.eligible(pod)))
+        orders = [largest] if largest == constrained else [constrained, largest]
+        if any(pod.affinity for pod in pods):  # such a pod may need another of its gang in place
+            orders.append(sorted(constrained, key=lambda pod: bool(pod.affinity)))
+        return orders
+
+    def _largest_first(self, pods: Iterable[PodInfo]) -> list[PodInfo]:
+        most = {name: max(each.values()) for name, each in self.state.allocatable.nodes.items()}
+
+        def size(pod: PodInfo) -> list[float]:
+            return sorted((n / most.get(name, 1) for name, n in pod.requests), reverse=True)
+
+        return sorted(pods, key=size, reverse=True)
+
+    def _plan_on_nodes(
+        self, demand: Demand, free: Capacity, reserved: ReservedNodes, *, is_hypothetical: bool
+    ) -> Assignment | NoNode:
+        pods, required = demand.unbound, demand.topology.required
+        if not required:  # most failures show here, at a tenth of the cost
+            for pod, count in pods.items():
+                if (fitting := free.count_fitting(self.eligible(pod), pod.requests, count)) < count:
+                    return NoNode(pod, count, fitting)
+            if is_hypothetical and len(pods) == 1 and not pod.footprint:
+                return Assignment(Capacity(total=total_requests(pods.items())))
+        kinds = self._largest_first(pods) if len(pods) > 1 else pods
+        nodes = {pod: self._unreserved(pod, free, reserved) for pod in kinds}
+        if demand.avoided:
+            others = {pod: [n for n in nodes[pod] if n not in demand.avoided] for pod in nodes}
+            if isinstance(plan := self._in_one_domain(demand, others, free), Assignment):
+                return plan
+        return self._in_one_domain(demand, nodes, free)
+
+    def _unreserved(self, pod: PodInfo, free: Capacity, reserved: ReservedNodes) -> Sequence[str]:
+        nodes = self.eligible(pod)
+        if not (barred := [reserved[name] for name, _ in pod.requests if name in reserved]):
+            return nodes
+        fitting = free.with_capacity(nodes, pod.requests)
+        allowed = [node for node in fitting if not any(node in each for each in barred)]
+        # Left to itself, the scheduler would pick a reserved node if the pod fits there.
+        follows_plan = self.state.settings.pins_pods and pod.control.names_a_node
+        return allowed if follows_plan or len(allowed) == len(fitting) else []
+
+    def _in_one_domain(
+        self, demand: Demand, nodes: NodesByPod, free: Capacity
+    ) -> Assignment | NoNode:
+        """The tightest domain of the required topology that fits, if there is such a topology."""
+        if not (label := demand.topology.required):
+            return self._in_fewest_domains(demand, nodes, free, {})
+        largest = next(iter(nodes))
+        needed = demand.unbound[largest]
+        closest = NoNode(largest, needed, 0)
+        for domain in domains_of(nodes, self.state.nodes.values(label), free):
+            if domain.fitting < needed:
+                plan: Assignment | NoNode = NoNode(largest, needed, domain.fitting)
+            else:
+                plan = self._in_fewest_domains(demand, domain.nodes, free, {label: domain.value})
+            if isinstance(plan, Assignment):
+                return plan
+            closest = plan._replace(domain=domain.value)
+        return closest
+
+    def _in_fewest_domains(
+        self, demand: Demand, nodes: NodesByPod, free: Capacity, within: Mapping[str, str]
+    ) -> Assignment | NoNode:
+        pods, label = demand.unbound, demand.topology.preferred
+        anywhere = self._pack(pods, nodes, free, within)
+        if isinstance(anywhere, NoNode):
+            # Pods with affinity to each other follow the first, which may have had a poor choice.
+            label = next((term.topology_key for pod in pods for term in pod.affinity), "")
+        if label:
+            domains = domains_of(nodes, self.state.nodes.values(label), free)
+            for part in fewest_domains(domains, pods[next(iter(nodes))]):
+                if isinstance(plan := self._pack(pods, part, free, within), Assignment):
+                    return plan
+        return anywhere
+
+    def _pack(
+        self,
+        pods: Mapping[PodInfo, int],
+        nodes: NodesByPod,
+        free: Capacity,
+        within: Mapping[str, str],
+    ) -> Assignment | NoNode:
+        failures = []
+        for order in self.packing_orders(pods):
+            plan = Assignment(node_selector=within)
+            outcomes = (self.place(pod, pods[pod], nodes[pod], free, plan) for pod in order)
+            failure = next(filter(None, outcomes), None)
+            free.add(plan.cost)
+            if failure is None:
+                return plan
+            failures.append(failure)
+        return failures[0]
+
+
+def _first(offers: Iterable[tuple[str, int]], count: int) -> Counter[str]:
+    taken = Counter[str]()
+    for node, slots in offers:
+        taken[node] += min(slots, count)
+        if (count := count - slots) <= 0:
+            break
+    return taken

@@ -1,0 +1,91 @@
+"""What one existing pod takes, and where it stands with its gate and with the scheduler."""
+
+from typing import NamedTuple
+
+from controller import Json
+from mappers.labels import PLACED_AT, PLANNED_NODE, POD_SET, annotations_of, labels_of, run_of
+from reconcilers.admission.footprints import Footprint, PodTerm, footprint_of
+from reconcilers.admission.pins import is_pinned
+from reconcilers.admission.quotas import OBJECT_COUNT, QuotaTraits
+from reconcilers.admission.shapes import PodSetInfo, Requests, pod_resources, pod_set_info
+from reconcilers.pods import condition, has_ended, is_gated, is_terminating, phase
+from reconcilers.resources import ONE
+from reconcilers.times import created_at, seconds
+from reconcilers.workloads import PodSet, is_replaced_if_deleted, rank_of
+
+
+class AtGate(NamedTuple):
+    template: PodSetInfo
+    rank: tuple[int, int, int] | None
+    since: float
+
+
+class Refusal(NamedTuple):
+    """The scheduler has found no node for a pod."""
+
+    since: float
+    message: str
+    pin: str
+    """The node that it is pinned to, if any."""
+    is_replaceable: bool
+
+
+class PodUsage(NamedTuple):
+    """It has a `node` and `requests` only until it ends."""
+
+    uid: str
+    run: str
+    pod_set: int | None
+    traits: QuotaTraits
+    charge: Requests
+    requests: Requests = ()
+    node: str = ""
+    """The one that it is bound to, or is about to be."""
+    footprint: Footprint = Footprint()
+    is_bound: bool = False
+    succeeded: bool = False
+    restarts_always: bool = False
+    gate: AtGate | None = None
+    refusal: Refusal | None = None
+
+    @property
+    def terms(self) -> list[PodTerm]:
+        """Its rules about other pods that still matter."""
+        return self.gate.template.terms if self.gate else list(self.footprint.anti_affinity)
+
+
+def usage_of(pod: Json) -> PodUsage:
+    labels, spec, info = labels_of(pod), pod["spec"], pod_resources(pod["spec"])
+    number, node, is_leaving = labels.get(POD_SET, ""), spec.get("nodeName"), is_terminating(pod)
+    pod_set = int(number) if number.isdecimal() else None
+    identity = pod["metadata"].get("uid", ""), run_of(pod), pod_set, info.traits
+    if has_ended(pod):
+        succeeded = phase(pod) == "Succeeded" and not is_leaving
+        return PodUsage(*identity, ((OBJECT_COUNT, ONE),), succeeded=succeeded)
+    if is_leaving and not node:  # it will never get one
+        return PodUsage(*identity, info.charge)
+    usage = PodUsage(
+        *identity,
+        info.charge,
+        info.requests,
+        node or "",
+        footprint_of(spec, labels, is_leaving),
+        is_bound=bool(node),
+        restarts_always=spec.get("restartPolicy") == "Always",
+    )
+    return usage if node else _unbound(pod, usage)
+
+
+def _unbound(pod: Json, usage: PodUsage) -> PodUsage:
+    if is_gated(pod):
+        gate = AtGate(pod_set_info(PodSet(pod, 1)), rank_of(pod), created_at(pod))
+        return usage._replace(gate=gate)
+    notes, scheduled = annotations_of(pod), condition(pod, "PodScheduled")
+    node = notes.get(PLANNED_NODE, "")
+    if scheduled.get("reason") != "Unschedulable":
+        return usage._replace(node=node)
+    # The condition was already false at the gate, so its own time may be far too early.
+    since = max(seconds(scheduled.get("lastTransitionTime")), seconds(notes.get(PLACED_AT)))
+    pin = node if is_pinned(pod, node) else ""
+    refusal = Refusal(since, scheduled.get("message", ""), pin, is_replaced_if_deleted(pod))
+    return usage._replace(node=pin, refusal=refusal)
