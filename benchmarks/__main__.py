@@ -7,36 +7,59 @@ import platform
 import re
 import sys
 from pathlib import Path
+from types import ModuleType
 
-import msgspec
 import uvloop
 
 from benchmarks import report
 from benchmarks.chart import chart
 from benchmarks.figures import Figure
 from benchmarks.programs import ROOT
+from benchmarks.trace.jobs import TraceError
 from controller import logs
 from controller.testing._programs import KUBERNETES
 
-SUITES = "burst backlog reaction array greeter caching scale admission status".split()  # noqa: SIM905
+SUITES = "burst backlog reaction array greeter caching scale admission status trace".split()  # noqa: SIM905
 PAGE = ROOT / "docs" / "performance.md"
 _RESULTS = ROOT / ".bench"
-_REPEATS = 3
+_REPEATS, _TRACE_NODES = 3, 192
+_REFERENCE = Path(os.environ.get("MOORAGE_REFERENCE", ROOT.parent / "shared"))
+_TRACE = _REFERENCE / "traces" / "elasticflow-raw-traces.tar.gz"
+_NO_TRACE = (
+    "it needs --trace PATH, such as data/raw-traces.tar.gz of "
+    "https://github.com/microsoft/elasticflow-traces"
+)
 
 
 def main() -> None:
     options = _options()
     logs.configure("error")
-    _RESULTS.mkdir(exist_ok=True)
     for name in options.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.suites.{name}")
         print(f"\n## {name}: {(suite.__doc__ or '').splitlines()[0]}\n", flush=True)
-        figures = uvloop.run(suite.run(options.repeats))
-        if options.repeats >= _REPEATS:  # A quick trial must not reach the docs.
-            _result(name).write_bytes(msgspec.json.encode(figures))
+        if name != "trace":
+            figures = uvloop.run(suite.run(options.repeats))
+        elif options.trace:
+            figures = _replay(suite, options)
+        else:
+            print(f"Left out: {_NO_TRACE}")
+            continue
         print(report.table(figures), flush=True)
-    if options.publish:
-        _publish()
+        if options.publish:
+            _publish(name, figures)
+
+
+def _replay(suite: ModuleType, options: argparse.Namespace) -> list[Figure]:
+    """It is deterministic, so it runs once."""
+    try:
+        figures, drawing = suite.replay(options.trace, options.nodes)
+    except TraceError as error:
+        sys.exit(f"trace: {logs.printable(str(error))}")
+    picture = (PAGE.parent if options.publish else _RESULTS) / "trace.svg"
+    picture.parent.mkdir(exist_ok=True)
+    picture.write_text(drawing)
+    print(f"The waits are drawn in {picture}\n")
+    return list(figures)
 
 
 def _options() -> argparse.Namespace:
@@ -48,11 +71,27 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--publish",
         action="store_true",
-        help=f"then write each suite's latest figures to docs/{PAGE.name}, and draw its chart",
+        help=f"write the figures to docs/{PAGE.name}, and draw its charts",
+    )
+    parser.add_argument(
+        "--trace",
+        type=Path,
+        default=_TRACE if _TRACE.exists() else None,
+        metavar="PATH",
+        help="for trace: an archive or a folder with a CSV file for each team",
+    )
+    parser.add_argument(
+        "--nodes",
+        type=int,
+        default=_TRACE_NODES,
+        metavar="N",
+        help="for trace: how many nodes of 8 GPUs; by default %(default)s",
     )
     options = parser.parse_args()
     if unknown := [name for name in options.suites if name not in SUITES]:
         parser.error(f"there is no suite {unknown[0]!r}: choose from {', '.join(SUITES)}")
+    if "trace" in options.suites and not options.trace:
+        parser.error(f"cannot run the suite trace: {_NO_TRACE}")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     if options.publish and options.repeats < _REPEATS:
@@ -60,15 +99,10 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _publish() -> None:
-    if missing := [name for name in SUITES if not _result(name).exists()]:
-        sys.exit(f"nothing was published: the page also needs the figures of {', '.join(missing)}")
-    suites = {
-        name: msgspec.json.decode(_result(name).read_bytes(), type=list[Figure]) for name in SUITES
-    }
-    page = report.with_tables(PAGE.read_text(), suites)
+def _publish(suite: str, figures: list[Figure]) -> None:
+    page = report.with_tables(PAGE.read_text(), {suite: figures})
     PAGE.write_text(report.with_table(page, "machine", _machine()))
-    PAGE.with_suffix(".svg").write_text(chart(suites))
+    PAGE.with_suffix(".svg").write_text(chart(page))
 
 
 def _machine() -> str:
@@ -76,10 +110,6 @@ def _machine() -> str:
     processor = named[1] if named else platform.machine()
     cells = processor, len(os.sched_getaffinity(0)), platform.python_version(), KUBERNETES
     return report.markdown([("Processor", "Cores", "Python", "Kubernetes"), map(str, cells)])
-
-
-def _result(name: str) -> Path:
-    return _RESULTS / f"{name}.json"
 
 
 if __name__ == "__main__":

@@ -49,6 +49,14 @@ def wrapper(name: str, annotations: dict[str, str], gpus: int = 0) -> Json:
     }
 
 
+def wrapped_job(name: str, annotations: dict[str, str], gpus: int = 0) -> Json:
+    """Returns an AppWrapper with a Job of one pod."""
+    template = {"metadata": {"annotations": annotations}, "spec": pod(name, {}, gpus)["spec"]}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}}
+    items = [{"generictemplate": job | {"spec": {"template": template}}}]
+    return wrapper(name, {}) | {"spec": {"resources": {"GenericItems": items}}}
+
+
 def array(name: str, size: int, parallelism: int) -> Json:
     return {
         "apiVersion": "moorage.dev/v1alpha1",

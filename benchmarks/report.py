@@ -4,11 +4,27 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from benchmarks.figures import Figure
 
 _HEAD = "", "Moorage", "Baseline", "Ratio", "Target"
+_TABLE = r"<!-- ({}) -->\n((?:\|.*\n)*)"
+_WITH_TARGET = re.compile(
+    r"\| (?P<name>[^|]+) \| [^|]+ \| (?P<baseline>[^|:]+): [^|]+ \| (?P<median>[\d.]+)"
+    r"(?: \((?P<least>[\d.]+) to (?P<most>[\d.]+)\))? "
+    r"\| at (?P<side>\w+) (?P<target>[\d.]+): (?P<verdict>\S+) \|"
+)
+
+
+class Ratio(NamedTuple):
+    name: str
+    median: float
+    least: float
+    most: float
+    target: float
+    is_met: bool
 
 
 def table(figures: Sequence[Figure]) -> str:
@@ -34,10 +50,22 @@ def with_tables(page: str, suites: Mapping[str, Sequence[Figure]]) -> str:
 
 def with_table(page: str, name: str, text: str) -> str:
     """It replaces the table that follows the comment with its name."""
-    found = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page)
+    found = re.search(_TABLE.format(name), page)
     if not found:
         raise ValueError(f"the page has no place for the table {name}: add <!-- {name} -->")
-    return f"{page[: found.start(1)]}{text}\n{page[found.end(1) :]}"
+    return f"{page[: found.start(2)]}{text}\n{page[found.end(2) :]}"
+
+
+def ratios_in(page: str) -> Iterator[Ratio]:
+    """Those of its tables that have a target."""
+    for place, rows in re.findall(_TABLE.format(r"\w+"), page):
+        for row in _WITH_TARGET.finditer(rows):
+            name = f"{place}: {row['name']} / {row['baseline']}"
+            name += " (more is better)" if row["side"] == "least" else ""
+            median, least, most, target = (
+                float(row[part] or row["median"]) for part in ("median", "least", "most", "target")
+            )
+            yield Ratio(name, median, least, most, target, row["verdict"] == "met")
 
 
 def number(value: float) -> str:

@@ -11,7 +11,8 @@ from benchmarks import report
 from benchmarks.__main__ import PAGE, SUITES
 from benchmarks.chart import chart
 from benchmarks.figures import Figure
-from benchmarks.suites import admission
+from benchmarks.suites import admission, trace
+from benchmarks.trace.jobs import TraceError
 from controller import Quantity
 
 TIME = Figure("Time", "s", [2, 30, 4], "<floor>", [1, 10, 4], ("at most", 2))
@@ -48,7 +49,8 @@ def test_publishing_replaces_only_a_suites_own_table():
 
 def test_each_suite_loads_and_has_its_figures_in_the_docs():
     for name in SUITES:
-        assert importlib.import_module(f"benchmarks.suites.{name}").run
+        suite = importlib.import_module(f"benchmarks.suites.{name}")
+        assert suite.replay if name == "trace" else suite.run
         assert f"<!-- {name} -->\n|  | Moorage" in PAGE.read_text()
 
 
@@ -71,6 +73,32 @@ def test_the_deployments_memory_follows_from_the_sizing_table(pytestconfig):
 
 
 def test_the_chart_has_a_bar_for_each_ratio_with_a_target():
-    svg = chart({"burst": [TIME, Figure("Rate", "", [1])]})
+    svg = chart(report.with_tables("<!-- burst -->\n", {"burst": [TIME, Figure("Rate", "", [1])]}))
     texts = [each.text for each in ElementTree.fromstring(svg).iter() if each.text]
     assert [text for text in texts if text.startswith("burst")] == ["burst: Time / <floor>"]
+
+
+def test_a_replay_shows_the_wait_that_spreading_causes(tmp_path):
+    head = "job_id,submission_time,duration,num_gpu\r\n"
+    (tmp_path / "small.csv").write_text(head + "a,0,7200,1\r\nb,0,7200,1\r\n", encoding="utf-8-sig")
+    (tmp_path / "large.csv").write_text(head + "c,3600,60,8\r\n,,,\r\n")
+    figures, drawing = trace.replay(tmp_path, nodes=2)
+    waits = {each.name: (*each.samples, *each.baseline_samples) for each in figures}
+    assert (waits["Longest wait"], waits["large"]) == ((0, 1), (0, 1))
+    assert waits["Mean wait"] == (0, 0.8)
+    assert "1.00 emptiest node" in [each.text for each in ElementTree.fromstring(drawing).iter()]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n", "team.csv has no column submission_time"),
+        ("submission_time,duration,num_gpu\n0,nan,1", "team.csv, line 2: cannot use"),
+        ("submission_time,duration,num_gpu\n0,1,17", "needs 3 nodes: pass --nodes 3"),
+        ("submission_time,duration,num_gpu\n", "has no jobs"),
+    ],
+)
+def test_a_trace_that_cannot_be_replayed_says_why(tmp_path, text, message):
+    (tmp_path / "team.csv").write_text(text)
+    with pytest.raises(TraceError, match=message):
+        trace.replay(tmp_path, nodes=2)

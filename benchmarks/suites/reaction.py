@@ -16,6 +16,7 @@ from controller.testing import Node
 ROUNDS = 10
 _WRITE = "a write and its event"
 _SCHEDULED, _REQUEUED = "From freed GPUs to scheduled pod", "From failed pod to requeued gang"
+_THROUGH_GATE = "From freed GPUs to a Job's scheduled pod"
 _PAUSE_S = 0.1
 
 
@@ -35,7 +36,7 @@ async def run(repeats: int) -> list[Figure]:
                 medians[what].append(statistics.median(each[what] for each in rounds) * 1e3)
     return [
         Figure(what, "ms", medians[what], _WRITE, medians[_WRITE])
-        for what in (_SCHEDULED, _REQUEUED)
+        for what in (_SCHEDULED, _THROUGH_GATE, _REQUEUED)
     ]
 
 
@@ -43,9 +44,7 @@ async def _round(cluster: BenchCluster, name: str) -> dict[str, float]:
     async def until(
         path: str, name: str, check: Callable[[Json], object], act: Awaitable[object]
     ) -> float:
-        seen = await cluster.expect(
-            path, lambda obj: obj["metadata"]["name"] == name and check(obj)
-        )
+        seen = await cluster.expect(path, lambda obj: name in _names(obj) and check(obj))
         await asyncio.sleep(_PAUSE_S)
         started = time.perf_counter()
         await act
@@ -60,16 +59,26 @@ async def _round(cluster: BenchCluster, name: str) -> dict[str, float]:
         status = job["status"]
         return status["state"] == "Pending" and status["restarts"] and not status.get("step")
 
-    blocker, times = f"{name}-blocker", {}
-    pod = objects.pod(blocker, objects.ENDED_BY_BENCHMARK, gpus=5, nodeName="a")
-    job = objects.wrapper(name, objects.ENDED_BY_BENCHMARK, gpus=6)
-    times[_WRITE] = await until(PODS, blocker, bool, cluster.client.send("POST", PODS, pod))
-    await until(
-        WRAPPERS, name, objects.state_is("Pending"), cluster.client.send("POST", WRAPPERS, job)
-    )
-    times[_SCHEDULED] = await until(
-        PODS, name, lambda pod: pod["spec"].get("nodeName"), end(blocker, "Succeeded")
-    )
+    async def from_freed_gpus(job: Json) -> float:
+        name, send = job["metadata"]["name"], cluster.client.send
+        blocker = f"{name}-blocker"
+        pod = objects.pod(blocker, objects.ENDED_BY_BENCHMARK, gpus=5, nodeName="a")
+        times[_WRITE] = await until(PODS, blocker, bool, send("POST", PODS, pod))
+        await until(WRAPPERS, name, objects.state_is("Pending"), send("POST", WRAPPERS, job))
+        freeing = end(blocker, "Succeeded")
+        return await until(PODS, name, lambda pod: pod["spec"].get("nodeName"), freeing)
+
+    times: dict[str, float] = {}
+    times[_SCHEDULED] = await from_freed_gpus(objects.wrapper(name, objects.ENDED_BY_BENCHMARK, 6))
     times[_REQUEUED] = await until(WRAPPERS, name, is_requeued, end(name, "Failed"))
     await cluster.client.send("DELETE", f"{WRAPPERS}/{name}")
+    name, is_done = f"{name}-job", objects.state_is("Completed")
+    completed = await cluster.expect(WRAPPERS, lambda job: name in _names(job) and is_done(job))
+    times[_THROUGH_GATE] = await from_freed_gpus(objects.wrapped_job(name, objects.ENDS_AT_ONCE, 6))
+    await completed
+    await cluster.client.send("DELETE", f"{WRAPPERS}/{name}")
     return times
+
+
+def _names(obj: Json) -> tuple[str, str | None]:
+    return obj["metadata"]["name"], obj["metadata"].get("labels", {}).get("job-name")

@@ -10,8 +10,9 @@ from controller.manifests import to_yaml
 from controller.testing import Node, Sandbox
 from moorage import manifests
 from moorage.settings import Settings
-from tests.batch.builders import MANUAL, pod, wrapper
+from tests.batch.builders import MANUAL, job, pod, wrapper
 from tests.batch.harness import POD, TASK, WRAPPER, Harness, condition, reasons
+from tests.batch.pins import bound, pin_of
 from tests.relay import relay_to
 
 HUB = {"mode": "dispatcher", "multicluster": True}
@@ -234,3 +235,22 @@ async def test_a_copy_that_its_spoke_has_queued_is_not_sent_again(clusters):
         assert await clusters.runs("later") == "east"
         await hub.settle(manager)
         assert (await hub.reaches("a", "Running/created"))["status"]["attempt"] == 1
+
+
+async def test_on_a_spoke_pods_are_pinned_gates_open_and_only_orphans_are_let_through(clusters):
+    def gated(name, **labels):
+        gates = [{"name": "moorage.dev/placement"}]
+        return pod(
+            name, metadata={"labels": {"moorage.dev/run": "x-1", **labels}}, schedulingGates=gates
+        )
+
+    east = clusters.east
+    await east.create(gated("of-a-task-of-its-own"))
+    async with clusters.running(["east"]):
+        await clusters.hub.create(wrapper("w", pod("p", gpus=4), job("j", gpus=4)))
+        assert list(map(pin_of, await bound(east, 2))) == ["node", "node"]
+        found = await clusters.hub.reaches("w", "Running/created")
+        await east.create(gated("orphan", **{"appwrapper.mcad.ibm.com": "gone"}))
+        await bound(east, 3)
+    assert found["status"]["placement"]["podSets"] == [{"nodes": {"node": 1}}] * 2
+    assert (await east.get("of-a-task-of-its-own", POD))["spec"]["schedulingGates"]
