@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from controller import Client, Json, Kind
 from controller.errors import BadRequest, Forbidden, Invalid, NotFound, UnknownKind
 from mappers.labels import GATE, RUN
+from reconcilers.admission import Place, opening_patch
 from reconcilers.pods import POD, has_ended, is_gated, is_terminating, other_gates
 from reconcilers.workloads import Outcome, is_pod_template, walk, workload_of
 
 _ROLLED_OUT = "apps"  # In this group, a change of the template restarts the pods.
 
 ADVICE = (
-    f"Their next pods will wait at the scheduling gate {GATE}. Remove it from the template, which "
-    "restarts a Deployment's or StatefulSet's pods, or from each such pod:\n"
-    """  kubectl patch pod NAME -p '{"spec": {"schedulingGates": null}}'"""
+    f"Their next pods will wait at the scheduling gate {GATE}. To let one through:\n"
+    """  kubectl patch pod NAME -p '{"spec": {"schedulingGates": null}}'\n"""
+    "In a Deployment or StatefulSet you can remove it from the template, which restarts the pods."
 )
 
 
@@ -29,7 +31,7 @@ async def open_all_gates(client: Client, kinds: Iterable[Kind]) -> list[Json]:
     for pod in await client.list(POD, fields="spec.nodeName="):
         if is_gated(pod) and not has_ended(pod):
             with suppress(NotFound):
-                await client.patch(pod, {"spec": {"schedulingGates": other_gates(pod) or None}})
+                await client.patch(pod, opening_patch(pod, Place(), datetime.now(UTC)))
     return left
 
 

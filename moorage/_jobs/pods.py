@@ -46,6 +46,8 @@ class PodView:
         """The STATUS that `kubectl get pods` would show."""
         if is_terminating(self.obj):
             return "Terminating"
+        if self.obj["spec"].get("schedulingGates"):
+            return "SchedulingGated"
         for status in container_statuses(self.obj):
             if reason := status.get("state", {}).get("waiting", {}).get("reason"):
                 return str(reason)

@@ -65,9 +65,11 @@ class Claim:
 @dataclass(frozen=True, slots=True)
 class Admit:
     placement: Placement | None = None
-    hosts: list[list[str]] | None = None
+    preferred_nodes: list[list[str]] | None = None
     """For each pod set, the hostname labels that its template should prefer."""
     cluster: str = ""
+    warning: str = ""
+    """A wish of the job's that has had no effect."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from controller.manifests import READ, allow
 from reconcilers.admission.nodes import trim_node
 from reconcilers.admission.queue import Queue
 from reconcilers.admission.quotas import trim_quota
-from reconcilers.admission.resolver import trim_claim, trim_volume
+from reconcilers.admission.resolver import trim_volume, trim_volume_claim
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.state import Pausable
 from reconcilers.pods import POD, watch_pods
@@ -51,7 +51,7 @@ def add_queue(
         _feed(source.watch(NAMESPACE, metadata_only=True), queue.set_namespace)
         _feed(source.watch(LIMIT_RANGE), queue.set_limit_range)
         _feed(source.watch(RUNTIME_CLASS), queue.set_runtime_class)
-        _feed(source.watch(VOLUME_CLAIM, transform=trim_claim), queue.set_volume_claim)
+        _feed(source.watch(VOLUME_CLAIM, transform=trim_volume_claim), queue.set_volume_claim)
         _feed(source.watch(VOLUME, transform=trim_volume), queue.set_volume)
     return queue
 

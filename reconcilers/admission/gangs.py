@@ -107,7 +107,7 @@ class Gang:
 
     def demand(self) -> Demand:
         """Of a gang that waits."""
-        pods = self._by_kind(each.size for each in self.shape.sets)
+        pods = _by_kind(pods for each in self.shape.sets for pods in each.pods)
         extra, charge = _beyond(self.shape.declared, self.shape.total()), self.shape.declared_charge
         return Demand(pods, pods, extra, dict(charge), self.claim.topology, self.refused_nodes)
 
@@ -155,22 +155,16 @@ class Gang:
 
     def _demand_beyond(self, live: list[PodUsage], unfilled: list[int]) -> Demand:
         shape, used, charged = self.shape, dict[str, int](), dict[str, int]()
+        kinds = [each.pod for each in shape.sets]
         for pod in live if shape.declared else ():
             add(used, dict(pod.requests), bool(pod.node))
             add(charged, dict(pod.charge))
         return Demand(
-            self._by_kind(unfilled),
-            self._by_kind(self._unfilled(live)),
+            _by_kind(zip(kinds, unfilled, strict=True)),
+            _by_kind(zip(kinds, self._unfilled(live), strict=True)),
             _beyond(shape.declared, larger(shape.total(), used)) if shape.declared else {},
             _beyond(shape.declared_charge, charged),
         )
-
-    def _by_kind(self, counts: Iterable[int]) -> dict[PodInfo, int]:
-        pods: dict[PodInfo, int] = {}
-        for each, count in zip(self.shape.sets, counts, strict=True):
-            if count > 0:
-                pods[each.pod] = pods.get(each.pod, 0) + count
-        return pods
 
     def _unfilled(self, present: list[PodUsage]) -> list[int]:
         """For each pod set, how many more pods it may run."""
@@ -184,13 +178,21 @@ class Gang:
         for pod in self.pods.values():
             done[pod.pod_set] += pod.succeeded
         counts = []
-        for number, (info, size, completions, _) in enumerate(self.shape.sets):
+        for number, (info, size, completions, *_) in enumerate(self.shape.sets):
             due = 0 if number in self.claim.ended else min(size, completions - done[number])
             unfilled = max(due - there[number], 0)
             filled = min(unfilled, there[info.requests])
             there[info.requests] -= filled
             counts.append(unfilled - filled)
         return counts
+
+
+def _by_kind(counts: Iterable[tuple[PodInfo, int]]) -> dict[PodInfo, int]:
+    pods: dict[PodInfo, int] = {}
+    for pod, count in counts:
+        if count > 0:
+            pods[pod] = pods.get(pod, 0) + count
+    return pods
 
 
 def _match(pods: list[GatedPod], slots: list[str], free: Counter[str]) -> list[GatedPod]:

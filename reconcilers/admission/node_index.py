@@ -48,9 +48,9 @@ class NodeIndex:
         return self._values[label]
 
     def in_order(self, nodes: Iterable[str], topology: TopologyLabels) -> list[str]:
-        """Sorted so that the nodes of one domain are next to each other."""
+        """Sorted so that the nodes of one domain are next to each other, with n2 before n10."""
         domains = self.values(topology.preferred) if topology.preferred else {}
-        return sorted(nodes, key=lambda node: (domains.get(node, ""), node))
+        return sorted(nodes, key=lambda node: (domains.get(node, ""), len(node), node))
 
     def _forget(self) -> None:
         self.filtered, self._lists, self._values = {}, {}, {}

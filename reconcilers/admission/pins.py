@@ -19,7 +19,7 @@ def apply_placement(
     pod_sets: Iterable[PodSet], status: QueueStatus, topology: Topology | None = None
 ) -> None:
     """Change a gang's labelled templates in place: pin each pod, and gate each other template."""
-    placement, hints = status.placement or Placement(), status.preferred_nodes or []
+    placement, preferred = status.placement or Placement(), status.preferred_nodes or []
     for number, pod_set in enumerate(pod_sets):
         template, spec = pod_set.template, pod_set.template["spec"]
         _section(template, "metadata", "labels")[POD_SET] = str(number)
@@ -31,12 +31,14 @@ def apply_placement(
         else:
             if plan and plan.nodes is not None:
                 spec["schedulingGates"] = [*other_gates(template), {"name": GATE}]
-            if number < len(hints) and hints[number]:
-                _prefer(spec, {"matchExpressions": [_one_of(HOSTNAME, hints[number])]})
+            if number < len(preferred) and preferred[number]:
+                _prefer(spec, {"matchExpressions": [_one_of(HOSTNAME, preferred[number])]})
         if placement.node_selector:
             _section(spec, "nodeSelector").update(placement.node_selector)
-        elif topology:
-            _keep_together(pod_set, topology, is_planned=status.placement is not None)
+        elif topology and topology.required:
+            _keep_together(pod_set, topology.required, REQUIRED)
+        if topology and topology.preferred and not (plan and plan.nodes):
+            _keep_together(pod_set, topology.preferred, _PREFERRED)
 
 
 def opening_patch(pod: Json, place: Place, now: datetime) -> Json:
@@ -76,16 +78,12 @@ def _prefer(spec: Json, term: Json) -> None:
     _append(spec, "nodeAffinity", _PREFERRED, {"weight": _WEIGHT, "preference": term})
 
 
-def _keep_together(pod_set: PodSet, topology: Topology, *, is_planned: bool) -> None:
-    """Where we have chosen no nodes, the scheduler keeps the gang where its first pod lands."""
-    spec, run = pod_set.template["spec"], pod_set.labels.get(RUN)
-    if run and not is_planned:
-        term = {"labelSelector": {"matchLabels": {RUN: run}}}
-        if topology.required:
-            _append(spec, "podAffinity", REQUIRED, term | {"topologyKey": topology.required})
-        if topology.preferred:
-            near = term | {"topologyKey": topology.preferred}
-            _append(spec, "podAffinity", _PREFERRED, {"weight": _WEIGHT, "podAffinityTerm": near})
+def _keep_together(pod_set: PodSet, label: str, field: str) -> None:
+    """Where we have chosen no domain, affinity keeps the gang in that of its first pod."""
+    if run := pod_set.labels.get(RUN):
+        term = {"labelSelector": {"matchLabels": {RUN: run}}, "topologyKey": label}
+        entry = term if field == REQUIRED else {"weight": _WEIGHT, "podAffinityTerm": term}
+        _append(pod_set.template["spec"], "podAffinity", field, entry)
 
 
 def _one_of(key: str, values: list[str]) -> Json:

@@ -69,7 +69,7 @@ class Queue:
         self._post(self.state.set_runtime_class, key.name, obj and resolver.runtime_class_info(obj))
 
     def set_volume_claim(self, key: Key, claim: Json | None) -> None:
-        self._post(self.state.set_volume_claim, key, claim and resolver.claim_info(claim))
+        self._post(self.state.set_volume_claim, key, claim and resolver.volume_claim_info(claim))
 
     def set_volume(self, key: Key, volume: Json | None) -> None:
         self._post(self.state.set_volume, key.name, volume and resolver.volume_affinity(volume))

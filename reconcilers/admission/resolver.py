@@ -15,7 +15,7 @@ from reconcilers.admission.nodes import (
     node_selector,
 )
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.admission.shapes import Control, PodInfo, PodSetInfo, Shape
+from reconcilers.admission.shapes import PodInfo, PodSetInfo, Shape
 from reconcilers.resources import clamp_quantities
 
 
@@ -29,13 +29,14 @@ class RuntimeClassInfo(NamedTuple):
     constraints: NodeConstraints
 
 
-class ClaimInfo(NamedTuple):
-    """A PersistentVolumeClaim."""
-
+class VolumeClaimInfo(NamedTuple):
     volume: str
     """Empty until it is bound."""
     is_exclusive: bool
     """Only one pod may use it at a time, which we do not follow."""
+
+
+_UNBOUND = VolumeClaimInfo("", is_exclusive=False)
 
 
 def container_defaults(limit_range: Json) -> ContainerDefaults:
@@ -55,14 +56,16 @@ def runtime_class_info(runtime_class: Json) -> RuntimeClassInfo:
     return RuntimeClassInfo(overhead, constraints_of(runtime_class.get("scheduling", {}), origin))
 
 
-def trim_claim(claim: Json) -> Json:
+def trim_volume_claim(claim: Json) -> Json:
     spec = {field: claim["spec"].get(field) for field in ("volumeName", "accessModes")}
     return {"spec": spec, "status": {"phase": claim.get("status", {}).get("phase")}}
 
 
-def claim_info(claim: Json) -> ClaimInfo:
+def volume_claim_info(claim: Json) -> VolumeClaimInfo:
     volume = claim["spec"].get("volumeName") if claim["status"].get("phase") == "Bound" else ""
-    return ClaimInfo(volume or "", "ReadWriteOncePod" in (claim["spec"].get("accessModes") or ()))
+    return VolumeClaimInfo(
+        volume or "", "ReadWriteOncePod" in (claim["spec"].get("accessModes") or ())
+    )
 
 
 def trim_volume(volume: Json) -> Json:
@@ -82,12 +85,17 @@ class Resolver:
         self.label_keys = LabelKeys()
         self.limit_ranges: dict[str, dict[str, ContainerDefaults]] = {}  # by namespace and name
         self.runtime_classes: dict[str, RuntimeClassInfo] = {}
-        self.claims: dict[Key, ClaimInfo] = {}
+        self.volume_claims: dict[Key, VolumeClaimInfo] = {}
         self.volumes: dict[str, tuple[NodeSelector, ...]] = {}
 
     def shape(self, shape: Shape, namespace: str) -> Shape:
-        sets = (PodSetInfo(self.pod(s, namespace), s.size, s.completions) for s in shape.sets)
-        return shape._replace(sets=tuple(sets))
+        return shape._replace(sets=tuple(self._pod_set(each, namespace) for each in shape.sets))
+
+    def _pod_set(self, pods: PodSetInfo, namespace: str) -> PodSetInfo:
+        assert pods.source
+        pod = self.pod(pods, namespace)
+        first = (self._with_volumes(pod, namespace, names) for names in pods.source.own_claims)
+        return PodSetInfo(pod, pods.size, pods.completions, first_pods=tuple(first))
 
     def pod(self, pods: PodSetInfo, namespace: str) -> PodInfo:
         """For a pod that exists too, since no step changes what the server has done already."""
@@ -105,19 +113,18 @@ class Resolver:
             devices = (name for name, _ in pod.requests if "/" in name)
             tolerations = (TolerationInfo(name, "Exists", "", "NoSchedule") for name in devices)
             pod = _also(pod, NodeConstraints(tolerations=tuple(tolerations)))
-        for name in source.volume_claims:
-            pod = self._with_volume(pod, Key(namespace, name))
+        pod = self._with_volumes(pod, namespace, source.volume_claims)
         footprint = self.label_keys.narrow(source.footprint, namespace)
         return pod._replace(footprint=footprint) if footprint else pod
 
-    def _with_volume(self, pod: PodInfo, key: Key) -> PodInfo:
-        claim = self.claims.get(key, ClaimInfo("", is_exclusive=False))
-        if affinity := self.volumes.get(claim.volume):
-            origin = f"the node affinity of the claim {key.name}'s volume,"
-            pod = _also(pod, NodeConstraints(volumes=(affinity[0]._replace(origin=origin),)))
-        is_understood = affinity is not None and not claim.is_exclusive
-        if pod.control is Control.PIN and not is_understood:
-            return pod._replace(control=Control.PREFERENCE)
+    def _with_volumes(self, pod: PodInfo, namespace: str, claims: Iterable[str]) -> PodInfo:
+        for name in claims:
+            claim = self.volume_claims.get(Key(namespace, name), _UNBOUND)
+            if affinity := self.volumes.get(claim.volume):
+                origin = f"the node affinity of the claim {name}'s volume,"
+                pod = _also(pod, NodeConstraints(volumes=(affinity[0]._replace(origin=origin),)))
+            if affinity is None or claim.is_exclusive:
+                pod = pod.unpinned()
         return pod
 
     def __eq__(self, other: object) -> bool:

@@ -22,7 +22,7 @@ from reconcilers.admission.quotas import QuotaTraits, charge, pod_charge
 from reconcilers.admission.requirements import text
 from reconcilers.api.job import Topology
 from reconcilers.resources import ONE, Amounts, add, once_for_each_size, pod_requests, size_of
-from reconcilers.workloads import PodSet
+from reconcilers.workloads import PodSet, is_unforeseen_label
 
 Requests: TypeAlias = tuple[tuple[str, int], ...]
 """Amounts that can be hashed. Devices come first: they are what a cluster runs out of."""
@@ -64,6 +64,9 @@ class PodInfo(NamedTuple):
     """None until the pod is resolved, and then if no rule concerns it."""
     control: Control = Control.PIN
 
+    def unpinned(self) -> "PodInfo":
+        return self._replace(control=Control.PREFERENCE) if self.control is Control.PIN else self
+
     def resized(self, size: Json) -> "PodInfo":
         new = pod_resources(size)
         return self._replace(requests=new.requests, charge=new.charge, traits=new.traits)
@@ -84,6 +87,7 @@ class PodSource(NamedTuple):
     footprint: Footprint
     runtime_class: str = ""
     volume_claims: tuple[str, ...] = ()
+    own_claims: tuple[tuple[str, ...], ...] = ()
     metadata_hash: int = 0
     """It is equal for templates that a mutating webhook is unlikely to tell apart."""
 
@@ -94,6 +98,13 @@ class PodSetInfo(NamedTuple):
     completions: int
     source: PodSource | None = None
     """None once it is resolved."""
+    first_pods: tuple[PodInfo, ...] = ()
+    """Once it is resolved: those that differ from `pod` by volumes of their own."""
+
+    @property
+    def pods(self) -> list[tuple[PodInfo, int]]:
+        rest = self.size - len(self.first_pods)
+        return [*((pod, 1) for pod in self.first_pods), (self.pod, rest)]
 
     @property
     def terms(self) -> list[PodTerm]:
@@ -146,7 +157,7 @@ def shape_of(
 ) -> Shape:
     """Raises ValueError if a template cannot be read. For `aliases`, see `NodeConstraints`."""
     try:
-        sets = tuple(pod_set_info(each, aliases) for each in pod_sets)
+        sets = tuple(_foreseeable(pod_set_info(each, aliases)) for each in pod_sets)
     except (AttributeError, TypeError):
         raise ValueError(
             "a field of its pod template has the wrong type: "
@@ -185,10 +196,20 @@ def pod_set_info(pod_set: PodSet, aliases: Mapping[str, str] | None = None) -> P
         footprint_of(spec, labels),
         text(spec.get("runtimeClassName")),
         tuple(text(each.get("claimName")) for each in claims if each),
+        pod_set.own_claims,
         _metadata_hash(pod_set),
     )
     completions = pod_set.count if pod_set.completions is None else pod_set.completions
     return PodSetInfo(_shared(pod), pod_set.count, completions, source)
+
+
+def _foreseeable(pods: PodSetInfo) -> PodSetInfo:
+    """Affinity to a pod that no template describes is left to the gate, and to the scheduler."""
+    pod = pods.pod
+    keys = (each.key for term in pod.affinity for each in term.selector or ())
+    if not any(map(is_unforeseen_label, keys)):
+        return pods
+    return pods._replace(pod=pod._replace(affinity=()).unpinned())
 
 
 def _control(pod_set: PodSet, spec: Json) -> Control:

@@ -18,7 +18,12 @@ from reconcilers.admission.gangs import Gang, Outstanding, PeerGroup
 from reconcilers.admission.node_index import NodeIndex
 from reconcilers.admission.nodes import NodeInfo, NodeSelector
 from reconcilers.admission.quotas import Quota, QuotaTraits
-from reconcilers.admission.resolver import ClaimInfo, ContainerDefaults, Resolver, RuntimeClassInfo
+from reconcilers.admission.resolver import (
+    ContainerDefaults,
+    Resolver,
+    RuntimeClassInfo,
+    VolumeClaimInfo,
+)
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.usage import PodUsage
 from reconcilers.resources import Amounts
@@ -86,8 +91,8 @@ class ClusterState:
     def set_runtime_class(self, name: str, info: RuntimeClassInfo | None) -> bool:
         return self._resolve_later(ANYWHERE, _put(self.resolver.runtime_classes, name, info))
 
-    def set_volume_claim(self, key: Key, claim: ClaimInfo | None) -> bool:
-        return self._resolve_later(key.namespace, _put(self.resolver.claims, key, claim))
+    def set_volume_claim(self, key: Key, claim: VolumeClaimInfo | None) -> bool:
+        return self._resolve_later(key.namespace, _put(self.resolver.volume_claims, key, claim))
 
     def set_volume(self, name: str, affinity: tuple[NodeSelector, ...] | None) -> bool:
         return self._resolve_later(ANYWHERE, _put(self.resolver.volumes, name, affinity))

@@ -111,7 +111,9 @@ def _suffix(seed: str) -> str:
     return "".join(_SUFFIX_ALPHABET[byte % len(_SUFFIX_ALPHABET)] for byte in digest)
 
 
-def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> list[Json]:
+def build_all(
+    wrapper: AppWrapper, items: Sequence[Wrapped], topology: Topology | None = None
+) -> list[Json]:
     """The objects to create, labelled wherever labels reach pods. The client adds their owner."""
     objects: list[Json] = [orjson.loads(orjson.dumps(item.template)) for item in items]
     for item, obj in zip(items, objects, strict=True):
@@ -121,7 +123,7 @@ def build_all(wrapper: AppWrapper, items: Sequence[Wrapped]) -> list[Json]:
         for field in _SERVER_SET:
             metadata.pop(field, None)
     sets = [each for obj in objects for each in pod_sets(obj)]
-    apply_placement(sets, wrapper.status, topology_of(wrapper))
+    apply_placement(sets, wrapper.status, topology)
     return objects
 
 

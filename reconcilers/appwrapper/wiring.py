@@ -94,8 +94,13 @@ class Roles:
         spokes.wake_on_change(self._add(life_cycle, jobs, spokes.watches()))
         for cluster in spokes.clusters.values():
             jobs.injections.clients[cluster.name] = cluster.client
-            its_queue, is_anothers = queue.follow(manager, cluster), partial(has_a_job_on, cluster)
-            Gates(manager, its_queue, namespaces, cluster=cluster, is_anothers=is_anothers)
+            its_queue, has_other_manager = (
+                queue.follow(manager, cluster),
+                partial(has_a_job_on, cluster),
+            )
+            Gates(
+                manager, its_queue, namespaces, cluster=cluster, has_other_manager=has_other_manager
+            )
 
     def _runner(self, pods: Informer) -> tuple[Runner, Children]:
         children = Children(self._manager, self._settings, pods)

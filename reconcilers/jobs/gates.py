@@ -24,11 +24,15 @@ class Gates:
         namespaces: Collection[str] = (),
         *,
         cluster: Cluster | None = None,
-        is_anothers: Callable[[Json], Awaitable[bool]] | None = None,
+        has_other_manager: Callable[[Json], Awaitable[bool]] | None = None,
     ) -> None:
         """It leaves alone the pods outside `namespaces`, and those of another manager's jobs."""
         source = cluster or manager
-        self._queue, self._namespaces, self._is_anothers = queue, namespaces, is_anothers
+        self._queue, self._namespaces, self._has_other_manager = (
+            queue,
+            namespaces,
+            has_other_manager,
+        )
         self._client, self._pods, self._is_local = source.client, watch_pods(source), not cluster
         controller = Controller.for_keys(
             f"gates-{cluster.name}" if cluster else "gates",
@@ -58,7 +62,7 @@ class Gates:
                     self._tell(pod, wait.reason, f"waits at its gate: {wait.message}", ctx)
 
     async def _open(self, pod: Json, place: Place, ctx: Context) -> None:
-        if not place.node and self._is_anothers and await self._is_anothers(pod):
+        if not place.node and self._has_other_manager and await self._has_other_manager(pod):
             return
         try:
             await self._client.patch(pod, opening_patch(pod, place, ctx.now()), if_unchanged=True)

@@ -71,9 +71,9 @@ def record(decision: Decision | None, stage: Stage, status: QueueStatus) -> bool
             status.placement = status.preferred_nodes = None
             if since:
                 status.hold_timestamp = datetime.fromtimestamp(since, UTC)
-        case Admit(placement=placement, hosts=hosts), Stage.WAITING:
+        case Admit(placement=placement, preferred_nodes=preferred), Stage.WAITING:
             status.hold_timestamp = status.started = status.requeue_reason = None
-            status.placement, status.preferred_nodes = placement, hosts
+            status.placement, status.preferred_nodes = placement, preferred
         case Evict(reason=reason, refused_nodes=refused), Stage.ADMITTED:
             status.requeue_reason = reason
             if reason is RequeueReason.STRANDED:

@@ -81,6 +81,8 @@ class JobReconciler(Generic[R, D]):
                     self._adapter.on_wait(draft, decision)
                 case Admit():
                     self._adapter.on_admit(draft, decision)
+                    if decision.warning:
+                        draft.warn("TopologyIgnored", decision.warning)
                     draft.once_saved(self._metrics.admitted, kind, draft.now - state.since)
                 case Evict():
                     self._adapter.on_evict(draft, decision)

@@ -12,7 +12,12 @@ from reconcilers.workloads.model import (
     Workload,
     true_conditions,
 )
-from reconcilers.workloads.pods import JOB_TRACKING, is_replaced_if_deleted, rank_of
+from reconcilers.workloads.pods import (
+    JOB_TRACKING,
+    is_replaced_if_deleted,
+    is_unforeseen_label,
+    rank_of,
+)
 from reconcilers.workloads.templates import is_pod_template, walk
 
 __all__ = [
@@ -24,6 +29,7 @@ __all__ = [
     "Workload",
     "is_pod_template",
     "is_replaced_if_deleted",
+    "is_unforeseen_label",
     "pod_sets",
     "rank_of",
     "true_conditions",

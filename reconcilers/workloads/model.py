@@ -61,6 +61,8 @@ class PodSet:
     """The `containers` and `initContainers` that the operator adds."""
     added_labels: Mapping[str, str] = field(default_factory=dict)
     """Those that its pods get besides the template's, since a rule may select by them."""
+    own_claims: tuple[tuple[str, ...], ...] = ()
+    """For each of its first pods, the PersistentVolumeClaims that only that pod gets."""
     is_pod: bool = False
     """Whether the template is itself the one pod."""
     takes_gates: bool = True

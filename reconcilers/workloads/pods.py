@@ -12,6 +12,10 @@ _INDEX_LABELS = (
     "training.kubeflow.org/replica-index",
 )
 _JOB_SET = "jobset.sigs.k8s.io/"
+_UNFORESEEN = (
+    *_INDEX_LABELS,
+    *("statefulset.kubernetes.io/", f"{_JOB_SET}job-", "dask.org/", "ray.io/identifier"),
+)
 _REPLACING = {"Job", "ReplicaSet", "StatefulSet", "RayCluster", "PyTorchJob", "MPIJob"}
 
 
@@ -24,6 +28,11 @@ def rank_of(pod: Json) -> tuple[int, int, int] | None:
     if not all(each.isdecimal() for each in (index, group, groups)):
         return None
     return int(index), int(group), max(int(groups), 1)
+
+
+def is_unforeseen_label(key: str) -> bool:
+    """Whether a controller adds it to pods with a value that their template does not show."""
+    return key.startswith(_UNFORESEEN)
 
 
 def is_replaced_if_deleted(pod: Json) -> bool:

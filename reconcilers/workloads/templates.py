@@ -20,6 +20,7 @@ _MPI_KUBECTL_DELIVERY = {
     "resources": {"limits": {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"}}
 }
 _UNLIMITED = 2**31 - 1
+_MOST_ORDINALS = 64  # each may be a kind of pod of its own, and a gang is planned in one step
 _KUBEFLOW, _RAY = "training.kubeflow.org/", "ray.io/"
 
 
@@ -91,7 +92,8 @@ def of_job(job: Json, copies: int = 1) -> Iterator[PodSet]:
     sets = _pods(
         _at(spec, "template"), min(parallelism, completions) * copies, completions * copies
     )
-    return _labelled(_labelled(sets, "", job_name=name), "batch.kubernetes.io/", job_name=name)
+    names = {"job_name": name, "controller_uid": name}  # the name stands in for the UID
+    return _labelled(_labelled(sets, "", **names), "batch.kubernetes.io/", **names)
 
 
 def of_job_set(job_set: Json) -> Iterator[PodSet]:
@@ -101,7 +103,21 @@ def of_job_set(job_set: Json) -> Iterator[PodSet]:
         yield from _labelled(sets, "jobset.sigs.k8s.io/", **names)
 
 
-def of_replicas(obj: Json) -> Iterator[PodSet]:
+def of_deployment(obj: Json) -> Iterator[PodSet]:
+    """Its name stands in for the hash, which is also the same for all of its pods."""
+    return _labelled(_of_replicas(obj), "", pod_template_hash=_name(obj))
+
+
+def of_stateful_set(obj: Json) -> Iterator[PodSet]:
+    spec, name = _at(obj, "spec"), _name(obj)
+    first, claims = _count(_at(spec, "ordinals"), "start", 0), spec.get("volumeClaimTemplates")
+    for each in _labelled(_of_replicas(obj), "", controller_revision_hash=name):
+        ordinals = range(first, first + min(each.count, _MOST_ORDINALS)) if claims else ()
+        own = (tuple(f"{_name(claim)}-{name}-{n}" for claim in claims or ()) for n in ordinals)
+        yield replace(each, own_claims=tuple(own))
+
+
+def _of_replicas(obj: Json) -> Iterator[PodSet]:
     return _pods(_at(obj, "spec", "template"), _count(_at(obj, "spec"), "replicas", 1))
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from controller import Key
-from reconcilers.admission import Stage
+from reconcilers.admission import Stage, TopologyLabels
 from reconcilers.admission.usage import usage_of
 from reconcilers.pods import trim
 from reconcilers.workloads import pod_sets
@@ -202,3 +202,57 @@ def test_labels_tell_gangs_apart_only_while_some_rule_asks_about_them():
         world.send(kind, key, None)
     finish(world.queue.cycle(world.now))
     assert vars(world.queue.state) == vars(world.replayed([]).queue.state)
+
+
+def workload(kind, replicas, pod_spec, **fields):
+    template = {"metadata": {"labels": APP}, "spec": pod_spec}
+    written = {"replicas": replicas, "template": template, **fields}
+    return pod_sets(
+        {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "db"}, "spec": written}
+    )
+
+
+def test_spread_holds_for_the_pods_as_they_really_are_although_a_pin_hides_it():
+    world = racks(2)
+    assert plan(world, pods(2, 1)) == {"a0": 2}
+    for name in "xy":
+        world.gated(name, spec(1, **spread(HOST)), of="gang", labels=APP)
+    world.decide()
+    assert world.open_gates() == {"x": "a0", "y": "a1"}
+
+
+def test_spread_by_a_deployments_hash_is_seen_at_admission():
+    by_hash = spread(HOST, labelSelector={}, matchLabelKeys=["pod-template-hash"])
+    assert plan(racks(2), *workload("Deployment", 2, spec(1, **by_hash))) == {"a0": 1, "a1": 1}
+
+
+def test_a_stateful_sets_pods_go_to_the_volumes_that_they_had():
+    world = racks(2, 2)
+    for ordinal, node in enumerate(("b1", "b0")):
+        terms = [{"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}]
+        volume = {"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}}
+        claim = {"spec": {"volumeName": node}, "status": {"phase": "Bound"}}
+        world.send("volume", Key("", node), volume)
+        world.send("volume_claim", Key("a", f"data-db-{ordinal}"), claim)
+    claims = [{"metadata": {"name": "data"}}]
+    sets = workload("StatefulSet", 2, spec(8), volumeClaimTemplates=claims)
+    assert plan(world, *sets, topology=TopologyLabels("rack")) == {"b0": 1, "b1": 1}
+    mounts = [{"persistentVolumeClaim": {"claimName": "data-db-0"}}]
+    world.gated(
+        "db-0", spec(8, volumes=mounts), of="gang", labels={"apps.kubernetes.io/pod-index": "0"}
+    )
+    world.submit("later", pods(3, 8))
+    assert (world.decide(), world.open_gates()) == ([], {"db-0": "b1"})
+
+
+def test_affinity_to_a_pod_that_a_controller_will_name_waits_for_it_at_the_gate():
+    world = racks(2)
+    name = {"statefulset.kubernetes.io/pod-name": "db-0"}
+    near = rule("podAffinity", HOST, name)
+    plan(world, pods(1, 1, **near), *workload("StatefulSet", 1, spec(1)))
+    world.gated("client", spec(1, **near), of="gang")
+    world.now += 60
+    assert (world.decide(), world.evicted, world.open_gates()) == ([], [], {})
+    assert "the required pod affinity" in world.told("client").cause
+    world.pod("db-0", "a1", spec(1), of="gang", number=1, labels=name)
+    assert (world.decide(), world.open_gates()) == ([], {"client": "a1"})

@@ -190,3 +190,18 @@ def test_the_message_names_a_resource_that_no_node_has():
     world.submit("gang", PodSet({"spec": {"containers": [{"resources": {"limits": limits}}]}}, 1))
     world.decide()
     assert "no ready node offers nvidia.com/gpus (nodes have nvidia.com/gpu)" in world.why("gang")
+
+
+def test_a_launcher_goes_beside_workers_that_take_every_gpu():
+    world = racks(2)
+    plan(world, pods(2, 8, 1), pods(1, cpus=1))
+    assert world.nodes_of("gang", 1) == {"a0": 1}
+
+
+def test_a_wrong_label_is_not_blamed_on_resources():
+    world = racks(1)
+    world.submit("gang", pods(1, 1, 1), topology=TopologyLabels("rakc"))
+    world.submit("easy", pods(1, 1), topology=TopologyLabels(preferred="rakc"))
+    assert world.decide() == ["easy"]
+    assert world.why("gang").startswith("needs capacity for 1 pod with 1 nvidia.com/gpu within one")
+    assert world.decisions["easy"].warning.startswith("no node has the label rakc")

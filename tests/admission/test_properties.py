@@ -45,7 +45,11 @@ class Story:
     def submit(self, kinds=None, **options):
         name, sets = f"g{len(self.world.sets)}", []
         for number in range(kinds or self.pick(1, 1, 2)):
-            count, gpus, cpus = self.pick(1, 1, 2, 3), self.pick(1, 2, 3, 4, 5), self.pick(0, 1, 4)
+            count, gpus, cpus = (
+                self.pick(1, 1, 2, 3),
+                self.pick(0, 1, 2, 3, 4, 5),
+                self.pick(0, 1, 4),
+            )
             zone = self.pick(None, None, "x")
             sets.append(pods(count, gpus, cpus, nodeSelector={"zone": zone} if zone else {}))
             for index in range(count):

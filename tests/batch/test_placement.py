@@ -107,6 +107,16 @@ async def test_ranks_are_neighbours_within_the_required_rack(cluster):
     assert f"no node has that label (nodes have {RACK}" in message
 
 
+async def test_a_job_that_starts_with_no_pods_grows_within_one_rack(cluster):
+    await add_nodes(cluster, "abab")
+    metadata = {"annotations": {"moorage.dev/topology-required": RACK}}
+    async with cluster.manager():
+        await cluster.create(wrapper("w", job("j", gpus=8, parallelism=0), metadata=metadata))
+        await cluster.reaches("w", "Running/created")
+        await cluster.admin.patch(await cluster.get("j", JOB), {"spec": {"parallelism": 2}})
+        assert nodes_of(await bound(cluster, 2)) == ["a0", "a2"]
+
+
 async def test_a_task_hears_of_its_accelerator_in_its_own_words(cluster):
     for device in ("a100", "h100"):
         await cluster.add_node(device, gpus=8, labels={"k8s.amazonaws.com/accelerator": device})
@@ -119,7 +129,7 @@ async def test_a_task_hears_of_its_accelerator_in_its_own_words(cluster):
 
 async def test_an_array_with_a_topology_is_told_why_it_cannot_have_one(h, manager):
     await h.create(array("a", FOREVER, 2, spec={"topology": {"required": RACK}}))
-    assert "spec.topology: an array's" in (await in_phase(h, "a", "Failed"))["message"]
+    assert "an array cannot have a topology" in (await in_phase(h, "a", "Failed"))["message"]
 
 
 async def test_a_refused_pod_of_a_job_is_replaced_and_counts_as_no_failure(cluster):

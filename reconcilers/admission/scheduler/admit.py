@@ -6,6 +6,7 @@ from itertools import islice
 from reconcilers.admission.claims import Admit
 from reconcilers.admission.gangs import Gang
 from reconcilers.admission.nodes import HOSTNAME
+from reconcilers.admission.requirements import quoted
 from reconcilers.admission.scheduler.planner import Assignment
 from reconcilers.admission.shapes import Control
 from reconcilers.admission.state import ClusterState
@@ -22,8 +23,11 @@ def admission_of(gang: Gang, plan: Assignment, state: ClusterState) -> Admit:
         for pod, spread in plan.nodes.items()
     }
     sets, hosts = [], []
-    for pod, size, *_ in gang.shape.sets:
-        nodes = dict(Counter(islice(slots.get(pod, ()), size)))
+    for each in gang.shape.sets:
+        pod = each.pod
+        nodes = dict(
+            Counter(n for kind, size in each.pods for n in islice(slots.get(kind, ()), size))
+        )
         if pins and pod.control.names_a_node:
             preferred = {} if gang.may_pin(pod, nodes) else {"preferred": True}
             sets.append(PodSetPlacement(nodes=nodes, **preferred))
@@ -34,4 +38,9 @@ def admission_of(gang: Gang, plan: Assignment, state: ClusterState) -> Admit:
         hosts.append([state.nodes.values(HOSTNAME).get(n, n) for n in nodes] if needs_hint else [])
     domain = {"node_selector": dict(plan.node_selector)} if plan.node_selector else {}
     placement = Placement(pod_sets=sets, **domain) if pins or domain else None
-    return Admit(placement, hosts if any(hosts) else None)
+    label = topology.preferred
+    is_unknown = label and not state.nodes.values(label)
+    warning = (
+        f"no node has the label {quoted(label)} of its preferred topology" if is_unknown else ""
+    )
+    return Admit(placement, hosts if any(hosts) else None, warning=warning)

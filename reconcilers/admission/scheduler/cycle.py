@@ -90,18 +90,18 @@ class _Cycle:
         for key, place in gates.open_gates(self.snapshot):
             self.decisions.pods[key] = place
             yield
-        for gang, pod, _, at_gate in self.snapshot.unplaced:
+        for (gang, _, _, at_gate), failure in self.snapshot.unplaced.items():
             if at_gate and gang not in self._state.leaving:
-                self.decisions.pods.setdefault(at_gate, self._explainer.lacks_a_node(pod))
+                self.decisions.pods.setdefault(at_gate, self._explainer.lacks_a_node(failure))
                 yield
 
     def _evict_stranded(self) -> None:
         """Evict one at most, because its leaving may be all that the others need."""
-        stranded = self.snapshot.unplaceable.keys() & self._state.stuck.keys()
+        stranded = self.snapshot.stranded.keys() & self._state.stuck.keys()
         for gang in self.ordering.eviction_order(stranded) if not self.decisions.actions else ():
             due = self._state.stuck[gang] + self._state.settings.stranded_after
             if due <= self.snapshot.now:
-                lack = self._explainer.lacks_a_node(self.snapshot.unplaceable[gang].pod).cause
+                lack = self._explainer.lacks_a_node(self.snapshot.stranded[gang]).cause
                 cause = f"the rest of the gang fits on no node: it {lack}"
                 self._evict_blameless(gang.claim.id, gates.eviction_of(gang, cause))
                 return

@@ -31,7 +31,7 @@ class Diagnosis(NamedTuple):
 class Explainer:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._state, self._planner = snapshot, snapshot.state, snapshot.planner
-        self._lacking: dict[PodInfo, Wait] = {}
+        self._lacking: dict[NoNode, Wait] = {}
         self._words: dict[Objection, str] = {}
 
     def diagnose(self, demand: Demand, shortfall: Shortfall | Wait) -> Diagnosis:
@@ -47,13 +47,12 @@ class Explainer:
             shortfall, free, obstacle = plan, capacity, meaning
         if isinstance(shortfall, NoNode):
             scarce = self._scarce(shortfall, free)
-            cause, detail = self._no_node(shortfall, scarce, demand.topology.required)
-            objection = shortfall.objection or self._worst_objection(shortfall)
+            label = demand.topology.required
             if obstacle == _TOO_LARGE:
-                obstacle = self._why_never(shortfall, objection, demand.topology.required)
-            elif objection:
-                cause += f", and {self._in_words(objection)} rules out some nodes"
-                detail += "" if shortfall.objection else " among the others"
+                cause, detail = self._no_node(shortfall, scarce, label)
+                obstacle = self._why_never(shortfall, label)
+            else:
+                cause, detail = self._no_node_now(shortfall, scarce, label)
         else:
             _, resource, needed, left = shortfall
             scarce, cause = {resource}, f"needs {show(resource, needed)} in total"
@@ -63,13 +62,12 @@ class Explainer:
             cause += f", but {obstacle}, so it holds back no other job"
         return Diagnosis(lacks_resources(cause, detail), None if obstacle else shortfall, scarce)
 
-    def lacks_a_node(self, pod: PodInfo) -> Wait:
-        """For a pod of an admitted gang."""
-        if pod not in self._lacking:
-            shortfall = NoNode(pod, 1, 0)
-            cause, detail = self._no_node(shortfall, self._scarce(shortfall, self._snapshot.free))
-            self._lacking[pod] = lacks_resources(cause, detail)
-        return self._lacking[pod]
+    def lacks_a_node(self, shortfall: NoNode) -> Wait:
+        """For pods of an admitted gang."""
+        if shortfall not in self._lacking:
+            scarce = self._scarce(shortfall, self._snapshot.free)
+            self._lacking[shortfall] = lacks_resources(*self._no_node_now(shortfall, scarce))
+        return self._lacking[shortfall]
 
     @cached_property
     def _best_cases(self) -> list[tuple[Capacity, str]]:
@@ -89,16 +87,28 @@ class Explainer:
         }
         return alone or {resource for resource, _ in requests if resource != PODS} or {PODS}
 
+    def _no_node_now(self, shortfall: NoNode, scarce: set[str], label: str = "") -> tuple[str, str]:
+        cause, detail = self._no_node(shortfall, scarce, label)
+        if objection := shortfall.objection or self._worst_objection(shortfall):
+            cause += f", and {self._in_words(objection)} rules out some nodes"
+            detail += "" if shortfall.objection else " among the others"
+        return cause, detail
+
     def _no_node(self, shortfall: NoNode, scarce: set[str], label: str = "") -> tuple[str, str]:
         """`label` is that of a required topology."""
         pod, needed, placed, objection, domain = shortfall
         named = [(name, n) for name, n in pod.requests if name in scarce and name != PODS]
+        nodes = self._state.nodes
+        # If no node is allowed at all, then no resource is the cause.
+        is_barred = not self._planner.eligible(pod) or bool(label and not nodes.values(label))
+        if objection or (is_barred and nodes.usable):
+            named = [(name, n) for name, n in named if "/" in name] or named[:1]
         twice = tuple((name, 2 * amount) for name, amount in named)
         detail = _only(placed, "pod fits", "pods fit")
         if not named:
             slots = "capacity" if objection or label else "free pod slots on nodes"
             cause = f"needs {slots} for {_some(needed, 'pod')}"
-        elif objection or (needed > 1 and self._could_hold(pod, twice)):
+        elif objection or is_barred or (needed > 1 and self._could_hold(pod, twice)):
             wanted = " and ".join(show(*each) for each in named)
             cause = f"needs capacity for {_some(needed, 'pod')} with {wanted}{_each(needed)}"
         else:
@@ -114,7 +124,7 @@ class Explainer:
     def _could_hold(self, pod: PodInfo, requests: Requests) -> bool:
         return bool(self._state.allocatable.count_fitting(self._planner.eligible(pod), requests, 1))
 
-    def _why_never(self, shortfall: NoNode, objection: Objection | None, label: str) -> str:
+    def _why_never(self, shortfall: NoNode, label: str) -> str:
         nodes, offered = self._state.nodes, self._state.allocatable.nodes
         if not nodes.usable:
             return "no node is ready and schedulable"
@@ -127,7 +137,7 @@ class Explainer:
             return (
                 f"no node has that label{_existing(get_close_matches(label, labels, cutoff=0.4))}"
             )
-        if objection:
+        if objection := shortfall.objection or self._worst_objection(shortfall):
             return f"{self._in_words(objection)} rules out nodes that could run it"
         if label and self._could_hold(shortfall.pod, shortfall.pod.requests):
             return f"none is that large{_existing(set(nodes.values(label).values()))}"

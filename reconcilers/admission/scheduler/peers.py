@@ -76,7 +76,7 @@ class PeerFilter:
         return taken
 
     def objection(self, node: str) -> Objection | None:
-        if conflict := self.conflict(node):
+        if conflict := self._conflict(node):
             return conflict
         labels, is_first = self._labels(node), self._may_be_first and not self._attracting
         for term in self._pod.affinity:
@@ -88,8 +88,7 @@ class PeerFilter:
                 return Objection(f"the topology spread constraint {skew.constraint.term}")
         return None
 
-    def conflict(self, node: str) -> Objection | None:
-        """The objections that do not depend on the order in which pods arrive."""
+    def _conflict(self, node: str) -> Objection | None:
         labels = self._labels(node)
         barred = (values.get(labels[key]) for key, values in self._barred.items() if key in labels)
         return self._port_taken.get(node) or next(filter(None, barred), None)

@@ -54,8 +54,8 @@ class BestFit:
         ranked = sorted(nodes, key=free.nodes.get(self._scarcest(pod), {}).__getitem__)
         if not any(name in self._accelerators for name, _ in pod.requests):
             for name in self._accelerators:
-                offered, left = self._allocatable[name], free.nodes[name]
-                ranked.sort(key=lambda node: left[node] if node in offered else -1)
+                offered, left = self._allocatable[name], free.nodes.get(name, {})
+                ranked.sort(key=lambda node: left.get(node, 0) if node in offered else -1)
         return ranked
 
     def _scarcest(self, pod: PodInfo) -> str:
@@ -71,8 +71,8 @@ class BestFit:
         wanted = dict(pod.requests)
 
         def part_left(name: str) -> float:
-            left = free.nodes[name][node] - count * wanted.get(name, 0)
-            return left / self._allocatable[name][node]
+            left = free.nodes.get(name, {}).get(node, 0) - count * wanted.get(name, 0)
+            return left / self._allocatable.get(name, {}).get(node, 1)
 
         idle = [part_left(name) for name in self._accelerators if node in self._allocatable[name]]
         support = (part_left(name) for name in _SUPPORTING if name in wanted)

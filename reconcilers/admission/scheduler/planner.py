@@ -120,14 +120,21 @@ class Planner:
     def eligible(self, pod: PodInfo) -> tuple[str, ...]:
         return self.state.nodes.filtered[pod.constraints][None]
 
-    def confirm(self, pod: PodInfo, planned: Mapping[str, int], free: Capacity) -> dict[str, int]:
-        """The part of an earlier plan that still holds."""
+    def confirm(
+        self, pod: PodInfo, planned: Mapping[str, int], free: Capacity, *, exists: bool = False
+    ) -> dict[str, int]:
+        """The part of an earlier plan that still holds.
+
+        Affinity and spread depend on the order in which pods arrive, so they are tested only for a
+        pod that `exists`. Nobody else would: under a pin, the scheduler sees no skew.
+        """
         usable, confirmed = self.state.nodes.usable, {}
-        peers = pod.footprint and PeerFilter(self.state, pod._replace(spread=()), free, {})
+        rules = pod if exists else pod._replace(affinity=(), spread=())
+        peers = pod.footprint and PeerFilter(self.state, rules, free, {})
         for name, count in planned.items():
             if name in usable and not self._policy.objection(pod.constraints, usable[name]):
                 fitting = free.count_fitting([name], pod.requests, count)
-                if fitting and not (peers and peers.conflict(name)):
+                if fitting and not (peers and peers.objection(name)):
                     confirmed[name] = fitting
         return confirmed
 

@@ -20,8 +20,8 @@ from reconcilers.admission.state import Pausable
 from reconcilers.resources import add
 
 
-class Unplaced(NamedTuple):
-    """Promised pods of one kind that have no node."""
+class Promised(NamedTuple):
+    """Pods of one kind that an admitted gang is owed nodes for."""
 
     gang: Gang
     pod: PodInfo
@@ -42,9 +42,10 @@ class Snapshot:
         self.promised: dict[Gang, Assignment] = {}
         self.nodes_at_gate: dict[Key, tuple[PodInfo, str]] = {}
         """For each promised pod at its gate that has a node."""
-        self.unplaced: list[Unplaced] = []
-        self.unplaceable: dict[Gang, NoNode] = {}
-        """Admitted gangs with a pod that fits nowhere, now or soon."""
+        self.unplaced: dict[Promised, NoNode] = {}
+        """The promised pods that have no node now, and why."""
+        self.stranded: dict[Gang, NoNode] = {}
+        """Admitted gangs with a pod that will have none soon either."""
         self.reserved_nodes: dict[str, set[str]] = {}
         self.deadlines: list[float] = []
         """The times at which some part will decide differently, even if nothing changes."""
@@ -60,7 +61,7 @@ class Snapshot:
             for pods in displaced[gang]:
                 yield from self.planner.prepare([pods.pod])
                 if failure := self._place_anew(pods, self.free):
-                    self.unplaced.append(pods._replace(number=failure.needed - failure.placed))
+                    self.unplaced[pods._replace(number=failure.needed - failure.placed)] = failure
                 yield
         self.free_soon = self.free.copy()
         self.expect(lag)
@@ -74,8 +75,10 @@ class Snapshot:
             yield
         for pods in self.unplaced:
             if pods.gang not in state.leaving:
-                if failure := self._place_anew(pods._replace(key=None), self.free_soon):
-                    self.unplaceable[pods.gang] = failure
+                failure = self._place_anew(pods._replace(key=None), self.free_soon)
+                # A pod with affinity may be waiting for one that has yet to be created.
+                if failure and not (failure.objection and pods.pod.affinity):
+                    self.stranded[pods.gang] = failure
                 self.free.cap(self.free_soon, self.promised[pods.gang].cost)
                 yield
 
@@ -111,37 +114,50 @@ class Snapshot:
         self.free_soon.add(cost, -1)
         self.free.cap(self.free_soon, cost)
 
-    def _keep_plan(self, gang: Gang) -> Pausable[list[Unplaced]]:
+    def _keep_plan(self, gang: Gang) -> Pausable[list[Promised]]:
         """Returns the pods that have no plan, or one that no longer holds."""
         planner, owed = self.planner, self.state.outstanding[gang]
         namespace, domain = gang.claim.id.namespace, gang.placement.node_selector or {}
         cost = planner.cost_off_nodes(owed.demand, namespace)
         plan = self.promised[gang] = Assignment(cost, node_selector=domain)
         self.free.add(cost, -1)
-        displaced: list[Unplaced] = []
+        displaced: list[Promised] = []
         if planner.fit != "nodes":
             return displaced
-        for key, gate, node in owed.gated:
+        slots = {pod: Counter(nodes) for pod, nodes in owed.planned.items()}
+        for key, gate, own in owed.gated:
             pod = self.state.resolver.pod(gate.template, namespace)
-            if node not in gang.refused_nodes and planner.confirm(pod, {node: 1}, self.free):
+            number = gang.pods[key].pod_set or 0
+            others = slots.get(gang.shape.sets[number].pod, Counter())
+            if node := self._choose_slot(gang, pod, own, others):
                 plan.take(pod, {node: 1}, self.free)
                 self.nodes_at_gate[key] = pod, node
             else:
-                displaced.append(Unplaced(gang, pod, 1, key))
+                displaced.append(Promised(gang, pod, 1, key))
             yield
         missing = Counter(owed.demand.unbound)
-        for pod, planned in owed.planned.items():
-            plan.take(pod, confirmed := planner.confirm(pod, planned, self.free), self.free)
+        for pod, planned in slots.items():
+            plan.take(pod, confirmed := planner.confirm(pod, +planned, self.free), self.free)
             missing[pod] -= sum(confirmed.values())
             yield
         if missing := +missing:
             yield from planner.prepare(missing)
             order = planner.packing_orders(missing)[0]
-            displaced += (Unplaced(gang, pod, missing[pod]) for pod in order)
+            displaced += (Promised(gang, pod, missing[pod]) for pod in order)
         yield
         return displaced
 
-    def _place_anew(self, pods: Unplaced, free: Capacity) -> NoNode | None:
+    def _choose_slot(self, gang: Gang, pod: PodInfo, own: str, others: Counter[str]) -> str | None:
+        """The pod's own node, or else that of a pod still to come, which gets its in exchange."""
+        for nodes in ([own], +others):
+            untried = {node: 1 for node in nodes if node not in gang.refused_nodes}
+            if node := next(iter(self.planner.confirm(pod, untried, self.free, exists=True)), None):
+                if node != own:
+                    others.update({node: -1, own: 1})
+                return node
+        return None
+
+    def _place_anew(self, pods: Promised, free: Capacity) -> NoNode | None:
         gang, pod, missing, key = pods
         plan, failure = self.promised[gang], None
         before = Counter(plan.nodes.get(pod))

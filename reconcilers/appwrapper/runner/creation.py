@@ -8,7 +8,7 @@ from reconcilers.admission import AdmissionSettings
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper.demand import shape_of_wrapper
-from reconcilers.appwrapper.items import Wrapped, build_all, wrapped_items
+from reconcilers.appwrapper.items import Wrapped, build_all, topology_of, wrapped_items
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.jobs.owned import exceeds_quota, is_transient, owner_uids
 from reconcilers.pods import is_terminating
@@ -28,7 +28,7 @@ async def create_all(wrapper: AppWrapper, children: Children, client: Client, no
     items = wrapped_items(wrapper)
     for item in items:  # all of them first, so that no pod starts for a job that cannot run
         await _check_kind(item, children, client)
-    for item, obj in zip(items, build_all(wrapper, items), strict=True):
+    for item, obj in zip(items, build_all(wrapper, items, topology_of(wrapper)), strict=True):
         # Look first. A quota is charged before the name is checked, so a second create of our own
         # pod could be refused for the quota that the first one took.
         existing = await children.find(wrapper, item)

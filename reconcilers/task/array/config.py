@@ -75,8 +75,8 @@ class ArrayConfig(Model):
             raise BadSpec(f"spec.retries: the limit for an array is {MOST_RETRIES}")
         if topology_of(attempt.task):
             raise BadSpec(
-                "spec.topology: an array's members start one by one, so nothing keeps them "
-                "together: remove it, and use a nodeSelector to choose their nodes"
+                "an array cannot have a topology, since its members start one by one: "
+                "remove it, and use a nodeSelector to choose their nodes"
             )
         spans = self.selection()
         self.required(sum(map(len, spans)))
