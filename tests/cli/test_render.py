@@ -36,6 +36,7 @@ CREATES = {
     "flaky": "Pod",
     "sweep": "Pod",
     "gang": "Job",
+    "rack": "Job",
     "task-dask": "DaskJob",
     "task-mpi": "MPIJob",
     "task-pod": "Pod",

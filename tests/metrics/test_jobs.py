@@ -36,7 +36,7 @@ async def test_gauges_follow_jobs_and_nodes_and_each_preemption_counts_once(h, m
     await h.create(pod("stranger", MANUAL, gpus=1, nodeName="small"))
     await h.create(wrapper("low", item(pod("low", gpus=6), declared_gpus=7), priority=1))
     await shows(manager, COUNT, {"Running/created/1": 1})
-    assert series(manager, "mcad_requested_gpu") == {"1": 7}
+    await shows(manager, "mcad_requested_gpu", {"1": 7})
     await shows(manager, "mcad_capacity_gpu", {"node": 8, "small": 1})
     assert set(series(manager, "mcad_capacity_cpu")) == {"node", "small"}
 
