@@ -22,7 +22,7 @@ from mappers.labels import PLANNED_NODE
 _KINDS = {
     "/api/v1": (
         *("Pod", "Node", "ResourceQuota", "PodTemplate", "Namespace", "LimitRange"),
-        *("PersistentVolume", "PersistentVolumeClaim"),
+        *("PersistentVolume", "PersistentVolumeClaim", "Event"),
     ),
     "/apis/node.k8s.io/v1": ("RuntimeClass",),
     "/apis/workload.codeflare.dev/v1beta1": ("AppWrapper", "ClusterInfo"),

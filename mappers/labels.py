@@ -22,6 +22,10 @@ GATE = "moorage.dev/placement"
 PLANNED_NODE, PLACED_AT = "moorage.dev/planned-node", "moorage.dev/placed-at"
 REPLACED = "moorage.dev/replaced"
 """These three are annotations. This one marks a pod whose deletion has been decided."""
+RETRY_OF_UID = "moorage.dev/retry-of-uid"
+"""On each retry, and on the volume claims that it may take over: the UID of the first job."""
+OUTCOME_FINALIZER = "moorage.dev/outcome"
+"""Keeps a pod or workload until its job has saved how it ended."""
 
 _UID_DIGITS = 16  # These hex digits are 64 bits, so no two owners in a cluster share them.
 

@@ -6,13 +6,14 @@ Every step can be repeated, so an interrupted run is finished by the next.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Literal, TypeAlias
 
 import anyio
 
 from controller import Client, Connection, Json, Key, Kind
 from controller.errors import Conflict, Error, Forbidden, NotFound, UnknownKind
-from mappers.labels import TASK
+from mappers.labels import OUTCOME_FINALIZER, RUN, TASK
 from moorage import manifests, wiring
 from moorage._install import is_kueue_appwrapper_crd, title
 from moorage._jobs.kinds import KINDS, view_of
@@ -28,7 +29,13 @@ from reconcilers.task.array.config import FINALIZER
 UnfinishedJobs: TypeAlias = Literal["delete", "keep"] | None
 """What to do with the objects of unfinished jobs. With None, there must be no such job."""
 
-_OUR_FINALIZERS = (DISPATCHER_FINALIZER, RUNNER_FINALIZER, LEGACY_FINALIZER, remote.FINALIZER)
+_OUR_FINALIZERS = (
+    DISPATCHER_FINALIZER,
+    RUNNER_FINALIZER,
+    LEGACY_FINALIZER,
+    remote.FINALIZER,
+    OUTCOME_FINALIZER,
+)
 _STALL_TIMEOUT_S = 180  # The garbage collector takes 30 s to learn of a new CRD.
 _POLL_S = 0.25
 _WRITES_AT_ONCE = 16
@@ -72,7 +79,7 @@ class _Removal:
             return await self._present(crds)
 
         await _until_none(remaining_crds)
-        await self._remove_pod_finalizers()
+        await self._release_objects()
         still_gated = await open_all_gates(self._client, wiring.optional_kinds(Settings()))
         for rule in access_rules:  # These go last, so that no job ever skips the policy.
             await self._delete(rule)
@@ -109,7 +116,7 @@ class _Removal:
         # Finalizers go only after the deletion, since a manager would otherwise put them back.
         await _write_each(list(filter(is_terminating, jobs)), self._remove_finalizers)
         if jobs:
-            await self._remove_pod_finalizers()
+            await self._release_objects()
         return jobs
 
     async def _delete_job(self, job: Json) -> None:
@@ -120,11 +127,20 @@ class _Removal:
     async def _remove_finalizers(self, job: Json) -> None:
         await self._client.remove_finalizer(job, *_OUR_FINALIZERS)
 
-    async def _remove_pod_finalizers(self) -> None:
+    async def _release_objects(self) -> None:
         """Flyte's own pods have a finalizer of the same name, but not our label."""
         pods = await self._client.list(POD, labels=TASK)
         held = [pod for pod in pods if FINALIZER in pod["metadata"].get("finalizers", ())]
         await _write_each(held, lambda pod: finalizer.remove(pod, self._client))
+        for kind in dict.fromkeys(wiring.optional_kinds(Settings())):
+            with suppress(UnknownKind):
+                await _until_none(partial(self._release_outcomes, kind))
+
+    async def _release_outcomes(self, kind: Kind) -> list[Json]:
+        objects = await self._client.list(kind, labels=RUN)
+        held = [o for o in objects if OUTCOME_FINALIZER in o["metadata"].get("finalizers", ())]
+        await _write_each(held, self._remove_finalizers)
+        return held
 
     async def _jobs(self) -> list[Json]:
         jobs: list[Json] = []

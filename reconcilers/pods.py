@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from controller import Cluster, Event, Informer, Json, Kind, Manager, Quantity
-from mappers.labels import APPWRAPPER, GATE, PLACED_AT, PLANNED_NODE, REPLACED, RUN, labels_of
+from mappers.labels import (
+    APPWRAPPER,
+    GATE,
+    OUTCOME_FINALIZER,
+    PLACED_AT,
+    PLANNED_NODE,
+    REPLACED,
+    RUN,
+    labels_of,
+)
 from reconcilers.resources import clamp_quantities
 
 POD = Kind("v1", "Pod", "pods")
@@ -45,7 +54,8 @@ def watch_pods(source: Manager | Cluster) -> Informer:
 def trim(pod: Json) -> Json:
     """Keeps what the scheduler notices of a pod. Our own also keep their status."""
     labels, spec, status = labels_of(pod), pod.get("spec", {}), pod.get("status", {})
-    ours = RUN in labels or APPWRAPPER in labels or is_gated(pod)
+    is_held = OUTCOME_FINALIZER in pod["metadata"].get("finalizers", ())
+    ours = RUN in labels or APPWRAPPER in labels or is_held or is_gated(pod)
     kept = {
         "metadata": _only(pod["metadata"], _METADATA_OF_OURS if ours else _METADATA),
         "spec": _only(spec, _SPEC_OF_UNBOUND if ours and not spec.get("nodeName") else _SPEC),
@@ -127,9 +137,16 @@ def condition(pod: Json, name: str) -> Json:
 
 
 def disruption(pod: Json) -> Json:
-    """Returns the DisruptionTarget condition if it is true, and otherwise an empty one."""
+    """The DisruptionTarget condition, or an empty one if that has cut nothing short.
+
+    A drain also sets it on a pod that ended long ago.
+    """
     found = condition(pod, "DisruptionTarget")
-    return found if found.get("status") == "True" else {}
+    if found.get("status") != "True":
+        return {}
+    ends = [each.get("finishedAt") for each in containers_in(pod, "terminated").values()]
+    at = found.get("lastTransitionTime", "")
+    return {} if has_ended(pod) and ends and all(end and end < at for end in ends) else found
 
 
 def containers_in(pod: Json, state: str, field: str = "state") -> dict[str, Json]:
@@ -159,6 +176,25 @@ def is_warming_up(pod: Json) -> bool:
         and not is_terminating(pod)
         and all(each.get("reason", "") in STARTING_REASONS for each in waiting)
     )
+
+
+def why_not_running(pod: Json) -> str | None:
+    """In the words of the scheduler or the kubelet, if they have any."""
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        return f"pod {name_of(pod)}: {scheduler_message(pod) or scheduled.get('reason')}"
+    for waiting in containers_in(pod, "waiting").values():
+        if waiting.get("reason"):
+            parts = f"pod {name_of(pod)}", waiting["reason"], waiting.get("message")
+            return ": ".join(filter(None, parts))
+    if is_warming_up(pod):
+        return f"pod {name_of(pod)} is still initializing"
+    return describe_failure(pod) if phase(pod) == "Failed" else None
+
+
+def scheduler_message(pod: Json) -> str:
+    """Without its remarks on a preemption that it has considered."""
+    return str(condition(pod, "PodScheduled").get("message", "")).partition(" preemption: ")[0]
 
 
 def is_binding_only(event: Event) -> bool:

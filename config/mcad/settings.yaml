@@ -2,5 +2,10 @@
 admission:
   demand: declared
   holdFor: 0s
+  idleTimeout: 0s
+  startTimeout: 0s
 appWrapper:
+  backOff: false
+  defaultMinAvailable: one
+  pullTimeout: 0s
   warmupGracePeriod: 0s

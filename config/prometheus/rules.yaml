@@ -54,7 +54,7 @@ spec:
         summary: A reconcile of the controller {{ $labels.controller }} has run for over 10 minutes.
         description: Its job makes no progress. Deleting the leader's pod is safe, and frees it.
     - alert: MoorageJobsKeepLosingPods
-      expr: sum by (namespace) (increase(moorage_requeues_total{job="moorage-metrics", reason=~"SystemFailure|Stranded"}[15m])) > 10
+      expr: sum by (namespace) (increase(moorage_requeues_total{job="moorage-metrics", reason=~"SystemFailure|Stranded|Disrupted"}[15m])) > 10
       for: 30m
       labels:
         severity: warning

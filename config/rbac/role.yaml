@@ -24,6 +24,13 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
   - limitranges
   - namespaces
   - nodes
@@ -132,6 +139,12 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - create
 - apiGroups:
   - node.k8s.io
   resources:

@@ -5,7 +5,7 @@ metadata:
   name: squares
 spec:
   container:
-    image: rayproject/ray:2.46.0
+    image: rayproject/ray:2.61.0
     command: [python, -c]
     args:
     - |

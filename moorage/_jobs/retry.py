@@ -5,6 +5,7 @@ from itertools import count
 
 from controller import Json
 from controller.errors import AlreadyExists, Error
+from mappers.labels import RETRY_OF_UID
 from moorage._jobs.cluster import ClusterAccess
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import view_of
@@ -24,6 +25,7 @@ async def retry(cluster: ClusterAccess, name: str) -> None:
         raise Error(f"cannot retry the {job}: {error}") from None
     stem = re.sub(r"-retry-[0-9]+$", "", job.name)
     for number in count(1):
+        await _refuse_while_another_runs(cluster, job)  # also one that has just taken our name
         suffix = f"-retry-{number}"
         new_name = stem[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix
         try:
@@ -34,9 +36,26 @@ async def retry(cluster: ClusterAccess, name: str) -> None:
         return
 
 
+async def _refuse_while_another_runs(cluster: ClusterAccess, job: JobView) -> None:
+    """Two retries that descend from one job would do the same work at once."""
+    namespace, family = job.metadata["namespace"], {RETRY_OF_UID: _first_uid(job)}
+    retries = await cluster.client.list(job.kind, namespace=namespace, labels=family)
+    for other in map(view_of, retries):
+        if not other.summary.finished:
+            raise Error(
+                f"cannot retry the {job}: its retry {other.name} is {other.summary.state}. "
+                "Wait for that, or abort it"
+            )
+
+
+def _first_uid(job: JobView) -> str:
+    return str(job.metadata.get("labels", {}).get(RETRY_OF_UID) or job.metadata["uid"])
+
+
 def _successor(job: JobView, name: str, spec: Json) -> Json:
     metadata: Json = user_metadata(job.metadata) | {"name": name}
     metadata.pop("generateName", None)
     metadata["annotations"] = metadata.get("annotations", {}) | {_RETRY_OF: job.name}
+    metadata["labels"] = metadata.get("labels", {}) | {RETRY_OF_UID: _first_uid(job)}
     kind = job.kind
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}

@@ -1,7 +1,6 @@
 """The queue: who starts where, who waits and why, and who must leave. It knows no kind of job."""
 
 from reconcilers.admission.claims import (
-    MOST_PINS,
     Admit,
     Claim,
     Decision,
@@ -16,8 +15,10 @@ from reconcilers.admission.driver import (
     NAMESPACE,
     NODE,
     PERMISSIONS,
+    VOLUME_CLAIM,
     add_queue,
     watch_nodes,
+    watch_volume_claims,
 )
 from reconcilers.admission.multi_cluster import AnyQueue, MultiClusterQueue
 from reconcilers.admission.nodes import node_info
@@ -28,10 +29,10 @@ from reconcilers.admission.shapes import Shape, TopologyLabels, declared_shape, 
 
 __all__ = [
     "CLUSTER_WIDE",
-    "MOST_PINS",
     "NAMESPACE",
     "NODE",
     "PERMISSIONS",
+    "VOLUME_CLAIM",
     "AdmissionSettings",
     "Admit",
     "AnyQueue",
@@ -53,4 +54,5 @@ __all__ = [
     "opening_patch",
     "shape_of",
     "watch_nodes",
+    "watch_volume_claims",
 ]

@@ -77,6 +77,17 @@ class Capacity:
         _cap_rows(self.footprints, ceiling.footprints, where.footprints)
         _cap(self.total, ceiling.total, where.total)
 
+    def beyond(self, held: "Capacity") -> "Capacity":
+        """What this takes on nodes that `held` does not."""
+        more = Capacity()
+        for resource, by_node in self.nodes.items():
+            have = held.nodes.get(resource, {})
+            excess = ((node, amount - have.get(node, 0)) for node, amount in by_node.items())
+            row = {node: amount for node, amount in excess if amount > 0}
+            add_row(more.nodes, resource, row)
+            add(more.total, {resource: sum(row.values())})
+        return more
+
     def less(self, taken: "Capacity") -> "Capacity":
         """What is left on each node, and in total. An overfull node takes from no other."""
         left = Capacity(footprints={f: add({}, row, -1) for f, row in taken.footprints.items()})

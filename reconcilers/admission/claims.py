@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from math import inf
 from typing import TypeAlias
 
 from controller import Key
@@ -43,12 +44,18 @@ class Claim:
     """When it entered this stage."""
     not_before: float = 0.0
     may_preempt: bool = True
+    checked_until: float = inf
+    """After this it preempts nobody before its owner has checked that it could start."""
     started: bool = False
     """All of its pods have had a node, so it can no longer be stranded."""
     endless: bool = False
     """It runs until someone deletes it, so there is no use in waiting for its capacity."""
     ended: frozenset[int] = frozenset()
     """The pod sets whose workload has ended."""
+    at_most: tuple[int, ...] = ()
+    """For each pod set, how many pods its workload may still run at once, if that is known."""
+    has_preempted: bool = False
+    """For this attempt. The owner stores it from a `Wait`."""
     holding_since: float | None = None
     """The owner stores this from an earlier `Wait`, so that a restart does not prolong a hold."""
     topology: TopologyLabels = field(default_factory=TopologyLabels)
@@ -60,6 +67,10 @@ class Claim:
     """With several clusters: where it runs or, while it waits, the only one that it accepts."""
     last_cluster: str = ""
     """Where the last attempt ran. Another is preferred, since the fault may be that cluster's."""
+    has_volumes: bool = False
+    """Whether it has left data on its last cluster, and so must return there."""
+    refused_by: frozenset[str] = frozenset()
+    """The clusters whose API server would refuse its objects."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +79,7 @@ class Admit:
     preferred_nodes: list[list[str]] | None = None
     """For each pod set, the hostname labels that its template should prefer."""
     cluster: str = ""
+    has_preempted: bool = False
     warning: str = ""
     """A wish of the job's that has had no effect."""
 
@@ -81,6 +93,9 @@ class Wait:
     holding_since: float | None = None
     has_reservation: bool = False
     """Capacity that is being freed is kept for it."""
+    has_preempted: bool = False
+    awaits_check: bool = False
+    """It could preempt, once its owner has renewed `Claim.checked_until`."""
 
     @property
     def message(self) -> str:

@@ -38,6 +38,10 @@ def watch_nodes(source: Manager | Cluster) -> Informer:
     return source.watch(NODE, transform=trim_node)
 
 
+def watch_volume_claims(source: Manager | Cluster) -> Informer:
+    return source.watch(VOLUME_CLAIM, transform=trim_volume_claim)
+
+
 def add_queue(
     manager: Manager, settings: AdmissionSettings, source: Manager | Cluster | None
 ) -> Queue:
@@ -51,7 +55,7 @@ def add_queue(
         _feed(source.watch(NAMESPACE, metadata_only=True), queue.set_namespace)
         _feed(source.watch(LIMIT_RANGE), queue.set_limit_range)
         _feed(source.watch(RUNTIME_CLASS), queue.set_runtime_class)
-        _feed(source.watch(VOLUME_CLAIM, transform=trim_volume_claim), queue.set_volume_claim)
+        _feed(watch_volume_claims(source), queue.set_volume_claim)
         _feed(source.watch(VOLUME, transform=trim_volume), queue.set_volume)
     return queue
 

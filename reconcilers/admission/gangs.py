@@ -1,13 +1,22 @@
 """A claim together with its pods, and what it still needs beyond them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 from controller import Key
 from reconcilers.admission.claims import MOST_PINS, Admit, Claim, Evict, Stage
-from reconcilers.admission.shapes import Control, PodInfo, Requests, Shape, TopologyLabels
+from reconcilers.admission.shapes import (
+    Control,
+    PodInfo,
+    PodSetInfo,
+    Requests,
+    Shape,
+    TopologyLabels,
+)
 from reconcilers.admission.usage import AtGate, PodUsage
 from reconcilers.api.job import Placement
 from reconcilers.resources import Amounts, add, larger
@@ -29,6 +38,10 @@ class Demand(NamedTuple):
     topology: TopologyLabels = TopologyLabels()
     avoided: frozenset[str] = frozenset()
     """Nodes to use only if there is no other way."""
+    later: tuple[dict[PodInfo, int], ...] = ()
+    """The stages that follow. Each can use what the one before has had."""
+    later_extra: Requests = ()
+    """What the largest of those needs beyond the stage that is due."""
 
 
 class PeerGroup(NamedTuple):
@@ -58,11 +71,13 @@ class Outstanding(NamedTuple):
     gated: list[GatedPod]
     growth: list[GatedPod]
     """Pods beyond what was admitted."""
+    planned_later: list[dict[PodInfo, Counter[str]]]
 
     @property
     def is_anything(self) -> bool:
         unbound, uncreated, extra, extra_charge, *_ = self.demand
-        return any((unbound, uncreated, extra, extra_charge, self.gated, self.growth))
+        is_owed = any((unbound, uncreated, extra, extra_charge, self.demand.later))
+        return is_owed or bool(self.gated or self.growth)
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +99,11 @@ class Gang:
     """Where the scheduler has refused a pinned pod of it, in this attempt or an earlier one."""
     replacements: int = 0
     """Of such pods, since the gang was last whole."""
+    has_preempted: bool = False
+    idle_since: float | None = None
+    """Since when no pod of it has had a node."""
+    unbound_since: float | None = None
+    """Since when, by our own clock, some pod of it has awaited the scheduler."""
 
     @property
     def stage(self) -> Stage:
@@ -109,7 +129,8 @@ class Gang:
         """Of a gang that waits."""
         pods = _by_kind(pods for each in self.shape.sets for pods in each.pods)
         extra, charge = _beyond(self.shape.declared, self.shape.total()), self.shape.declared_charge
-        return Demand(pods, pods, extra, dict(charge), self.claim.topology, self.refused_nodes)
+        demand = Demand(pods, pods, extra, dict(charge), self.claim.topology, self.refused_nodes)
+        return _in_stages(demand, min(_stages(pods), default=None), ())
 
     def outstanding(self, in_order: Callable[[Iterable[str]], list[str]]) -> Outstanding:
         """Each pod set keeps capacity for every pod that it may still run at once.
@@ -117,7 +138,7 @@ class Gang:
         `in_order` sorts nodes so that neighbours are next to each other.
         """
         live = [pod for pod in self.pods.values() if pod.requests]
-        unfilled = self._unfilled([pod for pod in live if pod.node])
+        unfilled, stage = self._unfilled([pod for pod in live if pod.node]), self._stage_due(live)
         at_gate: dict[int | None, list[GatedPod]] = defaultdict(list)
         for key, pod in sorted(each for each in self.pods.items() if each[1].gate):
             assert pod.gate
@@ -138,16 +159,54 @@ class Gang:
             if kept := list(free.elements())[: unfilled[number]]:
                 planned.setdefault(each.pod, Counter()).update(kept)
         growth = [pod for pods in at_gate.values() for pod in pods]
-        return Outstanding(self._demand_beyond(live, unfilled), planned, gated, growth)
+        staged = [pod for pod in live if self._stage_of(pod) is not None]
+        demand = _in_stages(self._demand_beyond(live, unfilled), stage, staged)
+        later = [{pod: planned.pop(pod) for pod in pods if pod in planned} for pods in demand.later]
+        planned = {pod: nodes for pod, nodes in planned.items() if pod in demand.unbound}
+        return Outstanding(demand, planned, gated, growth, later)
+
+    def uncreated_sets(self) -> set[int]:
+        live = [pod for pod in self.pods.values() if pod.requests]
+        stage, sets = self._stage_due(live), self.shape.sets
+        counts = enumerate(self._unfilled(live))
+        return {
+            number for number, count in counts if count and sets[number].pod.stage in (None, stage)
+        }
+
+    def set_of(self, pod: PodUsage) -> PodSetInfo | None:
+        sets, number = self.shape.sets, pod.pod_set
+        return sets[number] if number is not None and number < len(sets) else None
+
+    def staged_pods(self) -> list[PodUsage]:
+        return [pod for pod in self.pods.values() if pod.node and self._stage_of(pod) is not None]
 
     def stuck_since(self) -> float | None:
         """Since when a pod of a gang that is only just starting has been without a node."""
+        pods = self.pods.values()
+        at_gate = [pod.gate.since for pod in pods if pod.gate]
+        unbound = (pod.unbound for pod in pods if pod.unbound and not pod.node)
+        refused = [each.since for each in unbound if each.refusal is not None]
+        since = min(at_gate + refused, default=None)
+        return since if since and self.was_starting_at(since) else None
+
+    def was_starting_at(self, time: float) -> bool:
+        """Whether it had done no work yet, as far as is known."""
         claim, pods = self.claim, self.pods.values()
         if claim.started or self.started or claim.ended or any(pod.succeeded for pod in pods):
+            return False
+        return time < claim.since + _START_S
+
+    def _stage_of(self, pod: PodUsage) -> int | None:
+        return each.pod.stage if (each := self.set_of(pod)) else None
+
+    def _stage_due(self, live: list[PodUsage]) -> int | None:
+        """The latest that has a pod, or else the first that has pods to run."""
+        if all(each.pod.stage is None for each in self.shape.sets):
             return None
-        waits = (pod.gate or pod.refusal for pod in pods if not pod.node)
-        since = min((each.since for each in waits if each), default=None)
-        return since if since and since < claim.since + _START_S else None
+        if running := {self._stage_of(pod) for pod in live} - {None}:
+            return max(stage or 0 for stage in running)
+        counts = zip(self.shape.sets, self._unfilled(live), strict=True)
+        return min(_stages(each.pod for each, count in counts if count), default=None)
 
     def _plan_of(self, number: int) -> Mapping[str, int]:
         sets = self.placement.pod_sets
@@ -180,11 +239,45 @@ class Gang:
         counts = []
         for number, (info, size, completions, *_) in enumerate(self.shape.sets):
             due = 0 if number in self.claim.ended else min(size, completions - done[number])
+            due = min(due, *self.claim.at_most[number : number + 1], size)
             unfilled = max(due - there[number], 0)
             filled = min(unfilled, there[info.requests])
             there[info.requests] -= filled
             counts.append(unfilled - filled)
         return counts
+
+
+def _stages(pods: Iterable[PodInfo]) -> set[int]:
+    return {pod.stage for pod in pods if pod.stage is not None}
+
+
+def _in_stages(demand: Demand, due: int | None, live: Sequence[PodUsage]) -> Demand:
+    """Keep the stage that is due, and set the later ones apart. `live` are that stage's pods."""
+    if due is None:
+        return demand
+
+    def of(pods: dict[PodInfo, int], *stages: int | None) -> dict[PodInfo, int]:
+        return {pod: count for pod, count in pods.items() if pod.stage in stages}
+
+    def peak_beyond_due(amounts: Callable[[PodInfo | PodUsage], Requests]) -> Amounts:
+        def total(pods: Iterable[tuple[PodInfo | PodUsage, int]]) -> Amounts:
+            summed = Amounts()
+            for pod, count in pods:
+                add(summed, dict(amounts(pod)), count)
+            return summed
+
+        held = total([*((pod, 1) for pod in live), *of(demand.uncreated, due).items()])
+        peak = reduce(larger, (total(pods.items()) for pods in later), Amounts())
+        return _beyond(tuple(peak.items()), held)
+
+    later = tuple(of(demand.unbound, n) for n in sorted(_stages(demand.unbound)) if n > due)
+    return demand._replace(
+        unbound=of(demand.unbound, None, due),
+        uncreated=of(demand.uncreated, None, due),
+        extra_charge=add(peak_beyond_due(attrgetter("charge")), demand.extra_charge),
+        later=later,
+        later_extra=tuple(peak_beyond_due(attrgetter("requests")).items()),
+    )
 
 
 def _by_kind(counts: Iterable[tuple[PodInfo, int]]) -> dict[PodInfo, int]:

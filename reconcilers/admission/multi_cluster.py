@@ -17,6 +17,7 @@ from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.api.codes import WaitReason
 
 _LONGEST_NAME = 63  # characters, of a label's value
+_REFUSED = Wait(WaitReason.INSUFFICIENT_RESOURCES, "would refuse its objects", "see its Events")
 
 
 @dataclass
@@ -61,6 +62,11 @@ class MultiClusterQueue:
     def charges_ended_pods(self, namespace: str) -> bool:
         return any(queue.charges_ended_pods(namespace) for queue in self._queues.values())
 
+    def uncreated_pod_sets(self, id: Key) -> set[int]:
+        return {
+            number for queue in self._queues.values() for number in queue.uncreated_pod_sets(id)
+        }
+
     def has_started(self, id: Key) -> bool:
         return any(queue.has_started(id) for queue in self._queues.values())
 
@@ -103,15 +109,19 @@ class MultiClusterQueue:
             return [chosen]
         if claim.cluster or self._must_name or claim.stage is not Stage.WAITING:
             return [claim.cluster] if claim.cluster in self._queues else []
+        if claim.has_volumes and claim.last_cluster in self._queues:
+            return [claim.last_cluster]
         return list(self._queues)
 
     def _file_claim(self, entry: _ClusterClaim) -> None:
         claim = entry.claim
-        if not self._up.get(entry.chosen) or claim.cluster not in ("", entry.chosen):
+        is_unfit = claim.cluster not in ("", entry.chosen) or entry.chosen in claim.refused_by
+        if is_unfit or not self._up.get(entry.chosen):
             entry.chosen = ""
         candidates, on_answer = self._candidates(entry), partial(self._on_answer, claim.id)
         for name, queue in self._queues.items():
-            if name in candidates and (self._up.get(name) or claim.stage is not Stage.WAITING):
+            is_open = self._up.get(name) and name not in claim.refused_by
+            if name in candidates and (is_open or claim.stage is not Stage.WAITING):
                 may_preempt = claim.may_preempt and name in entry.may_preempt_in
                 queue.put(replace(claim, may_preempt=may_preempt), on_answer)
             else:
@@ -121,9 +131,11 @@ class MultiClusterQueue:
 
     def _answers(self, entry: _ClusterClaim) -> dict[str, Decision] | None:
         """The answers of the clusters that are up, or None until every candidate has answered."""
-        answers = {}
+        answers: dict[str, Decision] = {}
         for name in self._candidates(entry):
-            if self._up.get(name) is not False:
+            if name in entry.claim.refused_by:
+                answers[name] = _REFUSED
+            elif self._up.get(name) is not False:
                 if (answer := self._queues[name].decision(entry.claim.id)) is None:
                     return None
                 answers[name] = answer
@@ -164,7 +176,9 @@ class MultiClusterQueue:
             entry = self._entries[self._refused.pop()]
             answers = self._answers(entry) or {}
             untried = [name for name in answers if name not in entry.may_preempt_in]
-            if untried and not any(map(_gives_capacity, answers.values())):
+            if untried and not any(
+                _gives_capacity(a) or _awaits_check(a) for a in answers.values()
+            ):
                 entry.may_preempt_in.add(untried[0])
                 self._file_claim(entry)
 
@@ -184,6 +198,7 @@ class MultiClusterQueue:
             " | ".join(causes),
             details or "see the manager's log",
             min(holds, default=None),
+            awaits_check=any(map(_awaits_check, waits.values())),
         )
 
 
@@ -192,3 +207,7 @@ AnyQueue: TypeAlias = Queue | MultiClusterQueue
 
 def _gives_capacity(answer: Decision | None) -> bool:
     return isinstance(answer, Admit) or (isinstance(answer, Wait) and answer.has_reservation)
+
+
+def _awaits_check(answer: Decision) -> bool:
+    return isinstance(answer, Wait) and answer.awaits_check

@@ -47,6 +47,9 @@ class NodeIndex:
             self._values[label] = {name: value for name, value in found if value is not None}
         return self._values[label]
 
+    def selected(self, nodes: Iterable[str], selector: Mapping[str, str]) -> list[str]:
+        return [node for node in nodes if selector.items() <= self.known[node].labels.items()]
+
     def in_order(self, nodes: Iterable[str], topology: TopologyLabels) -> list[str]:
         """Sorted so that the nodes of one domain are next to each other, with n2 before n10."""
         domains = self.values(topology.preferred) if topology.preferred else {}

@@ -111,6 +111,10 @@ class Queue:
         """Whether all pods of an admitted gang have had a node at once."""
         return id in self.state.gangs and self.state.gangs[id].started
 
+    def uncreated_pod_sets(self, id: Key) -> set[int]:
+        """Those of an admitted gang that lack a pod which is due."""
+        return self.state.gangs[id].uncreated_sets() if id in self.state.gangs else set()
+
     def charges_ended_pods(self, namespace: str) -> bool:
         """Whether a pod there takes quota until it is deleted."""
         quotas = self.state.quotas.get(namespace, {})
@@ -139,6 +143,8 @@ class Queue:
                 self._undecided.discard(id)
                 self._notify(id)
                 yield
+            for id in self._decisions.preemptors:
+                self.state.gangs[id].has_preempted = True
             yield from self._announce_pods(before)
         news, self._undecided = self._undecided, set()
         if self._decisions is not before:
@@ -187,5 +193,5 @@ class Queue:
             self._owners[id][1](decision)
 
 
-def _cause(wait: Wait | None) -> tuple[str, bool] | None:
-    return (wait.cause, wait.has_reservation) if wait else None
+def _cause(wait: Wait | None) -> tuple[str, bool, bool] | None:
+    return (wait.cause, wait.has_reservation, wait.awaits_check) if wait else None

@@ -58,7 +58,11 @@ def runtime_class_info(runtime_class: Json) -> RuntimeClassInfo:
 
 def trim_volume_claim(claim: Json) -> Json:
     spec = {field: claim["spec"].get(field) for field in ("volumeName", "accessModes")}
-    return {"spec": spec, "status": {"phase": claim.get("status", {}).get("phase")}}
+    metadata = {
+        key: value for key, value in claim["metadata"].items() if key == "deletionTimestamp"
+    }
+    status = {"phase": claim.get("status", {}).get("phase")}
+    return {"metadata": metadata, "spec": spec, "status": status}
 
 
 def volume_claim_info(claim: Json) -> VolumeClaimInfo:

@@ -25,6 +25,11 @@ class AdmissionSettings(Section):
     """How long such a hold lasts at most. `0s` turns holds off."""
     stranded_after: Duration = 10.0
     """How long the scheduler may refuse a pinned pod, or a new gang's pod fit nowhere."""
+    start_timeout: Duration = 30.0
+    """How long a pod may fail to be created or scheduled before its job gives its capacity back.
+    `0s` turns this off."""
+    idle_timeout: Duration = 300.0
+    """How long capacity is kept for a job with no pod on a node. `0s` is for ever."""
     release_timeout: Duration = 900.0
     """For how long the capacity of a job that is being deleted counts as about to be free."""
     tolerate_requested_resources: bool = False

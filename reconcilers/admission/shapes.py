@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 import orjson
 
 from controller import Json
-from mappers.labels import without_ours
 from reconcilers.admission.footprints import (
     Footprint,
     PodTerm,
@@ -21,7 +20,15 @@ from reconcilers.admission.nodes import NodeConstraints, constraints_of
 from reconcilers.admission.quotas import QuotaTraits, charge, pod_charge
 from reconcilers.admission.requirements import text
 from reconcilers.api.job import Topology
-from reconcilers.resources import ONE, Amounts, add, once_for_each_size, pod_requests, size_of
+from reconcilers.resources import (
+    ONE,
+    Amounts,
+    add,
+    larger,
+    once_for_each_size,
+    pod_requests,
+    size_of,
+)
 from reconcilers.workloads import PodSet, is_unforeseen_label
 
 Requests: TypeAlias = tuple[tuple[str, int], ...]
@@ -63,6 +70,8 @@ class PodInfo(NamedTuple):
     footprint: Footprint | None = None
     """None until the pod is resolved, and then if no rule concerns it."""
     control: Control = Control.PIN
+    stage: int | None = None
+    """Pods of different stages take turns on the same capacity."""
 
     def unpinned(self) -> "PodInfo":
         return self._replace(control=Control.PREFERENCE) if self.control is Control.PIN else self
@@ -88,8 +97,6 @@ class PodSource(NamedTuple):
     runtime_class: str = ""
     volume_claims: tuple[str, ...] = ()
     own_claims: tuple[tuple[str, ...], ...] = ()
-    metadata_hash: int = 0
-    """It is equal for templates that a mutating webhook is unlikely to tell apart."""
 
 
 class PodSetInfo(NamedTuple):
@@ -140,7 +147,10 @@ class Shape(NamedTuple):
     """What quotas are charged when there are no sets."""
 
     def total(self) -> Amounts:
-        return total_requests((pods.pod, pods.size) for pods in self.sets)
+        """At its peak."""
+        stages = {each.pod.stage for each in self.sets}
+        at_once = ([(s.pod, s.size) for s in self.sets if s.pod.stage in (None, n)] for n in stages)
+        return reduce(larger, map(total_requests, at_once), {})
 
 
 def total_requests(pods: Iterable[tuple[PodInfo, int]]) -> Amounts:
@@ -189,15 +199,14 @@ def pod_set_info(pod_set: PodSet, aliases: Mapping[str, str] | None = None) -> P
         affinity=affinity_terms(spec, "podAffinity", labels),
         spread=spread_constraints(spec, labels),
         control=_control(pod_set, spec),
+        stage=pod_set.stage,
     )
-    claims = (each.get("persistentVolumeClaim") for each in spec.get("volumes") or ())
     source = PodSource(
         size_of(spec),
         footprint_of(spec, labels),
         text(spec.get("runtimeClassName")),
-        tuple(text(each.get("claimName")) for each in claims if each),
+        pod_set.claims,
         pod_set.own_claims,
-        _metadata_hash(pod_set),
     )
     completions = pod_set.count if pod_set.completions is None else pod_set.completions
     return PodSetInfo(_shared(pod), pod_set.count, completions, source)
@@ -226,12 +235,6 @@ def _control(pod_set: PodSet, spec: Json) -> Control:
     has_new_volumes = any("ephemeral" in each for each in spec.get("volumes") or ())
     is_understood = not (spec.get("resourceClaims") or has_new_volumes or has_min_domains)
     return Control.PIN if is_understood else Control.PREFERENCE
-
-
-def _metadata_hash(pod_set: PodSet) -> int:
-    parts = [without_ours(pod_set.metadata(field)) for field in ("labels", "annotations")]
-    account = text(pod_set.template["spec"].get("serviceAccountName"))
-    return hash(orjson.dumps([*parts, account], option=orjson.OPT_SORT_KEYS))
 
 
 def _constraint_count(pods: PodSetInfo) -> int:

@@ -56,7 +56,7 @@ class ClusterState:
         self.stuck: dict[Gang, float] = {}
         self.pods: dict[Key, PodUsage] = {}
         self.gated: set[Key] = set()  # this and the next have the pods that await a decision
-        self.refused: set[Key] = set()
+        self.unbound: set[Key] = set()
         self.assumed: dict[Key, Place | Replace] = {}
         """The decisions on pods that no event has shown to be carried out yet."""
         self._stale: set[Gang] = set()
@@ -102,8 +102,8 @@ class ClusterState:
         if decision and pod and before and pod.uid == before.uid:
             if isinstance(decision, Place) and pod.gate:
                 self.assumed[key], pod = decision, pod._replace(gate=None, node=decision.node)
-            elif isinstance(decision, Replace) and pod.refusal:
-                self.assumed[key], pod = decision, pod._replace(refusal=None)
+            elif isinstance(decision, Replace) and pod.unbound:
+                self.assumed[key], pod = decision, pod._replace(unbound=None)
         if pod == before:
             return False
         if before:
@@ -164,10 +164,14 @@ class ClusterState:
                 insort(self.waiting.setdefault(gang.group, []), self.paused.pop(id), key=_AGE)
             yield
         while self._stale:
-            self._assess(self._stale.pop())
+            self._assess(self._stale.pop(), now)
             yield
 
-    def _assess(self, gang: Gang) -> None:
+    def _assess(self, gang: Gang, now: float) -> None:
+        is_idle = not any(pod.node for pod in gang.pods.values())
+        gang.idle_since = (gang.idle_since or now) if is_idle else None
+        is_any_unbound = any(pod.unbound for pod in gang.pods.values())
+        gang.unbound_since = (gang.unbound_since or now) if is_any_unbound else None
         owed = gang.outstanding(partial(self.nodes.in_order, topology=gang.claim.topology))
         if owed.is_anything:
             self.outstanding[gang] = owed
@@ -215,7 +219,9 @@ class ClusterState:
         priority = self.settings.capped(namespace, claim.priority)
         gang = Gang(claim, shape, priority, pods, claim.since, age)
         gang.refused_nodes = claim.refused_nodes
+        gang.has_preempted = claim.has_preempted or bool(before and before.has_preempted)
         if before and claim.stage is Stage.ADMITTED:
+            gang.idle_since, gang.unbound_since = before.idle_since, before.unbound_since
             gang.eviction, gang.started = before.eviction, before.started
             gang.refused_nodes |= before.refused_nodes
             gang.replacements = before.replacements
@@ -232,8 +238,8 @@ class ClusterState:
         self.resolver.label_keys.count(pod.terms, key.namespace, sign)
         if pod.node:
             self._count_on_node(key, pod, sign)
-        if pod.gate or (pod.refusal and pod.refusal.pin):
-            keys = self.gated if pod.gate else self.refused
+        if pod.gate or (pod.unbound and pod.run):
+            keys = self.gated if pod.gate else self.unbound
             (keys.add if sign > 0 else keys.remove)(key)
         if pod.run:
             gang = self.gangs.get(id := Key(key.namespace, pod.run))

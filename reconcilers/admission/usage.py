@@ -8,7 +8,14 @@ from reconcilers.admission.footprints import Footprint, PodTerm, footprint_of
 from reconcilers.admission.pins import is_pinned
 from reconcilers.admission.quotas import OBJECT_COUNT, QuotaTraits
 from reconcilers.admission.shapes import PodSetInfo, Requests, pod_resources, pod_set_info
-from reconcilers.pods import condition, has_ended, is_gated, is_terminating, phase
+from reconcilers.pods import (
+    condition,
+    has_ended,
+    is_gated,
+    is_terminating,
+    phase,
+    scheduler_message,
+)
 from reconcilers.resources import ONE
 from reconcilers.times import created_at, seconds
 from reconcilers.workloads import PodSet, is_replaced_if_deleted, rank_of
@@ -20,14 +27,15 @@ class AtGate(NamedTuple):
     since: float
 
 
-class Refusal(NamedTuple):
-    """The scheduler has found no node for a pod."""
+class Unbound(NamedTuple):
+    """A pod that has passed our gate, and that the scheduler has not bound."""
 
     since: float
-    message: str
-    pin: str
-    """The node that it is pinned to, if any."""
-    is_replaceable: bool
+    refusal: str | None = None
+    """What the scheduler says, if it has found no node."""
+    pin: str = ""
+    """The node that it is pinned to, once that is refused."""
+    is_replaceable: bool = False
 
 
 class PodUsage(NamedTuple):
@@ -46,7 +54,7 @@ class PodUsage(NamedTuple):
     succeeded: bool = False
     restarts_always: bool = False
     gate: AtGate | None = None
-    refusal: Refusal | None = None
+    unbound: Unbound | None = None
 
     @property
     def terms(self) -> list[PodTerm]:
@@ -82,10 +90,11 @@ def _unbound(pod: Json, usage: PodUsage) -> PodUsage:
         return usage._replace(gate=gate)
     notes, scheduled = annotations_of(pod), condition(pod, "PodScheduled")
     node = notes.get(PLANNED_NODE, "")
-    if scheduled.get("reason") != "Unschedulable":
-        return usage._replace(node=node)
     # The condition was already false at the gate, so its own time may be far too early.
-    since = max(seconds(scheduled.get("lastTransitionTime")), seconds(notes.get(PLACED_AT)))
+    placed_at = max(created_at(pod), seconds(notes.get(PLACED_AT)))
+    if scheduled.get("reason") != "Unschedulable":
+        return usage._replace(node=node, unbound=Unbound(placed_at))
+    since = max(seconds(scheduled.get("lastTransitionTime")), placed_at)
     pin = node if is_pinned(pod, node) else ""
-    refusal = Refusal(since, scheduled.get("message", ""), pin, is_replaced_if_deleted(pod))
-    return usage._replace(node=pin, refusal=refusal)
+    unbound = Unbound(since, scheduler_message(pod), pin, is_replaced_if_deleted(pod))
+    return usage._replace(node=pin, unbound=unbound)

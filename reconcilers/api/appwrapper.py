@@ -109,9 +109,10 @@ class Requeuing(Model):
     force_deletion_time_in_seconds: Int64 = 570
     """How long a deletion may take before it is forced. 0 or less never forces it."""
     pause_time_in_seconds: Int64 = 90
-    """How long to wait after a requeue before the next dispatch."""
-    max_num_requeuings: Int32 = 0
-    """How many restarts are allowed. 0 means any number."""
+    """How long to wait after a requeue. It doubles with each early failure in a row."""
+    max_num_requeuings: Count = 0
+    """How many restarts are allowed. 0 means any number: for none, use the annotation
+    workload.codeflare.dev.appwrapper/retryLimit."""
     growth_type: str = "exponential"
     """Ignored."""
     initial_time_in_seconds: Int64 | None = None
@@ -134,8 +135,8 @@ class SchedulingSpec(Model):
     """How the wrapped resources are monitored."""
 
     min_available: Int32 | None = None
-    """How many pods must be running or have succeeded. 0 expects one. A negative number turns off
-    monitoring, clean-up on failure, and completion by pod count."""
+    """How many pods must be running or have succeeded. The default is all, and 0 expects one. A
+    negative number turns off monitoring, clean-up on failure, and completion by pod count."""
     requeuing: Requeuing = Field(default_factory=Requeuing)
     node_selector: dict[str, str] | None = None
     """Ignored."""
@@ -205,6 +206,8 @@ class AppWrapperStatus(QueueStatus):
     """Pending says why it waits. The others are there only while they are true."""
     ended_items: list[EndedItem] | None = None
     """The items that have ended in this attempt."""
+    needs_all_pods: bool | None = None
+    """Whether this attempt, if it has no minAvailable, is whole only with all of its pods."""
     resources_digest: str | None = None
     """Of the resources as they were admitted. An edit changes nothing for a running attempt."""
     cluster: str | None = None

@@ -15,6 +15,15 @@ class WaitReason(StrEnum):
     REQUEUED = "Requeued"
     MISSING_CRD = "MissingCRD"
     DATA_STORE_DOWN = "DataStoreDown"
+    MISSING_VOLUME_CLAIM = "MissingVolumeClaim"
+    REFUSED = "Refused"
+    """The API server would refuse its pods, or another of its objects."""
+
+
+FOR_CAPACITY = (WaitReason.INSUFFICIENT_RESOURCES, WaitReason.INSUFFICIENT_QUOTA)
+"""A job that waits for one of these has passed its check."""
+FOR_OBSTACLE = (WaitReason.MISSING_CRD, WaitReason.MISSING_VOLUME_CLAIM, WaitReason.REFUSED)
+"""A job that waits for one of these has failed its check, and is not in the queue."""
 
 
 class RequeueReason(StrEnum):
@@ -23,6 +32,15 @@ class RequeueReason(StrEnum):
     PREEMPTED = "Preempted"
     STRANDED = "Stranded"
     """A pod could not have the node that was planned for it, and could not be moved by itself."""
+    NOT_STARTED = "NotStarted"
+    """A pod could not be created or scheduled, for a cause of its own."""
+    DISRUPTED = "Disrupted"
+
+
+class DisruptionCode(StrEnum):
+    NODE_DRAINED = "NodeDrained"
+    NODE_LOST = "NodeLost"
+    PREEMPTED_BY_SCHEDULER = "PreemptedByScheduler"
 
 
 class WrapperState(StrEnum):

@@ -71,11 +71,22 @@ class QueueStatus(Model):
     """What the queue must remember of a job. The status of every kind has these fields."""
 
     started: bool | None = None
-    """Whether all pods of this attempt have had a node."""
+    """Whether all pods of this attempt have had a node. False if it ended before all ran."""
     hold_timestamp: Time | None = None
     """Since when it has been holding back later jobs."""
     requeue_reason: str | None = None
-    """Why its last attempt was evicted: Preempted or Stranded."""
+    """Why its last attempt ended: Failure, SystemFailure, Preempted, Stranded, NotStarted or
+    Disrupted."""
+    early_failures: Int32 | None = None
+    """How many attempts in a row have ended early. The pause before the next doubles with each."""
+    disruptions: Int32 | None = None
+    """How many attempts were ended by a drain, a lost node or the scheduler's preemption."""
+    has_preempted: bool | None = None
+    """Whether other jobs were evicted for this attempt."""
+    may_preempt: bool | None = None
+    """False from an early failure of an attempt that had preempted, until one has lasted."""
+    remaining_pods: list[Int32] | None = None
+    """For each pod template, how many pods may still run at once, if some have become fewer."""
     strandings: Int32 | None = None
     """How many times it was requeued because a pod could not have the node that was planned."""
     refused_nodes: list[str] | None = None

@@ -80,6 +80,8 @@ def _of_appwrapper(wrapper: Json, status: Json) -> tuple[str, str, bool, Waiting
         reasons = {each["type"]: each.get("reason") for each in status.get("conditions") or ()}
         requeued_at = last.get("time") if status.get("attempt") or status.get("restarts") else None
         since = seconds(requeued_at) or created_at(wrapper)
+        if reasons.get(codes.PENDING) in codes.FOR_OBSTACLE:
+            return state, message or "", False, Waiting(TaskPhase.WAITING_FOR_RESOURCES, since)
         waiting = Waiting(_reason_in_queue(reasons.get(codes.PENDING)), since)
     return state, message or "", state in (NEW, WrapperState.PENDING), waiting
 

@@ -9,15 +9,29 @@ from controller.meta import find_condition
 from mappers.labels import ASSIGNED_CLUSTER
 from reconcilers.admission import AdmissionSettings, Admit, Claim, Evict, Shape, Stage, Wait
 from reconcilers.api.appwrapper import AppWrapper, Role
-from reconcilers.api.codes import HEALING, KEPT, PENDING, RequeueReason, WrapperState, WrapperStep
+from reconcilers.api.codes import (
+    FAILED,
+    HEALING,
+    KEPT,
+    PENDING,
+    RequeueReason,
+    WrapperState,
+    WrapperStep,
+)
 from reconcilers.api.job import BadSpec, Topology
-from reconcilers.appwrapper.demand import digest, pod_sets_of, shape_of_wrapper
-from reconcilers.appwrapper.draft import WrapperDraft
-from reconcilers.appwrapper.items import pod_set_numbers, topology_of, wrapped_items
+from reconcilers.appwrapper.demand import digest, shape_of_wrapper
+from reconcilers.appwrapper.draft import LONGEST_REASON, WrapperDraft
+from reconcilers.appwrapper.items import (
+    labelled_objects,
+    not_allowed,
+    pod_set_numbers,
+    topology_of,
+    wrapped_items,
+)
 from reconcilers.appwrapper.lifecycle import LifeCycle
-from reconcilers.jobs import Adapter, JobState
+from reconcilers.jobs import Adapter, AttemptObjects, JobState
 from reconcilers.times import seconds
-from reconcilers.workloads import PodSet, workload_of
+from reconcilers.workloads import pod_sets, workload_of
 
 
 class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
@@ -25,11 +39,11 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
     draft = WrapperDraft
 
     def __init__(
-        self, life_cycle: LifeCycle, settings: AdmissionSettings, may_create: Callable[[Kind], bool]
+        self, life_cycle: LifeCycle, settings: AdmissionSettings, allows: Callable[[Kind], bool]
     ) -> None:
         self._life_cycle = life_cycle
         self._settings = settings
-        self._may_create = may_create
+        self._allows = allows
 
     async def advance(self, draft: WrapperDraft) -> float | None:
         return await self._life_cycle.advance(draft)
@@ -42,14 +56,16 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
         status, priority = job.status, job.spec.priority or 0
         if stage is Stage.WAITING:
             since = seconds(status.requeue_timestamp or job.metadata.creation_timestamp)
-            pause = job.requeuing.pause_time_in_seconds if status.requeue_timestamp else None
-            return JobState(job.next_run, stage, since, priority, pause=pause)
+            pause = job.requeuing.pause_time_in_seconds if status.requeue_timestamp else 0
+            shown = find_condition(status.conditions, PENDING)
+            reason = shown.reason if shown and shown.status == "True" else None
+            return JobState(job.next_run, stage, since, priority, reason=reason, pause=pause)
         since = _last_moved(job) if stage is Stage.RELEASING else seconds(status.dispatch_timestamp)
         has_objects = status.step == WrapperStep.CREATED
         return stage and JobState(job.run, stage, since, priority, has_objects)
 
     async def shape(self, job: AppWrapper) -> Shape:
-        """Empty for a spec that cannot be read: the runner fails it, and creates nothing.
+        """Empty for a spec that cannot be read, which then fails its check.
 
         Also empty after an edit of a running job, which must take nothing that was not admitted.
         """
@@ -61,8 +77,24 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
     def topology(self, job: AppWrapper) -> Topology | None:
         return topology_of(job)
 
-    async def pod_sets(self, job: AppWrapper) -> list[PodSet]:
-        return pod_sets_of(job)
+    async def objects(self, job: AppWrapper) -> AttemptObjects:
+        shape_of_wrapper(job, self._settings)
+        items = wrapped_items(job)
+        for item in items:
+            if not self._allows(item.kind):
+                raise BadSpec(not_allowed(item))
+        objects = labelled_objects(job, items)
+        return AttemptObjects(
+            job.metadata.namespace, objects, [s for obj in objects for s in pod_sets(obj)]
+        )
+
+    def fail(self, draft: WrapperDraft, error: BadSpec) -> None:
+        """Only a job that waits gets here, and it has nothing to delete."""
+        reason = str(error)[:LONGEST_REASON]
+        draft.remove_conditions(PENDING)
+        draft.move(Role.DISPATCHER, WrapperState.FAILED, reason=reason)
+        draft.set_condition(FAILED, True, "Failed", reason)
+        draft.warn("Failed", reason)
 
     def claims(self, job: AppWrapper, claim: Claim) -> list[Claim]:
         status, items = job.status, wrapped_items(job, skip_unusable=True)
@@ -78,10 +110,9 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
             )
             cluster = last or assigned
             return [replace(claim, started=started, endless=endless, ended=ended, cluster=cluster)]
-        # No one should lose their work for a job that would fail as soon as it started.
-        may_preempt = all(self._may_create(item.kind) for item in items)
+        has_volumes = any(item.outlives_attempts for item in items)
         claim = replace(
-            claim, may_preempt=may_preempt, endless=endless, cluster=assigned, last_cluster=last
+            claim, endless=endless, cluster=assigned, last_cluster=last, has_volumes=has_volumes
         )
         if not status.attempt or job.requeuing.force_deletion_time_in_seconds > 0:
             return [claim]

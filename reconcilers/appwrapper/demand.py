@@ -19,7 +19,7 @@ _DIGEST_DIGITS = 16
 def shape_of_wrapper(wrapper: AppWrapper, settings: AdmissionSettings) -> Shape:
     """Raises `BadSpec`."""
     declared = declared_shape(*_declared(wrapper))
-    sets = pod_sets_of(wrapper)
+    sets = _pod_sets_of(wrapper)
     try:
         shape = shape_of(sets, dict(declared.declared))
     except ValueError as error:
@@ -27,7 +27,7 @@ def shape_of_wrapper(wrapper: AppWrapper, settings: AdmissionSettings) -> Shape:
     return declared if settings.demand == "declared" else shape
 
 
-def pod_sets_of(wrapper: AppWrapper) -> list[PodSet]:
+def _pod_sets_of(wrapper: AppWrapper) -> list[PodSet]:
     """With the label by which their pods can select each other. Raises `BadSpec`."""
     name = {APPWRAPPER: wrapper.metadata.name}
     sets = (each for item in wrapped_items(wrapper) for each in item.pod_sets())

@@ -8,11 +8,12 @@ from hashlib import sha256
 import orjson
 
 from controller import Json, Kind
-from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RUN
-from reconcilers.admission import apply_placement
+from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RETRY_OF_UID, RUN
+from reconcilers.admission import VOLUME_CLAIM, apply_placement
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec, Topology
-from reconcilers.workloads import PodSet, is_pod_template, pod_sets, walk
+from reconcilers.jobs.outcomes import hold
+from reconcilers.workloads import PodSet, is_pod_template, pod_sets, resume, walk, workload_of
 
 # As the API server does it: five characters that spell no words, in a name that fits a label.
 _SUFFIX_ALPHABET, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
@@ -36,6 +37,11 @@ class Wrapped:
     @property
     def identity(self) -> tuple[str, str]:
         return self.template["kind"], self.name
+
+    @property
+    def outlives_attempts(self) -> bool:
+        """No pod could mount a claim by a generated name, so that one holds no data."""
+        return self.kind.name == VOLUME_CLAIM.name and bool(self.template["metadata"].get("name"))
 
     def pod_sets(self) -> list[PodSet]:
         """Raises `BadSpec`."""
@@ -114,17 +120,37 @@ def _suffix(seed: str) -> str:
 def build_all(
     wrapper: AppWrapper, items: Sequence[Wrapped], topology: Topology | None = None
 ) -> list[Json]:
-    """The objects to create, labelled wherever labels reach pods. The client adds their owner."""
+    """The objects to create, placed as the status says. The client adds their owner."""
+    objects = labelled_objects(wrapper, items)
+    apply_placement([each for obj in objects for each in pod_sets(obj)], wrapper.status, topology)
+    for item, obj in zip(items, objects, strict=True):
+        workload = workload_of(obj)
+        if item.completion_keys or (workload and workload.verdict):
+            hold(obj)
+        if item.outlives_attempts:
+            own = wrapper.metadata.labels.get(RETRY_OF_UID, wrapper.metadata.uid)
+            obj["metadata"]["labels"][RETRY_OF_UID] = own
+    return objects
+
+
+def labelled_objects(wrapper: AppWrapper, items: Sequence[Wrapped]) -> list[Json]:
+    """Copies of the templates, labelled wherever labels reach pods, and not suspended."""
     objects: list[Json] = [orjson.loads(orjson.dumps(item.template)) for item in items]
     for item, obj in zip(items, objects, strict=True):
         _label(obj, wrapper)
+        resume(obj)
         metadata = obj["metadata"]
         metadata.update(name=item.name, namespace=wrapper.metadata.namespace)
         for field in _SERVER_SET:
             metadata.pop(field, None)
-    sets = [each for obj in objects for each in pod_sets(obj)]
-    apply_placement(sets, wrapper.status, topology)
     return objects
+
+
+def not_allowed(item: Wrapped) -> str:
+    return (
+        f"cannot create {item}: {item.kind} may not be wrapped here; "
+        "an administrator can add a namespaced kind to appWrapper.allowedKinds"
+    )
 
 
 def topology_of(wrapper: AppWrapper) -> Topology | None:

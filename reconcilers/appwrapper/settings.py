@@ -1,5 +1,7 @@
 """The `appWrapper` section of the settings."""
 
+from typing import Literal
+
 from pydantic import Field, field_validator
 
 from controller import Connection, Kind
@@ -60,6 +62,12 @@ class AppWrapperSettings(Section):
     """The clusters that a hub sends AppWrappers to, in the order in which it fills them."""
     workers: int = Field(default=16, ge=1, le=1024)
     """How many AppWrappers are reconciled at once."""
+    default_min_available: Literal["all", "one"] = "all"
+    """How many pods a gang needs if it gives no minAvailable. `one` is MCAD's way."""
+    back_off: bool = True
+    """Whether the pause after a failure doubles while attempts keep failing early."""
+    pull_timeout: Duration = 3600.0
+    """How long pods may pull images or run init containers, unless the job states a warm-up."""
     failure_grace_period: Duration = 60.0
     """How long a gang that was whole may have too few pods."""
     warmup_grace_period: Duration = 300.0

@@ -1,9 +1,9 @@
 """Connects the AppWrapper's roles to a manager, and declares the rights that each needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from controller import Controller, Informer, Kind, Manager, Watch
+from controller import Cluster, Controller, Informer, Manager, Watch
 from controller.manifests import READ, RECORD, Permission, allow
 from mappers.labels import APPWRAPPER
 from reconcilers import admission
@@ -28,7 +28,7 @@ from reconcilers.appwrapper.mcad.metrics import WrapperMetrics, capacity_gauges
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.steps import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates
+from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates, kubelet_errors
 from reconcilers.pods import POD, trim, watch_pods
 
 COMMON = (
@@ -54,12 +54,12 @@ class Roles:
     ) -> None:
         self._manager, self._settings, self._metrics = manager, settings, metrics
         self._admission = admission
-        self._dispatcher = dispatcher_steps(metrics)
+        self._dispatcher = dispatcher_steps(metrics, backs_off=settings.back_off)
 
     def unified(self, jobs: JobFramework) -> None:
         runner, children = self._runner(watch_pods(self._manager))
         life_cycle = LifeCycle(self._dispatcher | runner.steps, runner.clean_up)
-        self._add(life_cycle, jobs, children.watches(), children.may_create)
+        self._add(life_cycle, jobs, children.watches())
         self._report_capacity()
 
     def dispatcher(self, jobs: JobFramework) -> None:
@@ -90,10 +90,9 @@ class Roles:
         queue, spokes = MultiClusterQueue(self._admission), Spokes(manager, self._settings.spokes)
         hub = Hub(spokes, self._dispatcher)
         life_cycle = LifeCycle(hub.steps, hub.clean_up, adds=ours, clean_up_for=ours)
-        jobs = self._framework(queue)
+        jobs = self._framework(queue, list(spokes.clusters.values()))
         spokes.wake_on_change(self._add(life_cycle, jobs, spokes.watches()))
         for cluster in spokes.clusters.values():
-            jobs.injections.clients[cluster.name] = cluster.client
             its_queue, has_other_manager = (
                 queue.follow(manager, cluster),
                 partial(has_a_job_on, cluster),
@@ -106,10 +105,12 @@ class Roles:
         children = Children(self._manager, self._settings, pods)
         return Runner(children, self._settings), children
 
-    def _framework(self, queue: MultiClusterQueue | None = None) -> JobFramework:
+    def _framework(
+        self, queue: MultiClusterQueue | None = None, spokes: Sequence[Cluster] = ()
+    ) -> JobFramework:
         """A runner files no claims, so its queue needs no clusters."""
         return JobFramework(
-            self._manager, queue or MultiClusterQueue(self._admission), self._metrics
+            self._manager, queue or MultiClusterQueue(self._admission), self._metrics, spokes
         )
 
     def _add(
@@ -117,10 +118,9 @@ class Roles:
         life_cycle: LifeCycle,
         jobs: JobFramework,
         watches: Sequence[Watch] = (),
-        may_create: Callable[[Kind], bool] | None = None,
     ) -> Controller:
         manager, settings = self._manager, self._settings
-        adapter = WrapperAdapter(life_cycle, jobs.queue.settings, may_create or settings.allows)
+        adapter = WrapperAdapter(life_cycle, jobs.queue.settings, settings.allows)
         added = jobs.add(adapter, name="appwrapper", watches=watches, workers=settings.workers)
         if life_cycle.is_dispatcher:
             metrics = WrapperMetrics(self._metrics, added.claims.admitted_shape)
@@ -140,6 +140,7 @@ def runner_permissions(settings: AppWrapperSettings) -> list[Permission]:
         # Some clusters ask this of whoever sets blockOwnerDeletion in an owner reference.
         allow(AppWrapper, ["update"], subresource="finalizers"),
         allow(POD, [*READ, "delete"]),
+        kubelet_errors.PERMISSION,
         *(allow(kind.served, verbs) for kind in settings.allowed_kinds),
     ]
 
@@ -154,5 +155,6 @@ def spoke_access_permissions(settings: AppWrapperSettings) -> list[Permission]:
         *admission.PERMISSIONS,
         *gates.PERMISSIONS,
         allow(AppWrapper, [*READ, "create", "delete"]),
+        allow(admission.VOLUME_CLAIM, ["delete"]),
         *(allow(kind.served, ["create"]) for kind in settings.allowed_kinds),
     ]

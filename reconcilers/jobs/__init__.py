@@ -4,6 +4,7 @@ Only this package files claims, records decisions, opens gates, backs off and te
 """
 
 from reconcilers.jobs.adapter import Adapter, JobState
+from reconcilers.jobs.checks import AttemptObjects
 from reconcilers.jobs.draft import Draft
 from reconcilers.jobs.framework import JobFramework
 from reconcilers.jobs.gates import Gates
@@ -12,6 +13,7 @@ from reconcilers.jobs.teardown import Remaining, tear_down
 
 __all__ = [
     "Adapter",
+    "AttemptObjects",
     "Draft",
     "Gates",
     "JobFramework",

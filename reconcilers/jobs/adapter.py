@@ -1,14 +1,14 @@
 """What a kind of job tells the framework, and what it is told."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from controller import Context, Controller, Json, Key, Resource
 from reconcilers.admission import Admit, Claim, Decision, Evict, Shape, Stage, Wait
 from reconcilers.api.job import BadSpec, Topology
+from reconcilers.jobs.checks import AttemptObjects
 from reconcilers.jobs.draft import Draft
-from reconcilers.workloads import PodSet
 
 R = TypeVar("R", bound=Resource)
 D = TypeVar("D", bound=Draft[Any])
@@ -27,14 +27,12 @@ class JobState(NamedTuple):
     priority: int = 0
     has_objects: bool = False
     """A job whose objects exist is observed before an eviction: it may just have finished."""
-    is_checked: bool = True
-    """An unchecked job preempts nobody, and `check` runs before a decision is recorded."""
+    reason: str | None = None
+    """While it waits: the `WaitReason` that its status shows, if any."""
     has_fixed_shape: bool = True
     """A shape that also depends on other objects is not fixed, and is read anew while it waits."""
-    pause: float | None = None
+    pause: float = 0.0
     """After a requeue: the pause that the job itself asks for, in seconds."""
-    refusals: int = 0
-    """How often the server has refused its objects, if that is what ended the last attempt."""
 
 
 class Adapter(ABC, Generic[R, D]):
@@ -80,20 +78,17 @@ class Adapter(ABC, Generic[R, D]):
     def topology(self, job: R) -> Topology | None:
         return Topology.from_annotations(job.metadata.annotations)
 
-    async def pod_sets(self, job: R) -> Sequence[PodSet]:
-        """Those of `shape`, to ask the API server which containers it would add to them."""
-        return ()
+    async def objects(self, job: R) -> AttemptObjects | None:
+        """What its attempt would create, to be checked first. May raise `BadSpec`."""
+        return None
 
     def claims(self, job: R, claim: Claim) -> list[Claim]:
         """For a kind that knows more than a `JobState` says. The attempt's own claim goes last."""
         return [claim]
 
     def fail(self, draft: D, error: BadSpec) -> None:
-        """End a job for which `shape` or `advance` has raised this."""
+        """End a job for which `shape`, `objects` or `advance` has raised this."""
         raise error
-
-    async def check(self, draft: D, decision: Decision) -> None:
-        """End a job that the API server would refuse."""
 
     async def restore(self, job: R) -> None:
         """Rebuild what is kept in memory of a stored job, before the queue's first cycle."""
@@ -102,5 +97,6 @@ class Adapter(ABC, Generic[R, D]):
         """Drop what is kept in memory of a job that is gone."""
 
     def wake(self, key: Key, decision: Decision | None = None) -> None:
-        priority = _EXPLANATION_PRIORITY if isinstance(decision, Wait) else 0
+        is_only_explained = isinstance(decision, Wait) and not decision.awaits_check
+        priority = _EXPLANATION_PRIORITY if is_only_explained else 0
         self.controller.enqueue(key, priority=priority)

@@ -12,10 +12,11 @@ from pydantic import ValidationError
 from controller import Client, Event, Key
 from controller.errors import DecodeError
 from reconcilers.admission import AnyQueue, Claim, Shape, Stage
+from reconcilers.api.codes import FOR_OBSTACLE
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, JobState, R
+from reconcilers.jobs.checks import Injected, with_injected
 from reconcilers.jobs.draft import status_of
-from reconcilers.jobs.injection import Injected, Injections, with_injected
 from reconcilers.jobs.queueing import claim_of
 
 
@@ -27,6 +28,8 @@ class _Filed:
     """This and `generation` are those of the job from which the claims were made."""
     generation: int = 0
     injected: Injected = ()
+    refused_by: frozenset[str] = frozenset()
+    checked_until: float = 0.0
 
 
 class Claims(Generic[R]):
@@ -74,32 +77,48 @@ class Claims(Generic[R]):
             return
         claims: list[Claim] = []
         try:
-            if state:
+            if state and state.reason not in FOR_OBSTACLE:
                 shape, topology = await self._shape(job, state, filed), self._adapter.topology(job)
                 claim = claim_of(job, state, status_of(job), shape, topology)
+                if state.stage is Stage.WAITING:
+                    claim = replace(
+                        claim, checked_until=filed.checked_until, refused_by=filed.refused_by
+                    )
                 claims = self._adapter.claims(job, claim)
         finally:
             if self._jobs.get(job.key) is filed:  # it may have been deleted meanwhile
                 filed.version, filed.generation = metadata.resource_version, metadata.generation
                 self._replace(job.key, filed, tuple(claims))
 
-    async def count_injected(self, job: R, injections: Injections, cluster: str) -> None:
-        """If webhooks would add containers to its pods, file its claim anew with those."""
-        filed = self._jobs.get(job.key)
-        if filed and filed.claims and not filed.injected:
-            shape, pod_sets = filed.claims[-1].shape, partial(self._adapter.pod_sets, job)
-            injected = await injections.find(cluster, job.metadata.namespace, shape, pod_sets)
-            if injected and self._jobs.get(job.key) is filed:  # it may have been deleted meanwhile
-                *others, claim = filed.claims
-                larger = replace(claim, shape=with_injected(shape, injected))
+    def cluster_of(self, job: R) -> str:
+        claims = self._jobs[job.key].claims if self.exists(job) else ()
+        return claims[-1].cluster if claims else ""
+
+    def refused_by(self, job: R) -> frozenset[str]:
+        return self._jobs[job.key].refused_by if self.exists(job) else frozenset()
+
+    def follow_check(
+        self, job: R, injected: Injected, refused_by: frozenset[str], checked_until: float
+    ) -> None:
+        """File a waiting job's claim anew if its check has found more than the claim says."""
+        if not self.exists(job):  # it was deleted meanwhile
+            return
+        filed = self._jobs[job.key]
+        filed.refused_by, filed.checked_until = refused_by, max(checked_until, filed.checked_until)
+        if filed.claims:
+            *others, claim = filed.claims
+            if injected and not filed.injected:
                 filed.injected = injected
-                self._replace(job.key, filed, (*others, larger))
+                claim = replace(claim, shape=with_injected(claim.shape, injected))
+            until = max(claim.checked_until, checked_until)
+            claim = replace(claim, refused_by=refused_by, checked_until=until)
+            self._replace(job.key, filed, (*others, claim))
 
     async def _shape(self, job: R, state: JobState, filed: _Filed) -> Shape:
         known = next((each.shape for each in filed.claims[-1:] if each.id.name == state.run), None)
         if state.stage is Stage.WAITING:
             if not known or filed.generation != job.metadata.generation:
-                filed.injected = ()
+                filed.injected, filed.checked_until = (), 0.0
             elif state.has_fixed_shape:
                 return known
             return with_injected(await self._adapter.shape(job), filed.injected)

@@ -4,18 +4,25 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from controller import Controller, Manager, Watch
+from controller import Cluster, Controller, Manager, Watch
 from reconcilers.admission import AnyQueue
 from reconcilers.jobs.adapter import Adapter, D, R
-from reconcilers.jobs.injection import Injections
+from reconcilers.jobs.checks import Checks
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.reconciler import JobReconciler
 
 
 class JobFramework:
-    def __init__(self, manager: Manager, queue: AnyQueue, metrics: JobMetrics) -> None:
+    def __init__(
+        self,
+        manager: Manager,
+        queue: AnyQueue,
+        metrics: JobMetrics,
+        spokes: Sequence[Cluster] | None = None,
+    ) -> None:
+        """`spokes` are the clusters that its jobs run on, if that is not the manager's own."""
         self.manager, self.queue, self.metrics = manager, queue, metrics
-        self.injections = Injections(manager)
+        self.checks = Checks(manager, spokes)
         self._reconcilers: list[JobReconciler[Any, Any]] = []
         self._restored = asyncio.Event()
         manager.add(self._start)
@@ -24,9 +31,7 @@ class JobFramework:
         self, adapter: Adapter[R, D], *, name: str, watches: Sequence[Watch], workers: int = 1
     ) -> JobReconciler[R, D]:
         """Give the adapter a controller. `watches` route the events of its jobs' objects."""
-        reconciler = JobReconciler(
-            adapter, self.queue, self.metrics, self.injections, self._restored
-        )
+        reconciler = JobReconciler(adapter, self.queue, self.metrics, self.checks, self._restored)
         self._reconcilers.append(reconciler)
         serves = adapter.serves
         adapter.controller = Controller(

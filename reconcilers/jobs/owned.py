@@ -10,6 +10,8 @@ from controller import Client, Cluster, Event, Informer, Json, Key, Kind, Manage
 from controller.errors import ApiError, Forbidden, UnknownKind
 from mappers.labels import RUN, labels_of
 from reconcilers.pods import POD, container_statuses, is_terminating
+from reconcilers.times import seconds
+from reconcilers.workloads import is_pod_template, walk
 
 _UNWATCHED_POLL_S = 5.0
 _LAST_STATES_KEPT = 1024  # each is needed only until the reconcile that its own event causes
@@ -18,15 +20,21 @@ _TRANSIENT = (errors.TooManyRequests, errors.ServerError, errors.Conflict, error
 
 
 def watch_owned(source: Manager | Cluster, kind: Kind, pods: Informer) -> Informer:
-    """Metadata and status of what has our label. It starts when the kind's CRD appears."""
+    """What has our label, without its pod templates. It starts when the kind's CRD appears."""
     if kind == POD:
         return pods
-    return source.watch(kind, labels=RUN, transform=_without_spec, optional=True)
+    return source.watch(kind, labels=RUN, transform=_without_templates, optional=True)
 
 
-def _without_spec(obj: Json) -> Json:
+def _without_templates(obj: Json) -> Json:
+    """What is left of the spec says how many pods the workload wants now."""
     obj["metadata"].pop("annotations", None)
-    return {"metadata": obj["metadata"], "status": obj.get("status") or {}}
+    spec = obj.get("spec") or {}
+    for template in filter(is_pod_template, list(walk({"spec": spec}))):
+        template.pop("metadata", None)
+        template["spec"].clear()
+        template["spec"]["containers"] = []
+    return {"metadata": obj["metadata"], "spec": spec, "status": obj.get("status") or {}}
 
 
 async def find_owned(
@@ -87,7 +95,27 @@ class LastStates:
 def state_before_deletion(obj: Json | None, remembered: Json | None) -> Json | None:
     """The state to judge an object by, if there is one."""
     state = obj if obj and not is_terminating(obj) else remembered or obj
-    return state if state and not is_stopped_by_deletion(state) else None
+    return before_it_was_stopped(state) if state and is_stopped_by_deletion(state) else state
+
+
+def before_it_was_stopped(pod: Json) -> Json | None:
+    """A deleted pod as it was just before, if a container of it had ended by then."""
+    metadata, status = dict(pod["metadata"]), pod.get("status", {})
+    began = seconds(metadata.pop("deletionTimestamp")) - metadata.pop(
+        "deletionGracePeriodSeconds", 0
+    )
+
+    def as_it_was(container: Json) -> Json:
+        ended = seconds(container.get("state", {}).get("terminated", {}).get("finishedAt"))
+        return container if 0 < ended < began else container | {"state": {"running": {}}}
+
+    containers = list(map(as_it_was, status.get("containerStatuses", ())))
+    if not any("terminated" in each["state"] for each in containers):
+        return None
+    return pod | {
+        "metadata": metadata,
+        "status": {"phase": "Running", "containerStatuses": containers},
+    }
 
 
 def is_stopped_by_deletion(obj: Json) -> bool:

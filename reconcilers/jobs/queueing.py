@@ -1,10 +1,10 @@
 """From a job's state to its claim, and from a decision to its status. All of it is pure."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from controller import Key, Resource
 from reconcilers.admission import (
-    MOST_PINS,
     Admit,
     Claim,
     Decision,
@@ -17,9 +17,9 @@ from reconcilers.admission import (
 from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import QueueStatus, Topology
 from reconcilers.jobs.adapter import JobState
+from reconcilers.jobs.backoff import note_end, pause_before_next
 from reconcilers.times import seconds
 
-_LONGEST_PAUSE_S = 90.0  # an AppWrapper's default
 _REFUSED_NODES_KEPT = 16
 
 
@@ -31,7 +31,8 @@ def claim_of(
     topology: Topology | None = None,
 ) -> Claim:
     since = state.since // 1  # as it is stored
-    pause = _pause(state, status) if state.stage is Stage.WAITING else 0.0
+    is_waiting = state.stage is Stage.WAITING
+    pause = pause_before_next(status, state.pause) if is_waiting else 0.0
     return Claim(
         id=Key(job.metadata.namespace, state.run),
         title=f"{job.kind} {job.key}",
@@ -42,8 +43,10 @@ def claim_of(
         uid=job.metadata.uid,
         since=since,
         not_before=since + pause if pause else 0.0,
-        may_preempt=state.is_checked,
-        started=state.stage is not Stage.WAITING and bool(status.started),
+        may_preempt=status.may_preempt is not False,
+        has_preempted=is_waiting and bool(status.has_preempted),
+        started=not is_waiting and bool(status.started),
+        at_most=() if is_waiting else tuple(status.remaining_pods or ()),
         holding_since=seconds(status.hold_timestamp) or None,
         topology=TopologyLabels.of(topology),
         placement=status.placement if state.stage is Stage.ADMITTED else None,
@@ -52,30 +55,21 @@ def claim_of(
     )
 
 
-def _pause(state: JobState, status: QueueStatus) -> float:
-    """The back-off before the next attempt, in seconds."""
-    was_stranded = status.requeue_reason == RequeueReason.STRANDED
-    if was_stranded and (status.strandings or 0) <= MOST_PINS:  # the next try will differ
-        return 0.0
-    if state.pause is not None:
-        return state.pause
-    if state.refusals:  # no pod ran, so nothing else would slow the retries down
-        return min(2.0 ** min(state.refusals, 10), _LONGEST_PAUSE_S)
-    return _LONGEST_PAUSE_S if was_stranded else 0.0
-
-
-def record(decision: Decision | None, stage: Stage, status: QueueStatus) -> bool:
+def record(decision: Decision | None, state: JobState, status: QueueStatus, now: float) -> bool:
     """Returns False for a decision that is of an earlier stage, and so is recorded already."""
-    match decision, stage:
-        case Wait(holding_since=since), Stage.WAITING:
+    match decision, state.stage:
+        case Wait(holding_since=since, has_preempted=has_preempted), Stage.WAITING:
+            status.has_preempted = status.has_preempted or has_preempted or None
             status.placement = status.preferred_nodes = None
             if since:
                 status.hold_timestamp = datetime.fromtimestamp(since, UTC)
-        case Admit(placement=placement, preferred_nodes=preferred), Stage.WAITING:
+        case Admit() as admit, Stage.WAITING:
             status.hold_timestamp = status.started = status.requeue_reason = None
-            status.placement, status.preferred_nodes = placement, preferred
+            status.placement, status.preferred_nodes = admit.placement, admit.preferred_nodes
+            status.remaining_pods, status.has_preempted = None, admit.has_preempted or None
         case Evict(reason=reason, refused_nodes=refused), Stage.ADMITTED:
-            status.requeue_reason = reason
+            ran_for = 0.0 if reason is RequeueReason.NOT_STARTED else now - state.since
+            note_end(status, reason, ran_for)
             if reason is RequeueReason.STRANDED:
                 status.strandings = (status.strandings or 0) + 1
                 nodes = dict.fromkeys([*(status.refused_nodes or ()), *sorted(refused)])
@@ -83,3 +77,14 @@ def record(decision: Decision | None, stage: Stage, status: QueueStatus) -> bool
         case _:
             return False
     return True
+
+
+def fewer_pods(
+    status: QueueStatus, admitted: Sequence[int], remaining: Sequence[int]
+) -> list[int] | None:
+    """The new `remaining_pods`. They never rise, since others may have been given that capacity."""
+    before = status.remaining_pods or admitted
+    if not len(before) == len(admitted) == len(remaining):
+        return status.remaining_pods
+    counts = list(map(min, before, remaining))
+    return None if counts == list(admitted) else counts

@@ -1,12 +1,14 @@
 """Deletes what an attempt created and waits for its pods, with force after a deadline."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from controller import Client, Json
 from controller.errors import Conflict, Error, UnknownKind
+from mappers.labels import OUTCOME_FINALIZER, RUN, labels_of
 from reconcilers.jobs.batches import drain_batch, run_batch
 from reconcilers.jobs.owned import describe, poll_at, uid_of
 from reconcilers.pods import is_terminating
@@ -34,6 +36,10 @@ async def tear_down(
 ) -> Remaining | None:
     """Returns None once the objects and the pods are gone. Raises `DeletionFailed`."""
     left = await delete_all(client, objects)
+    for obj in left:
+        if is_terminating(obj) and RUN not in labels_of(obj):  # no cache shows it to the releaser
+            with suppress(Conflict):
+                await client.remove_finalizer(obj, OUTCOME_FINALIZER)
     pods = await list_pods()
     if force_at is not None and now >= force_at:
         force_at, forced = None, set(map(uid_of, pods))

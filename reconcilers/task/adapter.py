@@ -2,23 +2,20 @@
 
 from typing import Any
 
-from controller import Json, Key, Watch
-from reconcilers.admission import Admit, Decision, Evict, Shape, Stage, Wait
-from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
+from controller import Informer, Json, Key, Watch
+from reconcilers.admission import Admit, Evict, Shape, Stage, Wait
+from reconcilers.api.codes import FOR_OBSTACLE, TaskPhase, TaskStep, WaitReason
 from reconcilers.api.job import BadSpec, Topology
 from reconcilers.api.task import Task
-from reconcilers.jobs import Adapter, JobState
-from reconcilers.pods import POD
+from reconcilers.jobs import Adapter, AttemptObjects, JobState
+from reconcilers.jobs.backoff import pause_in_words
 from reconcilers.task import attempts, registry
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
 from reconcilers.task.loop import AttemptLoop
-from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt, Plugin
-from reconcilers.task.refusals import REFUSED, dry_run_create
 from reconcilers.task.remote import FINALIZER, RemoteExecutor
 from reconcilers.times import seconds
-from reconcilers.workloads import PodSet
 
 
 class TaskAdapter(Adapter[Task, TaskDraft]):
@@ -42,6 +39,11 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     def watches(self) -> list[Watch]:
         return self._local.watches() + (self._remote.watches() if self._remote else [])
 
+    @property
+    def informer(self) -> Informer:
+        """Of the objects that its attempts create here."""
+        return self._local.objects
+
     def progress(self, job: Task) -> object:
         return job.status.step, job.status.attempt, job.finished
 
@@ -59,15 +61,15 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         if status.step or job.finished or job.spec.abort or not self._executor(job).can_start(job):
             return None
         base_template = job.spec.pod_template_name or self._settings.pod.default_pod_template_name
-        was_refused = last and last.error and last.error.code == REFUSED
+        # The executor follows a missing CRD by itself, and the job is here only once it has come.
+        reason = None if status.reason == WaitReason.MISSING_CRD else status.reason
         return JobState(
             job.run,
             Stage.WAITING,
             since,
             priority,
-            is_checked=status.attempt > 0 or status.phase == TaskPhase.QUEUED,
+            reason=reason,
             has_fixed_shape=not base_template,
-            refusals=(status.user_failures or 0) if was_refused else 0,
         )
 
     async def shape(self, job: Task) -> Shape:
@@ -78,15 +80,10 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     def topology(self, job: Task) -> Topology | None:
         return attempts.topology_of(job)
 
-    async def pod_sets(self, job: Task) -> list[PodSet]:
-        return list(self._plugin.pod_sets(attempts.build(self._plugin, await self._attempt(job))))
-
-    async def check(self, draft: TaskDraft, decision: Decision) -> None:
-        """A pod that is admitted at once needs no dry run, since its creation is the check."""
-        if isinstance(decision, Wait) or self._plugin.kind != POD:
-            obj = attempts.build(self._plugin, await self._attempt(draft.obj))
-            if refusal := await dry_run_create(obj, self._executor(draft.obj)):
-                self._loop(draft).end(refusal)
+    async def objects(self, job: Task) -> AttemptObjects:
+        executor = self._executor(job)
+        remote = None if executor.is_local else executor.client
+        return attempts.to_check(self._plugin, await self._attempt(job), remote)
 
     async def advance(self, draft: TaskDraft) -> float | None:
         task, name = draft.obj, _plugin_name(draft.obj)
@@ -103,7 +100,8 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         return None if task.metadata.deletion_timestamp else await self._loop(draft).step()
 
     def on_wait(self, draft: TaskDraft, wait: Wait) -> None:
-        draft.show(TaskPhase.QUEUED, wait.message_replacing(draft.status.message), wait.reason)
+        phase = TaskPhase.WAITING_FOR_RESOURCES if wait.reason in FOR_OBSTACLE else TaskPhase.QUEUED
+        draft.show(phase, wait.message_replacing(draft.status.message), wait.reason)
 
     def on_admit(self, draft: TaskDraft, admit: Admit) -> None:
         draft.show(TaskPhase.QUEUED, "admitted")
@@ -111,10 +109,11 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
 
     def on_evict(self, draft: TaskDraft, evict: Evict) -> None:
         draft.close_as_evicted(attempts.object_name(draft.obj, self._plugin), evict)
-        draft.show(TaskPhase.QUEUED, evict.cause, WaitReason.REQUEUED)
+        message = evict.cause + pause_in_words(draft.status)
+        draft.show(TaskPhase.QUEUED, message, WaitReason.REQUEUED)
 
     def fail(self, draft: TaskDraft, error: BadSpec) -> None:
-        self._loop(draft).end(Phase.permanent("BadTaskSpecification", str(error)))
+        self._loop(draft).end(attempts.bad_spec(error))
 
     def forget(self, key: Key) -> None:
         for executor in filter(None, (self._local, self._remote)):

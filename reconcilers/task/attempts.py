@@ -6,20 +6,22 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
-from controller import Json, Kind
+from controller import Client, Json, Kind
 from mappers import labels
 from reconcilers.admission import Shape, apply_placement, shape_of
-from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec, QueueStatus, Topology
 from reconcilers.api.task import Task, TaskSpec
+from reconcilers.jobs import AttemptObjects
+from reconcilers.jobs.obstacles import Malformed
 from reconcilers.settings import parse_duration
-from reconcilers.task.phases import ErrorKind, Failure, Phase
+from reconcilers.task.phases import ErrorKind, Phase
 from reconcilers.task.plugin import Attempt, Config, Plugin
 from reconcilers.task.pod.base import run_metadata
 from reconcilers.task.pod.placement import accelerator_words
 from reconcilers.task.settings import TaskSettings
 from reconcilers.workloads import is_pod_template, walk
 
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 _HASH_LENGTH = 5  # enough to tell a Task from an earlier one of its name
 
 
@@ -30,16 +32,17 @@ def attempt_of(
     settings: TaskSettings,
     base_template: Json | None = None,
 ) -> Attempt:
-    interruptible = is_interruptible(task.spec, task.status.system_failures or 0, settings)
+    interruptions = (task.status.system_failures or 0) + (task.status.disruptions or 0)
+    interruptible = is_interruptible(task.spec, interruptions, settings)
     name = object_name(task, plugin)
     return Attempt(task, task.status.attempt, name, kind, interruptible, settings, base_template)
 
 
-def is_interruptible(spec: TaskSpec, system_failures: int, settings: TaskSettings) -> bool:
+def is_interruptible(spec: TaskSpec, interruptions: int, settings: TaskSettings) -> bool:
     threshold = settings.interruptible_failure_threshold
     if threshold <= 0:
         threshold += settings.system_retries + 1
-    return bool(spec.interruptible) and system_failures < threshold
+    return bool(spec.interruptible) and interruptions < threshold
 
 
 def deadline(task: Task, started: float) -> float | None:
@@ -53,9 +56,9 @@ def deleted_by_others(subject: str, *, is_gone: bool) -> Phase:
     return Phase.retryable(code, f"{subject} was deleted by someone else", ErrorKind.SYSTEM)
 
 
-def requeue_reason(failure: Failure) -> RequeueReason:
-    is_system = failure.kind == ErrorKind.SYSTEM
-    return RequeueReason.SYSTEM_FAILURE if is_system else RequeueReason.FAILURE
+def bad_spec(error: BadSpec) -> Phase:
+    code = error.code if isinstance(error, Malformed) else "BadTaskSpecification"
+    return Phase.permanent(code, str(error))
 
 
 def config_of(plugin: Plugin[Config], task: Task) -> Config:
@@ -115,6 +118,36 @@ def build(plugin: Plugin[Any], attempt: Attempt, admitted: QueueStatus | None = 
     except ValueError as error:
         raise BadSpec(str(error)) from None
     return obj
+
+
+def to_check(plugin: Plugin[Any], attempt: Attempt, remote: Client | None = None) -> AttemptObjects:
+    """Raises `BadSpec`."""
+    obj, namespace = build(plugin, attempt), attempt.task.metadata.namespace
+    return AttemptObjects(
+        namespace, [obj], list(plugin.pod_sets(obj)), is_built_by_us=True, remote=remote
+    )
+
+
+def network_policy(obj: Json) -> Json:
+    """Lets only pods of its own namespace reach those of an attempt. It goes with that object."""
+    metadata = obj["metadata"]
+    owner = {field: obj[field] for field in ("apiVersion", "kind")}
+    owner |= {field: metadata[field] for field in ("name", "uid")}
+    pods = {"matchLabels": {labels.RUN: labels.labels_of(obj)[labels.RUN]}}
+    return {
+        "apiVersion": NETWORK_POLICY.api_version,
+        "kind": NETWORK_POLICY.name,
+        "metadata": {
+            "name": metadata["name"],
+            "namespace": metadata["namespace"],
+            "ownerReferences": [owner],
+        },
+        "spec": {
+            "podSelector": pods,
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [{"podSelector": {}}]}],
+        },
+    }
 
 
 def topology_of(task: Task) -> Topology | None:

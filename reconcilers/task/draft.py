@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reconcilers.admission import Evict
-from reconcilers.api.codes import COMPLETE, FAILED, TaskPhase, TaskStep, WaitReason
+from reconcilers.api.codes import COMPLETE, FAILED, RequeueReason, TaskPhase, TaskStep, WaitReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import (
     AttemptRecord,
@@ -15,8 +15,10 @@ from reconcilers.api.task import (
     replace_invalid_yaml,
 )
 from reconcilers.jobs import Draft
+from reconcilers.jobs.backoff import note_end, pause_in_words
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.settings import TaskSettings
+from reconcilers.times import seconds
 
 _ATTEMPTS_KEPT = 10
 _LONGEST_MESSAGE, _LONGEST_LOG, _LONGEST_CODE = 2048, 2048, 256  # characters; 50 kB for all ten
@@ -59,6 +61,8 @@ class TaskDraft(Draft[Task]):
         self._close(name, failure, phase.exit)
         if phase.state is State.PERMANENT_FAILURE:
             retry = False
+        elif failure.requeue_reason is RequeueReason.DISRUPTED:
+            retry = True
         elif failure.kind == ErrorKind.SYSTEM:
             status.system_failures = (status.system_failures or 0) + 1
             retry = status.system_failures <= settings.system_retries
@@ -67,7 +71,9 @@ class TaskDraft(Draft[Task]):
             retry = status.user_failures <= (self.obj.spec.retries or 0)
         summary = f"{failure.code}: {failure.message}"
         if retry:
-            message = f"attempt {status.attempt} failed: {summary}"
+            began, ended = status.attempts[-1].start_time, status.attempts[-1].end_time
+            note_end(status, failure.requeue_reason, seconds(ended) - seconds(began or ended))
+            message = f"attempt {status.attempt} failed: {summary}{pause_in_words(status)}"
             self.show(TaskPhase.QUEUED, message, WaitReason.REQUEUED)
             self.warn("Retrying", message)
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from controller import Cluster, Informer, Json, Key, Kind, Watch
+from controller import Cluster, Event, Informer, Json, Key, Kind, Watch
 from controller.errors import Error, UnknownKind
 from controller.meta import is_controlled_by
 from controller.predicates import has_labels
@@ -15,9 +15,12 @@ from mappers.task import to_task
 from reconcilers.api.codes import WaitReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task
+from reconcilers.disruptions import disruption_of
 from reconcilers.jobs import JobFramework
+from reconcilers.jobs.kubelet_errors import KubeletErrors
+from reconcilers.jobs.lost_pods import LostPods
 from reconcilers.jobs.owned import LastStates, find_owned, owner_uids, watch_owned
-from reconcilers.pods import watch_pods
+from reconcilers.pods import phase, watch_pods
 from reconcilers.task.attempts import attempt_of, object_name
 from reconcilers.task.data.store import DataStore
 from reconcilers.task.plugin import Attempt, Plugin
@@ -37,6 +40,7 @@ class TaskRuntime(NamedTuple):
     settings: TaskSettings
     plugins: Plugins
     store: DataStore | None
+    kubelet_errors: KubeletErrors
 
 
 class Executor:
@@ -56,19 +60,21 @@ class Executor:
         self.client, self._local_client = source.client, manager.client
         self.unblocked: set[Key] = set()
         """Tasks that may start, whatever their status says. The next decision corrects that."""
-        self._wake = wake
+        self._wake, self._clock = wake, manager.clock
         self._waiting_for_crd: set[Key] = set()
         self._wanted = asyncio.Event()
         self._last_states = LastStates(self._is_an_attempt)
-        self._pods, self._objects = pods, watch_owned(source, plugin.kind, pods)
-        self._objects.subscribe(self._last_states)
+        self._pods, self.objects = pods, watch_owned(source, plugin.kind, pods)
+        self.objects.subscribe(self._last_states)
+        self._lost_pods, self.kubelet_errors = LostPods(self._had_started), runtime.kubelet_errors
+        pods.subscribe(self._on_pod)
         pods.add_index(_BY_RUN, _run_of_task)
         manager.watch(POD_TEMPLATE)
         manager.add(self._await_crd)
 
     def watches(self) -> list[Watch]:
         when = [has_labels({PLUGIN: self.plugin.name})]
-        return [Watch(informer, to_task, when=when) for informer in {self._pods, self._objects}]
+        return [Watch(informer, to_task, when=when) for informer in {self._pods, self.objects}]
 
     async def served(self, task: Task) -> Kind | None:
         """None while the operator's CRD is absent. The Task is woken when it appears."""
@@ -100,7 +106,7 @@ class Executor:
     async def find(self, task: Task) -> Json | None:
         """The current attempt's object. None only if the server says so."""
         key = Key(task.metadata.namespace, object_name(task, self.plugin))
-        return await find_owned(self.client, self._objects, key, lambda o: self.owns(o, task))
+        return await find_owned(self.client, self.objects, key, lambda o: self.owns(o, task))
 
     def can_start(self, task: Task) -> bool:
         """False while it waits for its CRD or the data store, and could not use an admission."""
@@ -111,6 +117,18 @@ class Executor:
 
     def owns(self, obj: Json, task: Task) -> bool:
         return is_controlled_by(obj, task)
+
+    def lost_pods(self, task: Task) -> list[Json]:
+        return self._lost_pods.of(task.metadata.namespace, task.run)
+
+    def _on_pod(self, event: Event) -> None:
+        if (pod := event.new or event.old) and labels_of(pod).get(PLUGIN) == self.plugin.name:
+            self._lost_pods(event)
+            self.kubelet_errors.on_pod(self._clock, event)
+
+    def _had_started(self, pod: Json) -> bool:
+        is_notable = phase(pod) in ("Running", "Failed") or bool(disruption_of(pod))
+        return is_notable and INDEX not in labels_of(pod)
 
     def _is_an_attempt(self, obj: Json) -> bool:
         if INDEX in labels_of(obj):  # an array gets each event of its pods directly

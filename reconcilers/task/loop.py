@@ -8,14 +8,18 @@ Only a Task with files to read passes through `reading`.
 Each step is saved before the side effect that relies on it.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 from controller import Json, Kind
-from controller.errors import ApiError, UnknownKind
+from controller.errors import AlreadyExists, ApiError, UnknownKind
 from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
 from reconcilers.api.job import QueueStatus
+from reconcilers.disruptions import latest_disruption
 from reconcilers.jobs import JobMetrics
+from reconcilers.jobs.outcomes import hold
 from reconcilers.jobs.owned import poll_at, state_before_deletion
+from reconcilers.jobs.queueing import fewer_pods
 from reconcilers.pods import POD, is_terminating
 from reconcilers.task import attempts, cleanup
 from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles, was_stopped
@@ -27,7 +31,10 @@ from reconcilers.task.plugin import Attempt, Observation
 from reconcilers.task.pod.links import links
 from reconcilers.task.refusals import QUOTA_RETRY_S, refusal
 from reconcilers.times import earliest, seconds
+from reconcilers.workloads import pod_sets, progress_of
 
+_PAST_THE_STORE = (WaitReason.MISSING_VOLUME_CLAIM, WaitReason.REFUSED)
+_DISRUPTION_EXPLAINS_S = 300.0  # a failure that follows within this time is put down to it
 _TASK_PHASES = {
     State.WAITING_FOR_RESOURCES: TaskPhase.WAITING_FOR_RESOURCES,
     State.QUEUED: TaskPhase.QUEUED,
@@ -71,14 +78,15 @@ class AttemptLoop:
         draft = self._draft
         draft.end(attempts.object_name(draft.obj, self._plugin), phase, self._settings)
         if not draft.obj.finished:
-            reason = attempts.requeue_reason(phase.cause)
+            reason = phase.cause.requeue_reason
             draft.once_saved(self._metrics.requeued, draft.obj.kind, reason)
 
     async def _prepare_to_queue(self) -> None:
         task = self._draft.obj
         self._executor.unblocked.discard(task.key)
         # The store is tried at first sight, and to see whether it is back.
-        if (attempt := await self._attempt()) and task.status.phase != TaskPhase.QUEUED:
+        is_past_it = task.status.phase == TaskPhase.QUEUED or task.status.reason in _PAST_THE_STORE
+        if (attempt := await self._attempt()) and not is_past_it:
             await self._with_files(attempt)
             self._executor.unblocked.add(task.key)
 
@@ -103,16 +111,23 @@ class AttemptLoop:
         # The plan is for our own cluster. With none, the scheduler keeps to the topology.
         admitted = draft.status if is_local else QueueStatus()
         obj = attempts.build(self._plugin, await self._with_files(attempt), admitted)
-        owner, refused = draft.obj if is_local else None, None
+        if is_local:
+            hold(obj)
+        client, refused, created = self._executor.client, None, None
         try:
             # Other kinds had a strict dry run, and their schema may be older than our gate.
-            await self._executor.client.create(obj, owner=owner, strict=self._plugin.kind == POD)
+            strict = self._plugin.kind == POD
+            created = await client.create(obj, owner=draft.obj if is_local else None, strict=strict)
         except UnknownKind:
             return draft.now  # its CRD has just gone, which the next reconcile will report
         except ApiError as error:
             # A quota is charged before the name is checked, so the object may be there already.
-            refused = None if await self._executor.find(draft.obj) else refusal(error, obj)
+            if (created := await self._executor.find(draft.obj)) is None:
+                refused = refusal(error, obj)
         if refused is None:
+            if created and self._plugin.needs_isolation(self._settings):
+                with suppress(AlreadyExists):
+                    await client.create(attempts.network_policy(created))
             draft.status.step, draft.status.start_time = TaskStep.CREATED, draft.ctx.now()
         elif refused.ended:
             self.end(refused)
@@ -140,6 +155,7 @@ class AttemptLoop:
         )
         if not phase.ended:
             draft.show(shown, phase.reason, logs=found)
+            self._note_progress(obj)
             return earliest(deadline, phase.recheck_at, poll_at([obj], draft.now))
         status.logs = found or status.logs
         if TaskFiles(self._executor.store, attempt).has_results and not was_stopped(phase):
@@ -148,25 +164,38 @@ class AttemptLoop:
             self.end(phase)
         return None
 
+    def _note_progress(self, obj: Json | None) -> None:
+        if obj and self._plugin.kind != POD and (progress := progress_of(obj)):
+            admitted, status = [each.count for each in pod_sets(obj)], self._draft.status
+            status.remaining_pods = fewer_pods(status, admitted, [p.remaining for p in progress])
+
     async def _phase_of(self, obj: Json | None) -> tuple[Phase, Attempt]:
-        task, plugin = self._draft.obj, self._plugin
-        state = state_before_deletion(obj, self._executor.before_deletion(task))
+        task, plugin, executor, now = self._draft.obj, self._plugin, self._executor, self._draft.now
+        state = state_before_deletion(obj, executor.before_deletion(task))
         kind = Kind(state["apiVersion"], state["kind"]) if state else plugin.kind
         attempt = attempts.attempt_of(task, plugin, kind, self._settings)
-        deleted = obj is None or is_terminating(obj)
+        is_deleted = obj is None or is_terminating(obj)
+        pods, lost, phase = await executor.pods(task), executor.lost_pods(task), None
         if state:
             # The pods of a deleted object are being stopped, and their exits mean nothing.
-            pods = [] if deleted else await self._executor.pods(task)
-            try:
-                phase = plugin.phase(Observation(attempt, state, pods, self._draft.now))
-            except Exception as error:  # abort, the timeout and preemption must still work
-                reason = f"the plugin {plugin.name} cannot read the status: {error!r}"
-                self._draft.ctx.log.error(reason, exc_info=error)
-                phase = Phase(State.UNCHANGED, reason)
-            if phase.ended or not deleted:
-                return phase, attempt
-        subject = f"{plugin.kind.name} {attempt.name}"
-        return attempts.deleted_by_others(subject, is_gone=obj is None), attempt
+            own, gone = ([], []) if is_deleted else (pods, lost)
+            phase = self._read(Observation(attempt, state, own, now, gone, executor.kubelet_errors))
+        if phase is None or (is_deleted and not phase.ended):
+            subject = f"{plugin.kind.name} {attempt.name}"
+            phase = attempts.deleted_by_others(subject, is_gone=obj is None)
+        if phase.state is State.RETRYABLE_FAILURE:
+            since = 0.0 if plugin.kind == POD else now - _DISRUPTION_EXPLAINS_S
+            if found := latest_disruption([*pods, *lost], since):
+                phase = replace(Phase.disrupted(found), logs=phase.logs, exit=phase.exit)
+        return phase, attempt
+
+    def _read(self, seen: Observation) -> Phase:
+        try:
+            return self._plugin.phase(seen)
+        except Exception as error:  # abort, the timeout and preemption must still work
+            reason = f"the plugin {self._plugin.name} cannot read the status: {error!r}"
+            self._draft.ctx.log.error(reason, exc_info=error)
+            return Phase(State.UNCHANGED, reason)
 
     async def _read_files(self) -> None:
         draft, store = self._draft, self._executor.store

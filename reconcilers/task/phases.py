@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from controller import Json
+from reconcilers.api.codes import DisruptionCode, RequeueReason
+from reconcilers.disruptions import Disruption
 
 
 class State(Enum):
@@ -30,6 +32,14 @@ class Failure:
     code: str
     message: str
     kind: ErrorKind = ErrorKind.USER
+
+    @property
+    def requeue_reason(self) -> RequeueReason:
+        """A disruption spends no retry of either kind."""
+        if self.code in tuple(DisruptionCode):
+            return RequeueReason.DISRUPTED
+        is_system = self.kind == ErrorKind.SYSTEM
+        return RequeueReason.SYSTEM_FAILURE if is_system else RequeueReason.FAILURE
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,10 @@ class Phase:
     @classmethod
     def permanent(cls, code: str, message: str, kind: ErrorKind = ErrorKind.USER) -> "Phase":
         return cls(State.PERMANENT_FAILURE, failure=Failure(code, message, kind))
+
+    @classmethod
+    def disrupted(cls, disruption: Disruption) -> "Phase":
+        return cls.retryable(disruption.code, disruption.message, ErrorKind.SYSTEM)
 
     @property
     def cause(self) -> Failure:

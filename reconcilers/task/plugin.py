@@ -1,11 +1,12 @@
 """A plugin: a config model and two pure functions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from controller import Json, Kind, Model
 from reconcilers.api.task import Task
+from reconcilers.jobs.kubelet_errors import KubeletErrors
 from reconcilers.task.phases import Phase
 from reconcilers.task.settings import RemoteClusterSettings, TaskSettings
 from reconcilers.workloads import PodSet, pod_sets
@@ -52,7 +53,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Observation:
-    """An attempt as it is now. Its object has only metadata and status."""
+    """An attempt as it is now. Its object lacks its pod templates."""
 
     attempt: Attempt
     obj: Json
@@ -60,6 +61,9 @@ class Observation:
     """Those of this attempt, by name."""
     now: float
     """Seconds since the epoch."""
+    lost_pods: Sequence[Json] = ()
+    """Pods of it that had started and were deleted, each as it was when its deletion began."""
+    kubelet_errors: KubeletErrors = field(default_factory=KubeletErrors)
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ class Plugin(Generic[Config]):
     """For `moorage render`, which has no cluster to ask."""
     remote_cluster: Callable[[TaskSettings], RemoteClusterSettings | None] = lambda settings: None
     """Finds in the settings another cluster for its attempts to run on."""
+    needs_isolation: Callable[[TaskSettings], bool] = lambda settings: False
+    """Whether a NetworkPolicy must keep other namespaces away from its pods."""
 
     @property
     def default_kind(self) -> Kind:

@@ -80,7 +80,7 @@ class RemoteExecutor(Executor):
         namespace, ours = task.metadata.namespace, {TASK_UID: task.metadata.uid}
         with suppress(UnknownKind):
             found = await self.client.list(
-                self._objects, namespace=namespace, labels=ours, live=True
+                self.objects, namespace=namespace, labels=ours, live=True
             )
             return not await delete_all(self.client, found)
         return True

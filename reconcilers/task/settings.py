@@ -45,7 +45,9 @@ class PodSettings(Section):
     )
     image_pull_backoff_grace_period: Duration = 180.0
     create_container_error_grace_period: Duration = 180.0
-    create_container_config_error_grace_period: Duration = 0.0
+    create_container_config_error_grace_period: Duration = 30.0
+    mount_grace_period: Duration = 300.0
+    """How long the kubelet may fail to mount a pod's volumes or to set up its network."""
     pending_timeout: Duration = 0.0
     """How long a pod may be unschedulable before its attempt fails. `0s` means for ever."""
 
@@ -74,6 +76,13 @@ ServiceType = Literal["ClusterIP", "NodePort", "LoadBalancer"]
 
 class DaskSettings(Section):
     service_type: ServiceType = "ClusterIP"
+    network_policy: bool = True
+    """Whether only pods of a Task's own namespace may reach its scheduler and workers."""
+
+    @property
+    def is_isolated(self) -> bool:
+        """Another type of Service is a request for access from outside."""
+        return self.network_policy and self.service_type == "ClusterIP"
 
 
 class RemoteAuth(Section):
@@ -124,7 +133,7 @@ class ArraySettings(Section):
     max_error_length: int = Field(default=1000, ge=100, le=2048)
     token_limit: int | None = Field(default=None, ge=1)
     """How many member pods all arrays together may have."""
-    inject_finalizer: bool = False
+    inject_finalizer: bool = True
     kept_succeeded: int = Field(default=5, ge=0)
     kept_failed: int = Field(default=100, ge=0)
     scheduler: str | None = None

@@ -1,12 +1,17 @@
 """Gives each plugin a controller of its own, and declares the rights that they need."""
 
+from controller import Json
 from controller.manifests import READ, RECORD, Permission, allow
+from mappers.labels import RUN, TASK, labels_of
+from reconcilers.api.codes import TaskStep
 from reconcilers.api.task import Task
-from reconcilers.jobs import JobFramework
+from reconcilers.jobs import JobFramework, kubelet_errors
+from reconcilers.jobs.outcomes import OutcomeFinalizer
 from reconcilers.pods import POD
 from reconcilers.task import array
 from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array.adapter import ArrayAdapter
+from reconcilers.task.attempts import NETWORK_POLICY
 from reconcilers.task.data.store import DataStore
 from reconcilers.task.executor import POD_TEMPLATE, TaskRuntime
 from reconcilers.task.metrics import TaskMetrics
@@ -18,10 +23,19 @@ def setup(jobs: JobFramework, settings: TaskSettings, plugins: Plugins) -> None:
     manager = jobs.manager
     manager.watch(Task).subscribe(TaskMetrics(jobs.metrics).on_task)
     store = DataStore(settings.data, lambda: manager.is_leader) if settings.data.root else None
-    runtime = TaskRuntime(jobs, settings, plugins, store)
+    runtime = TaskRuntime(jobs, settings, plugins, store, kubelet_errors.KubeletErrors())
+    runtime.kubelet_errors.follow_events(manager)
+    informers = []
     for name, plugin in plugins.items():
         adapter = (ArrayAdapter if plugin is array.plugin else TaskAdapter)(runtime, plugin)
         jobs.add(adapter, name=f"task-{name}", watches=adapter.watches(), workers=settings.workers)
+        informers.append(adapter.informer)
+    OutcomeFinalizer(manager, Task, TASK, informers, _awaits_outcome)
+
+
+def _awaits_outcome(task: Task, obj: Json) -> bool:
+    is_judged = task.status.step in (TaskStep.CREATING, TaskStep.CREATED)
+    return is_judged and labels_of(obj).get(RUN, task.run) == task.run
 
 
 def permissions(plugins: Plugins) -> list[Permission]:
@@ -32,6 +46,8 @@ def permissions(plugins: Plugins) -> list[Permission]:
         allow(Task, ["update"], subresource="finalizers"),
         allow(POD_TEMPLATE, READ),
         allow(POD, [*READ, "create", "patch", "delete"]),
-        *(allow(plugin.kind, [*READ, "create", "delete"]) for plugin in plugins.values()),
+        *(allow(plugin.kind, [*READ, "create", "patch", "delete"]) for plugin in plugins.values()),
+        allow(NETWORK_POLICY, ["create"]),
+        kubelet_errors.PERMISSION,
         RECORD,
     ]

@@ -3,10 +3,11 @@
 To add a kind, add an entry to the table in `kinds`.
 """
 
-from reconcilers.workloads.kinds import pod_sets, workload_of
+from reconcilers.workloads.kinds import pod_sets, progress_of, resume, workload_of
 from reconcilers.workloads.model import (
     Outcome,
     PodSet,
+    Progress,
     RunState,
     Verdict,
     Workload,
@@ -24,6 +25,7 @@ __all__ = [
     "JOB_TRACKING",
     "Outcome",
     "PodSet",
+    "Progress",
     "RunState",
     "Verdict",
     "Workload",
@@ -31,7 +33,9 @@ __all__ = [
     "is_replaced_if_deleted",
     "is_unforeseen_label",
     "pod_sets",
+    "progress_of",
     "rank_of",
+    "resume",
     "true_conditions",
     "walk",
     "workload_of",

@@ -1,22 +1,40 @@
 """The table of known kinds."""
 
 from controller import Json
-from reconcilers.workloads import templates, verdicts
-from reconcilers.workloads.model import PodSet, Workload
-from reconcilers.workloads.verdicts import by_conditions
+from reconcilers.workloads import progress, templates, verdicts
+from reconcilers.workloads.model import PodSet, Progress, Workload
+from reconcilers.workloads.progress import by_template
+from reconcilers.workloads.verdicts import by_conditions, of_kubeflow_job
 
+_SUSPEND, _RUN_POLICY = ("suspend",), ("runPolicy", "suspend")
 _KINDS = {
-    ("", "Pod"): Workload(templates.of_pod, verdicts.of_pod),
-    ("batch", "Job"): Workload(templates.of_job, by_conditions("Complete")),
-    ("jobset.x-k8s.io", "JobSet"): Workload(templates.of_job_set, by_conditions("Completed")),
-    ("apps", "Deployment"): Workload(templates.of_deployment, None),
-    ("apps", "StatefulSet"): Workload(templates.of_stateful_set, None),
-    ("kubeflow.org", "PyTorchJob"): Workload(templates.of_pytorch_job, verdicts.of_kubeflow_job),
-    ("kubeflow.org", "MPIJob"): Workload(templates.of_mpi_job, verdicts.of_kubeflow_job),
-    ("ray.io", "RayJob"): Workload(templates.of_ray_job, verdicts.of_ray_job),
-    ("ray.io", "RayCluster"): Workload(templates.of_ray_cluster, None),
-    ("kubernetes.dask.org", "DaskJob"): Workload(templates.of_dask_job, verdicts.of_dask_job),
-    ("kubernetes.dask.org", "DaskCluster"): Workload(templates.of_dask_cluster, None),
+    ("", "Pod"): Workload(templates.of_pod, verdicts.of_pod, by_template),
+    ("batch", "Job"): Workload(
+        templates.complete(templates.of_job), by_conditions("Complete"), progress.of_job, _SUSPEND
+    ),
+    ("jobset.x-k8s.io", "JobSet"): Workload(
+        templates.of_job_set, by_conditions("Completed"), progress.of_job_set, _SUSPEND
+    ),
+    ("apps", "Deployment"): Workload(
+        templates.complete(templates.of_deployment), None, by_template
+    ),
+    ("apps", "StatefulSet"): Workload(templates.of_stateful_set, None, by_template),
+    ("kubeflow.org", "PyTorchJob"): Workload(
+        templates.of_pytorch_job, of_kubeflow_job, progress.of_pytorch_job, _RUN_POLICY
+    ),
+    ("kubeflow.org", "MPIJob"): Workload(
+        templates.of_mpi_job, of_kubeflow_job, by_template, _RUN_POLICY
+    ),
+    ("ray.io", "RayJob"): Workload(
+        templates.of_ray_job, verdicts.of_ray_job, progress.of_ray_job, _SUSPEND
+    ),
+    ("ray.io", "RayCluster"): Workload(templates.of_ray_cluster, None, by_template, _SUSPEND),
+    ("kubernetes.dask.org", "DaskJob"): Workload(
+        templates.of_dask_job, verdicts.of_dask_job, progress.of_dask
+    ),
+    ("kubernetes.dask.org", "DaskCluster"): Workload(
+        templates.of_dask_cluster, None, progress.of_dask
+    ),
 }
 
 
@@ -34,3 +52,30 @@ def pod_sets(obj: Json) -> list[PodSet]:
             "a field on the way to its pod template has the wrong type: "
             "to find it, run kubectl apply --dry-run=server on the template alone"
         ) from None
+
+
+def progress_of(obj: Json) -> list[Progress] | None:
+    """For each pod set of a stored object. None if its kind is unknown, or it cannot be read."""
+    if (workload := workload_of(obj)) is None:
+        return None
+    try:
+        found = list(workload.progress(obj, pod_sets(obj)))
+    except (ValueError, LookupError, TypeError, AttributeError):  # its CRD may allow anything
+        return None
+    return [Progress(0, 0, each.succeeded) for each in found] if _suspension(obj) else found
+
+
+def resume(obj: Json) -> None:
+    """Changes an object that was written with `suspend: true`, as for another queue."""
+    if holder := _suspension(obj):
+        holder["suspend"] = False
+
+
+def _suspension(obj: Json) -> Json | None:
+    """The part of the object that says `suspend: true`, if any does."""
+    workload, holder = workload_of(obj), obj.get("spec")
+    if not (workload and workload.suspend):
+        return None
+    for field in workload.suspend[:-1]:
+        holder = holder.get(field) if isinstance(holder, dict) else None
+    return holder if isinstance(holder, dict) and holder.get("suspend") is True else None

@@ -1,8 +1,9 @@
 """The types that describe a kind of workload: its pod sets, and the verdict on its status."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from controller import Json
 
@@ -63,6 +64,14 @@ class PodSet:
     """Those that its pods get besides the template's, since a rule may select by them."""
     own_claims: tuple[tuple[str, ...], ...] = ()
     """For each of its first pods, the PersistentVolumeClaims that only that pod gets."""
+    stage: int | None = None
+    """Sets of different stages never run at the same time. With None it may run beside any."""
+    is_labelled: bool = True
+    """False if the operator makes the template itself, so that its pods lack our labels."""
+    is_guessed: bool = False
+    """Whether its kind is unknown, so that its operator may use the template in any way."""
+    is_complete: bool = False
+    """Whether its controller adds nothing to the template that could make a pod valid."""
     is_pod: bool = False
     """Whether the template is itself the one pod."""
     takes_gates: bool = True
@@ -73,6 +82,13 @@ class PodSet:
         metadata = self.template.get("metadata")
         found = metadata.get(part) if isinstance(metadata, dict) else None
         return found if isinstance(found, dict) else {}
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        """The names of the PersistentVolumeClaims that all of its pods mount."""
+        volumes = self.template["spec"].get("volumes") or ()
+        mounted = (each.get("persistentVolumeClaim") for each in volumes)
+        return tuple(str(each.get("claimName") or "") for each in mounted if each)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -87,11 +103,29 @@ class PodSet:
         }
 
 
+class Progress(NamedTuple):
+    """Of one pod set of a live workload."""
+
+    remaining: int
+    """How many of its pods may still run at once."""
+    expected: int
+    """How many must be running or have succeeded by now, for it to be whole."""
+    succeeded: int = 0
+    """By the workload's own count, which outlasts the pods."""
+    present: int = 0
+    """How many the workload itself reports as running or succeeded, if it does."""
+    is_rolling: bool = False
+    """Whether new pods take the places of those that succeed, so that no success fills one."""
+
+
 @dataclass(frozen=True)
 class Workload:
     pod_sets: Callable[[Json], Iterable[PodSet]]
     verdict: Callable[[Json], Verdict] | None
     """Reads an object's status. It is None for a kind that runs until it is deleted."""
+    progress: Callable[[Json, Sequence[PodSet]], Iterable[Progress]]
+    suspend: tuple[str, ...] = ()
+    """The path, under its spec, of the field that keeps it from making pods."""
 
 
 def true_conditions(obj: Json) -> dict[str, Json]:

@@ -1,11 +1,12 @@
 """Where each kind keeps its pod templates, and how many pods it makes of each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from controller import Json
 from reconcilers.workloads.model import PodSet
+from reconcilers.workloads.stages import stages_of
 
 # These are the containers that the operators add, as of KubeRay 1.7 and training-operator 1.9.
 _RAY_WAIT_FOR_GCS = {"resources": {"limits": {"cpu": "200m", "memory": "256Mi"}}}
@@ -96,9 +97,15 @@ def of_job(job: Json, copies: int = 1) -> Iterator[PodSet]:
     return _labelled(_labelled(sets, "", **names), "batch.kubernetes.io/", **names)
 
 
+def complete(read: Callable[[Json], Iterable[PodSet]]) -> Callable[[Json], Iterable[PodSet]]:
+    return lambda obj: (replace(each, is_complete=True) for each in read(obj))
+
+
 def of_job_set(job_set: Json) -> Iterator[PodSet]:
-    for jobs in _at(job_set, "spec").get("replicatedJobs") or ():
-        sets = of_job(_at(jobs, "template"), _count(jobs, "replicas", 1))
+    entries = _at(job_set, "spec").get("replicatedJobs") or ()
+    for jobs, stage in zip(entries, stages_of(entries), strict=True):
+        copies = of_job(_at(jobs, "template"), _count(jobs, "replicas", 1))
+        sets = (replace(each, stage=stage) for each in copies)
         names = {"jobset_name": _name(job_set), "replicatedjob_name": jobs.get("name")}
         yield from _labelled(sets, "jobset.sigs.k8s.io/", **names)
 
@@ -169,8 +176,10 @@ def _of_ray_job(job: Json) -> Iterator[PodSet]:
     sidecars = [RAY_SUBMITTER] if mode == "SidecarMode" else []
     yield from _of_ray(_at(job, "spec", "rayClusterSpec"), *sidecars)
     if mode == "K8sJobMode":
-        default = {"spec": {"containers": [RAY_SUBMITTER]}}
-        yield from _pods(_at(job, "spec", "submitterPodTemplate") or default, 1)
+        if template := _at(job, "spec", "submitterPodTemplate"):
+            yield from _pods(template, 1)
+        else:
+            yield PodSet({"spec": {"containers": [RAY_SUBMITTER]}}, 1, is_labelled=False)
 
 
 def of_dask_cluster(cluster: Json) -> Iterator[PodSet]:
@@ -186,11 +195,12 @@ def of_dask_job(job: Json) -> Iterator[PodSet]:
 
 def of_unknown(obj: Json) -> Iterator[PodSet]:
     """Counts each pod template by the `replicas` in or beside it, as most operators do."""
-    yield from _pods(obj, 1)
+    if is_pod_template(obj):
+        yield PodSet(obj, 1, is_guessed=True)
     for holder in walk(obj):
         for child in holder.values():
             for template in child if isinstance(child, list) else [child]:
                 if is_pod_template(template):
                     replicas = template.get("replicas", holder.get("replicas"))
                     is_count = type(replicas) is int and replicas >= 0
-                    yield PodSet(template, replicas if is_count else 1)
+                    yield PodSet(template, replicas if is_count else 1, is_guessed=True)

@@ -96,12 +96,22 @@ def of_ray_job(job: Json) -> Verdict:
     status = _status(job)
     deployment, result = status.get("jobDeploymentStatus") or "", status.get("jobStatus")
     reason, legacy = status.get("reason"), job["apiVersion"].endswith(f"/{RAY_LEGACY_VERSION}")
-    state = _ray_state(deployment, result, reason, legacy=legacy)
-    verdict = _verdict(job, state, reason or result or deployment, status.get("message"))
     if deployment == "Suspended":  # KubeRay 0.x suspends a job by stopping it
         state = RunState.SUSPENDED
+    elif deployment == "Failed" and _has_lost_its_program(status):
+        state = RunState.INFRASTRUCTURE_FAILED
+    else:
+        state = _ray_state(deployment, result, reason, legacy=legacy)
+    verdict = _verdict(job, state, reason or result or deployment, status.get("message"))
     code = (reason or "") if deployment == "Failed" else deployment
-    return replace(verdict, state=state, reason=code)
+    return replace(verdict, reason=code)
+
+
+def _has_lost_its_program(status: Json) -> bool:
+    """KubeRay reports these as the program's failure, although Ray never said that it ended."""
+    if status.get("reason") == "JobDeploymentStatusTransitionGracePeriodExceeded":
+        return not (status.get("rayJobInfo") or {}).get("endTime")
+    return status.get("reason") == "AppFailed" and status.get("jobStatus") != "FAILED"
 
 
 def _ray_state(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 from inspect import iscoroutinefunction
+from math import inf
 from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry
@@ -10,6 +11,7 @@ from pydantic import Field
 
 from controller import Event, Key, Model, Resource
 from reconcilers.admission import Queue, Stage
+from reconcilers.api.codes import WaitReason
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import Adapter, Draft, JobFramework, JobMetrics, JobState
 
@@ -49,13 +51,14 @@ class JobAdapter(Adapter):
         self.woken = {}
 
     def state(self, job):
-        return JobState(job.key.name, Stage[job.status.stage], job.status.since, job.spec.priority)
+        stage, checked = Stage[job.status.stage], WaitReason.INSUFFICIENT_RESOURCES
+        return JobState(job.key.name, stage, job.status.since, job.spec.priority, reason=checked)
 
     async def shape(self, job):
         return self._shapes[job.key.name]
 
     def claims(self, job, claim):
-        return [replace(claim, title=job.key.name, **job.spec.claim)]
+        return [replace(claim, title=job.key.name, checked_until=inf, **job.spec.claim)]
 
     async def advance(self, draft):
         return None

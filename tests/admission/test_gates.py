@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconcilers.admission import Place, Replace, Stage, Wait
+from reconcilers.admission import Evict, Place, Replace, Stage, Wait
 from tests.admission.test_packing import PREFERRED, REQUIRED, racks
 from tests.admission.world import pods, spec
 
@@ -163,8 +163,12 @@ def test_a_refused_pod_is_replaced_after_a_while_and_its_pin_is_not_repeated():
             assert world.told(name) == Replace(f"{cause} are available")
             world.remove_pod(name)
     assert tried == [*(Place(f"a{n}", is_pinned=True) for n in range(3)), Place("a3")]
-    world.now += 3600
     assert (world.decide(), world.evicted, world.pod_decisions) == ([], [], {})
+    world.now += 10
+    world.decide()
+    assert world.decisions["gang"] == Evict(
+        "NotStarted", "the pod pod-3 cannot be scheduled: 0/2 nodes are available"
+    )
 
 
 def test_the_only_node_is_tried_again_as_a_preference():

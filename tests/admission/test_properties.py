@@ -31,7 +31,8 @@ class Story:
 
     def __init__(self, seed, **settings):
         self.random = random.Random(seed)
-        self.world = World(**{"preemption": "cluster", **settings})
+        # Its pods may take any time to appear, and are owed their nodes all the while.
+        self.world = World(**{"preemption": "cluster", "idleTimeout": "0s", **settings})
         self.nodes, self.members = {}, {}
         for index in range(3):
             gpus, cpus, zone = self.pick(4, 8, 8), self.pick(8, 16), self.pick("x", "y")

@@ -76,15 +76,27 @@ class World:
         quota = {"metadata": {"name": name}, "spec": {"hard": hard, **fields}, "status": status}
         self.send("quota", Key(namespace, name), quota)
 
-    def pod(self, name, node, pod_spec, *, of=None, number=0, phase="Running", **metadata):
-        """With no node, the scheduler has just refused it."""
+    def pod(
+        self,
+        name,
+        node,
+        pod_spec,
+        *,
+        of=None,
+        number=0,
+        phase="Running",
+        is_refused=True,
+        **metadata,
+    ):
+        """With no node, the scheduler has just refused it, or else has not looked at it."""
+        conditions = [self._refusal()] if is_refused and not node else []
         metadata = {"namespace": "a", "uid": name, "creationTimestamp": self.timestamp, **metadata}
         ours = {"moorage.dev/run": of, "moorage.dev/pod-set": str(number)} if of else {}
         metadata["labels"] = metadata.get("labels", {}) | ours
         pod = {
             "metadata": metadata,
             "spec": pod_spec | {"nodeName": node},
-            "status": {"phase": phase, "conditions": [] if node else [self._refusal()]},
+            "status": {"phase": phase, "conditions": conditions},
         }
         self.send("pod", Key(metadata["namespace"], name), pod)
 

@@ -175,8 +175,13 @@ class Harness:
 
     async def clear(self):
         """No manager is left to finalize anything, and the next test wants an empty cluster."""
-        for kind in (WRAPPER, TASK, JOB, POD, CONFIG_MAP):
-            for obj in await self.list(kind):
+        crds = [obj["spec"] for obj in self._cluster_scoped if obj["kind"] == CRD.name]
+        custom = [Kind(f"{crd['group']}/*", crd["names"]["kind"]) for crd in crds]
+        for kind in (WRAPPER, TASK, *custom, JOB, POD, CONFIG_MAP):
+            objects = []
+            with suppress(Error):  # the test may have removed its CRD
+                objects = await self.list(kind)
+            for obj in objects:
                 with suppress(Error):
                     if obj["metadata"].get("finalizers"):
                         await self.admin.patch(obj, {"metadata": {"finalizers": None}})

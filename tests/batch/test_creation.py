@@ -8,7 +8,8 @@ import pytest
 from controller.errors import Forbidden, ServerError, TooManyRequests, TransportError
 from controller.testing import eventually
 from tests.batch.builders import config_map, item, job, pod, wrapper
-from tests.batch.harness import CONFIG_MAP, EVENT, JOB, POD, position, reasons
+from tests.batch.harness import CONFIG_MAP, JOB, POD, position, reasons
+from tests.tasks.test_loop import refuse_pods
 
 NAME, NAMESPACE = "appwrapper.mcad.ibm.com", "appwrapper.mcad.ibm.com/namespace"
 
@@ -32,11 +33,11 @@ def other(api_version, kind):
 
 UNUSABLE = {
     "elsewhere": (config_map("x", namespace="kube-system"), "in the namespace kube-system"),
-    "unknown": (other("example.com/v1", "Gizmo"), "does not serve Gizmo (example.com/v1)"),
+    "unknown": (other("example.com/v1", "Gizmo"), "Gizmo (example.com/v1) may not be wrapped"),
     "invalid": (pod("x", containers=[]), "spec.containers: Required value"),
     "twins": (pod("twins"), "items 0 and 1 are both Pod twins"),
     "secret": (other("v1", "Secret"), "appWrapper.allowedKinds"),
-    "global": (other("v1", "Namespace"), "only namespaced kinds"),
+    "global": (other("v1", "Namespace"), "a namespaced kind"),
     "nameless": ({**config_map(""), "metadata": {}}, "needs a valid metadata.name"),
     "empty": ({"replicas": 1}, "item 1 needs a generictemplate"),
     "absurd": (item(config_map("x"), declared_gpus="1e9999"), "custompodresources of item 1"),
@@ -76,19 +77,22 @@ async def test_a_foreign_object_in_the_way_is_named_and_left_alone(h, manager):
     assert await h.names(POD) == []
 
 
-async def test_a_403_requeues_in_the_servers_words(h, manager):
-    await h.create(wrapper("w", pod("p", serviceAccountName="nobody")))
-    assert 'serviceaccount "nobody" not found' in await h.waits("w", "Requeued")
+async def test_a_403_after_the_check_requeues_in_the_servers_words(h, manager):
+    refuse_pods(manager, ["pods is forbidden: not today"])
+    await h.create(wrapper("w", pod("p")))
+    assert "not today" in await h.waits("w", "Requeued")
+    assert (await h.get("w"))["status"]["restarts"] == 0
 
 
 async def test_with_monitoring_off_a_failure_leaves_the_resources(h, manager):
-    await h.create(wrapper("w", pod("p"), pod("bad", containers=[]), min_available=-1))
+    await h.create(config_map("taken"))
+    await h.create(wrapper("w", pod("p"), config_map("taken"), min_available=-1))
     await h.reaches("w", "Failed/creating")
     await h.settle(manager)
     assert await h.names(POD) == ["p"]
 
 
-async def test_a_webhook_that_is_down_delays_creation_and_spends_no_restart(h, manager):
+async def test_a_webhook_that_is_down_holds_a_job_back_and_spends_no_restart(h, manager):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         hook = await h.create(unreachable_webhook(h.namespace, closed.getsockname()[1]))
@@ -101,12 +105,7 @@ async def test_a_webhook_that_is_down_delays_creation_and_spends_no_restart(h, m
 
         await eventually(in_force)
         await h.create(wrapper("w", config_map("c", labels={"hooked": "yes"})))
-
-        async def explained():
-            return [e["note"] for e in await h.list(EVENT) if e["reason"] == "CreateDelayed"]
-
-        assert "failed calling webhook" in (await eventually(explained))[0]
-        assert position(await h.get("w")) == "Running/creating"
+        assert "failed calling webhook" in await h.waits("w", "Refused")
         await h.admin.delete(hook)
     assert reasons(await h.reaches("w", "Running/created", restarts=0)) == []
 
@@ -147,7 +146,7 @@ async def test_a_create_that_fails_before_or_after_it_lands_is_retried_in_place(
     create, plan = manager.client.create, ["before", "after"]
 
     async def unreliable(obj, **options):
-        when = plan.pop(0) if plan and obj["kind"] == "Pod" else None
+        when = plan.pop(0) if plan and obj["kind"] == "Pod" and not options.get("dry_run") else None
         created = None if when == "before" else await create(obj, **options)
         if when:
             raise fault

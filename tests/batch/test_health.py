@@ -19,6 +19,7 @@ from reconcilers.appwrapper.runner.health import (
     Short,
 )
 from reconcilers.appwrapper.runner.policy import Policy
+from reconcilers.workloads import progress_of
 from tests.batch.builders import config_map, item, job, pod, pod_spec, wrapper
 
 DISPATCHED = datetime(2030, 1, 1, tzinfo=UTC)
@@ -39,7 +40,15 @@ def running(*items, **options):
 
 
 def judge(
-    owner, *statuses, after=0, had_all_pods=False, first_seen=0, policy=POLICY, pods=(), **counts
+    owner,
+    *statuses,
+    after=0,
+    had_all_pods=False,
+    first_seen=0,
+    policy=POLICY,
+    pods=(),
+    past=None,
+    **counts,
 ):
     """One status for each item. A pair is the last status of an object that is now gone."""
     observed = []
@@ -47,10 +56,15 @@ def judge(
         gone = isinstance(status, tuple)
         state = each.template | {"status": status[0] if gone else status}
         ended = ending_of(each, None, state) if gone else ending_of(each, state, None)
-        observed.append(Observed(each, ended))
+        observed.append(Observed(each, ended, progress_of(state) if past and not ended else None))
     pods = [*pods, *(in_state(state) for state, number in counts.items() for _ in range(number))]
     return health.judge(
-        owner, observed, pods, health.AttemptPast(had_all_pods, first_seen), policy, T0 + after
+        owner,
+        observed,
+        pods,
+        past or health.AttemptPast(had_all_pods, first_seen),
+        policy,
+        T0 + after,
     )
 
 
@@ -77,7 +91,7 @@ def test_pods_are_expected_from_the_exact_deadline(min_available, expected):
     owner = running(custom(), min_available=min_available)
     found = {"running": expected - 1, "terminating": 1, "pending": 1}
     assert judge(owner, {}, after=269, **found) == Short(until=T0 + 270)
-    reason = f"expected pods {expected} but found pods {expected - 1}"
+    reason = f"expected pods {expected} but found pods {expected - 1}: pod p is being deleted"
     assert judge(owner, {}, after=270, **found).reason == reason
     assert judge(owner, {}, after=270, running=expected) == Healthy()
 
@@ -246,7 +260,9 @@ def test_a_succeeded_item_counts_in_full_and_once_however_many_of_its_pods_remai
         return judge(owner, RUNNING, true("Complete"), after=999, pods=pods)
 
     assert verdict(3) == Healthy()
-    assert verdict(4) == Broken("expected pods 4 but found pods 3")
+    assert verdict(4) == Broken(
+        "expected pods 4 but found pods 3: none of its items makes any more pods"
+    )
 
 
 @pytest.mark.parametrize("dip", [10, 1000])
@@ -256,7 +272,8 @@ def test_grace_runs_from_the_dip_that_status_records(dip):
     assert judge(owner, {}, after=dip, had_all_pods=True, running=1) == grace
     since(owner, "Healing", dip)
     assert judge(owner, {}, after=dip + 59, running=1) == grace
-    assert judge(owner, {}, after=dip + 60, running=1) == Broken("expected pods 2 but found pods 1")
+    reason = judge(owner, {}, after=dip + 60, running=1).reason
+    assert reason.startswith("expected pods 2 but found pods 1: Trainer x has not made them")
     assert judge(owner, {}, after=dip + 60, running=2) == Healthy()
 
 
@@ -282,7 +299,8 @@ def test_pods_that_are_warming_up_at_the_deadline_get_one_extension(slow):
     assert judge(owner, {}, after=270, pods=[slow]) == extended
     since(owner, "WarmingUp", 270)
     assert judge(owner, {}, after=569, pending=1) == extended
-    assert judge(owner, {}, after=570, pods=[slow]) == Broken("expected pods 1 but found pods 0")
+    reason = judge(owner, {}, after=570, pods=[slow]).reason
+    assert reason.startswith("expected pods 1 but found pods 0: pod p")
 
 
 def test_a_replacement_that_is_warming_up_extends_the_grace():
@@ -347,3 +365,55 @@ def test_a_terminal_code_ends_a_job_that_would_have_tried_again():
 def test_the_exit_code_of_a_container_that_was_stopped_is_never_terminal(stopped):
     policy = replace(POLICY, retryable_codes={1})
     assert judge(running(job("j")), {}, pods=[stopped], running=1, policy=policy) == Healthy()
+
+
+def whole_gang(template):
+    """It needs all of its pods, and has been short of some since T0."""
+    owner = running(template)
+    owner.status.needs_all_pods = True
+    since(owner, "Healing", 0)
+    return owner
+
+
+def test_earlier_successes_fill_no_place_in_a_job_that_has_more_pods_to_run():
+    owner, done = whole_gang(job("j", completions=10, parallelism=2)), {"succeeded": 2}
+    succeeded, past = [of_set(0, "succeeded")] * 2, health.AttemptPast(True, rolled=2)
+    assert isinstance(judge(owner, done, after=60, pods=succeeded, past=past), Broken)
+    one_runs = [*succeeded, of_set(0, "running")]
+    assert judge(owner, done, after=60, pods=one_runs, past=past) == Healthy()
+    assert judge(owner, {"succeeded": 3}, after=60, pods=succeeded, past=past) == Healthy()
+
+
+def test_a_job_gets_the_time_of_its_own_back_off():
+    failed, ended = of_set(0, "failed"), {"exitCode": 1, "finishedAt": DISPATCHED.isoformat()}
+    failed["metadata"]["ownerReferences"] = [{"kind": "Job", "controller": True, "uid": "j"}]
+    failed["status"]["containerStatuses"] = [{"name": "main", "state": {"terminated": ended}}]
+    owner, past = whole_gang(job("j", backoffLimit=6)), health.AttemptPast(True)
+    assert judge(owner, {}, after=60, pods=[failed] * 4, past=past) == Short(T0 + 140, True)
+
+
+def test_a_deployment_whose_pods_keep_crashing_is_not_whole():
+    crashing = of_set(0, "running") | {"spec": {"restartPolicy": "Always"}}
+    waiting = {"waiting": {"reason": "CrashLoopBackOff"}}
+    crashing["status"]["containerStatuses"] = [{"name": "main", "state": waiting}]
+    owner = whole_gang(custom("apps/v1", "Deployment"))
+    verdict = judge(owner, {}, after=60, pods=[crashing], past=health.AttemptPast(True))
+    assert verdict.reason == "expected pods 1 but found pods 0: pod p: CrashLoopBackOff"
+
+
+def test_a_pull_is_progress_for_an_hour():
+    owner, policy = running(custom()), replace(POLICY, pull_timeout=3600)
+    pulling, broken = [starting("ContainerCreating")], [starting("ImagePullBackOff")]
+    assert isinstance(judge(owner, {}, after=3800, pods=pulling, policy=policy), Short)
+    assert isinstance(judge(owner, {}, after=3870, pods=pulling, policy=policy), Broken)
+    assert isinstance(judge(owner, {}, after=570, pods=broken, policy=policy), Broken)
+
+
+@pytest.mark.parametrize(("healed_at", "is_disrupted"), [(0, True), (T0 + 5, False)])
+def test_a_disruption_excuses_no_failure_once_the_gang_has_healed(healed_at, is_disrupted):
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+    drained = in_state("terminating")
+    drained["status"]["conditions"] = [mark | {"lastTransitionTime": DISPATCHED.isoformat()}]
+    past = health.AttemptPast(True, healed_at=healed_at, lost_pods=[drained])
+    verdict = judge(running(job("j")), true("Failed"), after=90, past=past)
+    assert verdict.is_disrupted == is_disrupted

@@ -19,7 +19,7 @@ def policy(**annotations):
 
 
 def test_with_no_annotations_the_settings_apply():
-    assert policy() == Policy(failure_grace=60, warmup=300)
+    assert policy() == Policy(failure_grace=60, warmup=300, pull_timeout=3600)
 
 
 def test_every_annotation_is_honoured():

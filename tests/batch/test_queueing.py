@@ -204,6 +204,6 @@ async def test_a_job_that_could_not_be_created_preempts_no_one(h, manager):
     await h.reaches("low", "Running/created")
     unserved = job("j", gpus=8) | {"apiVersion": "example.com/v1", "kind": "Trainer"}
     await h.create(wrapper("urgent", unserved, priority=5))
-    await h.waits("urgent")
+    await h.reaches("urgent", "Failed")
     await h.settle(manager)
     assert reasons(await h.get("low")) == []

@@ -70,7 +70,9 @@ async def test_a_gang_that_dips_and_heals_is_not_requeued(h, manager):
 async def test_a_restart_neither_cuts_the_grace_short_nor_renews_it(h):
     patient = annotated(failureGracePeriodDuration="1h")
     async with h.manager(COUNT_AT_ONCE):
-        await h.create(wrapper("w", job("j"), metadata=patient, timeInSeconds=3600))
+        await h.create(
+            wrapper("w", job("j"), min_available=1, metadata=patient, timeInSeconds=3600)
+        )
         await h.until("w", lambda w: w.get("status", {}).get("running"))
     await h.admin.patch(await h.get("j", Kind("batch/v1", "Job")), {"spec": {"parallelism": 0}})
 

@@ -13,7 +13,7 @@ from reconcilers.api.job import BadSpec
 from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.resources import amounts, pod_requests
-from reconcilers.workloads import Outcome, RunState, pod_sets, walk, workload_of
+from reconcilers.workloads import Outcome, RunState, pod_sets, progress_of, walk, workload_of
 from tests.batch.builders import config_map, job, pod, pod_spec, wrapper
 from tests.batch.harness import reference
 
@@ -372,3 +372,41 @@ def test_a_verdict_gives_the_state_and_the_operators_own_code(template, status, 
 @pytest.mark.parametrize("name", ["deployment", "stateful set", "ray cluster", "dask cluster"])
 def test_a_kind_that_runs_until_it_is_deleted_has_no_verdict(name):
     assert workload_of(KINDS[name][0]).verdict is None
+
+
+def after(**statuses):
+    return [{"name": name, "status": status} for name, status in statuses.items()]
+
+
+@pytest.mark.parametrize(
+    ("depends_on", "stages"),
+    [
+        ({"a": [], "b": []}, [None, None]),
+        ({"a": [], "b": after(a="Ready")}, [None, None]),
+        ({"a": [], "b": after(a="Complete"), "c": after(b="Complete")}, [0, 1, 2]),
+        ({"a": [], "b": after(a="Complete"), "c": after(b="Ready")}, [0, 1, 1]),
+        ({"a": [], "beside": [], "b": after(a="Complete")}, [0, None, 1]),
+        ({"a": [], "b": [], "c": after(a="Complete"), "d": after(b="Complete")}, [None] * 4),
+    ],
+)
+def test_only_jobs_that_can_never_overlap_are_in_different_stages(depends_on, stages):
+    template = {"spec": job("j")["spec"]}
+    jobs = [{"name": n, "dependsOn": each, "template": template} for n, each in depends_on.items()]
+    job_set = obj("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=jobs)
+    assert [each.stage for each in pod_sets(job_set)] == stages
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "remaining", "expected"),
+    [
+        ({"completions": 10}, {}, 4, 4),
+        ({"completions": 10}, {"succeeded": 8}, 2, 1),
+        ({"completions": 4}, {"failedIndexes": "0,2-3"}, 1, 1),
+        ({}, {"succeeded": 1, "active": 2}, 2, 3),
+        ({"completions": 10, "parallelism": 1}, {}, 1, 1),
+        ({"completions": 10, "suspend": True}, {}, 0, 0),
+    ],
+)
+def test_a_job_needs_only_the_pods_that_it_can_still_run(spec, status, remaining, expected):
+    (progress,) = progress_of(job("j", **{"parallelism": 4} | spec) | {"status": status})
+    assert (progress.remaining, progress.expected) == (remaining, expected)

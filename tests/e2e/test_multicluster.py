@@ -7,12 +7,14 @@ import pytest
 
 from controller import Client
 from controller.manifests import to_yaml
-from controller.testing import Node, Sandbox
+from controller.testing import Node, Sandbox, eventually
 from moorage import manifests
 from moorage.settings import Settings
 from tests.batch.builders import MANUAL, job, pod, wrapper
 from tests.batch.harness import POD, TASK, WRAPPER, Harness, condition, reasons
 from tests.batch.pins import bound, pin_of
+from tests.batch.test_check_first import named, volume_claim
+from tests.batch.test_live_workloads import CLAIM
 from tests.relay import relay_to
 
 HUB = {"mode": "dispatcher", "multicluster": True}
@@ -254,3 +256,30 @@ async def test_on_a_spoke_pods_are_pinned_gates_open_and_only_orphans_are_let_th
         await bound(east, 3)
     assert found["status"]["placement"]["podSets"] == [{"nodes": {"node": 1}}] * 2
     assert (await east.get("of-a-task-of-its-own", POD))["spec"]["schedulingGates"]
+
+
+async def test_a_job_returns_to_its_volume_which_goes_only_with_the_job(clusters):
+    hub, items = clusters.hub, (volume_claim("data"), pod("a", MANUAL, gpus=8))
+    async with clusters.running():
+        await hub.create(wrapper("a", *items, pauseTimeInSeconds=0))
+        spoke = getattr(clusters, where := await clusters.runs("a"))
+        uid = (await spoke.get("data", CLAIM))["metadata"]["uid"]
+        await spoke.play("a", "Failed", exit_code=1)
+        assert await clusters.runs("a", restarts=1) == where
+        kept = (await spoke.get("data", CLAIM))["metadata"]
+        assert (kept["uid"], kept.get("deletionTimestamp")) == (uid, None)
+        await hub.delete("a")
+        await hub.gone("a")
+
+    async def is_deleted():
+        return all(each["metadata"].get("deletionTimestamp") for each in await spoke.list(CLAIM))
+
+    await eventually(is_deleted)
+
+
+async def test_a_job_goes_to_the_spoke_that_would_take_it(clusters):
+    async with clusters.running():
+        await clusters.hub.create(wrapper("a", pod("a", MANUAL, serviceAccountName="trainer")))
+        assert 'serviceaccount "trainer" not found' in await clusters.hub.waits("a", "Refused")
+        await clusters.west.create(named("ServiceAccount", "trainer"))
+        assert await clusters.runs("a", restarts=0) == "west"

@@ -260,7 +260,7 @@ async def test_a_namespace_goes_with_its_jobs_and_their_room_comes_back(h):
         await assert_clean_teardown(witness, h)
 
 
-async def test_the_jobs_of_a_node_that_vanishes_run_elsewhere_and_no_task_retry_is_spent(h):
+async def test_the_jobs_of_a_node_that_vanishes_run_elsewhere_and_no_retry_is_spent(h):
     async def have_moved():
         return [each["spec"]["nodeName"] for each in await running(h)] == ["spare"] * 4
 
@@ -273,8 +273,8 @@ async def test_the_jobs_of_a_node_that_vanishes_run_elsewhere_and_no_task_retry_
         await eventually(have_moved, timeout=SLOW_S)
         await h.create(wrapper("w", pod("w", runs(0), gpus=8)))
         await finish(h)
-        await h.reaches("a", "Completed", restarts=1)
-        assert not (await in_phase(h, "t", "Succeeded", systemFailures=1)).get("userFailures")
+        await h.reaches("a", "Completed", restarts=0)
+        await in_phase(h, "t", "Succeeded", systemFailures=None, userFailures=None, disruptions=1)
 
 
 async def test_our_crds_can_be_removed_and_reinstalled_under_a_running_manager(h):

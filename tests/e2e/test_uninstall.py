@@ -51,7 +51,6 @@ async def test_jobs_stop_or_stay_as_asked_and_no_finalizer_is_left(
         return sandbox.kubectl("get", INSTALLED, "-l=app.kubernetes.io/name=moorage").stdout
 
     admin = ("--kubeconfig", sandbox.kubeconfig)
-    (moorage.folder / "settings.yaml").write_text("task: {array: {injectFinalizer: true}}")
     moorage.succeeds("install", *admin)
     jobs = [
         wrapper("gang", job("work"), config_map("text")),
@@ -62,7 +61,7 @@ async def test_jobs_stop_or_stay_as_asked_and_no_finalizer_is_left(
     ]
     sandbox.kubectl("create", "-n", namespace, "-f-", input=to_yaml(jobs))
     with ExitStack() as stack:
-        stack.enter_context(moorage.running("run", *admin, *NO_PORTS, "--config=settings.yaml"))
+        stack.enter_context(moorage.running("run", *admin, *NO_PORTS))
         await eventually(lambda: len(running()) == PODS_OF_JOBS + 1)
         if manager == "stopped":
             stack.close()
@@ -92,6 +91,7 @@ async def test_jobs_stop_or_stay_as_asked_and_no_finalizer_is_left(
         e["metadata"]["name"] for e in left if "flyte/array" in e["metadata"].get("finalizers", ())
     ]
     assert held == ["flytes"]
+    assert not any("moorage.dev/outcome" in e["metadata"].get("finalizers", ()) for e in left)
     if fate == "keep":
         assert running() == before
         assert {"work", "text"} <= names

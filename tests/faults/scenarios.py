@@ -113,6 +113,7 @@ async def refused_pin(h, witness):
     await h.create(wrapper("a", job("a", runs(0), gpus=8, pod=HELD)))
     refused = await held_pod(h)
     await h.create(pod("stranger", gpus=1, nodeName="node"))
+    await h.until("stranger", lambda found: found["status"]["phase"] == "Running", POD)
     await release(h, refused)
     await h.gone(refused["metadata"]["name"], POD)
     await h.delete("stranger", POD, grace_period=0)

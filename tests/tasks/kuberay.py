@@ -50,6 +50,7 @@ EVERYTHING = {
     },
 }
 
+GRACE_EXCEEDED = "JobDeploymentStatusTransitionGracePeriodExceeded"
 # jobDeploymentStatus, jobStatus and reason; the state; the error's kind and code.
 ROWS = [
     (None, None, None, "QUEUED", None),
@@ -65,7 +66,9 @@ ROWS = [
     ("Complete", "STOPPED", None, "RETRYABLE_FAILURE", "System RayJobStopped"),
     ("Complete", "FAILED", None, "RETRYABLE_FAILURE", "User TaskFailedWithError"),
     ("Failed", "FAILED", None, "RETRYABLE_FAILURE", "User TaskFailedWithError"),
-    ("Failed", None, "AppFailed", "RETRYABLE_FAILURE", "User TaskFailedWithError"),
+    ("Failed", "FAILED", "AppFailed", "RETRYABLE_FAILURE", "User TaskFailedWithError"),
+    ("Failed", None, "AppFailed", "RETRYABLE_FAILURE", "System AppFailed"),  # Ray lost the job
+    ("Failed", "FAILED", GRACE_EXCEEDED, "RETRYABLE_FAILURE", f"System {GRACE_EXCEEDED}"),
     ("Failed", "RUNNING", "DeadlineExceeded", "RETRYABLE_FAILURE", "User TaskFailedWithError"),
     ("Failed", None, "SubmissionFailed", "RETRYABLE_FAILURE", "System SubmissionFailed"),
     ("Failed", None, None, "RETRYABLE_FAILURE", "System RayJobFailed"),

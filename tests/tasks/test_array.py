@@ -78,7 +78,7 @@ async def test_selected_indexes_run_within_parallelism_and_a_retry_is_waited_for
         await end(h, 2)
         await end(h, 8)
         await end(h, 7, exit_code=3)
-        await has_members(h, (7, 1))
+        await h.play((await has_members(h, (7, 1)))[7, 1]["metadata"]["name"], "Running")
         await in_phase(h, "a", "Running")
         await end(h, 7, 1, exit_code=3)
         status = await in_phase(h, "a", "Succeeded", step=None)
@@ -220,6 +220,9 @@ async def test_moorage_retry_runs_only_what_did_not_succeed(h, manager):
     await h.create(array("a", MANUAL, 3, failFast=False))
     for index in (0, 1):
         await end(h, index, exit_code=index)
+    await h.play(
+        (await has_members(h, (0, 0), (1, 0), (2, 0)))[2, 0]["metadata"]["name"], "Running"
+    )
     await in_phase(h, "a", "Running")
     assert await retry("a") == (
         1,
@@ -229,6 +232,8 @@ async def test_moorage_retry_runs_only_what_did_not_succeed(h, manager):
     await in_phase(h, "a", "Failed")
     assert await retry("a") == (0, "task.moorage.dev/a-retry-1 created\n")
     await has_members(h, (1, 0), name="a-retry-1")
+    status, said = await retry("a")
+    assert (status, "its retry a-retry-1 is" in said) == (1, True)
 
 
 async def test_after_a_restart_a_retry_waits_for_the_pod_that_timed_out(h):

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -205,7 +206,7 @@ async def test_a_preempted_pod_that_will_not_go_is_forced():
     async def delete(pod, *, missing_ok, grace_period=None):
         requests.append((pod, grace_period))
 
-    pod, client = array.start(), SimpleNamespace(delete=delete)
+    pod, client = array.start(), SimpleNamespace(delete=delete, patch=AsyncMock())
     array.decide(PREEMPTED)
     await array.state.cleanup.run(client, NOW + 59)
     assert (requests, array.state.cleanup.due_at(NOW + 59)) == ([(pod, None)], NOW + 60)
@@ -235,19 +236,19 @@ def test_after_a_restart_a_retry_waits_for_the_pod_that_was_judged():
     assert array.next_in_line() == (1, 0)
 
 
-def test_each_refusal_doubles_the_pause_up_to_a_limit():
+def test_each_refusal_doubles_the_pause():
     array, waits = Array(settings={"systemRetries": 7}), []
     for _ in range(7):
         array.decide(Admit())
         array.state.record_result(array.members[0], REFUSED, NOW)
         array.save()
         waits.append(array.next_in_line())
-    assert waits == list(enumerate([2, 4, 8, 16, 32, 64, 90], start=1))
+    assert waits == list(enumerate([0, 1, 2, 4, 8, 16, 32], start=1))
 
 
-def test_a_stranded_member_remembers_the_node_and_pauses_only_once_its_pins_are_used_up():
+def test_a_stranded_member_remembers_the_node_and_pauses_ever_longer():
     array = Array(retries=1)
-    for pause, refused in ((0, None), (0, ["planned"]), (0, ["planned"]), (90, ["planned"])):
+    for pause, refused in ((0, None), (1, ["planned"]), (2, ["planned"]), (4, ["planned"])):
         pod = array.start()
         assert array.members[0].queue_status.refused_nodes == refused
         array.decide(STRANDED)
@@ -255,7 +256,7 @@ def test_a_stranded_member_remembers_the_node_and_pauses_only_once_its_pins_are_
         assert array.next_in_line() == (0, pause)
     array.see(exited(array.start(), 1))
     array.save()
-    assert array.next_in_line() == (1, 0)
+    assert array.next_in_line() == (1, 8)
 
 
 def test_the_first_members_are_linked_and_those_that_fail_are_the_last_to_be_dropped():
@@ -306,6 +307,7 @@ def after_successes(count):
     for index in range(count):
         array.see(exited(array.start(index)))
     array.save()
+    array.state.cleanup.to_release.clear()
     return array
 
 
@@ -333,6 +335,7 @@ def test_a_preemption_waits_for_no_pause():
     array.decide(PREEMPTED, 1)
     assert array.state.cleanup.due_at(NOW) == NOW
     array.state.cleanup.deletions.graceful.clear()
+    array.state.cleanup.to_release.clear()
     assert array.state.cleanup.due_at(NOW) == NOW + 1
 
 

@@ -341,3 +341,18 @@ def test_a_wrong_type_anywhere_in_a_template_is_a_bad_spec_or_left_to_the_server
                     refused += 1
             node[key] = right
     assert refused > 100
+
+
+def test_a_default_size_fills_in_only_what_no_source_has_set():
+    def size(spec=None, **limits):
+        primary = {"name": "primary", "image": "base", "resources": {"limits": limits}}
+        resources = built(spec, base={"spec": {"containers": [primary]}}).primary["resources"]
+        assert resources["requests"] == resources["limits"]
+        return resources["limits"]
+
+    assert size(cpu="3", memory="6Gi") == {"cpu": "3", "memory": "6Gi"}
+    assert size(cpu="3") == {"cpu": "3", "memory": "1Gi"}
+    own = container(resources={"limits": {"cpu": "2"}})
+    assert size(own, cpu="3", memory="6Gi") == {"cpu": "2", "memory": "6Gi"}
+    as_a_whole = with_helper(resources={"limits": {"memory": "8Gi"}})
+    assert size(as_a_whole) == {"cpu": "1"}

@@ -158,18 +158,24 @@ async def test_a_spec_that_cannot_run_fails_at_once_though_it_would_wait_and_spe
     assert await h.names(POD) == []
 
 
-async def test_a_403_is_the_users_failure_but_a_quota_is_waited_for(h, manager):
-    await h.create(task("denied", serviceAccountName="nobody"))
-    assert (await in_phase(h, "denied", "Failed"))["error"]["code"] == "RuntimeFailure"
+def refuse_pods(manager, refusals):
+    """With the first of these messages, for as long as there is one. Dry runs still pass."""
+    create = manager.client.create
 
-    create, refusals = manager.client.create, ["pods is forbidden: exceeded quota: q"]
-
-    async def over_quota(obj, **options):
-        if refusals and obj["kind"] == "Pod":
+    async def refusing(obj, **options):
+        if refusals and obj["kind"] == "Pod" and not options.get("dry_run"):
             raise Forbidden(refusals[0], code=403)
         return await create(obj, **options)
 
-    manager.client.create = over_quota
+    manager.client.create = refusing
+
+
+async def test_a_403_after_the_check_is_the_users_failure_but_a_quota_is_waited_for(h, manager):
+    refuse_pods(manager, refusals := ["pods is forbidden: not today"])
+    await h.create(task("denied"))
+    assert (await in_phase(h, "denied", "Failed"))["error"]["code"] == "RuntimeFailure"
+
+    refusals[0] = "pods is forbidden: exceeded quota: q"
     created = await h.create(task("t", runs(0)))
     await in_phase(h, "t", "WaitingForResources", message=refusals[0])
     refusals.clear()
@@ -271,9 +277,17 @@ async def test_the_last_pod_to_time_out_is_stopped_and_kept_for_its_log(h, manag
     await h.until(record["pod"], lambda p: p["status"]["phase"] == "Failed", POD)
 
 
-async def test_a_forbidden_pod_is_retried_ever_more_slowly(h, manager):
-    created = await h.create(task("t", serviceAccountName="nobody", retries=1000))
-    await h.until("t", lambda t: t.get("status", {}).get("userFailures"), TASK)
-    await h.admin.patch(created, {"status": {"userFailures": 500}}, subresource="status")
-    await h.settle(manager)
-    assert (await h.get("t", TASK))["status"]["userFailures"] <= 501
+async def test_a_task_that_a_quota_keeps_refusing_gives_its_capacity_back(h):
+    async def over_quota(obj, **options):
+        if obj["metadata"].get("labels", {}).get("moorage.dev/task") == "t" and not first:
+            raise Forbidden("pods is forbidden: exceeded quota: q", code=403)
+        first.clear()
+        return await create(obj, **options)
+
+    async with h.manager({"admission": {"startTimeout": "1s"}}) as manager:
+        create, first, manager.client.create = manager.client.create, ["check"], over_quota
+        await h.create(task("t", container=with_gpus(8)))
+        status = await in_phase(h, "t", "Queued", requeueReason="NotStarted", userFailures=None)
+        assert "exceeded quota: q" in status["message"]
+        await h.create(task("other", runs(0), container=with_gpus(8)))
+        await in_phase(h, "other", "Succeeded")

@@ -1,3 +1,6 @@
+import os
+import subprocess
+from datetime import UTC, datetime
 from itertools import combinations
 
 import pytest
@@ -5,13 +8,15 @@ import pytest
 from controller import Kind
 from controller.errors import Invalid
 from controller.testing import eventually
-from reconcilers.task import BadSpec, ErrorKind, State
+from reconcilers.task import BadSpec, ErrorKind, Observation, State
 from reconcilers.task.attempts import build, object_name
 from reconcilers.task.plugins.mpi import plugin
-from tests.batch.builders import stand_in_crd
+from tests.batch.builders import MANUAL, stand_in_crd
+from tests.batch.harness import POD
 from tests.tasks import operators
-from tests.tasks.operators import CREATED, T0, WITH_HELPER, exited, linked, pod, waiting
-from tests.tasks.paper import attempt, in_phase, task
+from tests.tasks.kuberay import AWKWARD, through_kubelet
+from tests.tasks.operators import CREATED, RUNNING, T0, WITH_HELPER, exited, linked, pod, waiting
+from tests.tasks.paper import TASK, attempt, in_phase, task
 
 VERSIONS = ("v1", "v2beta1")
 OUT_OF_RANGE = [
@@ -89,8 +94,44 @@ def test_only_the_workers_primary_loses_its_command_and_it_comes_first():
     (launcher, _), (worker, helper) = containers(spec, "Launcher"), containers(spec, "Worker")
     assert (launcher["command"], launcher["args"]) == (["work"], ["hard"])
     assert (worker["name"], worker["image"]) == ("mpi", "example/job")
-    assert not worker.keys() & {"command", "args", "readinessProbe"}
+    assert "sshd" in worker["command"][-1]
+    assert not worker.keys() & {"args", "readinessProbe"}
+    assert "command" not in containers(built("v1", **WITH_HELPER), "Worker")[0]
     assert (helper["command"], helper["args"]) == (["proxy"], ["-v"])
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_session_on_a_worker_has_the_variables_of_its_container(shell, tmp_path):
+    def run(script, **env):
+        env |= {"PATH": os.defpath, "TMPDIR": str(tmp_path)}
+        return subprocess.check_output([shell, "-c", script], env=env, text=True)
+
+    def start_sshd(word):
+        """Returns what it would run for each session."""
+        script = through_kubelet(containers(built(), "Worker")[0]["command"][-1], {})
+        *_, option = run(script.replace("/usr/sbin/sshd", "printf '\\0%s'"), WORD=word).split("\0")
+        return option.removeprefix("ForceCommand=")
+
+    awkward = " ".join(AWKWARD)
+    sessions = [start_sshd(awkward), start_sshd("of another pod that shares the folder")]
+    assert run(sessions[0], SSH_ORIGINAL_COMMAND="printenv WORD") == f"{awkward}\n"
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_launcher_inherits_no_gpu_but_may_ask_for_one(version):
+    def limits(role, **mpi):
+        container = {"image": "i", "command": ["work"], "resources": {"limits": inherited}}
+        (found,) = containers(built(version, container=container, mpi=mpi), role)
+        return found["resources"]["limits"]
+
+    inherited = {"cpu": "4", "nvidia.com/gpu": "8"}
+    assert limits("Worker").items() >= inherited.items()
+    assert limits("Launcher")["cpu"] == "4"
+    assert "nvidia.com/gpu" not in limits("Launcher")
+    assert (
+        limits("Launcher", launcher={"resources": {"limits": {"gpu": 1}}})["nvidia.com/gpu"] == "1"
+    )
 
 
 def test_a_workers_own_command_is_kept_from_the_kubelets_expansion():
@@ -179,6 +220,12 @@ def test_the_launcher_gives_its_exit_code_and_the_end_of_its_log(type):
     assert (phase.failed, phase.exit.code, phase.exit.log) == (True, 3, "rank 1 diverged")
 
 
+def test_the_operators_words_about_its_backoff_limit_are_left_out():
+    status = says("Failed", reason="BackoffLimitExceeded/")
+    launcher = pod("launcher", "Failed", exited(3))
+    assert judge(status, launcher).failure.message == "container main exited with code 3 (Error)"
+
+
 def test_a_dead_worker_is_a_better_cause_than_the_launcher_that_it_brought_down():
     worker = pod("worker-0", "Failed", exited(137, "OOMKilled"))
     phase = judge(says("Failed"), pod("launcher", "Failed", exited(1)), worker)
@@ -190,6 +237,59 @@ def test_pods_that_the_operator_stopped_are_not_the_cause():
     assert judge(says("Failed"), pod("launcher", "Failed", exited(3)), tidied).exit.code == 3
     late = judge(says("Failed", reason="DeadlineExceeded"), pod("launcher", "Failed", exited(137)))
     assert (late.failure.code, late.failure.kind) == ("DownstreamSystemError", ErrorKind.USER)
+
+
+def at(second):
+    return datetime.fromtimestamp(T0 + second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def timed(name, *, exit=None, died=None, deleted=None):
+    """A pod whose container ended, and whose deletion began, at those seconds of the job's life."""
+    metadata = {"uid": name}
+    if deleted is not None:
+        metadata |= {"deletionTimestamp": at(deleted + 30), "deletionGracePeriodSeconds": 30}
+    state = RUNNING
+    if exit:
+        state = {"terminated": exit["terminated"] | {"finishedAt": at(died)}}
+    made = pod(name, "Failed" if exit else "Running", state, metadata=metadata)
+    made["spec"]["containers"][0]["name"] = made["status"]["containerStatuses"][0]["name"] = "mpi"
+    return made
+
+
+def judge_with_lost(type, pods, lost, after=200):
+    job = {"metadata": {"name": "job", "creationTimestamp": CREATED}, "status": says(type)}
+    return plugin.phase(Observation(attempt({"mpi": {}}, plugin), job, pods, T0 + after, lost))
+
+
+@pytest.mark.parametrize("type", ["Running", "Failed"])
+def test_a_launchers_failure_waits_a_moment_for_news_of_its_workers(type):
+    pods = [timed("launcher", exit=exited(1), died=100), timed("worker-0")]
+    early = judge(says(type), *pods, after=101)
+    assert (early.state, early.recheck_at) == (State.RUNNING, T0 + 105)
+    assert judge(says(type), *pods, after=105).exit.code == 1
+    assert judge(says(type), *pods, after=10).failed  # by a node whose clock is far ahead
+
+
+@pytest.mark.parametrize("type", ["Running", "Failed"])
+@pytest.mark.parametrize(("deleted", "code"), [(99, "ResourceDeletedExternally"), (100, "Error")])
+def test_a_deleted_worker_is_the_cause_only_if_it_went_before_the_launcher(type, deleted, code):
+    launcher = timed("launcher", exit=exited(1), died=100)
+    worker = timed("worker-0", deleted=deleted)
+    assert judge_with_lost(type, [launcher], [worker]).failure.code == code
+
+
+def test_a_worker_that_was_replaced_before_the_launcher_began_is_no_cause():
+    pods = [timed("launcher"), timed("worker-0")]
+    assert not judge_with_lost("Running", pods, [timed("worker-0", deleted=-5)]).failed
+    assert judge_with_lost("Running", pods, [timed("worker-0", deleted=5)]).failed
+
+
+@pytest.mark.parametrize(("died", "code"), [(99, "OOMKilled"), (102, "Error")])
+def test_a_death_that_is_reported_during_the_cleanup_counts_if_it_came_first(died, code):
+    launcher = timed("launcher", exit=exited(1), died=100)
+    worker = timed("worker-0", exit=exited(137, "OOMKilled"), died=died, deleted=101)
+    phase = judge_with_lost("Failed", [launcher, worker], [timed("worker-0", deleted=101)])
+    assert phase.failure.code == code
 
 
 def test_a_helper_does_not_keep_the_task_running():
@@ -272,3 +372,31 @@ async def test_a_task_follows_whichever_operator_is_installed_through_every_cond
         await play(2, "Running", "Succeeded")
         status = await in_phase(h, "ring", "Succeeded", systemFailures=1, userFailures=1)
     assert [a.get("error", {}).get("kind") for a in status["attempts"]] == ["System", "User", None]
+
+
+async def test_a_drained_worker_spends_no_retry_even_if_the_launcher_exits_first(h):
+    await h.install(stand_in_crd("kubeflow.org", "MPIJob", "mpijobs", "v2beta1"))
+    async with h.manager():
+        await h.create(task("ring", MANUAL, mpi={}))
+        (job,) = await eventually(lambda: h.list(kind("v2beta1")))
+        worker, launcher = (f"{job['metadata']['name']}-{end}" for end in ("worker-0", "launcher"))
+        for name, role in ((worker, "Worker"), (launcher, "Launcher")):
+            template = job["spec"]["mpiReplicaSpecs"][role]["template"]
+            metadata = template["metadata"] | {"name": name}
+            await h.create(template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata})
+            await h.play(name, "Running")
+        await h.admin.patch(job, {"status": says("Running")})
+        await in_phase(h, "ring", "Running")
+
+    # No manager runs, so the next one learns of the drain and of the launcher's exit together.
+    await h.admin.patch(
+        await h.get(worker, POD), {"metadata": {"finalizers": ["example.com/slow"]}}
+    )
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": worker}}
+    await h.admin.create_subresource(await h.get(worker, POD), "eviction", eviction)
+    await h.play(launcher, "Failed", exit_code=1)
+    await h.admin.patch(job, {"status": says("Failed", reason="BackoffLimitExceeded")})
+    async with h.manager():
+        status = (await h.until("ring", lambda t: t["status"].get("attempts"), TASK))["status"]
+    assert status["attempts"][0]["error"]["code"] == "NodeDrained"
+    assert not status.keys() & {"userFailures", "systemFailures"}

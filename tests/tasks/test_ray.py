@@ -24,6 +24,10 @@ from tests.tasks.paper import attempt
 ONE_GROUP = {"workerGroups": [{"name": "a"}]}
 RUNNING = {"running": {}}
 KILLED = {"terminated": {"exitCode": 137, "reason": "Error"}}
+STARVED = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+AT_100 = "1970-01-01T00:01:40Z"
+AUTH_OFF = {"name": "RAY_AUTH_MODE", "value": "disabled"}
+OWN_TOKEN = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
 NO_IMAGE = {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}
 
 
@@ -40,9 +44,10 @@ def by_name(items):
     return {item["name"]: item for item in items}
 
 
-def observe(status, *pods, kind=CURRENT, now=0.0):
+def observe(status, *pods, kind=CURRENT, now=0.0, lost=()):
     obj = {"metadata": {"name": "job"}, "status": status}
-    return plugin.phase(Observation(attempt({"ray": {}}, plugin, kind=kind), obj, pods, now))
+    current = attempt({"ray": {}}, plugin, kind=kind)
+    return plugin.phase(Observation(current, obj, pods, now, lost))
 
 
 def error(phase):
@@ -122,11 +127,68 @@ def test_every_status_has_its_phase(kind, row):
 
 @pytest.mark.parametrize("status", [("Running", "RUNNING"), ("Failed", "FAILED", "AppFailed")])
 def test_a_head_that_died_gives_the_cause(status):
-    starved = ray_pod("head", "Failed", {"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
+    starved = ray_pod("head", "Failed", STARVED)
     assert error(observe(job_status(*status), starved)) == "User OOMKilled"
     target = {"type": "DisruptionTarget", "status": "True"}
     evicted = ray_pod("head", "Failed", KILLED, conditions=[target], deletionTimestamp="now")
     assert error(observe(job_status(*status), evicted)) == "System Interrupted"
+
+
+def test_kuberay_is_told_not_to_replace_the_head():
+    annotations = ray_job(annotations={"note": "b"})["metadata"]["annotations"]
+    assert annotations["ray.io/disable-provisioned-head-restart"] == "true"
+    assert annotations["note"] == "b"
+
+
+def deleted_by_kuberay(role, phase, state):
+    """It may do so before the pod's phase shows the container's exit."""
+    grace = 30 if phase == "Running" else 0
+    pod = ray_pod(role, phase, state, deletionTimestamp=AT_100, deletionGracePeriodSeconds=grace)
+    pod["spec"]["restartPolicy"] = "Never"
+    return pod
+
+
+@pytest.mark.parametrize("stage", ["Running", "Failed"])
+@pytest.mark.parametrize("successors", [[], [ray_pod("head", "Running", RUNNING, name="new")]])
+def test_a_dead_head_that_is_gone_ends_the_attempt_and_keeps_its_oom(successors, stage):
+    dead = deleted_by_kuberay("head", stage, STARVED)
+    phase = observe(job_status("Running", "RUNNING"), *successors, lost=[dead])
+    assert (error(phase), phase.exit.pod, phase.exit.code) == ("User OOMKilled", "head", 137)
+
+
+def test_a_head_that_is_deleted_ends_the_attempt_unless_kuberay_is_cleaning_up():
+    lost = [ray_pod("head", "Running", RUNNING, deletionTimestamp=AT_100)]
+    running, failed = job_status("Running", "RUNNING"), job_status("Failed", "FAILED")
+    assert error(observe(running, lost=lost)) == "System ResourceDeletedExternally"
+    assert error(observe(failed, lost=lost)) == "User TaskFailedWithError"
+    submitter = ray_pod("job-submitter", "Succeeded", {"terminated": {"exitCode": 0}})
+    assert observe(running, submitter, lost=lost).state is State.RUNNING
+
+
+@pytest.mark.parametrize("stage", ["Running", "Failed"])
+def test_a_dead_worker_explains_only_a_failure_that_soon_follows(stage):
+    killed = {"terminated": KILLED["terminated"] | {"finishedAt": AT_100}}
+    lost = [deleted_by_kuberay("worker", stage, killed)]
+    failed = job_status("Failed", "FAILED", "AppFailed")
+    soon = observe(failed, lost=lost, now=110)
+    assert error(soon) == "System Interrupted"
+    assert "pod worker: container ray-worker exited with code 137" in soon.failure.message
+    assert error(observe(failed, lost=lost, now=1000)) == "User TaskFailedWithError"
+    assert observe(job_status("Running", "RUNNING"), lost=lost, now=110).state is State.RUNNING
+
+
+def test_a_worker_that_the_cleanup_stopped_explains_nothing():
+    killed = {"terminated": KILLED["terminated"] | {"finishedAt": AT_100}}
+    before, after = (deleted_by_kuberay("worker", "Running", state) for state in (RUNNING, killed))
+    phase = observe(job_status("Failed", "FAILED", "AppFailed"), after, lost=[before], now=110)
+    assert error(phase) == "User TaskFailedWithError"
+
+
+def test_kuberays_grace_period_is_the_users_failure_only_if_the_program_ended():
+    status = job_status("Failed", "FAILED", kuberay.GRACE_EXCEEDED)
+    never_ended, ended = {"startTime": AT_100}, {"startTime": AT_100, "endTime": AT_100}
+    assert observe(status | {"rayJobInfo": never_ended}).failure.kind == "System"
+    assert observe(status | {"rayJobInfo": ended}).failure.kind == "User"
 
 
 @pytest.mark.parametrize("role", ["head", "worker", "job-submitter"])
@@ -209,11 +271,47 @@ def test_the_submitter_can_pull_the_image_and_reserves_no_gpu(kind):
     assert container["resources"]["limits"] == {"cpu": "1", "memory": "1Gi"}
 
 
-def test_the_submitter_authenticates_as_the_head_expects_and_sees_no_other_variable():
-    token = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
-    container = {"image": "i", "command": ["work"], "env": [token, {"name": "A", "value": "b"}]}
-    submitter = ray_job(container=container)["spec"]["submitterPodTemplate"]
-    assert submitter["spec"]["containers"][0]["env"] == [token]
+def with_env(*env):
+    return {"image": "i", "command": ["work"], "env": [*env, {"name": "A", "value": "b"}]}
+
+
+def auth_variables(job):
+    """Of the head, each worker group and the submitter."""
+    specs = [*pods(job), job["spec"]["submitterPodTemplate"]["spec"]]
+    envs = (spec["containers"][0].get("env", ()) for spec in specs)
+    return [[each for each in env if each["name"].startswith("RAY_AUTH")] for env in envs]
+
+
+@pytest.mark.parametrize("env", [[], [OWN_TOKEN, {"name": "RAY_AUTH_MODE", "value": "token"}]])
+def test_by_default_the_cluster_demands_a_token_that_kuberay_knows(env):
+    job = ray_job(ONE_GROUP, container=with_env(*env))
+    cluster = job["spec"]["rayClusterSpec"]
+    assert (cluster["authOptions"], cluster["rayVersion"]) == ({"mode": "token"}, "2.52.0")
+    assert auth_variables(job) == [[]] * 3  # KubeRay would leave ours in place of its own
+
+
+def test_auth_options_may_name_a_secret_and_the_version_is_passed_on():
+    job = ray_job({"authOptions": {"secretName": "own"}, "version": "2.61.0"})
+    cluster = job["spec"]["rayClusterSpec"]
+    assert cluster["authOptions"] == {"mode": "token", "secretName": "own"}
+    assert cluster["rayVersion"] == "2.61.0"
+
+
+@pytest.mark.parametrize(
+    ("block", "env"),
+    [({"authOptions": {"mode": "disabled"}}, []), ({"version": "2.9.0"}, []), ({}, [AUTH_OFF])],
+    ids=["option", "old-ray", "variable"],
+)
+def test_with_no_token_every_pod_is_told_so(block, env):
+    job = ray_job(ONE_GROUP | block, container=with_env(*env))
+    assert "authOptions" not in job["spec"]["rayClusterSpec"]
+    assert auth_variables(job) == [[AUTH_OFF]] * 3
+
+
+def test_under_a_legacy_operator_the_submitter_gets_the_heads_token_and_no_other_variable():
+    spec = ray_job(container=with_env(OWN_TOKEN), kind=LEGACY)["spec"]
+    assert "authOptions" not in spec["rayClusterSpec"]
+    assert spec["submitterPodTemplate"]["spec"]["containers"][0]["env"] == [OWN_TOKEN]
 
 
 def test_the_runtime_environment_takes_the_form_that_the_operator_reads():
@@ -348,6 +446,33 @@ def test_words_arrive_intact_by_every_route_that_an_operator_takes(reporter, wor
     assert shlex.split(text) == submitted  # older operators split it themselves
     assert split(shell("sh", subprocess.list2cmdline(submitted))) == words
     assert split(shell("sh", text)) == words
+
+
+@pytest.mark.parametrize(
+    ("written", "received"),
+    [
+        ('{"widget": 1}', '{"widget": 1}'),
+        ('{"a":1,"b":2}', '{"a":1,"b":2}'),
+        ("""'{"widget": 1}'""", '{"widget": 1}'),
+        (r'''"{\"widget\": 1}"''', '{"widget": 1}'),
+        ("$MY_POD_IP", "10.0.0.7"),
+        ("${MY_POD_IP}:80", "10.0.0.7:80"),
+        *((word, word) for word in ("it's", "a b;c", "$(MY_POD_IP)", "`id`", '"`id`"', "*", "")),
+    ],
+)
+def test_a_start_parameter_reaches_ray_as_one_word(reporter, written, received):
+    group = {"startParams": {"resources": written}}
+    job = ray_job({"head": group, "workerGroups": [{"name": "a", **group}]})
+    for each in groups(job):
+        line = f"{reporter} --resources={each['rayStartParams']['resources']} --block"
+        script = kuberay.through_kubelet(line, {"MY_POD_IP": "10.0.0.7"})
+        words = split(shell("bash", f"MY_POD_IP=10.0.0.7; {script}"))
+        assert words == [f"--resources={received}", "--block"]
+
+
+def test_a_start_parameter_whose_name_is_no_option_is_a_bad_spec():
+    with pytest.raises(BadSpec, match="'--num-cpus' is no option"):
+        ray_job({"head": {"startParams": {"--num-cpus": "1"}}})
 
 
 @pytest.mark.parametrize("program", ["echo", "if", "exit", "A=b"])

@@ -15,8 +15,8 @@ UNREADY = {"type": "Ready", "reason": "Unready", "message": "not yet", "lastTran
 DISRUPTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "Drained"}]}
 
 
-def waiting(reason):
-    return {"waiting": {"reason": reason, "message": "why"}}
+def waiting(reason, message="why"):
+    return {"waiting": {"reason": reason, "message": message}}
 
 
 def exited(code, reason=None, **more):
@@ -77,27 +77,35 @@ def test_a_starting_container_is_initializing_however_long_it_takes(reason):
 
 @pytest.mark.parametrize("conditions", [[UNREADY], []])
 @pytest.mark.parametrize(
-    ("reason", "state"), [("ImagePullBackOff", RETRYABLE), ("CreateContainerError", PERMANENT)]
-)
-def test_trouble_that_may_pass_gets_three_minutes(reason, state, conditions):
-    stuck = pod("Pending", waiting(reason), conditions=conditions)
-    patient = read(stuck, 179)
-    assert (patient.state, patient.recheck_at) == (State.INITIALIZING, START_S + 180)
-    assert verdict(read(stuck, 180)) == (state, USER, f"Unready|{reason}" if conditions else reason)
-
-
-@pytest.mark.parametrize(
-    ("reason", "state", "kind"),
+    ("reason", "said", "grace", "state", "kind"),
     [
-        ("CreateContainerConfigError", PERMANENT, USER),
-        ("InvalidImageName", PERMANENT, USER),
-        ("RunContainerError", RETRYABLE, SYSTEM),
+        ("ImagePullBackOff", "why", 180, RETRYABLE, USER),
+        ("CreateContainerError", "no command specified", 180, PERMANENT, USER),
+        ("CreateContainerError", "failed to reserve container name", 180, RETRYABLE, SYSTEM),
+        ("CreateContainerConfigError", 'secret "x" not found', 30, PERMANENT, USER),
+        ("CreateContainerConfigError", "failed to sync secret cache", 180, RETRYABLE, SYSTEM),
+        ("RunContainerError", "why", 180, RETRYABLE, SYSTEM),
     ],
 )
-def test_other_trouble_fails_at_once_even_if_the_nodes_clock_is_ahead(reason, state, kind):
-    phase = read(pod("Pending", waiting(reason), conditions=[UNREADY]), -5)
-    assert verdict(phase) == (state, kind, f"Unready|{reason}")
+def test_trouble_that_may_pass_has_a_grace_period(reason, said, grace, state, kind, conditions):
+    stuck = pod("Pending", waiting(reason, said), conditions=conditions)
+    patient = read(stuck, grace - 1)
+    assert (patient.state, patient.recheck_at) == (State.INITIALIZING, START_S + grace)
+    code = f"Unready|{reason}" if conditions else reason
+    assert verdict(read(stuck, grace)) == (state, kind, code)
+
+
+def test_a_bad_image_name_fails_at_once_even_if_the_nodes_clock_is_ahead():
+    phase = read(pod("Pending", waiting("InvalidImageName"), conditions=[UNREADY]), -5)
+    assert verdict(phase) == (PERMANENT, USER, "Unready|InvalidImageName")
     assert (phase.failure.message, phase.exit) == ("not yet|why", Exit("p", "node"))
+
+
+def test_a_pod_that_is_never_set_up_has_an_hour():
+    sandbox = {"type": "PodReadyToStartContainers", "status": "False", "lastTransitionTime": START}
+    stuck = pod("Pending", waiting("ContainerCreating"), conditions=[sandbox])
+    assert read(stuck, 3599).state is State.INITIALIZING
+    assert verdict(read(stuck, 3600)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")
 
 
 def test_a_bad_init_image_fails_the_attempt():
@@ -134,9 +142,10 @@ def test_the_logs_are_the_primarys():
     assert [source.container for source in read(running, primary=None).logs] == ["helper"]
 
 
-def test_a_primary_is_missing_only_once_the_node_has_reported_containers():
+def test_an_incomplete_status_is_no_verdict():
     assert read(pod("Running")).state is State.RUNNING
-    missing = read(pod("Running", helper=RUNNING))
+    assert read(pod("Running", helper=RUNNING)).state is State.RUNNING
+    missing = read(pod("Running", RUNNING, RUNNING), primary="other")
     assert verdict(missing) == (PERMANENT, USER, "PrimaryContainerMissing")
 
 
@@ -156,12 +165,13 @@ def test_a_succeeded_pod_is_a_success():
         (pod("Succeeded", exited(0), **DISRUPTED), SYSTEM, "Interrupted"),
         (pod("Running", exited(0), RUNNING, **DISRUPTED), SYSTEM, "Interrupted"),
         *[
-            (pod("Failed", exited(137, "OOMKilled"), reason=reason), SYSTEM, "Interrupted")
-            for reason in ("Shutdown", "Terminated", "NodeShutdown", "NodeAffinity")
+            (pod("Failed", exited(137, "OOMKilled"), reason=reason), SYSTEM, "NodeLost")
+            for reason in ("Shutdown", "Terminated", "NodeShutdown")
         ],
+        (pod("Failed", exited(137, "OOMKilled"), reason="NodeAffinity"), SYSTEM, "Interrupted"),
         (pod("Failed", exited(137, "OOMKilled"), reason="Evicted"), USER, "OOMKilled"),
         (pod("Failed", exited(1), reason="Evicted"), SYSTEM, "Interrupted"),
-        (pod("Failed", exited(1), reason="Preempting"), SYSTEM, "Interrupted"),
+        (pod("Failed", exited(1), reason="Preempting"), SYSTEM, "PreemptedByScheduler"),
         (pod("Failed", exited(1), **DISRUPTED), SYSTEM, "Interrupted"),
         (pod("Failed", exited(137)), SYSTEM, "Interrupted"),
         (pod("Failed", exited(247)), SYSTEM, "Interrupted"),
@@ -205,3 +215,8 @@ def test_a_pod_whose_containers_have_all_exited_is_judged_once_the_kubelet_ends_
         each["spec"]["restartPolicy"] = "Never"
     assert read(ending).state is State.RUNNING
     assert read(lingering).ended
+
+
+def test_a_pod_that_its_node_never_takes_up_has_a_deadline():
+    assert read(pod("Pending"), 299).recheck_at == START_S + 300
+    assert verdict(read(pod("Pending"), 300)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")

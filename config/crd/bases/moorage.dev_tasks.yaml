@@ -423,7 +423,8 @@ spec:
                   the workers.
                 properties:
                   launcher:
-                    description: The pod that runs the container's command, which is usually mpirun.
+                    description: The pod that runs the container's command, which is usually mpirun. It
+                      inherits no GPU.
                     properties:
                       image:
                         description: The default is the container's image.
@@ -595,7 +596,7 @@ spec:
                         description: 'Options for `ray start`, without the dashes, in place of those in
                           the settings.
 
-                          KubeRay pastes them into a shell command, so quote values for a shell.'
+                          A value may be quoted for a shell, and may name a variable as $NAME.'
                         type: object
                       podTemplate:
                         description: Changes that are merged into the Task's pod, for one group.
@@ -658,7 +659,7 @@ spec:
                           description: 'Options for `ray start`, without the dashes, in place of those
                             in the settings.
 
-                            KubeRay pastes them into a shell command, so quote values for a shell.'
+                            A value may be quoted for a shell, and may name a variable as $NAME.'
                           type: object
                         podTemplate:
                           description: Changes that are merged into the Task's pod, for one group.
@@ -788,6 +789,27 @@ spec:
                             type: array
                         type: object
                     type: object
+                  authOptions:
+                    description: Who may use the cluster. This needs KubeRay 1.5.1 and Ray 2.52.
+                    properties:
+                      mode:
+                        default: token
+                        description: With disabled, any pod that can reach the dashboard can run code
+                          as this Task.
+                        enum:
+                        - token
+                        - disabled
+                        type: string
+                      secretName:
+                        description: A Secret with the key auth_token. By default KubeRay makes one for
+                          each attempt.
+                        minLength: 1
+                        type: string
+                    type: object
+                  version:
+                    description: Of Ray in the image. KubeRay turns some features on by it.
+                    pattern: ^[0-9]+\.[0-9]+\.[0-9]+$
+                    type: string
                 type: object
             type: object
             x-kubernetes-validations:
@@ -869,15 +891,42 @@ spec:
             description: Where the Task is in its life.
             properties:
               started:
-                description: Whether all pods of this attempt have had a node.
+                description: Whether all pods of this attempt have had a node. False if it ended before
+                  all ran.
                 type: boolean
               holdTimestamp:
                 description: Since when it has been holding back later jobs.
                 format: date-time
                 type: string
               requeueReason:
-                description: 'Why its last attempt was evicted: Preempted or Stranded.'
+                description: 'Why its last attempt ended: Failure, SystemFailure, Preempted, Stranded,
+                  NotStarted or
+
+                  Disrupted.'
                 type: string
+              earlyFailures:
+                description: How many attempts in a row have ended early. The pause before the next doubles
+                  with each.
+                format: int32
+                type: integer
+              disruptions:
+                description: How many attempts were ended by a drain, a lost node or the scheduler's preemption.
+                format: int32
+                type: integer
+              hasPreempted:
+                description: Whether other jobs were evicted for this attempt.
+                type: boolean
+              mayPreempt:
+                description: False from an early failure of an attempt that had preempted, until one has
+                  lasted.
+                type: boolean
+              remainingPods:
+                description: For each pod template, how many pods may still run at once, if some have
+                  become fewer.
+                items:
+                  format: int32
+                  type: integer
+                type: array
               strandings:
                 description: How many times it was requeued because a pod could not have the node that
                   was planned.

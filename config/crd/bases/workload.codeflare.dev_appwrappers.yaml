@@ -153,10 +153,11 @@ spec:
                 description: How the wrapped resources are monitored.
                 properties:
                   minAvailable:
-                    description: 'How many pods must be running or have succeeded. 0 expects one. A negative
-                      number turns off
+                    description: 'How many pods must be running or have succeeded. The default is all,
+                      and 0 expects one. A
 
-                      monitoring, clean-up on failure, and completion by pod count.'
+                      negative number turns off monitoring, clean-up on failure, and completion by pod
+                      count.'
                     format: int32
                     type: integer
                   requeuing:
@@ -175,13 +176,18 @@ spec:
                         type: integer
                       pauseTimeInSeconds:
                         default: 90
-                        description: How long to wait after a requeue before the next dispatch.
+                        description: How long to wait after a requeue. It doubles with each early failure
+                          in a row.
                         format: int64
                         type: integer
                       maxNumRequeuings:
                         default: 0
-                        description: How many restarts are allowed. 0 means any number.
+                        description: 'How many restarts are allowed. 0 means any number: for none, use
+                          the annotation
+
+                          workload.codeflare.dev.appwrapper/retryLimit.'
                         format: int32
+                        minimum: 0
                         type: integer
                       growthType:
                         default: exponential
@@ -242,15 +248,42 @@ spec:
             description: Where the AppWrapper is in its life.
             properties:
               started:
-                description: Whether all pods of this attempt have had a node.
+                description: Whether all pods of this attempt have had a node. False if it ended before
+                  all ran.
                 type: boolean
               holdTimestamp:
                 description: Since when it has been holding back later jobs.
                 format: date-time
                 type: string
               requeueReason:
-                description: 'Why its last attempt was evicted: Preempted or Stranded.'
+                description: 'Why its last attempt ended: Failure, SystemFailure, Preempted, Stranded,
+                  NotStarted or
+
+                  Disrupted.'
                 type: string
+              earlyFailures:
+                description: How many attempts in a row have ended early. The pause before the next doubles
+                  with each.
+                format: int32
+                type: integer
+              disruptions:
+                description: How many attempts were ended by a drain, a lost node or the scheduler's preemption.
+                format: int32
+                type: integer
+              hasPreempted:
+                description: Whether other jobs were evicted for this attempt.
+                type: boolean
+              mayPreempt:
+                description: False from an early failure of an attempt that had preempted, until one has
+                  lasted.
+                type: boolean
+              remainingPods:
+                description: For each pod template, how many pods may still run at once, if some have
+                  become fewer.
+                items:
+                  format: int32
+                  type: integer
+                type: array
               strandings:
                 description: How many times it was requeued because a pod could not have the node that
                   was planned.
@@ -411,6 +444,10 @@ spec:
                   - outcome
                   type: object
                 type: array
+              needsAllPods:
+                description: Whether this attempt, if it has no minAvailable, is whole only with all of
+                  its pods.
+                type: boolean
               resourcesDigest:
                 description: Of the resources as they were admitted. An edit changes nothing for a running
                   attempt.

@@ -16,7 +16,7 @@ from reconcilers.api.job import Placement, PodSetPlacement
 def admission_of(gang: Gang, plan: Assignment, state: ClusterState) -> Admit:
     """Pod sets that are alike get their nodes in turn, so that neighbours stay neighbours."""
     if state.settings.effective_fit != "nodes":
-        return Admit()
+        return Admit(has_preempted=gang.has_preempted)
     pins, topology = state.settings.pins_pods, gang.claim.topology
     slots = {
         pod: Counter({n: spread[n] for n in state.nodes.in_order(spread, topology)}).elements()
@@ -43,4 +43,6 @@ def admission_of(gang: Gang, plan: Assignment, state: ClusterState) -> Admit:
     warning = (
         f"no node has the label {quoted(label)} of its preferred topology" if is_unknown else ""
     )
-    return Admit(placement, hosts if any(hosts) else None, warning=warning)
+    return Admit(
+        placement, hosts if any(hosts) else None, has_preempted=gang.has_preempted, warning=warning
+    )

@@ -6,6 +6,7 @@ of distinct shapes and of admissions, and not the length of the queue.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from controller import Key
 from reconcilers.admission.claims import Admit, Evict, PodDecision, Wait
@@ -45,6 +46,7 @@ class Decisions:
     waits: dict[Key, Wait] = field(default_factory=dict)
     """For the few gangs whose case differs from that of their group."""
     pods: dict[Key, PodDecision] = field(default_factory=dict)
+    preemptors: set[Key] = field(default_factory=set)
     deadline: float | None = None
     """When time alone will change the outcome."""
 
@@ -53,11 +55,14 @@ def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[De
     """The state must not change until this has returned."""
     yield from state.refresh(now)
     deadlines = [gang.claim.not_before for gang in state.paused.values()]
-    if not (state.waiting or state.stuck or state.gated or state.refused):
+    due = {key: at for key in state.unbound if (at := gates.patience_ends(state, key))}
+    overdue = sorted(key for key, at in due.items() if at <= now)
+    deadlines += (at for at in due.values() if at > now)
+    if not (state.waiting or state.stuck or state.gated or overdue):
         return Decisions(deadline=min(deadlines, default=None))
     cycle = _Cycle(state, policies, now)
     yield from cycle.snapshot.load(cycle.ordering)
-    yield from cycle.serve_admitted()
+    yield from cycle.serve_admitted(overdue)
     yield from cycle.order_waiting()
     while gang := cycle.ordering.pop():
         yield from cycle.serve(gang)
@@ -76,12 +81,13 @@ class _Cycle:
         self._explainer = Explainer(snapshot)
         self._state = state
         self._job_of: dict[Gang, Gang] = {}  # for the gangs of one that stand for growth
+        self._unchecked: set[Gang] = set()
         self._younger_peers: dict[Gang, Iterator[Gang]] = {}
         # In any order, only an eviction adds capacity. Until then a blocked shape stays blocked.
         self._blocked: dict[object, Diagnosis] = {}
 
-    def serve_admitted(self) -> Pausable[None]:
-        for key, decision in gates.answer_refusals(self.snapshot):
+    def serve_admitted(self, overdue: list[Key]) -> Pausable[None]:
+        for key, decision in gates.answer_overdue(self.snapshot, overdue):
             if isinstance(decision, Evict):
                 self._evict_blameless(key, decision)
             else:
@@ -127,7 +133,7 @@ class _Cycle:
         under_quota = claim.id.namespace if claim.id.namespace in self._state.quotas else ""
         case = gang.shape, claim.topology, under_quota
         if (diagnosis := self._blocked.get(case)) is None:
-            yield from snapshot.planner.prepare(demand.unbound)
+            yield from snapshot.planner.prepare(chain(demand.unbound, *demand.later))
             plan = snapshot.plan(gang, demand, snapshot.free)
             if isinstance(plan, Assignment):
                 return self._admit(gang, plan)
@@ -137,7 +143,11 @@ class _Cycle:
             if self._reserve(gang, demand, diagnosis.wait):
                 return None
             self._blocked[case] = diagnosis
-        if (yield from self._preempt(gang, demand)) and self._reserve(gang, demand, diagnosis.wait):
+        has_victims = yield from self._preempt(gang, demand)
+        if has_victims and gang in self._unchecked:
+            self.decisions.group_waits[gang.group] = diagnosis.wait
+            return self._tell(gang, replace(diagnosis.wait, awaits_check=True))
+        if has_victims and self._reserve(gang, demand, replace(diagnosis.wait, has_preempted=True)):
             return None
         holding = self._reservation.hold(gang, diagnosis)
         if gang not in self._job_of:
@@ -170,12 +180,18 @@ class _Cycle:
         if not self._preemption or not gang.claim.may_preempt:
             return False
         victims = yield from self._preemption.victims(gang, demand)
+        if victims and gang not in self._job_of and self.snapshot.now >= gang.claim.checked_until:
+            self._unchecked.add(gang)
+            self._preemption = None  # a later gang must not take its victims meanwhile
+            return True
         for victim in victims:
             cause = f"preempted by {gang.claim.title}, of priority {gang.priority}"
             self.decisions.actions[victim.claim.id] = Evict(RequeueReason.PREEMPTED, cause)
             self.snapshot.expect(self.snapshot.held_by(victim))
             self._blocked.clear()
             yield
+        if victims and gang not in self._job_of:
+            self.decisions.preemptors.add(gang.claim.id)
         return bool(victims)
 
     def _served(self, gang: Gang, plan: Assignment) -> None:

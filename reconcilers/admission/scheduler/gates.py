@@ -1,13 +1,13 @@
-"""The decisions on single pods: which node one at its gate gets, and what follows a refusal."""
+"""The decisions on single pods: which node one at its gate gets, and what if it is not bound."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from controller import Key
-from reconcilers.admission.claims import Evict, Place, Replace, Stage
+from reconcilers.admission.claims import MOST_PINS, Evict, Place, Replace, Stage
 from reconcilers.admission.gangs import Gang
 from reconcilers.admission.scheduler.snapshot import Snapshot
-from reconcilers.admission.shapes import PodInfo, PodSetInfo, Shape, TopologyLabels
+from reconcilers.admission.shapes import Control, PodInfo, PodSetInfo, Shape, TopologyLabels
 from reconcilers.admission.state import ClusterState
 from reconcilers.api.codes import RequeueReason
 
@@ -30,29 +30,53 @@ def place_of(gang: Gang, pod: PodInfo, node: str) -> Place:
     return Place(node, gang.may_pin(pod, [node])) if pod.control.names_a_node else Place()
 
 
-def answer_refusals(snapshot: Snapshot) -> Iterator[tuple[Key, Replace | Evict]]:
-    """A pin cannot be undone, so the pod must go. The key is the pod's, or else its gang's.
+def patience_ends(state: ClusterState, key: Key) -> float | None:
+    """When to stop waiting for the scheduler to bind a pod.
 
-    The scheduler has a while to think again, since its view of a node may trail ours.
+    It has a while to think again about a refusal, since its view of a node may trail ours.
     """
+    gang, pod, settings = state.gang_of(key), state.pods[key], state.settings
+    if gang is None or pod.unbound is None or gang in state.leaving:
+        return None
+    if pod.unbound.pin:
+        return pod.unbound.since + settings.stranded_after
+    if settings.effective_fit == "off" or not settings.start_timeout:
+        return None  # it may be waiting for an autoscaler
+    has_bound_pods = any(each.is_bound for each in gang.pods.values())
+    if has_bound_pods and not gang.was_starting_at(pod.unbound.since):
+        return None  # its owner judges whether it can do without this pod
+    pods = gang.set_of(pod)
+    may_have_to_wait = pods is None or pods.pod.affinity or pods.pod.control is Control.NONE
+    if pod.unbound.refusal is None or may_have_to_wait:
+        since = max(pod.unbound.since, gang.unbound_since or 0.0)
+        return since + settings.idle_timeout if settings.idle_timeout else None
+    patience = settings.stranded_after if gang.replacements >= MOST_PINS else settings.start_timeout
+    return pod.unbound.since + patience
+
+
+def answer_overdue(snapshot: Snapshot, pods: list[Key]) -> Iterator[tuple[Key, Replace | Evict]]:
+    """A pin cannot be undone, so that pod must go. The key is the pod's, or else its gang's."""
     state = snapshot.state
-    for key in sorted(state.refused):
-        gang, refusal = state.gang_of(key), state.pods[key].refusal
-        if gang is None or refusal is None or gang in state.leaving:
-            continue
-        due = refusal.since + state.settings.stranded_after
-        said = refusal.message.partition(" preemption: ")[0][:_LONGEST_QUOTE]
-        cause = f"the scheduler refused the pod {key.name} on the node {refusal.pin}: {said}"
-        if due > snapshot.now:
-            snapshot.deadlines.append(due)
-        elif refusal.is_replaceable:
-            yield key, Replace(cause)
-        elif gang.stage is Stage.ADMITTED:
-            yield gang.claim.id, eviction_of(gang, cause)
+    lacking_capacity = {each.gang for each in snapshot.unplaced} & state.stuck.keys()
+    for key in pods:
+        gang, unbound = state.gang_of(key), state.pods[key].unbound
+        assert gang
+        assert unbound
+        said = (unbound.refusal or "")[:_LONGEST_QUOTE]
+        if unbound.pin:
+            cause = f"the scheduler refused the pod {key.name} on the node {unbound.pin}: {said}"
+            if unbound.is_replaceable:
+                yield key, Replace(cause)
+            elif gang.stage is Stage.ADMITTED:
+                yield gang.claim.id, eviction_of(gang, cause)
+        elif gang.stage is Stage.ADMITTED and gang not in lacking_capacity:  # which is a stranding
+            why = said or "no scheduler has tried it, or a scheduling gate holds it"
+            cause = f"the pod {key.name} cannot be scheduled: {why}"
+            yield gang.claim.id, Evict(RequeueReason.NOT_STARTED, cause)
 
 
 def eviction_of(gang: Gang, cause: str) -> Evict:
-    pins = {pod.refusal.pin for pod in gang.pods.values() if pod.refusal and pod.refusal.pin}
+    pins = {pod.unbound.pin for pod in gang.pods.values() if pod.unbound and pod.unbound.pin}
     return Evict(RequeueReason.STRANDED, cause, gang.refused_nodes | pins)
 
 

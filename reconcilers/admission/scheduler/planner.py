@@ -12,7 +12,7 @@ from reconcilers.admission.quotas import Quota, QuotaTraits
 from reconcilers.admission.scheduler.peers import PeerFilter
 from reconcilers.admission.scheduler.placement import PlacementPolicy
 from reconcilers.admission.scheduler.topology import NodesByPod, domains_of, fewest_domains
-from reconcilers.admission.shapes import PodInfo, requests_of, total_requests
+from reconcilers.admission.shapes import PODS, PodInfo, requests_of, total_requests
 from reconcilers.admission.state import ClusterState, Pausable
 from reconcilers.resources import add
 
@@ -94,9 +94,12 @@ class Planner:
                 if needed > (left := free.quotas.get(key, {}).get(resource, 0)):
                     return OverLimit(self.state.quotas[namespace][key], resource, needed, left)
         if self.fit == "nodes" and demand.unbound:
-            plan = self._plan_on_nodes(demand, free, reserved, is_hypothetical=not namespace)
+            is_hypothetical = not (namespace or demand.later)
+            plan = self._plan_on_nodes(demand, free, reserved, is_hypothetical=is_hypothetical)
         else:
             plan = Assignment()
+        if isinstance(plan, Assignment) and demand.later and self.state.settings.pins_pods:
+            plan = self._add_later_stages(demand, plan, free, reserved)
         if isinstance(plan, Assignment):
             plan.cost.add(off_nodes)
             for resource, needed in requests_of(plan.cost.total):
@@ -111,6 +114,8 @@ class Planner:
         cost = Capacity(total={} if self.fit == "off" else dict(demand.extra))
         if self.fit == "total":
             add(cost.total, total_requests(demand.unbound.items()))
+        if self.fit != "off" and not self.state.settings.pins_pods:
+            add(cost.total, dict(demand.later_extra))
         for key, quota in self.state.quotas.get(namespace, {}).items():
             charge = cost.quotas[key] = quota.counted(QuotaTraits(), demand.extra_charge.items())
             for pod, count in demand.uncreated.items():
@@ -188,6 +193,32 @@ class Planner:
                 return plan
         return self._in_one_domain(demand, nodes, free)
 
+    def _add_later_stages(
+        self, demand: Demand, plan: Assignment, free: Capacity, reserved: ReservedNodes
+    ) -> Assignment | NoNode:
+        """Each goes where an earlier one was if it can, and costs what it needs beyond that."""
+        shared = cost_of({pod: nodes for pod, nodes in plan.nodes.items() if pod.stage is not None})
+        for pods in demand.later:
+            left, within = free.copy(), plan.node_selector
+            left.add(plan.cost, -1)
+            left.add(shared)
+            allowed = {
+                pod: self.state.nodes.selected(self._unreserved(pod, left, reserved), within)
+                for pod in pods
+            }
+            used = shared.nodes.get(PODS, {})
+            near = {pod: [node for node in nodes if node in used] for pod, nodes in allowed.items()}
+            stage = self._pack(pods, near, left, within)
+            if isinstance(stage, NoNode):
+                stage = self._pack(pods, allowed, left, within)
+            if isinstance(stage, NoNode):
+                return stage
+            more = stage.cost.beyond(shared)
+            plan.nodes |= stage.nodes
+            plan.cost.add(more)
+            shared.add(more)
+        return plan
+
     def _unreserved(self, pod: PodInfo, free: Capacity, reserved: ReservedNodes) -> Sequence[str]:
         nodes = self.eligible(pod)
         if not (barred := [reserved[name] for name, _ in pod.requests if name in reserved]):
@@ -249,6 +280,13 @@ class Planner:
                 return plan
             failures.append(failure)
         return failures[0]
+
+
+def cost_of(nodes: Mapping[PodInfo, Mapping[str, int]]) -> Capacity:
+    plan = Assignment()
+    for pod, spread in nodes.items():
+        plan.take(pod, spread, Capacity())
+    return plan.cost
 
 
 def _first(offers: Iterable[tuple[str, int]], count: int) -> Counter[str]:

@@ -14,7 +14,7 @@ from reconcilers.admission.capacity import Capacity, add_row
 from reconcilers.admission.claims import Stage
 from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.ordering import Ordering
-from reconcilers.admission.scheduler.planner import Assignment, NoNode, Planner, Shortfall
+from reconcilers.admission.scheduler.planner import Assignment, NoNode, Planner, Shortfall, cost_of
 from reconcilers.admission.shapes import PodInfo
 from reconcilers.admission.state import Pausable
 from reconcilers.resources import add
@@ -118,6 +118,8 @@ class Snapshot:
         """Returns the pods that have no plan, or one that no longer holds."""
         planner, owed = self.planner, self.state.outstanding[gang]
         namespace, domain = gang.claim.id.namespace, gang.placement.node_selector or {}
+        if self._has_lapsed(gang):
+            owed = owed._replace(demand=Demand({}, {}, {}, {}), planned={}, planned_later=[])
         cost = planner.cost_off_nodes(owed.demand, namespace)
         plan = self.promised[gang] = Assignment(cost, node_selector=domain)
         self.free.add(cost, -1)
@@ -126,9 +128,9 @@ class Snapshot:
             return displaced
         slots = {pod: Counter(nodes) for pod, nodes in owed.planned.items()}
         for key, gate, own in owed.gated:
-            pod = self.state.resolver.pod(gate.template, namespace)
-            number = gang.pods[key].pod_set or 0
-            others = slots.get(gang.shape.sets[number].pod, Counter())
+            kind = gang.shape.sets[gang.pods[key].pod_set or 0].pod
+            pod = self.state.resolver.pod(gate.template, namespace)._replace(stage=kind.stage)
+            others = slots.get(kind, Counter())
             if node := self._choose_slot(gang, pod, own, others):
                 plan.take(pod, {node: 1}, self.free)
                 self.nodes_at_gate[key] = pod, node
@@ -144,8 +146,32 @@ class Snapshot:
             yield from planner.prepare(missing)
             order = planner.packing_orders(missing)[0]
             displaced += (Promised(gang, pod, missing[pod]) for pod in order)
+        self._keep_later_stages(gang, owed.planned_later)
         yield
         return displaced
+
+    def _has_lapsed(self, gang: Gang) -> bool:
+        """Whether it has been idle for too long to be owed anything until a pod of it appears."""
+        timeout = self.state.settings.idle_timeout
+        if not timeout or gang.idle_since is None:
+            return False
+        if self.now < (due := gang.idle_since + timeout):
+            self.deadlines.append(due)
+        return self.now >= due
+
+    def _keep_later_stages(self, gang: Gang, stages: list[dict[PodInfo, Counter[str]]]) -> None:
+        if not stages:
+            return
+        plan = self.promised[gang]
+        held = cost_of({pod: nodes for pod, nodes in plan.nodes.items() if pod.stage is not None})
+        for usage in gang.staged_pods():
+            held.add_on_node(usage.node, usage.requests)
+        usable = self.state.nodes.usable
+        for stage in stages:
+            there = {pod: {n: at[n] for n in at if n in usable} for pod, at in stage.items()}
+            held.add(more := cost_of(there).beyond(held))
+            plan.cost.add(more)
+            self.free.add(more, -1)
 
     def _choose_slot(self, gang: Gang, pod: PodInfo, own: str, others: Counter[str]) -> str | None:
         """The pod's own node, or else that of a pod still to come, which gets its in exchange."""
@@ -172,9 +198,8 @@ class Snapshot:
 
     def _choices(self, gang: Gang, pod: PodInfo) -> Iterator[Sequence[str]]:
         """Ever more nodes: near its other pods, then those that have refused none, then all."""
-        index, nodes = self.state.nodes, self.planner.eligible(pod)
-        for label, value in self.promised[gang].node_selector.items():
-            nodes = tuple(node for node in nodes if index.values(label).get(node) == value)
+        index = self.state.nodes
+        nodes = index.selected(self.planner.eligible(pod), self.promised[gang].node_selector)
         untried = [node for node in nodes if node not in gang.refused_nodes]
         if label := gang.claim.topology.preferred:
             domain_of = index.values(label).get

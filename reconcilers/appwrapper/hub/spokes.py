@@ -1,6 +1,6 @@
 """The copies that this hub keeps on its spokes: how they are made, found and removed."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -8,8 +8,8 @@ import anyio
 
 from controller import Client, Cluster, Context, Controller, Event, Json, Key, Manager, Watch
 from controller.errors import TransportError
-from mappers.labels import APPWRAPPER, ASSIGNED_CLUSTER, HUB, RUN, labels_of
-from reconcilers.admission import NAMESPACE
+from mappers.labels import APPWRAPPER, ASSIGNED_CLUSTER, HUB, RUN, labels_of, same_owner
+from reconcilers.admission import NAMESPACE, VOLUME_CLAIM
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.appwrapper.settings import Spoke
@@ -116,6 +116,17 @@ async def has_a_job_on(cluster: Cluster, pod: Json) -> bool:
         return RUN in labels
     job = await cluster.client.find(AppWrapper, labels[APPWRAPPER], namespace=namespace, live=True)
     return job is not None and job.position[1] != WrapperStep.IDLE
+
+
+async def delete_volume_claims(spoke: Cluster, wrapper: AppWrapper, names: Iterable[str]) -> None:
+    """Those that its copies have left, for the next attempt."""
+    async with client_of(spoke) as client:
+        for name in names:
+            claim = await client.find(
+                VOLUME_CLAIM, name, namespace=wrapper.key.namespace, live=True
+            )
+            if claim and same_owner(labels_of(claim).get(RUN, ""), wrapper.run):
+                await client.delete(claim, missing_ok=True)
 
 
 def is_copy(copy: AppWrapper, wrapper: AppWrapper) -> bool:

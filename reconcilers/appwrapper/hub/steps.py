@@ -11,7 +11,8 @@ from reconcilers.api.appwrapper import AppWrapper, Role
 from reconcilers.api.codes import CLUSTER_DOWN, WrapperState, WrapperStep
 from reconcilers.api.job import QueueStatus
 from reconcilers.appwrapper.draft import StepTable, WrapperDraft
-from reconcilers.appwrapper.hub.spokes import Spokes, client_of, is_copy
+from reconcilers.appwrapper.hub.spokes import Spokes, client_of, delete_volume_claims, is_copy
+from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.mcad import handoff
 from reconcilers.appwrapper.runner.steps import requeue_or_fail
 from reconcilers.jobs import Remaining
@@ -22,7 +23,7 @@ _HUB = Role.DISPATCHER
 _ACTIVE = (WrapperState.RUNNING, WrapperState.FAILED)
 # The fields that are not mirrored from a spoke, whose runner may be MCAD's and drop them.
 _OURS = {"attempt", "cluster", "origin_uid", "resources_digest", "restarts"}
-_OURS |= QueueStatus.model_fields.keys() - {"started"}
+_OURS |= QueueStatus.model_fields.keys() - {"started", "remaining_pods", "requeue_reason"}
 
 
 class Hub:
@@ -39,7 +40,15 @@ class Hub:
 
     async def clean_up(self, draft: WrapperDraft) -> Remaining | None:
         state, step = draft.obj.position
-        return await self._remove(draft) if step or state == WrapperState.COMPLETED else None
+        if (step or state == WrapperState.COMPLETED) and (left := await self._remove(draft)):
+            return left
+        items = wrapped_items(draft.obj, skip_unusable=True)
+        names = [item.name for item in items if item.outlives_attempts]
+        if names and (spoke := self._spoke(draft)):
+            if self._is_down(draft, spoke):
+                return Remaining()
+            await delete_volume_claims(spoke, draft.obj, names)
+        return None
 
     async def _send(self, draft: WrapperDraft) -> float | None:
         if (spoke := self._reachable_spoke(draft)) is None:
@@ -80,7 +89,8 @@ class Hub:
                     return None
                 copy = None
         if copy and _has_begun(copy) and not (recalled and copy.metadata.deletion_timestamp):
-            draft.copy_status(copy.status, but=_OURS)
+            own = () if copy.status.requeue_reason else ("requeue_reason",)
+            draft.copy_status(copy.status, but={*_OURS, *own})
         elif copy is None and step == WrapperStep.DELETING:
             draft.move(Role.RUNNER, state, WrapperStep.DELETED)
         elif copy is None and state == WrapperState.RUNNING:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from controller import Json
 from controller.meta import controller_of
-from mappers.labels import APPWRAPPER_NAMESPACE, RUN, labels_of, same_owner
+from mappers.labels import APPWRAPPER_NAMESPACE, HUB, RUN, labels_of, same_owner
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.codes import DELETION_BLOCKED
 from reconcilers.appwrapper.draft import WrapperDraft
@@ -14,6 +14,7 @@ from reconcilers.appwrapper.runner.health import pods_of_attempt
 from reconcilers.jobs import Remaining, tear_down
 from reconcilers.jobs.owned import describe, uid_of
 from reconcilers.jobs.teardown import DeletionFailed
+from reconcilers.pods import name_of
 from reconcilers.times import earliest
 
 _BLOCKERS_NAMED = 3
@@ -29,12 +30,16 @@ async def delete_resources(
     items = wrapped_items(wrapper, skip_unusable=True)
     named = [await children.find_ours(wrapper, item) for item in items]
     objects = _distinct([*filter(None, named), *children.owned(wrapper)])
+    # On a spoke the copy goes with each attempt, so there the hub deletes the volumes.
+    if not wrapper.metadata.deletion_timestamp or HUB in wrapper.metadata.labels:
+        kept = {item.identity for item in items if item.outlives_attempts}
+        objects = [obj for obj in objects if (obj["kind"], name_of(obj)) not in kept]
 
     async def list_pods() -> list[Json]:
         pods = _own_pods(wrapper, await children.pods(wrapper)) if force_at else []
         # After `--cascade=orphan` the objects are no longer ours, and so nor are their pods.
         for item in items if pods else ():
-            obj = await children.find(wrapper, item)
+            obj = None if item.outlives_attempts else await children.find(wrapper, item)
             if obj and labels_of(obj).get(RUN) == wrapper.run and not controller_of(obj):
                 return []
         return pods

@@ -20,7 +20,9 @@ class Policy:
     success_ttl: float | None = None
     terminal_codes: frozenset[int] | None = None
     retryable_codes: frozenset[int] | None = None
+    retry_limit: int | None = None
     problems: tuple[str, ...] = ()
+    pull_timeout: float = 0.0
 
     def is_terminal(self, exit_code: int) -> bool:
         listed = self.terminal_codes is not None and exit_code in self.terminal_codes
@@ -57,6 +59,15 @@ def policy_of(wrapper: AppWrapper, settings: AppWrapperSettings) -> Policy:
         )
         return None
 
+    def retry_limit() -> int | None:
+        if (text := annotations.get(PREFIX + "retryLimit")) is not None:
+            if _CODE.fullmatch(text.strip()) and int(text) >= 0:
+                return int(text)
+            problems.append(
+                f"{PREFIX}retryLimit: {text[:_QUOTED]!r} is not 0 or more. It is ignored"
+            )
+        return max(wrapper.requeuing.max_num_requeuings, 0) or None
+
     grace, warmup = duration("failureGracePeriodDuration"), duration("warmupGracePeriodDuration")
     return Policy(
         settings.failure_grace_period if grace is None else grace,
@@ -65,5 +76,7 @@ def policy_of(wrapper: AppWrapper, settings: AppWrapperSettings) -> Policy:
         duration("successTTLDuration", settings.max_success_ttl),
         codes("terminalExitCodes"),
         codes("retryableExitCodes"),
+        retry_limit(),
         tuple(problems),
+        settings.pull_timeout if warmup is None else 0.0,
     )

@@ -9,6 +9,7 @@ from reconcilers.api.codes import (
     KEPT,
     RESOURCES_DELETED,
     WARMING_UP,
+    RequeueReason,
     WrapperState,
     WrapperStep,
 )
@@ -17,7 +18,7 @@ from reconcilers.appwrapper.draft import LONGEST_REASON, StepTable, WrapperDraft
 from reconcilers.appwrapper.mcad.takeover import adopt
 from reconcilers.appwrapper.runner import health
 from reconcilers.appwrapper.runner.children import Children
-from reconcilers.appwrapper.runner.creation import Refused, create_all
+from reconcilers.appwrapper.runner.creation import InTheWay, Refused, create_all
 from reconcilers.appwrapper.runner.deletion import delete_resources
 from reconcilers.appwrapper.runner.monitor import Monitor
 from reconcilers.appwrapper.runner.policy import Policy, policy_of
@@ -53,6 +54,7 @@ class Runner:
     async def _accept(self, draft: WrapperDraft) -> None:
         draft.status.attempt = draft.status.attempt or 1  # also if MCAD has dispatched it
         draft.status.dispatch_timestamp, draft.status.adopted = draft.ctx.now(), None
+        draft.status.needs_all_pods = self._settings.default_min_available == "all" or None
         draft.move(Role.RUNNER, WrapperState.RUNNING, WrapperStep.CREATING)
 
     async def _create(self, draft: WrapperDraft) -> None:
@@ -60,7 +62,9 @@ class Runner:
         await adopt(draft, self._children)
         try:
             await create_all(draft.obj, self._children, draft.ctx.client, draft.now)
-        except (BadSpec, Refused) as error:
+        except Refused as error:
+            requeue_or_fail(draft, str(error), blameless=RequeueReason.NOT_STARTED)
+        except (BadSpec, InTheWay) as error:
             requeue_or_fail(draft, str(error), fatal=isinstance(error, BadSpec))
         except Error as error:
             draft.ctx.events.warning(draft.obj, "CreateDelayed", f"will try again: {error}")
@@ -74,8 +78,9 @@ class Runner:
         match verdict:
             case health.Completed():
                 draft.move(Role.RUNNER, WrapperState.COMPLETED)
-            case health.Broken(reason, fatal):
-                requeue_or_fail(draft, reason, fatal=fatal)
+            case health.Broken(reason, fatal, is_disrupted):
+                blameless = RequeueReason.DISRUPTED if is_disrupted else None
+                requeue_or_fail(draft, reason, fatal=fatal, blameless=blameless)
         return wake
 
     async def _keep_then_delete(self, draft: WrapperDraft) -> float | None:
@@ -127,12 +132,19 @@ class Runner:
         return policy
 
 
-def requeue_or_fail(draft: WrapperDraft, reason: str, *, fatal: bool = False) -> None:
+def requeue_or_fail(
+    draft: WrapperDraft, reason: str, *, fatal: bool = False, blameless: RequeueReason | None = None
+) -> None:
+    """A requeue for a `blameless` reason spends no restart."""
     wrapper = draft.obj
     if wrapper.min_available < 0:  # asks us to leave the resources as they are
         draft.move(Role.RUNNER, WrapperState.FAILED, wrapper.position[1], reason)
     else:
-        fatal |= 0 < wrapper.requeuing.max_num_requeuings <= draft.status.restarts
+        limit = policy_of(wrapper, AppWrapperSettings()).retry_limit
+        if blameless:
+            draft.status.requeue_reason = blameless
+        elif limit is not None:
+            fatal |= limit <= draft.status.restarts
         draft.status.requeue_timestamp = draft.ctx.now()
         draft.move(
             Role.RUNNER,

@@ -20,7 +20,6 @@ from reconcilers.task.array.run import ArrayRun
 from reconcilers.task.array.tokens import TokenPool
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import TaskRuntime
-from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Plugin
 
 _BY_ARRAY = "array-uid"
@@ -79,7 +78,7 @@ class ArrayAdapter(TaskAdapter):
             array = await self._local.attempt(task, POD)
         except BadSpec as error:  # its base template is gone, and the members that run must stop
             array = attempts.attempt_of(task, self._plugin, POD, self._settings)
-            fatal = Phase.permanent("BadTaskSpecification", str(error))
+            fatal = attempts.bad_spec(error)
         pods = ElasticPodSet(queue, task, partial(self.wake, task.key))
         pods.update(task.spec.priority or 0, is_checked=bool(task.status.step))
         members = Members(pods, self._tokens)

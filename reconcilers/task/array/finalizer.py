@@ -1,4 +1,4 @@
-"""The optional finalizer on members, which keeps a pod until its result is saved."""
+"""The finalizer on members, which keeps a pod until its result is saved."""
 
 from contextlib import suppress
 

@@ -7,14 +7,13 @@ from controller import Json, Key
 from reconcilers.admission import Shape, Stage
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import JobState
+from reconcilers.jobs.checks import Injected, with_injected
 from reconcilers.jobs.elastic import ElasticPod, ElasticPodSet
-from reconcilers.jobs.injection import Injected, Injections, with_injected
 from reconcilers.task import attempts
 from reconcilers.task.array.config import plugin
 from reconcilers.task.array.tokens import TokenPool
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt
-from reconcilers.workloads import PodSet
 
 
 class MemberState(Enum):
@@ -46,8 +45,8 @@ class Member:
     since: float = 0.0
     pod: Json | None = None
     queue_status: QueueStatus = field(default_factory=QueueStatus)
-    was_refused: bool = False
-    """Whether the server refused the last pod of its index."""
+    shown: Phase | None = None
+    """What its pod says, while it is started."""
     has_files_prepared: bool = False
     unread: Phase | None = None
 
@@ -81,26 +80,18 @@ class Members:
         elif state is not MemberState.RESULT_UNSAVED:
             self.tokens.take(member.id, beyond_limit=True)
         if state in _STAGES:
-            refusals = member.attempt.number if member.was_refused else 0
-            asked = JobState(member.attempt.run, _STAGES[state], now, refusals=refusals)
+            asked = JobState(member.attempt.run, _STAGES[state], now)
             pod = ElasticPod(asked, self._shape(member.attempt), member.queue_status)
             self.pods.put(member.index, pod)
         elif state in (None, MemberState.DUE):
             self.pods.put(member.index, None)
 
-    async def count_injected(self, array: Attempt, injections: Injections) -> None:
-        """Follow the containers that webhooks add to a member."""
-
-        async def pod_sets() -> list[PodSet]:
-            return list(plugin.pod_sets(attempts.build(plugin, array)))
-
-        if self.by_state[MemberState.QUEUED] or not self.by_index:
-            namespace = array.task.metadata.namespace
-            injected = await injections.find("", namespace, self._shape(array), pod_sets)
-            if injected != self._injected:
-                self._injected, self._shapes = injected, {}
-                for member in list(self.by_state[MemberState.QUEUED].values()):
-                    self.move(member, MemberState.QUEUED, member.since)
+    def set_injected(self, injected: Injected) -> None:
+        """The containers that webhooks add to a member."""
+        if injected != self._injected:
+            self._injected, self._shapes = injected, {}
+            for member in list(self.by_state[MemberState.QUEUED].values()):
+                self.move(member, MemberState.QUEUED, member.since)
 
     def leave_queue(self, now: float) -> None:
         """Give up all capacity but that of the pods that run."""

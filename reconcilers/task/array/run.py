@@ -5,10 +5,13 @@ from functools import partial
 from controller import Json
 from controller.errors import ApiError, Error
 from controller.meta import is_controlled_by
+from reconcilers.admission import Wait
 from reconcilers.api.codes import TaskPhase, TaskStep, WaitReason
 from reconcilers.api.task import ArrayStatus, Task
 from reconcilers.jobs import JobFramework
 from reconcilers.jobs.batches import drain_batch, run_batch
+from reconcilers.jobs.checks import recheck_at
+from reconcilers.jobs.obstacles import Malformed
 from reconcilers.pods import POD
 from reconcilers.task import attempts
 from reconcilers.task.array import relabel
@@ -22,7 +25,7 @@ from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import Attempt
-from reconcilers.task.refusals import QUOTA_RETRY_S, dry_run_create, refusal
+from reconcilers.task.refusals import QUOTA_RETRY_S, refusal
 from reconcilers.times import earliest, seconds
 
 _SAVE_INTERVAL_S = 1.0
@@ -44,16 +47,25 @@ class ArrayRun:
             TaskFiles(executor.store, array),
             attempts.config_of(plugin, array.task),
         )
-        self.state = ArrayState(array, config, members, has_files=task_files.has_results)
+        self.state = ArrayState(
+            array,
+            config,
+            members,
+            has_files=task_files.has_results,
+            kubelet_errors=executor.kubelet_errors,
+        )
         self.to_relabel: dict[str, Json] = {}
         """By UID: pods that have lost our labels, as they were before."""
         self._files = ArrayFiles(task_files, self.state)
         self._members, self._executor, self._client = members, executor, executor.client
-        self._metrics, self._injections, self._fatal = jobs.metrics, jobs.injections, fatal
+        self._metrics, self._checks, self._fatal = jobs.metrics, jobs.checks, fatal
+        self._start_timeout = jobs.queue.settings.start_timeout
         self._saved = array.task.status.array
         self._has_begun = _has_begun(self._saved)
         self._save_at = self._create_at = self._clean_up_at = 0.0
-        self._over_quota = ""
+        self._over_quota, self._over_quota_since = "", 0.0
+        self._obstacle: Wait | None = None
+        self._check_at = 0.0
         self._is_closed = False
 
     def is_of(self, task: Task) -> bool:
@@ -69,22 +81,20 @@ class ArrayRun:
         state, files, members = self.state, self._files, self._members
         self._shorten_pauses(draft.now)
         errors = await drain_batch(self.to_relabel, self._relabel)
-        if not draft.status.step and state.total and not self._fatal:
-            self._fatal = await dry_run_create(attempts.build(plugin, state.array), self._executor)
+        await self._check(draft)
         members.pods.update(draft.obj.spec.priority or 0, is_checked=not self._fatal)
         if not (draft.obj.finished or self._fatal):
             await files.stage(draft.now)
-            if state.total:
-                await members.count_injected(state.array, self._injections)
         state.process_events(draft.now)
         is_over = await self._read_results(draft)
         # A member starts only once the step records that there may be pods.
-        if draft.status.step and files.ready and not is_over:
+        may_start = files.ready and not (is_over or self._obstacle)
+        if draft.status.step and may_start:
             state.queue_members(draft.now)
             errors += await self._create_admitted(draft)
         if has_saved := draft.now >= self._save_at and not self._is_closed:
             await self._save(draft)
-        if is_over or not files.ready:
+        if not may_start:
             members.leave_queue(draft.now)
         elif has_saved:
             state.queue_members(draft.now)
@@ -96,10 +106,28 @@ class ArrayRun:
             draft.ctx.log.error("a request for a member failed", error=str(errors[0]))
         return self._next_wake(draft, has_saved=has_saved)
 
+    async def _check(self, draft: TaskDraft) -> None:
+        """Before the first member, and then every few seconds while members are starting."""
+        state, now = self.state, draft.now
+        if state.total and now >= self._check_at and not (state.stopped or self._fatal):
+            attempt = attempts.to_check(plugin, state.array)
+            # A refusal of a member is a reason to doubt an earlier answer.
+            not_before = self._members.pods.paused_at
+            try:
+                (result,) = (await self._checks.everywhere(attempt, not_before)).values()
+            except Malformed as error:
+                self._fatal = attempts.bad_spec(error)
+                return
+            self._obstacle = result.obstacle
+            since = seconds(draft.status.phase_time) if result.obstacle else 0.0
+            self._check_at = recheck_at(now, since or now)
+            self._members.set_injected(result.injected)
+
     def _shorten_pauses(self, now: float) -> None:
         """Without this, a clock that is set back by a day would stall the array for a day."""
         self._save_at = min(self._save_at, now + _SAVE_INTERVAL_S)
         self._create_at = min(self._create_at, now + QUOTA_RETRY_S)
+        self._check_at = min(self._check_at, recheck_at(now, 0.0))
         self._clean_up_at = min(self._clean_up_at, now + _ERROR_PAUSE_S)
         self._files.retry_at = min(self._files.retry_at, now + STORE_RETRY_S)
 
@@ -113,6 +141,8 @@ class ArrayRun:
             wake.append(now)
         elif state.stopped and not finished:
             wake.append(max(self._save_at, now))
+        if self._obstacle and not state.stopped:
+            wake.append(self._check_at)
         if self.to_relabel:
             wake.append(now + _ERROR_PAUSE_S)
         if due := state.cleanup.due_at(now):
@@ -148,6 +178,9 @@ class ArrayRun:
         self._over_quota, admitted = "", self._members.by_state[MemberState.ADMITTED].values()
         if errors := await run_batch(admitted, partial(self._create, draft)):
             self._create_at = max(self._create_at, draft.now + _ERROR_PAUSE_S)
+        self._over_quota_since = (self._over_quota_since or draft.now) if self._over_quota else 0.0
+        if self._over_quota and 0 < self._start_timeout <= draft.now - self._over_quota_since:
+            self.state.give_back(self._over_quota, draft.now)
         return errors
 
     async def _create(self, draft: TaskDraft, member: Member) -> None:
@@ -182,6 +215,9 @@ class ArrayRun:
         if not status.step:
             status.step, status.start_time = TaskStep.CREATED, draft.ctx.now()
         members.pods.before_save(draft, self._metrics)
+        while state.disruptions:
+            failure = state.disruptions.pop()
+            draft.warn(failure.code, f"{failure.message}, and its index runs again")
         if not state.stopped:
             draft.show(*self._progress(draft), logs=state.links)
         elif not draft.obj.finished:
@@ -206,12 +242,23 @@ class ArrayRun:
             return phase, self._files.outage, WaitReason.DATA_STORE_DOWN
         if self._over_quota or (count[MemberState.DUE] and members.tokens.free <= 0):
             return TaskPhase.WAITING_FOR_RESOURCES, self._over_quota or _NO_TOKEN, None
-        if len(members.by_index) > count[MemberState.QUEUED] + count[MemberState.DUE]:
+        started = members.by_state[MemberState.STARTED].values()
+        shown = [member.shown for member in started if member.shown]
+        has_results = count[MemberState.READING] or count[MemberState.RESULT_UNSAVED]
+        if has_results or any(each.state is State.RUNNING for each in shown):
             succeeded = f"{counts[End.SUCCEEDED]} of {self.state.total} succeeded"
             return TaskPhase.RUNNING, f"{succeeded}, {counts[End.FAILED]} failed", None
+        if wait := self._obstacle:
+            return TaskPhase.WAITING_FOR_RESOURCES, wait.message, wait.reason
+        if shown or count[MemberState.ADMITTED]:
+            first = next((each for each in shown if each.state is State.INITIALIZING), None)
+            reason = (first or shown[0]).reason if shown else "admitted"
+            return TaskPhase.INITIALIZING if first else TaskPhase.QUEUED, reason, None
         if wait := members.pods.wait:
             return TaskPhase.QUEUED, wait.message_replacing(status.message), wait.reason
-        return status.phase or TaskPhase.QUEUED, status.message or "", status.reason
+        if status.phase == TaskPhase.QUEUED:
+            return status.phase, status.message or "", status.reason
+        return TaskPhase.QUEUED, "", None
 
     async def _finish(self, draft: TaskDraft) -> None:
         state, name, settings = self.state, self.state.array.name, self.state.array.settings

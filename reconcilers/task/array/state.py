@@ -13,9 +13,12 @@ from controller import Json
 from controller.meta import is_controlled_by
 from mappers.labels import ATTEMPT, INDEX, labels_of
 from reconcilers.admission import Admit
+from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import LogLink
-from reconcilers.jobs.owned import is_stopped_by_deletion, uid_of
+from reconcilers.disruptions import disruption_of
+from reconcilers.jobs.kubelet_errors import KubeletErrors
+from reconcilers.jobs.owned import before_it_was_stopped, is_stopped_by_deletion, uid_of
 from reconcilers.pods import has_ended, is_terminating
 from reconcilers.pods import phase as phase_of
 from reconcilers.task import attempts
@@ -23,7 +26,7 @@ from reconcilers.task.array.cleanup import PodCleanup
 from reconcilers.task.array.config import ArrayConfig, member_of, plugin
 from reconcilers.task.array.members import Member, Members, MemberState
 from reconcilers.task.array.tally import MOST_SYSTEM_RETRIES, End, Tally
-from reconcilers.task.phases import ErrorKind, LogSource, Phase, State
+from reconcilers.task.phases import ErrorKind, Failure, LogSource, Phase, State
 from reconcilers.task.plugin import Attempt, Observation
 from reconcilers.task.pod.links import links
 from reconcilers.times import created_at, earliest
@@ -34,7 +37,13 @@ _LINKS_KEPT = 20
 
 class ArrayState:
     def __init__(
-        self, array: Attempt, config: ArrayConfig, members: Members, *, has_files: bool = False
+        self,
+        array: Attempt,
+        config: ArrayConfig,
+        members: Members,
+        *,
+        has_files: bool = False,
+        kubelet_errors: KubeletErrors | None = None,
     ) -> None:
         """Raises `BadSpec`."""
         task, selection = array.task, config.check(array)
@@ -50,9 +59,11 @@ class ArrayState:
         self.stopped = task.finished
         self.inbox: deque[tuple[Json, bool]] = deque()
         """The state of a pod, and whether it is gone."""
+        self.disruptions: list[Failure] = []
+        """Those that have not been reported yet."""
         self.unsaved: list[tuple[int, Json]] = []
         """The index and the pod of each result that is not saved yet."""
-        self._has_files = has_files
+        self._has_files, self._kubelet_errors = has_files, kubelet_errors or KubeletErrors()
         self._due = (index for index in chain(*selection) if not self.tally.has_ended(index))
         self._deadlines: list[tuple[float, int]] = []
         self._deadline_of: dict[int, float] = {}
@@ -85,16 +96,13 @@ class ArrayState:
                 if member := self.members.by_state[MemberState.STARTED].get(index):
                     self._read(member, now)
         members = self.members
-        for index, decision in members.pods.take_decisions():
+        for index, decision in members.pods.take_decisions(now):
             member = members.by_index[index]
             if isinstance(decision, Admit):
                 state = MemberState.ADMITTED if members.tokens.take(member.id) else MemberState.DUE
                 members.move(member, state, now)
             elif member.state in (MemberState.ADMITTED, MemberState.STARTED):  # else it has ended
-                members.pods.requeues.append(decision.reason)
-                if member.pod:
-                    self.cleanup.deletions.delete(member.pod)
-                (self._await_deletion if member.pod else self._next_attempt)(member, now)
+                self._requeue(member, decision.reason, now)
 
     def queue_members(self, now: float) -> None:
         """Queue as many as may start. Each that is unfinished counts towards the parallelism."""
@@ -113,19 +121,21 @@ class ArrayState:
             members.move(next(iter(due.values())), MemberState.QUEUED, now)
 
     def started(self, member: Member, pod: Json, now: float) -> None:
-        member.pod, member.was_refused, self.cleanup.busy_at = pod, False, now
+        member.pod, self.cleanup.busy_at = pod, now
         self.members.move(member, MemberState.STARTED, now)
         self._read(member, now)
 
     def record_result(self, member: Member, phase: Phase, now: float) -> None:
         """One attempt of a member has ended."""
         index, failure, self.cleanup.busy_at = member.index, phase.failure, now
-        member.was_refused = member.state is MemberState.ADMITTED
+        ran_for = now - created_at(member.pod) if member.pod else 0.0
+        reason = failure.requeue_reason if failure else None
+        self.members.pods.note_end(member.queue_status, reason, ran_for)
         if failure is None:
             self.tally.end(index, End.SUCCEEDED)
         elif phase.state is State.RETRYABLE_FAILURE and self._has_budget(index, failure.kind):
             self.tally.count_failure(index, system=failure.kind == ErrorKind.SYSTEM)
-            self.members.pods.requeues.append(attempts.requeue_reason(failure))
+            self.members.pods.requeues.append(failure.requeue_reason)
         else:
             # Without its own name, so that members that fail alike share a line.
             summary = failure.message.partition("\n\nTraceback")[0]
@@ -166,10 +176,23 @@ class ArrayState:
             else:
                 self._await_deletion(member, now)
 
-    def _member(self, index: int) -> Member:
+    def give_back(self, cause: str, now: float) -> None:
+        """The API server refuses members, so those that are admitted could use no capacity."""
+        self.members.pods.pause(cause, now)
+        for member in list(self.members.by_state[MemberState.ADMITTED].values()):
+            self.members.move(member, MemberState.DUE, now)
+
+    def _requeue(self, member: Member, reason: RequeueReason, now: float) -> None:
+        """It runs again under the same number, and spends no retry."""
+        self.members.pods.requeues.append(reason)
+        if member.pod:
+            self.cleanup.deletions.delete(member.pod)
+        (self._await_deletion if member.pod else self._next_attempt)(member, now)
+
+    def _member(self, index: int, disruptions: int = 0) -> Member:
         user, system = self.tally.failures(index)
         spec, settings = self.array.task.spec, self.array.settings
-        interruptible = attempts.is_interruptible(spec, system, settings)
+        interruptible = attempts.is_interruptible(spec, system + disruptions, settings)
         return Member(
             index, member_of(self.array, index, user + system, interruptible=interruptible)
         )
@@ -217,17 +240,26 @@ class ArrayState:
                     self.array, index, int(retry) if retry.isdecimal() else 0, interruptible=False
                 )
                 self.members.move(Member(index, earlier, pod=pod), MemberState.RESULT_UNSAVED, now)
+        elif _is_being_stopped(pod) and (earlier_state := self._had_succeeded(member, pod, now)):
+            self.started(member, earlier_state, now)
         elif _is_being_stopped(pod):  # we may have evicted it, so it spends no retry
             member.pod = pod
             self._await_deletion(member, now)
         else:
             self.started(member, pod, now)
 
+    def _had_succeeded(self, member: Member, pod: Json, now: float) -> Json | None:
+        """The pod before its deletion, if by then only helpers were still running."""
+        state = before_it_was_stopped(pod)
+        phase = state and plugin.phase(Observation(member.attempt, state, [state], now))
+        return state if phase and phase.state is State.SUCCESS else None
+
     def _update(self, member: Member, pod: Json, gone: bool, now: float) -> None:
         member.pod = pod
         finished = phase_of(pod) == "Succeeded" and not (gone or is_terminating(pod))
         if member.state is MemberState.STARTED and (gone or _is_being_stopped(pod)):
-            self._ended(member, attempts.deleted_by_others("its pod", is_gone=gone), now)
+            found, deleted = disruption_of(pod), attempts.deleted_by_others("its pod", is_gone=gone)
+            self._ended(member, Phase.disrupted(found) if found else deleted, now)
         elif member.state is MemberState.STARTED:
             self._read(member, now)
         elif member.state is MemberState.STOPPING and uid_of(pod) not in self._counted and finished:
@@ -240,7 +272,10 @@ class ArrayState:
 
     def _read(self, member: Member, now: float) -> None:
         assert member.pod
-        phase = plugin.phase(Observation(member.attempt, member.pod, [member.pod], now))
+        seen = Observation(member.attempt, member.pod, [member.pod], now, (), self._kubelet_errors)
+        phase = member.shown = plugin.phase(seen)
+        if phase.state in (State.RUNNING, State.SUCCESS):
+            self.members.pods.note_start()
         timeout_at = attempts.deadline(self.array.task, created_at(member.pod))
         if timeout_at and now >= timeout_at and not phase.ended:
             timeout = self.array.task.spec.timeout
@@ -254,7 +289,12 @@ class ArrayState:
             heapq.heappush(self._deadlines, (deadline, member.index))
 
     def _ended(self, member: Member, phase: Phase, now: float) -> None:
-        if self._has_files and not self.stopped:
+        if phase.failed and phase.cause.requeue_reason is RequeueReason.DISRUPTED:
+            ran_for = now - member.since
+            self.members.pods.note_end(member.queue_status, RequeueReason.DISRUPTED, ran_for)
+            self.disruptions.append(phase.cause)
+            self._requeue(member, RequeueReason.DISRUPTED, now)
+        elif self._has_files and not self.stopped:
             member.unread = phase
             self.members.move(member, MemberState.READING, now)
         else:
@@ -286,8 +326,8 @@ class ArrayState:
     def _next_attempt(self, member: Member, now: float) -> None:
         self.members.move(member, None, now)
         if not self.stopped and not self.tally.has_ended(member.index):
-            successor = self._member(member.index)
-            successor.queue_status, successor.was_refused = member.queue_status, member.was_refused
+            successor = self._member(member.index, member.queue_status.disruptions or 0)
+            successor.queue_status = member.queue_status
             self.members.move(successor, MemberState.DUE, now)
 
 

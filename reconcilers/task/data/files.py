@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from reconcilers.api.codes import DisruptionCode
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import TaskData, TaskOutputs
 from reconcilers.task.data.locations import ERROR, INPUTS, OUTPUTS, TEMPLATE, Locations
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 STORE_RETRY_S = 5.0
 _ATTEMPTS_SEARCHED = 10  # how far back we look for a checkpoint
 # We or someone else stopped the program, so an error that it wrote is only a symptom.
-_STOPPED = ("Timeout", "ResourceDeletedExternally", "UnexpectedObjectDeletion")
+_STOPPED = ("Timeout", "ResourceDeletedExternally", "UnexpectedObjectDeletion", *DisruptionCode)
 
 
 @dataclass(frozen=True)

@@ -188,4 +188,5 @@ plugin = Plugin(
     build=build,
     phase=phase,
     longest_name=_LONGEST_NAME,
+    needs_isolation=lambda settings: settings.dask.is_isolated,
 )

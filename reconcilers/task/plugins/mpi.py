@@ -32,16 +32,24 @@ from reconcilers.task.plugins._common import (
     job_of,
     supporting_pod,
 )
-from reconcilers.times import created_at, earliest
+from reconcilers.times import created_at, earliest, seconds
 from reconcilers.workloads import RunState, Verdict, verdicts
 
 _CONTAINER = "mpi"
 _LONGEST_NAME = 48  # characters, so that the pod <name>-launcher-xxxxx fits in 63
+# sshd gives a session none of its container's variables, so each session reads them from a file.
+# The name is unique, since pods may share a folder. /dev/shm serves where the root is read-only.
+_SSHD = (
+    'file=$(mktemp 2>/dev/null || mktemp -p /dev/shm) && export -p > "$file" && '
+    "exec /usr/sbin/sshd -De -o "
+    """"ForceCommand=. '$file'; "'eval "${SSH_ORIGINAL_COMMAND:-/bin/sh}"'"""
+)
+_REPORT_LAG_S = 5.0  # how much later than the launcher's a worker's kubelet may report an exit
 _LINKED_WORKERS = 8  # every link is stored in the status, and the output is the launcher's anyway
 
 
 class Launcher(RoleConfig):
-    """The pod that runs the container's command, which is usually mpirun."""
+    """The pod that runs the container's command, which is usually mpirun. It inherits no GPU."""
 
     replicas: int = Field(default=1, ge=1, le=1)
     """Both operators allow exactly one."""
@@ -84,14 +92,23 @@ class Mpi(Model):
     ssh_auth_mount_path: str | None = Field(default=None, pattern="^/")
     """The .ssh folder of the image's user, if that is not root. Only v2beta1 uses ssh."""
 
+    @property
+    def retries_launcher(self) -> bool:
+        return bool(self.run_policy and self.run_policy.backoff_limit)
+
 
 def build(config: Mpi, attempt: Attempt) -> Json:
     launcher, workers = config.launcher or Launcher(), config.workers or MpiWorkers()
-    launcher_pod = base_pod(attempt, image=launcher.image, resources=launcher.resources)
+    # Both operators hide the GPUs of its node from the launcher.
+    launcher_pod = base_pod(
+        attempt, image=launcher.image, resources=launcher.resources, inherits_gpus=False
+    )
     launcher_pod.as_role(_CONTAINER, keep_command=True)
     worker_pod = supporting_pod(attempt, workers, _CONTAINER)
     if workers.command:
         worker_pod.primary["command"] = [escape(word) for word in workers.command]
+    elif attempt.kind.version != "v1":
+        worker_pod.primary["command"] = ["/bin/sh", "-c", escape(_SSHD)]
     spec: Json = {
         "slotsPerWorker": config.slots,
         "runPolicy": (config.run_policy or RunPolicy()).to_json(nulls=False, defaults=True),
@@ -131,7 +148,7 @@ def phase(seen: Observation) -> Phase:
     # The operator deletes pods as it cleans up, and their exits say nothing about the job.
     relevant = [pod for pod in seen.pods if not pods.is_terminating(pod) or pods.disruption(pod)]
     launchers = [pod for pod in relevant if name_of(pod).startswith(f"{job}-launcher")]
-    workers = [pod for pod in relevant if name_of(pod) == f"{job}-worker-{_rank(pod)}"]
+    workers = [pod for pod in relevant if _is_worker(pod, seen)]
     workers.sort(key=lambda pod: (len(_rank(pod)), _rank(pod)))
     launcher = sorted(launchers, key=created_at)[-1:]  # only the newest counts
     named = [("launcher", pod) for pod in launcher]
@@ -144,12 +161,22 @@ def _rank(worker: Json) -> str:
     return name_of(worker).rpartition("-")[2]
 
 
+def _is_worker(pod: Json, seen: Observation) -> bool:
+    return name_of(pod) == f"{name_of(seen.obj)}-worker-{_rank(pod)}"
+
+
 def _phase_of(seen: Observation, launcher: list[Json], workers: list[Json]) -> Phase:
     verdict = verdicts.of_kubeflow_job(job_of(seen))
     # Workers go first, since the loss of one also brings the launcher down.
     read = [(pod, read_pod(pod, seen)) for pod in (*workers, *launcher)]
+    failed = next((each for _, each in read if each.failed), None)
+    has_worker_failed = any(each.failed for _, each in read[: len(workers)])
+    lost = None if has_worker_failed else _lost_worker(seen, launcher, verdict)
+    is_launcher_alone = failed and not (has_worker_failed or lost)
+    if is_launcher_alone and (until := _doubted_until(launcher[0], seen)):
+        return Phase(State.RUNNING, recheck_at=until)
     if verdict.state is RunState.FAILED:
-        return _failure(verdict, next((each for _, each in read if each.failed), None))
+        return _failure(verdict, lost or failed)
     # While a sidecar of the launcher still runs, neither operator reports the program's success.
     if launcher and (of_launcher := read[-1][1]).state is State.SUCCESS:
         return of_launcher
@@ -157,6 +184,8 @@ def _phase_of(seen: Observation, launcher: list[Json], workers: list[Json]) -> P
         return Phase(State.SUCCESS)
     if verdict.state is RunState.SUSPENDED:
         return Phase(State.QUEUED, "the MPIJob is suspended")
+    if lost:
+        return lost
     for pod, each in read:
         if each.failed and not _may_recover(pod, seen, launcher):
             return each
@@ -171,24 +200,71 @@ def _phase_of(seen: Observation, launcher: list[Json], workers: list[Json]) -> P
     return Phase(State.QUEUED, next(waiting, "job created"), recheck_at=recheck_at)
 
 
+def _lost_worker(seen: Observation, launcher: list[Json], verdict: Verdict) -> Phase | None:
+    """One that was deleted under a launcher. The operator makes another, which has no rank."""
+    if not launcher or _config(seen).retries_launcher:
+        return None
+    began, ended = created_at(launcher[0]), _exited_at(launcher[0])
+    newest = {pod["metadata"].get("uid"): pod for pod in seen.pods}
+    for lost in seen.lost_pods:
+        deleted = _deleted_at(lost) or seen.now
+        if not _is_worker(lost, seen) or deleted < began:
+            continue
+        # The operator may begin to clean up before the kubelet has reported a worker's death.
+        pod = newest.get(lost["metadata"].get("uid"), lost)
+        has_died_first = _exited_at(lost) or 0 < _exited_at(pod) < deleted
+        if has_died_first and any(pods.failed_containers(pod)):  # its phase may still be Running
+            return read_pod(pod | {"status": pod["status"] | {"phase": "Failed"}}, seen)
+        is_cleanup = ended <= deleted if ended else verdict.state is RunState.FAILED
+        if not is_cleanup:
+            message = f"pod {name_of(pod)} was deleted by someone else"
+            return Phase.retryable("ResourceDeletedExternally", message, ErrorKind.SYSTEM)
+    return None
+
+
+def _doubted_until(launcher: Json, seen: Observation) -> float | None:
+    """A worker's death brings the launcher down so fast that we may hear of the launcher first."""
+    due = _exited_at(launcher) + _REPORT_LAG_S
+    is_recent = seen.now < due < seen.now + 2 * _REPORT_LAG_S  # the node's clock may be far ahead
+    return due if is_recent else None
+
+
+def _exited_at(pod: Json) -> float:
+    """0 while its MPI container runs."""
+    return seconds(pods.containers_in(pod, "terminated").get(_CONTAINER, {}).get("finishedAt"))
+
+
+def _deleted_at(pod: Json) -> float:
+    """When its deletion began, or 0."""
+    metadata = pod["metadata"]
+    deadline = seconds(metadata.get("deletionTimestamp"))
+    return deadline and deadline - metadata.get("deletionGracePeriodSeconds", 0)
+
+
+def _config(seen: Observation) -> Mpi:
+    return Mpi.model_validate((seen.attempt.task.spec.model_extra or {}).get("mpi") or {})
+
+
 def _may_recover(pod: Json, seen: Observation, launcher: list[Json]) -> bool:
     """Whether the Task asked for a retry, within the attempt, that covers this pod's failure."""
     exits = (pods.containers_in(pod, "terminated", field) for field in ("state", "lastState"))
     has_crashed = any(ended.get("exitCode") for each in exits for ended in each.values())
     if pods.phase(pod) == "Pending" and not has_crashed:
         return False  # the operator sees no failure in a pod that cannot start, so never retries it
-    config = Mpi.model_validate((seen.attempt.task.spec.model_extra or {}).get("mpi") or {})
+    config = _config(seen)
     role = config.launcher if pod in launcher else config.workers
     if role and role.restart_policy != "Never" and not pods.has_ended(pod):
         return True
     # A launcher that waits for a dead worker is never created, so there is nothing to retry.
-    return bool(config.run_policy and config.run_policy.backoff_limit and launcher)
+    return config.retries_launcher and bool(launcher)
 
 
 def _failure(verdict: Verdict, failed_pod: Phase | None) -> Phase:
     # At a deadline the operator kills the pods, which then look like a failure of the system.
     if failed_pod is None or "DeadlineExceeded" in verdict.reason:
         failed, message = Phase.retryable("DownstreamSystemError", ""), verdict.cause
+    elif verdict.reason.startswith("BackoffLimitExceeded"):  # it only says that the launcher failed
+        return failed_pod
     else:
         failed, message = failed_pod, f"{verdict.cause}: {failed_pod.cause.message}"
     kind = ErrorKind.SYSTEM if verdict.reason == "MPIJobEvicted" else failed.cause.kind

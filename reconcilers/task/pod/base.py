@@ -14,7 +14,7 @@ from reconcilers.task.plugin import Attempt
 from reconcilers.task.pod import placement, validation
 from reconcilers.task.pod.environment import environment, without_overridden
 from reconcilers.task.pod.merge import merge_base_template
-from reconcilers.task.pod.resources import apply_caps
+from reconcilers.task.pod.resources import apply_caps, default_size, remove_gpus
 from reconcilers.task.pod.validation import all_containers
 from reconcilers.workloads import walk
 
@@ -62,6 +62,7 @@ def base_pod(
     image: str | None = None,
     resources: Resources | None = None,
     interruptible: bool | None = None,
+    inherits_gpus: bool = True,
 ) -> BasePod:
     """Builds a new pod on each call. Raises `BadSpec`.
 
@@ -82,12 +83,17 @@ def base_pod(
     words = {part: primary[part] for part in _COMMAND if primary.get(part)}
     primary.update({part: [escape(word) for word in words[part]] for part in words})
 
+    has_own_size = bool(resources and any(resources.to_json().values()))
     for container in all_containers(spec):
         field = f"{fields[container['name']]}.resources"
-        if container is primary and resources and any(resources.to_json().values()):
+        if container is primary and has_own_size and resources:
             container["resources"], field = resources.to_json(nulls=False), "a role's resources"
-        apply_caps(container, settings, field, complete=container is primary)
-    placement.add_tolerations_and_selector(spec, settings, interruptible=interruptible)
+        apply_caps(container, settings, field, {} if container is primary else None)
+    if not (inherits_gpus or has_own_size):
+        for container in (primary, *base.get("spec", {}).get("containers", ())):
+            remove_gpus(container, settings)
+    sized = merge_base_template(spec, name, base["spec"]) if base.get("spec") else spec
+    placement.add_tolerations_and_selector(spec, sized, settings, interruptible=interruptible)
     _fill_unset(spec, primary, attempt)
 
     spec = merge_base_template(spec, name, base.get("spec", {}))
@@ -95,7 +101,9 @@ def base_pod(
         field = fields.get(container["name"], "the base PodTemplate")
         if not container.get("image"):
             raise BadSpec(f"{field}.image is missing: name the image to run")
-        apply_caps(container, settings, f"{field}.resources")  # the template may have added some
+        # A default fills in only what neither the Task nor the template has set.
+        defaults = default_size(spec, settings) if container["name"] == name else None
+        apply_caps(container, settings, f"{field}.resources", defaults)
         if "env" in container:
             container["env"] = without_overridden(container["env"])
     accelerator = attempt.task.spec.accelerator

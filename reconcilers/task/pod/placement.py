@@ -9,8 +9,12 @@ from reconcilers.task.pod.validation import all_containers
 from reconcilers.task.settings import PodSettings
 
 
-def add_tolerations_and_selector(spec: Json, settings: PodSettings, *, interruptible: bool) -> None:
-    mentioned = _mentioned(spec, "requests") | _mentioned(spec, "limits")
+def add_tolerations_and_selector(
+    spec: Json, sized: Json, settings: PodSettings, *, interruptible: bool
+) -> None:
+    """`sized` is the spec with the resources that it will get from its base template."""
+    names = _mentioned(sized, "requests") | _mentioned(sized, "limits")
+    mentioned = {resource_name(name, settings) for name in names}
     ours = [
         toleration
         for name, tolerations in sorted(settings.resource_tolerations.items())

@@ -1,5 +1,7 @@
 """A container's requests and limits: names, defaults and caps."""
 
+from collections.abc import Mapping
+
 from controller import Json, Quantity
 from reconcilers.api.job import BadSpec
 from reconcilers.task.settings import PodSettings
@@ -12,20 +14,39 @@ def resource_name(name: str, settings: PodSettings) -> str:
     return settings.gpu_resource_name if name in ("gpu", "GPU") else _FLYTE_NAMES.get(name, name)
 
 
+def default_size(spec: Json, settings: PodSettings) -> dict[str, Quantity]:
+    """For the primary container. What the pod asks for as a whole needs no default."""
+    whole = spec.get("resources") or {}
+    given = {name for side in ("requests", "limits") for name in whole.get(side) or ()}
+    defaults = {"cpu": settings.default_cpus, "memory": settings.default_memory}
+    return {name: each for name, each in defaults.items() if name not in given}
+
+
+def remove_gpus(container: Json, settings: PodSettings) -> None:
+    gpus = settings.gpu_resource_name, "nvidia.com/"  # the prefix is for MIG slices
+    for side in ("requests", "limits"):
+        quantities = container.get("resources", {}).get(side) or {}
+        for name in list(quantities):
+            if resource_name(name, settings).startswith(gpus):
+                del quantities[name]
+
+
 def apply_caps(
-    container: Json, settings: PodSettings, field: str, *, complete: bool = False
+    container: Json,
+    settings: PodSettings,
+    field: str,
+    defaults: Mapping[str, Quantity] | None = None,
 ) -> None:
     """Rewrites a container's resources in place, with Kubernetes' names and within the caps.
 
-    With `complete`, it gets cpu and memory, and both a request and a limit for each resource.
+    With `defaults`, even empty ones, it gets both a request and a limit for each resource.
     """
     resources = container.pop("resources", {})
     requests, limits = (
         _quantities(resources.pop(side, None) or {}, settings, f"{field}.{side}")
         for side in ("requests", "limits")
     )
-    if complete:
-        defaults = {"cpu": settings.default_cpus, "memory": settings.default_memory}
+    if defaults is not None:
         requests = {name: each for name, each in defaults.items() if each} | limits | requests
         limits = requests | limits
     caps = {

@@ -1,16 +1,22 @@
 """Turns a pod's status into the phase of an attempt."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from controller import Json
 from reconcilers import pods
+from reconcilers.disruptions import disruption_of
 from reconcilers.task.phases import ErrorKind, Exit, LogSource, Phase, State
 from reconcilers.task.plugin import Observation
 from reconcilers.times import created_at, earliest, seconds
 
-_NODE_LOST = ("Shutdown", "Terminated", "NodeShutdown", "NodeAffinity")
-_EVICTED = ("Evicted", "Preempting")
+_OWN_FAULT = re.compile(  # in the kubelet's message. Any other error may be the node's, and pass
+    r"not found|no such file|no command|not an executable|permission denied|couldn't find key"
+    r"|runAsNonRoot|runAsUser|invalid|unable to find (user|group)"
+)
+_MISSING_SOURCE = re.compile(r'(secret|configmap) "[^"]*" not found|references non-existent')
+_EVENT_POLL_S, _LONGEST_SETUP_S = 5.0, 3600.0
 _REFUSED_BY_NODE = ("OutOf", "UnexpectedAdmissionError")  # prefixes, as in OutOfcpu
 _KILLED = (137, 247)  # SIGKILL as a shell reports it (128 + 9), and as Python passes it on (-9)
 _MAX_QUOTED = 200  # characters of a container's last log line that go into a failure's message
@@ -46,6 +52,8 @@ def _pending(pod: Json, seen: Observation) -> Phase:
     scheduled = pods.condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
         return _unscheduled(pod, scheduled, seen)
+    if pod.get("spec", {}).get("nodeName") and not any(pods.container_statuses(pod)):
+        return _unreported(pod, seconds(scheduled.get("lastTransitionTime")), seen)
     phases = [_waiting(pod, each, seen) for each in pods.containers_in(pod, "waiting").values()]
     worst = max(phases, key=_severity, default=Phase(State.QUEUED, "Scheduling"))
     recheck_at = earliest(*(each.recheck_at for each in phases))
@@ -62,30 +70,59 @@ def _unscheduled(pod: Json, scheduled: Json, seen: Observation) -> Phase:
     return Phase(State.QUEUED, reason, recheck_at=deadline)
 
 
+def _unreported(pod: Json, bound_at: float, seen: Observation) -> Phase:
+    deadline = (bound_at or created_at(pod)) + seen.attempt.settings.pod.mount_grace_period
+    if seen.now < deadline:
+        return Phase(State.QUEUED, "Scheduling", recheck_at=deadline)
+    message = f"the node {pod['spec']['nodeName']} has not taken up the pod {pods.name_of(pod)}"
+    return Phase.retryable("PodNotReadyToStart", message, ErrorKind.SYSTEM)
+
+
 def _waiting(pod: Json, waiting: Json, seen: Observation) -> Phase:
     settings, ready = seen.attempt.settings.pod, pods.condition(pod, "Ready")
     code = _joined("|", ready.get("reason"), waiting.get("reason"))
     message = _joined("|", ready.get("message"), waiting.get("message"))
     initializing = Phase(State.INITIALIZING, _joined(": ", code, message))
-    match waiting.get("reason") or "":
-        case reason if reason in (*pods.STARTING_REASONS, "ErrImagePull"):
-            return initializing
-        case "ImagePullBackOff":
-            fail, grace = Phase.retryable, settings.image_pull_backoff_grace_period
-        case "CreateContainerError":
-            fail, grace = Phase.permanent, settings.create_container_error_grace_period
-        case "CreateContainerConfigError":
-            fail, grace = Phase.permanent, settings.create_container_config_error_grace_period
-        case "InvalidImageName":
-            fail, grace = Phase.permanent, 0
-        case _:
-            return Phase.retryable(code, message or code, ErrorKind.SYSTEM)
-    since = ready.get("lastTransitionTime") or pod["metadata"].get("creationTimestamp")
-    deadline = seconds(since) + grace
+    reason, said = waiting.get("reason") or "", waiting.get("message") or ""
+    if reason == "ErrImagePull":
+        return initializing
+    if reason in pods.STARTING_REASONS:
+        return _being_set_up(pod, initializing, seen)
+    failure = Phase.retryable(code, message or code, ErrorKind.SYSTEM)
+    grace = settings.create_container_error_grace_period
+    if reason == "ImagePullBackOff":
+        failure = Phase.retryable(code, message or code)
+        grace = settings.image_pull_backoff_grace_period
+    elif reason == "InvalidImageName":
+        failure, grace = Phase.permanent(code, message or code), 0
+    elif reason.startswith("CreateContainer") and _OWN_FAULT.search(said):
+        failure = Phase.permanent(code, message or code)
+        if reason == "CreateContainerConfigError":
+            grace = settings.create_container_config_error_grace_period
+    changed = seconds(ready.get("lastTransitionTime")) or created_at(pod)
+    deadline = seen.kubelet_errors.since.get(pod["metadata"].get("uid", ""), changed) + grace
     # With no grace period the node's clock is not consulted: it may be ahead of ours.
-    if grace and seen.now < deadline:
-        return replace(initializing, recheck_at=deadline)
-    return fail(code, message or code)
+    return replace(initializing, recheck_at=deadline) if grace and seen.now < deadline else failure
+
+
+def _being_set_up(pod: Json, initializing: Phase, seen: Observation) -> Phase:
+    settings, sandbox = seen.attempt.settings.pod, pods.condition(pod, "PodReadyToStartContainers")
+    if sandbox.get("status") != "False":  # it is pulling images or running init containers
+        return initializing
+    name, error = pods.name_of(pod), seen.kubelet_errors.setup_error(pod)
+    said = f"{error.reason}: {error.message}" if error else "see kubectl get events"
+    is_own = error and _MISSING_SOURCE.search(error.message)
+    if error and is_own and error.lasted >= settings.create_container_config_error_grace_period:
+        return Phase.permanent(error.reason, f"pod {name}: {error.message}")
+    if error and error.lasted >= settings.mount_grace_period:
+        return Phase.retryable(error.reason, f"pod {name}: {error.message}", ErrorKind.SYSTEM)
+    # The kubelet counts the first pull as part of the set-up, so without an error we wait long.
+    since = seconds(sandbox.get("lastTransitionTime")) or created_at(pod)
+    if seen.now >= since + max(_LONGEST_SETUP_S, settings.mount_grace_period):
+        message = f"pod {name} has not got its volumes, network and first image: {said}"
+        return Phase.retryable("PodNotReadyToStart", message, ErrorKind.SYSTEM)
+    reason = said if error else initializing.reason
+    return replace(initializing, reason=reason, recheck_at=seen.now + _EVENT_POLL_S)
 
 
 def _severity(phase: Phase) -> tuple[bool, ...]:
@@ -109,9 +146,8 @@ def _running(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:
         if exits[primary].get("exitCode"):
             return _failure(pod, primary, exits)
         return _completion(pod, primary, {primary: exits[primary]})
-    reported = [each["name"] for each in pod["status"].get("containerStatuses", ())]
-    if primary not in (reported or _container_names(pod)):
-        message = f"pod {pods.name_of(pod)} reports no container named {primary}"
+    if primary not in _container_names(pod):  # by its spec, since its status may be incomplete
+        message = f"pod {pods.name_of(pod)} has no container named {primary}"
         return Phase.permanent("PrimaryContainerMissing", message)
     return Phase(State.RUNNING)
 
@@ -126,11 +162,13 @@ def _completion(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:
 def _failure(pod: Json, primary: str, exits: Mapping[str, Json]) -> Phase:
     reason, message = pod["status"].get("reason") or "", _describe(pod, exits)
     interrupted = Phase.retryable("Interrupted", message, ErrorKind.SYSTEM)
-    if reason in _NODE_LOST:
+    if disruption := disruption_of(pod):
+        return Phase.disrupted(disruption)
+    if reason == "NodeAffinity":  # its node has come back from a restart without a label
         return interrupted
     if _out_of_memory(exits):
         return Phase.retryable("OOMKilled", message)
-    if reason in _EVICTED or pods.disruption(pod):
+    if reason == "Evicted" or pods.disruption(pod):
         return interrupted
     if reason == "DeadlineExceeded":  # the user set that deadline, even if it took a SIGKILL
         return Phase.retryable(reason, message)

@@ -12,6 +12,8 @@ from tests.e2e.environments import cached
 MOORAGE = "localhost/moorage:e2e"
 DASK = "localhost/dask:e2e"
 DASK_VERSION = "2026.3.0"
+RAY, MPI = "localhost/ray:e2e", "localhost/mpi:e2e"
+RAY_VERSION = "2.61.0"
 PAUSE = "localhost/pause:e2e"
 _BASE = "localhost/python:e2e"
 
@@ -25,6 +27,18 @@ _RECIPES = {
     DASK: f"FROM {_BASE}\nENV PATH=/opt/dask/bin:/usr/bin\n"
     f"RUN python3 -m venv /opt/dask && pip install -q --no-cache-dir distributed=={DASK_VERSION}",
 }
+_OPERATOR_ROOTS = {
+    "ray.tar": ("--variant=essential", "--include=python3-venv,ca-certificates,libstdc++6,wget"),
+    "mpi.tar": ("--variant=essential", "--include=python3-mpi4py,openssh-server,openssh-client"),
+}
+_OPERATOR_RECIPES = {
+    RAY: "FROM scratch\nADD ray.tar /\nENV PATH=/opt/ray/bin:/usr/bin\n"
+    f"RUN python3 -m venv /opt/ray && pip install -q --no-cache-dir 'ray[default]=={RAY_VERSION}'",
+    # The operator mounts .ssh read-only and open to all, and no host's key is known beforehand.
+    MPI: "FROM scratch\nADD mpi.tar /\nENV PATH=/usr/sbin:/usr/bin\n"
+    "RUN mkdir -p /run/sshd && echo 'StrictModes no' >> /etc/ssh/sshd_config && "
+    "printf 'StrictHostKeyChecking no\\nUserKnownHostsFile /dev/null\\n' >> /etc/ssh/ssh_config",
+}
 _STORAGE = """
 [storage]
 driver = "overlay"
@@ -37,25 +51,38 @@ skip_mount_home = "true"
 
 def build(scratch: Path) -> list[Path]:
     """The archives of all three. Only ours is built every time, from cached layers."""
-    folder = cached("images", (_ROOTS, _RECIPES), _build_the_others)
+    folder = _built("images", _ROOTS, _RECIPES)
     options = " ".join(["--layers", *_build_options()])
     variables = ["BUILDER=buildah", f"IMAGE={MOORAGE}", f"BASE={_BASE}", f"BUILD_ARGS={options}"]
     _run(folder, "make", "-C", ROOT, "image", *variables)
     _export(folder, MOORAGE, scratch / "moorage.tar")
-    return [folder / "pause.tar", folder / "dask.tar", scratch / "moorage.tar"]
+    return [_archive(folder, PAUSE), _archive(folder, DASK), scratch / "moorage.tar"]
 
 
-def _build_the_others(folder):
-    (context := folder / "context").mkdir(parents=True)
-    (folder / "storage.conf").write_text(_STORAGE.format(folder=folder))
-    for name, options in _ROOTS.items():
-        _run(folder, "mmdebstrap", *options, "bookworm", context / name)
-    for image, recipe in _RECIPES.items():
-        (context / "Dockerfile").write_text(recipe)
-        _run(folder, "buildah", "build", *_build_options(), "--tag", image, context)
-    _export(folder, PAUSE, folder / "pause.tar")
-    _export(folder, DASK, folder / "dask.tar")
-    shutil.rmtree(context)
+def for_operators() -> list[Path]:
+    """The archives of Ray's and Open MPI's."""
+    folder = _built("operator-images", _OPERATOR_ROOTS, _OPERATOR_RECIPES)
+    return [_archive(folder, image) for image in _OPERATOR_RECIPES]
+
+
+def _built(name, roots, recipes):
+    def build_all(folder):
+        (context := folder / "context").mkdir(parents=True)
+        (folder / "storage.conf").write_text(_STORAGE.format(folder=folder))
+        for root, options in roots.items():
+            _run(folder, "mmdebstrap", *options, "bookworm", context / root)
+        for image, recipe in recipes.items():
+            (context / "Dockerfile").write_text(recipe)
+            _run(folder, "buildah", "build", *_build_options(), "--tag", image, context)
+            if image != _BASE:
+                _export(folder, image, _archive(folder, image))
+        shutil.rmtree(context)
+
+    return cached(name, (roots, recipes), build_all)
+
+
+def _archive(folder, image):
+    return folder / f"{image.removeprefix('localhost/').partition(':')[0]}.tar"
 
 
 def _build_options():

@@ -28,6 +28,8 @@ _FROM_DEBIAN = {  # a package, and a program that it brings
     "mmdebstrap": "mmdebstrap",
     "runc": "runc",
 }
+OPERATORS = os.environ.get("MOORAGE_E2E_OPERATORS")
+"""A folder with the programs and CRDs of operators. See docs/testing.md."""
 _INSTEAD = "To use another cluster, set MOORAGE_E2E_KUBECONFIG and MOORAGE_E2E_IMAGE"
 
 
@@ -51,14 +53,15 @@ class Machine:
                     members.append(int(path.parent.name))
         assert members, f"no process is in the container {container}"
         for pid in members:
-            os.kill(pid, signum)
+            with suppress(ProcessLookupError):  # the death of the first process ends the others
+                os.kill(pid, signum)
 
 
 @contextmanager
 def running(scratch):
     _prepare()
     programs = conda_environment("node", f"kubernetes-server={KUBERNETES}", "etcd", "coredns")
-    arguments = [programs, *images.build(scratch)]
+    arguments = [programs, *images.build(scratch), *(images.for_operators() if OPERATORS else ())]
     with socket.create_server(("127.0.0.1", 0)) as api_socket:
         directory = tempfile.mkdtemp(prefix="moorage-node-")
         command = [

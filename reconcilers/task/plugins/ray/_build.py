@@ -1,15 +1,25 @@
 """The RayJob of one attempt."""
 
 import base64
+import re
+import shlex
 from copy import deepcopy
 
 import orjson
 
 from controller import Json
 from reconcilers.task import Attempt, BadSpec, base_pod
-from reconcilers.task.plugins.ray._config import AutoscalerOptions, Group, Ray, WorkerGroup
+from reconcilers.task.data.placeholders import escape
+from reconcilers.task.plugins.ray._config import (
+    AuthOptions,
+    AutoscalerOptions,
+    Group,
+    Ray,
+    WorkerGroup,
+)
 from reconcilers.task.plugins.ray._entrypoint import entrypoint
 from reconcilers.task.plugins.ray._overlay import with_overlay
+from reconcilers.task.pod.base import run_metadata
 from reconcilers.task.pod.environment import without_overridden
 from reconcilers.task.pod.merge import PROBES
 from reconcilers.workloads.templates import RAY_SUBMITTER
@@ -41,8 +51,20 @@ _SUBMITTER_POD_FIELDS = (
     "priorityClassName",
     "dnsConfig",
 )
-_SUBMITTER_ENV = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")  # a client must agree with the head on these
 _SUBMITTER_CONTAINER_FIELDS = ("image", "imagePullPolicy", "securityContext")
+_AUTH_ENV = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")  # a client must agree with the head on these
+_AUTH_OFF = {"name": "RAY_AUTH_MODE", "value": "disabled"}
+_FIRST_WITH_TOKENS = "2.52.0"  # a version of Ray
+_NO_NEW_HEAD = "ray.io/disable-provisioned-head-restart"
+_OPTION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
+_SHELL_WORD = re.compile(
+    r"""(?: [\w@%+=:,./-]                    # a character that means nothing to a shell
+          | \$\w | \$\{\w+\}                 # a variable
+          | '[^']*'                          # single quotes
+          | "(?: [^"\\`$] | \\. | \$[\w{] )*"  # double quotes, with no command inside
+        )*""",
+    re.VERBOSE,
+)
 
 
 def build(config: Ray, attempt: Attempt) -> Json:
@@ -60,6 +82,11 @@ def build(config: Ray, attempt: Attempt) -> Json:
         cluster["enableInTreeAutoscaling"] = True
         if config.autoscaler_options:
             cluster["autoscalerOptions"] = _autoscaler(config.autoscaler_options)
+    legacy = attempt.kind.version == RAY_LEGACY_VERSION
+    if config.version:
+        cluster["rayVersion"] = config.version
+    if not legacy:
+        _add_auth(cluster, config)
     spec: Json = {
         "entrypoint": command,
         "rayClusterSpec": cluster,
@@ -68,7 +95,6 @@ def build(config: Ray, attempt: Attempt) -> Json:
     }
     if settings.shutdown_after_job_finishes:  # KubeRay refuses a TTL without it
         spec["ttlSecondsAfterFinished"] = settings.ttl_seconds_after_finished
-    legacy = attempt.kind.version == RAY_LEGACY_VERSION
     if legacy:
         head["replicas"] = 1
     if config.runtime_env:
@@ -78,7 +104,30 @@ def build(config: Ray, attempt: Attempt) -> Json:
             spec["runtimeEnv"] = base64.b64encode(text).decode()
         else:
             spec["runtimeEnvYAML"] = text.decode()
-    return {"spec": spec}
+    # A new head would run the program again, as if it were the same attempt.
+    annotations = run_metadata(attempt)["annotations"] | {_NO_NEW_HEAD: "true"}
+    return {"metadata": {"annotations": annotations}, "spec": spec}
+
+
+def _add_auth(cluster: Json, config: Ray) -> None:
+    """KubeRay must know the token to follow the job, so the variables are its to set."""
+    groups = (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])
+    containers = [group["template"]["spec"]["containers"][0] for group in groups]
+    is_too_old = config.version and _release(config.version) < _release(_FIRST_WITH_TOKENS)
+    is_unwanted = is_too_old or _AUTH_OFF in containers[0]["env"]
+    options = config.auth_options or AuthOptions(mode="disabled" if is_unwanted else "token")
+    for container in containers:
+        container["env"] = [each for each in container["env"] if each["name"] not in _AUTH_ENV]
+        if options.mode == "disabled":
+            container["env"].append(dict(_AUTH_OFF))
+    if options.mode == "token":
+        cluster["authOptions"] = options.to_json(nulls=False, defaults=True)
+        # KubeRay asks for a version. An older Ray ignores the token.
+        cluster.setdefault("rayVersion", _FIRST_WITH_TOKENS)
+
+
+def _release(version: str) -> list[int]:
+    return list(map(int, version.split(".")))
 
 
 def _head(group: Group, attempt: Attempt) -> Json:
@@ -124,7 +173,18 @@ def _workers(group: WorkerGroup, attempt: Attempt, path: str) -> Json:
 def _start_params(attempt: Attempt, given: dict[str, str]) -> dict[str, str]:
     settings = attempt.settings.ray
     stats = {} if settings.enable_usage_stats else {"disable-usage-stats": "true"}
-    return {"node-ip-address": settings.ip_address, **stats, **given}
+    for option in given:
+        if not _OPTION.fullmatch(option):
+            raise BadSpec(
+                f"spec.ray: the start parameter {option!r} is no option: write it as in num-cpus"
+            )
+    quoted = {option: _for_shell(value) for option, value in given.items()}
+    return {"node-ip-address": settings.ip_address, **stats, **quoted}
+
+
+def _for_shell(value: str) -> str:
+    """KubeRay pastes it into a shell line. What is one word there already stays as it is."""
+    return escape(value if _SHELL_WORD.fullmatch(value) else shlex.quote(value))
 
 
 def _template(group: Group, role: str, params: dict[str, str], attempt: Attempt, path: str) -> Json:
@@ -166,7 +226,7 @@ def _submitter(head: Json) -> Json:
         "terminationMessagePolicy": "FallbackToLogsOnError",
         **deepcopy(RAY_SUBMITTER),  # the resources that KubeRay gives its own submitter
     }
-    if auth := [each for each in ray["env"] if each["name"] in _SUBMITTER_ENV]:
+    if auth := [each for each in ray["env"] if each["name"] in _AUTH_ENV]:
         container["env"] = auth
     spec = {key: pod[key] for key in _SUBMITTER_POD_FIELDS if key in pod}
     if nodes := pod.get("affinity", {}).get("nodeAffinity"):

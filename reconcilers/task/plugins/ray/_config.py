@@ -32,7 +32,7 @@ class Group(Model):
     """The resources of each pod. They replace the Task's."""
     start_params: dict[str, str] | None = None
     """Options for `ray start`, without the dashes, in place of those in the settings.
-    KubeRay pastes them into a shell command, so quote values for a shell."""
+    A value may be quoted for a shell, and may name a variable as $NAME."""
     pod_template: PodOverlay | None = None
 
 
@@ -64,6 +64,15 @@ class AutoscalerOptions(Model):
     """The default is 500m of CPU and 512Mi of memory."""
 
 
+class AuthOptions(Model):
+    """Who may use the cluster. This needs KubeRay 1.5.1 and Ray 2.52."""
+
+    mode: Literal["token", "disabled"] = "token"
+    """With disabled, any pod that can reach the dashboard can run code as this Task."""
+    secret_name: str | None = Field(default=None, min_length=1)
+    """A Secret with the key auth_token. By default KubeRay makes one for each attempt."""
+
+
 _RANGE = Rule(
     "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
     "must not be above maxReplicas",
@@ -88,3 +97,6 @@ class Ray(Model):
     enable_autoscaling: bool | None = None
     """Whether Ray resizes each group between its minReplicas and maxReplicas."""
     autoscaler_options: AutoscalerOptions | None = None
+    auth_options: AuthOptions | None = None
+    version: str | None = Field(default=None, pattern=r"^[0-9]+\.[0-9]+\.[0-9]+$")
+    """Of Ray in the image. KubeRay turns some features on by it."""

@@ -5,13 +5,15 @@ from dataclasses import replace
 from controller import Json
 from mappers.labels import labels_of
 from reconcilers import pods
+from reconcilers.jobs.owned import is_stopped_by_deletion
 from reconcilers.task import ErrorKind, Exit, Observation, Phase, State, read_pod
 from reconcilers.task.plugins._common import job_of
 from reconcilers.task.plugins.ray._build import HEAD, SUBMITTER, WORKER
-from reconcilers.times import created_at, earliest
+from reconcilers.times import created_at, earliest, seconds
 from reconcilers.workloads import RunState, Verdict, verdicts
 
 _NODE_TYPE = "ray.io/node-type"  # the label by which KubeRay tells its pods apart
+_EXPLAINS_S = 300.0  # a failure of the program within this time of a worker's death is its result
 _ROLES = {"head": HEAD, "worker": WORKER}
 _LINK_SUFFIXES = {HEAD: " (Ray head)", SUBMITTER: " (User)"}  # the submitter relays the output
 
@@ -22,8 +24,7 @@ def phase(seen: Observation) -> Phase:
     job = _phase_of(verdicts.of_ray_job(obj), f"RayJob {seen.attempt.name}")
     relevant, submitter = [], None
     for pod in sorted(seen.pods, key=created_at):
-        role = _ROLES.get(labels_of(pod).get(_NODE_TYPE, ""), SUBMITTER)
-        role = HEAD if pods.name_of(pod) == head else role
+        role = _role(pod, head)
         is_relevant = _can_fail_attempt(role, pod, program)
         if role == WORKER and not is_relevant:  # there may be thousands, and none gets a link
             continue
@@ -36,14 +37,64 @@ def phase(seen: Observation) -> Phase:
             relevant.append(read)
 
     # Unless Ray's verdict is final, a failed pod explains the failure better than KubeRay does.
-    final = job.state in (State.SUCCESS, State.PERMANENT_FAILURE)
-    if not final and (cause := next((read for read in relevant if read.failed), None)):
-        return replace(cause, logs=job.logs)
+    is_final = job.state in (State.SUCCESS, State.PERMANENT_FAILURE)
+    if not is_final and program is not RunState.SUCCEEDED:
+        failed = next((read for read in relevant if read.failed), None)
+        if cause := failed or _lost_head(seen, job, head) or _dead_worker(seen, job, head):
+            return replace(cause, logs=job.logs)
     if job.ended:
         return replace(job, exit=submitter)
     waits = [read.reason for read in relevant if read.state is not State.RUNNING and read.reason]
     reason = waits[0] if waits and job.state is State.INITIALIZING else job.reason
     return replace(job, reason=reason, recheck_at=earliest(*(each.recheck_at for each in relevant)))
+
+
+def _role(pod: Json, head: str | None) -> str:
+    if pods.name_of(pod) == head:
+        return HEAD
+    return _ROLES.get(labels_of(pod).get(_NODE_TYPE, ""), SUBMITTER)
+
+
+def _lost_head(seen: Observation, job: Phase, head: str | None) -> Phase | None:
+    """KubeRay deletes a head that has died at once, so we may never see it among the pods."""
+    lost = next((pod for pod in seen.lost_pods if _role(pod, head) == HEAD), None)
+    if lost is None:
+        return None
+    if pods.phase(lost) == "Failed" or HEAD in pods.containers_in(lost, "terminated"):
+        return _blame(lost, HEAD, job, seen)
+    submitters = (pod for pod in seen.pods if _role(pod, head) == SUBMITTER)
+    if job.ended or any(map(pods.has_ended, submitters)):
+        return None  # KubeRay is cleaning up, even if we have yet to see its verdict
+    message = f"pod {pods.name_of(lost)}, the Ray head, was deleted by someone else"
+    return Phase.retryable("ResourceDeletedExternally", message, ErrorKind.SYSTEM)
+
+
+def _dead_worker(seen: Observation, job: Phase, head: str | None) -> Phase | None:
+    """A program may survive the death of a worker, so that only explains a job that has failed."""
+    if not job.failed:
+        return None
+    # A lost pod is as it was when its deletion began, so that was not the cause of its exit.
+    present = (pod for pod in seen.pods if not is_stopped_by_deletion(pod | {"kind": "Pod"}))
+    for pod in (*seen.lost_pods, *present):
+        if _role(pod, head) == WORKER and _has_just_died(pod, seen.now):
+            return _blame(pod, WORKER, job, seen)
+    return None
+
+
+def _blame(dead: Json, role: str, job: Phase, seen: Observation) -> Phase:
+    # KubeRay deletes a pod as soon as its container has exited, while its phase is still Running.
+    read = read_pod(dead | {"status": dead["status"] | {"phase": "Failed"}}, seen, primary=role)
+    message = f"pod {pods.name_of(dead)}: {read.cause.message}"
+    if job.failed:
+        message = f"{job.cause.message}; {message}"
+    return replace(read, failure=replace(read.cause, message=message))
+
+
+def _has_just_died(worker: Json, now: float) -> bool:
+    """The autoscaler stops an idle worker with the exit code 0."""
+    ended = pods.containers_in(worker, "terminated").get(WORKER, {})
+    has_died = ended.get("exitCode") or ended.get("reason") == "OOMKilled"
+    return bool(has_died) and now - seconds(ended.get("finishedAt")) < _EXPLAINS_S
 
 
 def _phase_of(verdict: Verdict, subject: str) -> Phase:
