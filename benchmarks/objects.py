@@ -68,3 +68,11 @@ def array(name: str, size: int, parallelism: int) -> Json:
 
 def state_is(wanted: str) -> Callable[[Json], bool]:
     return lambda wrapper: wrapper.get("status", {}).get("state") == wanted
+
+
+def team_queue(team: str, gpus: int) -> Json:
+    """A Queue that guarantees so many GPUs to the namespace of its name."""
+    return {
+        "metadata": {"name": team, "creationTimestamp": "2030-01-01T00:00:00Z"},
+        "spec": {"namespaces": [team], "quotas": [{"resource": GPU, "guarantee": gpus}]},
+    }

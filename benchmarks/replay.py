@@ -26,9 +26,9 @@ _KINDS = {
     ),
     "/apis/node.k8s.io/v1": ("RuntimeClass",),
     "/apis/workload.codeflare.dev/v1beta1": ("AppWrapper", "ClusterInfo"),
-    "/apis/moorage.dev/v1alpha1": ("Task",),
+    "/apis/moorage.dev/v1alpha1": ("Task", "Queue", "QueueReport"),
 }
-_CLUSTER_SCOPED = ("Node", "Namespace", "PersistentVolume", "RuntimeClass")
+_CLUSTER_SCOPED = ("Node", "Namespace", "PersistentVolume", "RuntimeClass", "Queue")
 _HISTORY = 10_000  # events, for a watch that begins a moment after its list
 _EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expired"}}\n'
 

@@ -14,7 +14,7 @@ _FIELDS_NAMED = 3
 class CrdDifference(NamedTuple):
     text: str
     fatal: bool
-    """The CRD is older than the manager, and lacks status fields that the manager must store."""
+    """The CRD is older than the manager, and lacks fields that the manager must store."""
     is_wider: bool = False
     """The CRD has all of our fields and more. Installing again would keep them."""
 
@@ -29,7 +29,7 @@ def difference(ours: Json, installed: Json) -> CrdDifference | None:
     our_fields, its_fields = _fields(wanted), _fields(found)
     missing, unknown = our_fields - its_fields, its_fields - our_fields
     if missing:
-        fatal = _touches_status(missing) and not _touches_status(unknown)
+        fatal = _touches_state(missing) and not _touches_state(unknown)
         return CrdDifference(f"the CRD {name} is stale: it lacks {_listed(missing)}", fatal)
     if unknown:
         text = f"the CRD {name} has {_listed(unknown)}, which this manager does not know"
@@ -70,5 +70,6 @@ def _paths(schema: Json, at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
             yield from _paths(inner, at)
 
 
-def _touches_status(paths: set[tuple[str, ...]]) -> bool:
-    return any(path[0] == "status" for path in paths)
+def _touches_state(paths: set[tuple[str, ...]]) -> bool:
+    """A QueueReport has neither spec nor status: the manager stores all of its fields."""
+    return any(path[0] != "spec" for path in paths)

@@ -67,6 +67,8 @@ def main() -> None:
     app.command("logs")(_logs)
     app.command("abort")(_abort)
     app.command("retry")(_retry)
+    app.command("queues")(_queues)
+    app.command("usage")(_usage)
     app.command("run", cls=_GoFlags)(_run)
     app.command("install")(_install)
     app.command("uninstall")(_uninstall)
@@ -236,7 +238,7 @@ def _uninstall(
     kubeconfig: _Kubeconfig = None,
     context: _ContextOption = None,
 ) -> None:
-    """Remove what install applied, and the record of every job."""
+    """Remove what install applied, and with it every job, Queue and record of usage."""
     import anyio
 
     from controller import Connection
@@ -445,6 +447,48 @@ def _retry(
     from moorage._jobs.retry import retry
 
     run(kubeconfig, context, namespace, partial(retry, name=name))
+
+
+def _queues(
+    namespace: Annotated[
+        str | None,
+        Option("--namespace", "-n", metavar="NAME", help="Show only this namespace's queue."),
+    ] = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _ContextOption = None,
+) -> None:
+    """Show each team's use against its guarantee."""
+    from moorage._jobs.cluster import run
+    from moorage._jobs.queues import show_queues
+
+    run(kubeconfig, context, namespace, show_queues)
+
+
+def _usage(
+    since: Annotated[
+        str,
+        Option(metavar="WHEN", help="Such as 7d, 36h or 2026-01-31. Whole UTC days count."),
+    ] = "30d",
+    output: Annotated[
+        Literal["json", "csv"] | None,
+        Option("--output", "-o", metavar="json|csv", help="For a script or a spreadsheet."),
+    ] = None,
+    everywhere: Annotated[
+        bool, Option("--all-namespaces", "-A", help="List every namespace.")
+    ] = False,
+    namespace: _NamespaceOption = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _ContextOption = None,
+) -> None:
+    """Show the GPU-hours, CPU-hours and GiB-hours that were used."""
+    import time
+
+    from moorage._jobs.cluster import run
+    from moorage._jobs.usage import first_day, show_usage
+
+    day = first_day(since, time.time())
+    command = partial(show_usage, since=day, everywhere=everywhere, output=output)
+    run(kubeconfig, context, namespace, command)
 
 
 def _sandbox(

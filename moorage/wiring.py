@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from controller import Connection, Json, Kind, LeaderElection, Manager, Resource, SecureMetrics
 from controller.manifests import REVIEW, Permission, crd
 from moorage.settings import Settings
-from reconcilers import admission
+from reconcilers import admission, reports
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.cluster_info import ClusterInfo
+from reconcilers.api.queue import Queue, QueueReport
 from reconcilers.appwrapper import wiring as wrappers
 from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates
 from reconcilers.task import Task
@@ -15,7 +16,7 @@ from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
 from reconcilers.task.registry import installed
 
-RESOURCES: tuple[type[Resource], ...] = (AppWrapper, ClusterInfo, Task)
+RESOURCES: tuple[type[Resource], ...] = (AppWrapper, ClusterInfo, Task, Queue, QueueReport)
 SYNC_TIMEOUT_S = 540
 """For the caches of a large cluster to fill."""
 # MCAD's names, so that the two never act at once.
@@ -32,6 +33,7 @@ def permissions(settings: Settings) -> list[Permission]:
     needed = [*wrappers.COMMON, *(REVIEW if settings.metrics_secure else ())]
     if settings.mode != "runner":
         needed += [*admission.PERMISSIONS, *gates.PERMISSIONS, *tasks.permissions(installed())]
+        needed += reports.PERMISSIONS
     if settings.mode != "dispatcher":
         needed += wrappers.runner_permissions(settings.app_wrapper)
     if settings.mode == "dispatcher" and settings.multicluster:
@@ -89,11 +91,13 @@ def build(
     if settings.mode == "runner":
         (roles.spoke if settings.multicluster else roles.runner)()
         return manager
-    queue = admission.add_queue(manager, settings.admission, manager)
+    teams = admission.add_teams(manager, settings.admission)
+    queue = admission.add_queue(manager, settings.admission, manager, teams)
+    reports.Reporter(manager, teams, settings.admission, metrics)
     jobs = JobFramework(manager, queue, metrics)
     Gates(manager, queue, namespaces)
     if settings.multicluster:
-        roles.hub(namespaces)
+        roles.hub(namespaces, teams)
     else:
         (roles.unified if settings.mode == "unified" else roles.dispatcher)(jobs)
     tasks.setup(jobs, settings.task, installed())

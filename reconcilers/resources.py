@@ -135,3 +135,12 @@ def _pod_total(spec: Json, fields: tuple[str, ...]) -> Amounts:
         total = read(spec) | total | amounts(pod_level.get(fields[-1]))
     overhead = amounts(spec.get("overhead"))
     return add(total, {k: v for k, v in overhead.items() if "requests" in fields or k in total})
+
+
+def is_device(resource: str) -> bool:
+    return "/" in resource
+
+
+def scarcest(size: Mapping[str, int]) -> frozenset[str]:
+    """What jobs of this size compete for: their devices, or else all that they request."""
+    return frozenset(filter(is_device, size)) or frozenset(size.keys() - {"pods"} or size)

@@ -30,6 +30,13 @@ def parse_duration(text: str) -> float:
     )
 
 
+def format_duration(seconds: float) -> str:
+    """As Go would, but without the parts that are zero."""
+    minutes, rest = divmod(seconds, 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{amount:.10g}{unit}" for amount, unit in parts if amount) or "0s"
+
+
 Duration: TypeAlias = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value)))]
 """Seconds, written as a Go duration."""
 

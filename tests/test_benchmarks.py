@@ -12,9 +12,13 @@ from benchmarks.__main__ import PAGE, SUITES
 from benchmarks.chart import chart
 from benchmarks.figures import Figure
 from benchmarks.suites import admission, trace
-from benchmarks.trace.jobs import TraceError
+from benchmarks.trace.admission import Moorage
+from benchmarks.trace.jobs import Job, TraceError
+from benchmarks.trace.simulation import simulate
+from benchmarks.trace.slices import slices_of, waits_in_slices
 from controller import Quantity
 
+HOUR = 3600
 TIME = Figure("Time", "s", [2, 30, 4], "<floor>", [1, 10, 4], ("at most", 2))
 
 
@@ -60,6 +64,13 @@ async def test_the_suite_that_looks_inside_still_fits_the_queue(monkeypatch):
     assert await admission.longest_stall(shapes=3, occupied=True) > 0
 
 
+async def test_the_case_with_queues_reclaims_and_writes_every_report(monkeypatch):
+    for name, size in {"QUEUES": 4, "WAITING_IN_QUEUES": 40}.items():
+        monkeypatch.setattr(admission, name, size)
+    parts = await admission.with_queues()
+    assert all(0 < stall <= whole for stall, whole in parts.values())
+
+
 def test_the_deployments_memory_follows_from_the_sizing_table(pytestconfig):
     table = PAGE.read_text().partition("<!-- sizing -->")[2].partition("\n\n")[0]
     _, middle, last = (Quantity(f"{each}Mi") for each in re.findall(r"([\d.]+) MiB", table))
@@ -83,10 +94,33 @@ def test_a_replay_shows_the_wait_that_spreading_causes(tmp_path):
     (tmp_path / "small.csv").write_text(head + "a,0,7200,1\r\nb,0,7200,1\r\n", encoding="utf-8-sig")
     (tmp_path / "large.csv").write_text(head + "c,3600,60,8\r\n,,,\r\n")
     figures, drawing = trace.replay(tmp_path, nodes=2)
-    waits = {each.name: (*each.samples, *each.baseline_samples) for each in figures}
+    waits = {
+        each.name: (*each.samples, *each.baseline_samples) for each in figures if not each.place
+    }
     assert (waits["Longest wait"], waits["large"]) == ((0, 1), (0, 1))
     assert waits["Mean wait"] == (0, 0.8)
     assert "1.00 emptiest node" in [each.text for each in ElementTree.fromstring(drawing).iter()]
+
+
+def test_an_evicted_job_starts_over_and_its_work_is_lost():
+    jobs = [Job(0, 10 * HOUR, 8, "borrower"), Job(HOUR, HOUR, 4, "owner")]
+    outcome = simulate(jobs, Moorage(1, guarantees={"owner": 8}))
+    assert outcome == ([2 * HOUR, 0], [1, 0], 8 * HOUR)
+
+
+def test_a_replay_wakes_to_reserve_and_backfills_only_with_time_limits():
+    running, large = Job(0, HOUR, 4, "a"), Job(1, HOUR, 8, "a")
+    jobs = [running, large, Job(1000, 600, 1, "b")]
+    assert simulate(jobs, Moorage(1)).waits == [0, HOUR - 1, 2 * HOUR - 1000]
+    queue = Moorage(1, limit_factor=2, estimate_every=1)
+    assert simulate(jobs, queue).waits == [0, HOUR - 1, 0]
+    assert queue.estimates == queue.reserved_waits == {1: 2 * HOUR - 1}
+
+
+def test_slices_follow_gpu_hours_and_leave_out_jobs_that_are_too_large():
+    jobs = [Job(0, 100, 24, "a"), Job(0, 100, 8, "a"), Job(0, 1, 16, "b"), Job(0, 1, 1, "b")]
+    assert (slices := slices_of(jobs, 4)) == {"a": 3, "b": 1}
+    assert waits_in_slices(jobs, slices) == {0: 0, 1: 100, 3: 0}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A cycle of admission over 10,000 waiting gangs and 1,000 nodes
+"""A cycle of admission on 1,000 nodes: over 10,000 waiting gangs, and 50,000 in 1,000 Queues
 
 This one looks inside: the real queue runs on objects from memory. Times are CPU time.
 """
@@ -7,20 +7,23 @@ import asyncio
 import gc
 import random
 import time
+from collections.abc import Awaitable
 from datetime import UTC, datetime
 
 import anyio
 
 from benchmarks.figures import Figure
+from benchmarks.teams import Reporting, shared_cluster
 from controller import Json, Key
 from controller._collector import short_pauses
 from controller.testing import Node
-from reconcilers.admission import AdmissionSettings, Claim, Queue, Stage, shape_of
+from reconcilers.admission import AdmissionQueue, AdmissionSettings, Claim, Stage, shape_of
 from reconcilers.admission.driver import run_queue
 from reconcilers.workloads import PodSet
 
 NODES, WAITING, RUNNING = 1_000, 10_000, 2_000
 LIMIT_MS = 50
+QUEUES, WAITING_IN_QUEUES, QUEUES_LIMIT_MS = 1_000, 50_000, 100
 GPU = "nvidia.com/gpu"
 
 
@@ -31,8 +34,8 @@ def pod_spec(gpus: int, millicpus: int, **fields: object) -> Json:
     }
 
 
-def scenario(shapes: int, occupied: bool) -> tuple[Queue, set[Key]]:
-    queue, pick = Queue(AdmissionSettings(preemption="cluster")), random.Random(1).choice
+def scenario(shapes: int, occupied: bool) -> tuple[AdmissionQueue, set[Key]]:
+    queue, pick = AdmissionQueue(AdmissionSettings(preemption="cluster")), random.Random(1).choice
     answered: set[Key] = set()
 
     def put(name: str, stage: Stage, spec: Json, count: int, priority: int) -> Key:
@@ -61,13 +64,11 @@ def scenario(shapes: int, occupied: bool) -> tuple[Queue, set[Key]]:
     return queue, answered
 
 
-async def longest_stall(shapes: int, occupied: bool) -> float:
-    queue, answered = scenario(shapes, occupied)
-    done = asyncio.Event()
-    queue.after_next_cycle(done.set)
+async def measure(work: Awaitable[None], done: asyncio.Event) -> tuple[float, float]:
+    """The longest stall and the whole CPU time, until it is done."""
     await anyio.sleep(0.01)  # loads anyio's backend, and lets the last scenario go
     gc.collect()
-    task, longest = asyncio.create_task(run_queue(queue, lambda: datetime.now(UTC))), 0.0
+    task, longest, started = asyncio.ensure_future(work), 0.0, time.thread_time()
     while not done.is_set():
         before = time.thread_time()
         await asyncio.sleep(0)
@@ -75,8 +76,35 @@ async def longest_stall(shapes: int, occupied: bool) -> float:
         if task.done():
             task.result()
     task.cancel()
+    return longest, time.thread_time() - started
+
+
+async def measure_cycle(queue: AdmissionQueue) -> tuple[float, float]:
+    done = asyncio.Event()
+    queue.after_next_cycle(done.set)
+    return await measure(run_queue(queue, lambda: datetime.now(UTC)), done)
+
+
+async def longest_stall(shapes: int, occupied: bool) -> float:
+    queue, answered = scenario(shapes, occupied)
+    longest, _ = await measure_cycle(queue)
     assert len(answered) >= WAITING
     return longest
+
+
+async def with_queues() -> dict[str, tuple[float, float]]:
+    """By part of the work, what `measure` returns."""
+    queue = shared_cluster(QUEUES, WAITING_IN_QUEUES)
+    parts = {"first cycle": await measure_cycle(queue)}
+    assert queue.teams.reclaims
+    queue.teams.announce()  # as any change does, this makes it decide anew
+    parts["next cycle"] = await measure_cycle(queue)
+    reporting = Reporting(queue)
+    parts["survey and reports"] = await measure(reporting.run(), reporting.is_done)
+    before = time.thread_time()
+    reporting.scrape()  # a manager answers a scrape in one turn of its loop
+    parts["a scrape of the queues' metrics"] = (took := time.thread_time() - before), took
+    return parts
 
 
 async def unbroken(shapes: int, occupied: bool) -> float:
@@ -99,4 +127,14 @@ async def run(repeats: int) -> list[Figure]:
                     Figure(name, "ms", stalls, target=("at most", LIMIT_MS), worst=True),
                     Figure(f"Whole cycle: {cluster} cluster, {shapes:,} shapes", "ms", whole),
                 ]
+        samples = [await with_queues() for _ in range(repeats)]
+    for part in samples[0]:
+        stalls, whole = ([each[part][column] * 1e3 for each in samples] for column in (0, 1))
+        target, place = QUEUES_LIMIT_MS, "admission_queues"
+        name = f"Longest stall: {part}"
+        figures.append(
+            Figure(name, "ms", stalls, target=("at most", target), worst=True, place=place)
+        )
+        if whole != stalls:
+            figures.append(Figure(f"CPU in all: {part}", "ms", whole, place=place))
     return figures

@@ -1,41 +1,73 @@
-"""The real queue as the scheduler of a replay. Pods appear on their planned nodes at once."""
+"""The real queue as the scheduler of a replay, with an owner that acts on its decisions at once."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
+from math import inf
 
-from benchmarks.objects import GPU
+from benchmarks.objects import GPU, team_queue
 from benchmarks.trace.jobs import NODE_GPUS, Job
+from benchmarks.trace.simulation import Step
 from controller import Json, Key
 from controller.testing import Node
 from mappers.labels import POD_SET, RUN
 from reconcilers.admission import (
+    AdmissionQueue,
     AdmissionSettings,
     Admit,
     Claim,
     Decision,
-    Queue,
+    Evict,
     Shape,
     Stage,
+    Wait,
     shape_of,
 )
+from reconcilers.admission.forecast import estimate_starts, line_up
+from reconcilers.admission.state import Pausable, T
 from reconcilers.workloads import PodSet
+
+_EPOCH = 1_900_000_000.0  # the trace's time 0, because to the queue a time of 0 means none
+_MOST_CYCLES = 1_000  # at one moment; more means that the queue does not settle
 
 
 class Moorage:
-    def __init__(self, nodes: int) -> None:
-        self._queue = Queue(AdmissionSettings.model_validate({"holdFor": "0s"}))
+    """It has the default settings. Each team is a namespace.
+
+    `guarantees` are GPUs by team. A job's time limit is `limit_factor` times its duration, and 0 is
+    none. Of the jobs that cannot start at once, one in `estimate_every` gets an estimate.
+    """
+
+    def __init__(
+        self,
+        nodes: int,
+        *,
+        guarantees: Mapping[str, int] | None = None,
+        limit_factor: float = 0,
+        estimate_every: int = 0,
+    ) -> None:
+        self.estimates: dict[int, float | None] = {}
+        """By job, the wait that was predicted as it began."""
+        self.reserved_waits: dict[int, float] = {}
+        """By job, the wait that its first reservation with a known start has promised."""
+        self._limit_factor, self._estimate_every = limit_factor, estimate_every
+        self._queue = AdmissionQueue(AdmissionSettings())
         self._claims: dict[int, tuple[Claim, Job]] = {}
-        self._admitted: dict[int, Admit] = {}
+        self._news: dict[int, Decision] = {}
+        self._arrivals: list[int] = []
+        self._attempts, self._have_waited = Counter[int](), 0
         for number in range(nodes):
             node = Node(f"node-{number}", gpus=NODE_GPUS).manifest()
             self._queue.set_node(Key.of(node), node)
+        for team, gpus in (guarantees or {}).items():
+            self._queue.teams.set_queue(Key("", team), team_queue(team, gpus))
         self._queue.start()
 
     def submit(self, number: int, job: Job) -> None:
-        id, uid, at = Key(job.team, f"job-{number}"), f"{number:09}", job.submitted
-        self._put(number, Claim(id, id.name, _shape(*job.pods), Stage.WAITING, 0, at, uid, at), job)
+        self._arrivals.append(number)
+        self._enqueue(number, job, _EPOCH + job.submitted)
 
     def end(self, number: int) -> None:
         claim, job = self._claims.pop(number)
@@ -43,31 +75,109 @@ class Moorage:
         for index in range(job.pods[0]):
             self._queue.set_pod(_pod_key(claim, index), None)
 
-    def start_jobs(self, now: float) -> list[int]:
-        for _step in self._queue.cycle(now):
-            pass
-        admitted, self._admitted = self._admitted, {}
-        for number, admit in admitted.items():
-            claim, job = self._claims[number]
-            assert admit.placement
-            running = replace(claim, stage=Stage.ADMITTED, since=now, placement=admit.placement)
-            self._put(number, running, job)
-            metadata = {
-                "labels": {RUN: claim.id.name, POD_SET: "0"},
-                "creationTimestamp": datetime.fromtimestamp(now, UTC).isoformat(),
-            }
-            for index, node in enumerate(Counter(admit.placement.pod_sets[0].nodes).elements()):
-                pod = {"metadata": metadata, "spec": _spec(job.pods[1]) | {"nodeName": node}}
-                self._queue.set_pod(_pod_key(claim, index), pod)
-        return list(admitted)
+    def decide(self, now: float) -> Step:
+        """As in a manager, whatever the owners record calls for another cycle."""
+        now += _EPOCH
+        started, evicted = set[int](), set[int]()
+        for _ in range(_MOST_CYCLES):
+            deadline, has_changed = _finish(self._queue.cycle(now)), False
+            news, self._news = self._news, {}
+            for number, decision in news.items():
+                if isinstance(decision, Admit):
+                    self._start(number, decision, now)
+                    started.add(number)
+                elif isinstance(decision, Evict):
+                    self._requeue(number, now)
+                    (started.remove if number in started else evicted.add)(number)
+                elif not self._record(number, decision):
+                    continue
+                has_changed = True
+            if not has_changed:
+                self._sample_estimates(now)
+                return Step(started, evicted, deadline - _EPOCH if deadline else inf)
+        raise RuntimeError(f"the queue does not settle at second {now - _EPOCH:.0f} of the trace")
+
+    def _enqueue(self, number: int, job: Job, now: float) -> None:
+        """Each attempt is a claim of its own, with the job's age."""
+        id, uid = Key(job.team, f"job-{number}-{self._attempts[number]}"), f"{number:09}"
+        created, limit = _EPOCH + job.submitted, self._limit_factor * job.duration
+        claim = Claim(id, id.name, _shape(*job.pods), Stage.WAITING, 0, created, uid, now)
+        self._put(number, replace(claim, time_limit=limit), job)
+
+    def _record(self, number: int, wait: Wait) -> bool:
+        """Returns whether the claim has changed."""
+        claim, job = self._claims[number]
+        if wait.reserved_start:
+            self.reserved_waits.setdefault(number, wait.reserved_start - claim.created)
+        stored = (
+            wait.holding_since or claim.holding_since,
+            wait.has_preempted or claim.has_preempted,
+        )
+        if stored == (claim.holding_since, claim.has_preempted):
+            return False
+        self._put(number, replace(claim, holding_since=stored[0], has_preempted=stored[1]), job)
+        return True
+
+    def _start(self, number: int, admit: Admit, now: float) -> None:
+        claim, job = self._claims[number]
+        assert admit.placement
+        running = replace(
+            claim,
+            stage=Stage.ADMITTED,
+            since=now,
+            placement=admit.placement,
+            deadline=admit.time_limit and now + admit.time_limit,
+            holding_since=None,
+            has_preempted=False,
+        )
+        self._put(number, running, job)
+        metadata = {
+            "labels": {RUN: claim.id.name, POD_SET: "0"},
+            "creationTimestamp": datetime.fromtimestamp(now, UTC).isoformat(),
+        }
+        for index, node in enumerate(Counter(admit.placement.pod_sets[0].nodes).elements()):
+            pod = {"metadata": metadata, "spec": _spec(job.pods[1]) | {"nodeName": node}}
+            self._queue.set_pod(_pod_key(claim, index), pod)
+
+    def _requeue(self, number: int, now: float) -> None:
+        _, job = self._claims[number]
+        self.end(number)
+        self._attempts[number] += 1
+        self._enqueue(number, job, now)
+
+    def _sample_estimates(self, now: float) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        for number in arrivals if self._estimate_every else ():
+            if (claim := self._claims[number][0]).stage is Stage.WAITING:
+                if self._have_waited % self._estimate_every == 0:
+                    start = self._estimated_starts(now).get(claim.id)
+                    self.estimates[number] = start and start - now
+                self._have_waited += 1
+
+    def _estimated_starts(self, now: float) -> dict[Key, float]:
+        queue, state = self._queue, self._queue.state
+        queue_of = {
+            group.namespace: state.queues.of(group.namespace).name for group in state.waiting
+        }
+        ordering, groups = queue.policies.ordering(state, now), list(state.waiting.values())
+        order = [gang.claim.id for gang in _finish(line_up(ordering, groups, queue_of)).first_gangs]
+        return _finish(estimate_starts(queue, order, now))
 
     def _put(self, number: int, claim: Claim, job: Job) -> None:
         self._claims[number] = claim, job
         self._queue.put(claim, partial(self._on_decision, number))
 
     def _on_decision(self, number: int, decision: Decision) -> None:
-        if isinstance(decision, Admit):
-            self._admitted[number] = decision
+        self._news[number] = decision
+
+
+def _finish(work: Pausable[T]) -> T:
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        result: T = end.value
+        return result
 
 
 @cache

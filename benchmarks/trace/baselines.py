@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from benchmarks.trace.jobs import NODE_GPUS, Job
+from benchmarks.trace.simulation import Step
 
 
 class EmptiestNode:
@@ -22,7 +23,10 @@ class EmptiestNode:
         for node in nodes:
             self._free[node] += gpus
 
-    def start_jobs(self, now: float) -> Iterator[int]:
+    def decide(self, now: float) -> Step:
+        return Step(list(self._start_jobs()))
+
+    def _start_jobs(self) -> Iterator[int]:
         sizes = {size: queue for size, queue in self._waiting.items() if queue}
         while sizes:
             count, gpus = size = min(sizes, key=lambda size: sizes[size][0])

@@ -5,3 +5,5 @@ resources:
 - bases/workload.codeflare.dev_appwrappers.yaml
 - bases/workload.codeflare.dev_clusterinfo.yaml
 - bases/moorage.dev_tasks.yaml
+- bases/moorage.dev_queues.yaml
+- bases/moorage.dev_queuereports.yaml

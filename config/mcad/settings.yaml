@@ -3,6 +3,7 @@ admission:
   demand: declared
   holdFor: 0s
   idleTimeout: 0s
+  order: priority
   startTimeout: 0s
 appWrapper:
   backOff: false

@@ -12,6 +12,15 @@ rules:
 - apiGroups:
   - moorage.dev
   resources:
+  - queuereports
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - moorage.dev
+  resources:
   - tasks
   verbs:
   - create
@@ -55,6 +64,8 @@ rules:
 - apiGroups:
   - moorage.dev
   resources:
+  - queuereports
+  - queues
   - tasks
   verbs:
   - get

@@ -61,6 +61,14 @@ spec:
       annotations:
         summary: Jobs keep being requeued through no fault of their own.
         description: Look for failing nodes, evictions, and whatever else deletes pods.
+    - alert: MoorageGuaranteeIsNotMet
+      expr: max by (namespace, queue) (moorage_queue_guarantee_unmet{job="moorage-metrics"}) == 1
+      for: 30m
+      labels:
+        severity: warning
+      annotations:
+        summary: The queue {{ $labels.queue }} has waited for 30 minutes for capacity that it is guaranteed.
+        description: See whether kubectl describe queues.moorage.dev {{ $labels.queue }} says Overcommitted. Otherwise look for nodes that are down, pods outside Moorage, and other Queues' minRunTime.
     - alert: MoorageJobWaitsLong
       expr: max by (namespace, tenant) (moorage_oldest_waiting_job_age_seconds{job="moorage-metrics"}) > 6 * 3600
       for: 5m

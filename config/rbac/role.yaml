@@ -109,6 +109,31 @@ rules:
 - apiGroups:
   - moorage.dev
   resources:
+  - queuereports
+  verbs:
+  - create
+  - get
+  - list
+  - update
+  - watch
+- apiGroups:
+  - moorage.dev
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - moorage.dev
+  resources:
+  - queues/status
+  - tasks/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - moorage.dev
+  resources:
   - tasks
   verbs:
   - delete
@@ -116,12 +141,6 @@ rules:
   - list
   - patch
   - watch
-- apiGroups:
-  - moorage.dev
-  resources:
-  - tasks/finalizers
-  verbs:
-  - update
 - apiGroups:
   - moorage.dev
   resources:
@@ -236,5 +255,7 @@ rules:
   - appwrappers.workload.codeflare.dev
   - clusterinfo.workload.codeflare.dev
   - tasks.moorage.dev
+  - queues.moorage.dev
+  - queuereports.moorage.dev
   verbs:
   - get

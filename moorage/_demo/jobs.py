@@ -13,7 +13,9 @@ from reconcilers.api.summary import APPWRAPPER, TASK
 
 # `gang` takes 2.25 of the 4 CPUs. That leaves too few for `waiting`, and it fits wherever the
 # scheduler has put `failing` and `flaky`, which take 0.25 each, and `sweep`, which takes 0.1.
-NODES, CPUS = 2, 2
+# `borrower` takes all 4 GPUs and no CPU, so the two teams' scene runs beside the others.
+NODES, CPUS, GPUS = 2, 2, 2
+QUEUE_SAMPLE = "queues/vision"
 
 _STARTING = WrapperStep.DISPATCHING, WrapperStep.ACCEPTING, WrapperStep.CREATING
 _DELETION = WrapperStep.DELETING, WrapperStep.DELETED
@@ -37,6 +39,11 @@ class DemoJob:
     waits_for: str = ""
     """A reason of the `Pending` condition that must be seen on the way."""
     kind: Kind = APPWRAPPER
+    namespace: str = "default"
+    folder: str = ""
+    """Where its file is within `config/samples`, with a final slash."""
+    after: str = ""
+    """It is submitted once the job of this name has a running pod."""
 
 
 DEMO_JOBS = (
@@ -69,6 +76,22 @@ DEMO_JOBS = (
         "is an array of 8, of which 3 fail once and are retried",
         (TaskPhase.SUCCEEDED,),
         kind=TASK,
+    ),
+    DemoJob(
+        "borrower",
+        "of the team speech borrows all GPUs, is evicted, and runs again",
+        (*_ATTEMPT, *_REQUEUE, *_ATTEMPT, WrapperState.COMPLETED),
+        namespace="speech",
+        folder="queues/",
+    ),
+    DemoJob(
+        "owner",
+        "of the team vision comes later, and reclaims its 2 guaranteed GPUs",
+        (TaskPhase.SUCCEEDED,),
+        kind=TASK,
+        namespace="vision",
+        folder="queues/",
+        after="borrower",
     ),
 )
 """They are submitted in this order, and run at the same time."""
@@ -117,6 +140,10 @@ class JobProgress:
         conditions: list[Json] = self.status.get("conditions", [])
         waits = (c for c in conditions if (c["type"], c["status"]) == (codes.PENDING, "True"))
         return next(waits, None) if self.stage == WrapperState.PENDING else None
+
+    @property
+    def has_run(self) -> bool:
+        return "Running" in self.pods or self.ended
 
     @property
     def ended(self) -> bool:

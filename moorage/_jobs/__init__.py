@@ -2,8 +2,9 @@
 
 job, kinds                a view of a stored job, and one subclass for each kind
 pods, gpus                read a job's pods and the cluster's GPUs from JSON (pure)
-lines, table, detail      format the output (pure)
+reports                   what the QueueReports say of waiting jobs (pure)
+lines, table, detail, queue_table     format the output (pure)
 cluster, screen           read and watch the cluster; print to a terminal or a pipe
 submission, refusals      prepare the jobs of a file, and explain why the server refused one (pure)
-submit, status, logs, abort, retry    the commands
+submit, status, logs, abort, retry, queues, usage    the commands
 """

@@ -16,6 +16,7 @@ from controller import Client, Connection, Event, Informer, Json, Kind, Manager,
 from controller.errors import Error, Forbidden, UnknownKind
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import KINDS, VIEWS, view_of
+from moorage._jobs.reports import REPORT, REPORT_NAME
 
 POD = Kind("v1", "Pod")
 
@@ -32,6 +33,7 @@ _PREFIXES = {
 } | {view.short_name: view.kind for view in VIEWS.values()}
 _PAUSE_S = 0.2  # The pause between two updates lets one update cover a burst of events.
 _COMPLETION_TIMEOUT_S = 3
+_ASK_FOR_RIGHT = "Name your namespace with -n, or ask your administrator for that right"
 
 
 class ListQuery(NamedTuple):
@@ -69,6 +71,22 @@ class ClusterAccess:
         except Forbidden:
             return None
 
+    async def reports(self, namespace: str) -> list[Json]:
+        """Raises `Error` if they cannot be read."""
+        try:
+            return await self.read(report_query(namespace))
+        except UnknownKind:
+            raise self.not_installed(REPORT) from None
+        except Forbidden as error:
+            raise Error(f"{error}\n{_ASK_FOR_RIGHT}") from None
+
+    async def reports_if_any(self, namespace: str) -> list[Json] | None:
+        """Returns None if the user may not list them, or the cluster's CRDs are older."""
+        try:
+            return await self.read_if_allowed(report_query(namespace))
+        except UnknownKind:
+            return None
+
     async def jobs(
         self, namespace: str, kinds: Sequence[Kind] = KINDS, fields: str = ""
     ) -> tuple[ObjectsByKind, list[Kind]]:
@@ -86,8 +104,7 @@ class ClusterAccess:
         if found:
             return found, list(refused)
         if refused:
-            fix = "Name your namespace with -n, or ask your administrator for that right"
-            raise Error(f"{next(iter(refused.values()))}\n{fix}")
+            raise Error(f"{next(iter(refused.values()))}\n{_ASK_FOR_RIGHT}")
         raise self.not_installed(kinds[0])
 
     def not_installed(self, kind: Kind) -> Error:
@@ -172,6 +189,10 @@ def job_query(job: JobView) -> ListQuery:
 
 def pod_query(job: JobView) -> ListQuery:
     return ListQuery(POD, job.namespace, job.pod_labels)
+
+
+def report_query(namespace: str) -> ListQuery:
+    return ListQuery(REPORT, namespace, fields=f"metadata.name={REPORT_NAME}")
 
 
 def latest(job: JobView, snapshot: ObjectsByKind) -> JobView | None:

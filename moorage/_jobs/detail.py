@@ -16,6 +16,7 @@ from moorage._jobs.lines import (
     without_colours,
 )
 from moorage._jobs.pods import PodView
+from moorage._jobs.reports import Reports
 from moorage._jobs.table import counts, reason
 from reconcilers.api.codes import TaskPhase
 from reconcilers.times import created_at
@@ -26,7 +27,9 @@ _BAR_WIDTH = 30  # characters
 _LONGEST_INDEXES = 200  # characters
 
 
-def detail(job: JobView, pods: Sequence[PodView], now: float, log: str = "") -> list[StyledLine]:
+def detail(
+    job: JobView, pods: Sequence[PodView], now: float, log: str = "", reports: Reports | None = None
+) -> list[StyledLine]:
     """`log` is the end of a failed pod's log. It is shown if the job has saved no log itself."""
     error, outputs = job.last_error, job.status.get("outputs")
     log = job.error_log or log
@@ -39,7 +42,8 @@ def detail(job: JobView, pods: Sequence[PodView], now: float, log: str = "") -> 
         "Outputs": _outputs(outputs) if outputs else [],
         "Links": _links(job.status.get("logs") or []),
     }
-    lines = columns([((key, "bold"), value) for key, value in _header_rows(job, now, error)])
+    header = _header_rows(job, now, error, reports or Reports())
+    lines = columns([((key, "bold"), value) for key, value in header])
     if job.array:
         lines += [[], progress(job.array)]
     for title, body in sections.items():
@@ -72,7 +76,9 @@ def progress(array: Json) -> StyledLine:
     ]
 
 
-def _header_rows(job: JobView, now: float, error: str) -> Iterator[tuple[str, StyledText | str]]:
+def _header_rows(
+    job: JobView, now: float, error: str, reports: Reports
+) -> Iterator[tuple[str, StyledText | str]]:
     yield job.kind.name, f"{job.namespace}/{job.name}"
     yield "State", styled_state(job.summary.state)
     why = reason(job, now)
@@ -87,8 +93,9 @@ def _header_rows(job: JobView, now: float, error: str) -> Iterator[tuple[str, St
     if job.spoke:
         yield "Cluster", job.spoke
     yield "Age", short_duration(now - created_at(job.obj))
-    if job.priority:
-        yield "Priority", str(job.priority)
+    if job.gpus != "0":
+        yield "GPUs", job.gpus
+    yield from reports.details(job, now)
     yield from job.details().items()
     if job.array and job.array["failedIndexes"]:
         yield "Failed indexes", _indexes(job.array["failedIndexes"])

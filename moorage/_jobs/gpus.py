@@ -22,7 +22,7 @@ def in_cluster(nodes: Iterable[Json], pods: Iterable[Json]) -> str:
     """`pods` must be all the scheduled pods that have not ended, in every namespace."""
     free, used = offered(nodes), 0
     for pod in pods:
-        used += (requested := _requested(pod))
+        used += (requested := of_pod(pod))
         if (node := pod["spec"].get("nodeName")) in free:
             free[node] = max(free[node] - requested, 0)
     total, most = sum(free.values()), max(free.values(), default=0)
@@ -32,12 +32,12 @@ def in_cluster(nodes: Iterable[Json], pods: Iterable[Json]) -> str:
 
 def in_namespace(namespace: str, pods: Iterable[Json], quotas: Sequence[Json]) -> str:
     """Returns the line for a tenant, which is empty if the namespace has no GPU pod or quota."""
-    used = sum(map(_requested, pods))
+    used = sum(map(of_pod, pods))
     left = [
         (max(_count({key: hard}) - _count({key: status.get("used", {}).get(key, 0)}), 0), name)
         for name, status in ((q["metadata"]["name"], q.get("status", {})) for q in quotas)
         for key, hard in status.get("hard", {}).items()
-        if _is_gpu(key)
+        if is_gpu(key)
     ]
     if left:
         return f"GPUs: {used} used in {namespace}, {min(left)[0]} free in its quota {min(left)[1]}"
@@ -46,20 +46,27 @@ def in_namespace(namespace: str, pods: Iterable[Json], quotas: Sequence[Json]) -
     return ""
 
 
-def _is_gpu(resource: str) -> bool:
+def of_resources(resources: Json | None) -> int:
+    """Of a container of a Task, in which `gpu` stands for the cluster's GPU resource."""
+    given = (resources or {}).get("requests", {}) | (resources or {}).get("limits", {})
+    gpus = {name: value for name, value in given.items() if name == "gpu" or is_gpu(name)}
+    return sum(amounts(gpus).values()) // ONE
+
+
+def is_gpu(resource: str) -> bool:
     """Matches NVIDIA's and AMD's resources, since a user cannot read the manager's setting."""
     return resource.endswith("/gpu")
 
 
 def _count(quantities: Json | None) -> int:
-    gpus = {name: value for name, value in (quantities or {}).items() if _is_gpu(name)}
+    gpus = {name: value for name, value in (quantities or {}).items() if is_gpu(name)}
     clamp_quantities(gpus)
     return sum(amounts(gpus).values()) // ONE
 
 
-def _requested(pod: Json) -> int:
+def of_pod(pod: Json) -> int:
     try:
         requests = pod_requests(pod["spec"])
     except ValueError:  # The server accepts a quantity such as 1e400, which no node has.
         return 0
-    return sum(amount for name, amount in requests.items() if _is_gpu(name)) // ONE
+    return sum(amount for name, amount in requests.items() if is_gpu(name)) // ONE

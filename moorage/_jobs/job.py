@@ -50,6 +50,14 @@ class JobView(ABC):
     def attempt(self) -> int:
         return self.status.get("attempt") or 0
 
+    @property
+    def gpus(self) -> str:
+        try:
+            count = self.count_gpus()
+        except (ValueError, TypeError, AttributeError, LookupError):
+            return "?"  # The CRDs accept any pod template, and the manager reports a bad one.
+        return f"{count}/member" if count and "array" in self.spec else str(count)
+
     def as_deleted(self) -> Self:
         """Returns the view to show once the job is gone and its last status no longer holds."""
         deleted = copy(self)
@@ -76,6 +84,10 @@ class JobView(ABC):
     @abstractmethod
     def pod_labels(self) -> dict[str, str]:
         """The labels that select the job's pods."""
+
+    @abstractmethod
+    def count_gpus(self) -> int:
+        """Returns how many GPUs the job asks for at once, or each member does if it is an array."""
 
     @abstractmethod
     def attempt_of(self, pod: Json) -> int:

@@ -1,5 +1,6 @@
 """Prints escaped lines: coloured and wrapped for a terminal, and plain for a pipe."""
 
+import io
 import json
 import sys
 import textwrap
@@ -25,6 +26,8 @@ class Screen:
     """When it is used as a context manager, the last frame is removed on exit."""
 
     def __init__(self, file: TextIO) -> None:
+        if isinstance(file, io.TextIOWrapper):  # Its encoding may lack a character of a user's.
+            file.reconfigure(errors="backslashreplace")
         self._file = file
         self._console = Console(file=file)
         self._live: Live | None = None

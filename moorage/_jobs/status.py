@@ -19,11 +19,13 @@ from moorage._jobs.cluster import (
     jobs_in,
     latest,
     pod_query,
+    report_query,
 )
 from moorage._jobs.detail import LOG_LINES, detail
 from moorage._jobs.job import JobView
 from moorage._jobs.lines import StyledLine
 from moorage._jobs.pods import PodView, pods_of
+from moorage._jobs.reports import REPORT, Reports
 from moorage._jobs.screen import OutputFormat, Screen, dump, note
 from moorage._jobs.table import in_order, reason, state_totals, table
 
@@ -38,14 +40,14 @@ _LONGEST_LOG = 4096  # bytes
 class ChangePrinter:
     """Prints a job's line again whenever it changes. It is for a pipe, which cannot be redrawn."""
 
-    def __init__(self, screen: Screen, *, namespaces: bool, positions: bool) -> None:
+    def __init__(self, screen: Screen, *, namespaces: bool) -> None:
         self._screen = screen
-        self._options = {"namespaces": namespaces, "positions": positions}
-        self._printed: dict[str, tuple[str, str, int]] = {}
+        self._namespaces = namespaces
+        self._printed: dict[str, tuple[object, ...]] = {}
         self._present: dict[str, JobView] = {}
         self._has_heading = False
 
-    def update(self, jobs: Sequence[JobView]) -> None:
+    def update(self, jobs: Sequence[JobView], reports: Reports | None = None) -> None:
         """A job that the previous call had and this one lacks is shown as deleted."""
         now = time.time()
         before, self._present = self._present, {job.uid: job for job in jobs}
@@ -53,8 +55,16 @@ class ChangePrinter:
             *(job.as_deleted() for uid, job in before.items() if uid not in self._present),
             *jobs,
         ]
-        head, *rows = table(jobs, now, **self._options)
-        current = {job.uid: (job.summary.state, reason(job, now), job.priority) for job in jobs}
+        head, *rows = table(jobs, now, namespaces=self._namespaces, reports=reports)
+        current: dict[str, tuple[object, ...]] = {
+            job.uid: (
+                job.summary.state,
+                reason(job, now),
+                job.priority,
+                reports and reports.entry(job),
+            )
+            for job in jobs
+        }
         changed = [
             row
             for job, row in zip(jobs, rows, strict=True)
@@ -75,18 +85,23 @@ async def show_all(
     for kind in forbidden:
         note(f"{kind.name}s are left out, since you may not list them")
     queries = [ListQuery(kind, namespace) for kind in snapshot]
+    has_jobs = any(snapshot.values())
+    if (found := await cluster.reports_if_any(namespace)) is not None:
+        queries.append(report_query(namespace))
+        snapshot[REPORT] = found
     if output:
         if watch:
             await _dump_changes(cluster, queries, output)
-        dump([job.obj for job in in_order(jobs_in(snapshot))], output, as_list=True)
+        jobs, reports = _listing(snapshot)
+        dump([reports.with_entry(job) for job in jobs], output, as_list=True)
         return
     with Screen(sys.stdout) as screen:
         if watch and not screen.is_live:
-            changes = ChangePrinter(screen, namespaces=everywhere, positions=True)
+            changes = ChangePrinter(screen, namespaces=everywhere)
             async with cluster.watch(queries) as feed:
                 while True:
-                    changes.update(in_order(jobs_in(await feed.next())))
-        if not (watch or any(snapshot.values())):
+                    changes.update(*_listing(await feed.next()))
+        if not (watch or has_jobs):
             note("there are no jobs" + (f" in the namespace {namespace}" if namespace else ""))
         for query, objects in (await _read_gpu_usage(cluster, namespace)).items():
             queries.append(query)
@@ -101,22 +116,27 @@ async def show_all(
                 screen.frame([*totals, [], *(rows or [[("No jobs yet", "dim")]])])
 
 
+def _listing(snapshot: ObjectsByKind) -> tuple[list[JobView], Reports]:
+    reports = Reports(snapshot.get(REPORT))
+    return in_order(jobs_in(snapshot), reports), reports
+
+
 def _overview(
     snapshot: ObjectsByKind, namespace: str, *, ended_last: bool = False
 ) -> tuple[list[StyledLine], list[StyledLine]]:
     """Returns the table and the totals. A live screen is cut short, so it uses `ended_last`."""
-    jobs = in_order(jobs_in(snapshot))
+    jobs, reports = _listing(snapshot)
     if ended_last:
         jobs = [job for job in jobs if not job.summary.finished] + [
             j for j in jobs[::-1] if j.summary.finished
         ]
-    totals = [state_totals(jobs)] if jobs else []
+    totals = [*reports.footnotes(jobs), state_totals(jobs)] if jobs else []
     if _NODE in snapshot:
         totals.append(gpus.in_cluster(snapshot[_NODE], snapshot[POD]))
     elif POD in snapshot:
         where = namespace or "all namespaces"
         totals.append(gpus.in_namespace(where, snapshot[POD], snapshot.get(_QUOTA, ())))
-    rows = table(jobs, time.time(), namespaces=not namespace, positions=True) if jobs else []
+    rows = table(jobs, time.time(), namespaces=not namespace, reports=reports) if jobs else []
     return rows, [[(text, "")] for text in totals if text]
 
 
@@ -143,13 +163,15 @@ async def _dump_changes(
     only: JobView | None = None,
 ) -> None:
     """Prints each changed object, until the job `only` has finished or else for ever."""
-    printed: set[tuple[str, str]] = set()
+    printed: dict[str, tuple[str, Json | None]] = {}
     async with cluster.watch(queries) as feed:
         while True:
             snapshot = await feed.next()
-            now = {(job.uid, job.metadata["resourceVersion"]): job for job in jobs_in(snapshot)}
-            dump([job.obj for key, job in now.items() if key not in printed], output, as_list=False)
-            printed = set(now)
+            jobs, reports = _listing(snapshot)
+            now = {job.uid: (job.metadata["resourceVersion"], reports.entry(job)) for job in jobs}
+            changed = [job for job in jobs if printed.get(job.uid) != now[job.uid]]
+            dump([reports.with_entry(job) for job in changed], output, as_list=False)
+            printed = now
             if only and _latest_or_raise(only, snapshot).summary.finished:
                 return
 
@@ -159,31 +181,37 @@ async def show_one(
 ) -> None:
     job = await cluster.find(name)
     if output and watch:
-        await _dump_changes(cluster, [job_query(job)], output, job)
+        await _dump_changes(cluster, await _queries_for(cluster, job), output, job)
     elif output:
-        dump([job.obj], output, as_list=False)
+        reports = Reports(await cluster.reports_if_any(job.namespace))
+        dump([reports.with_entry(job)], output, as_list=False)
     else:
         if watch and not job.summary.finished:
             job = await _follow(cluster, job)
         Screen(sys.stdout).print(await describe(cluster, job))
 
 
+async def _queries_for(cluster: ClusterAccess, job: JobView) -> list[ListQuery]:
+    if await cluster.reports_if_any(job.namespace) is None:
+        return [job_query(job)]
+    return [job_query(job), report_query(job.namespace)]
+
+
 async def _follow(cluster: ClusterAccess, job: JobView) -> JobView:
     with Screen(sys.stdout) as screen:
-        changes, queries = (
-            ChangePrinter(screen, namespaces=False, positions=False),
-            [job_query(job)],
-        )
+        changes = ChangePrinter(screen, namespaces=False)
+        queries = await _queries_for(cluster, job)
         if screen.is_live and await cluster.read_if_allowed(pod_query(job)) is not None:
             queries.append(pod_query(job))
         async with cluster.watch(queries) as feed:
             while not job.summary.finished:
                 snapshot = await feed.next(TICK_S)
-                job = _latest_or_raise(job, snapshot)
+                job, reports = _latest_or_raise(job, snapshot), Reports(snapshot.get(REPORT))
                 if screen.is_live:
-                    screen.frame(detail(job, pods_of(job, snapshot.get(POD, ())), time.time()))
+                    pods = pods_of(job, snapshot.get(POD, ()))
+                    screen.frame(detail(job, pods, time.time(), reports=reports))
                 else:
-                    changes.update([job])
+                    changes.update([job], reports)
         if not screen.is_live:
             screen.print([[]])
     return job
@@ -198,7 +226,9 @@ def _latest_or_raise(job: JobView, snapshot: ObjectsByKind) -> JobView:
 async def describe(cluster: ClusterAccess, job: JobView) -> list[StyledLine]:
     pods = pods_of(job, await cluster.read_if_allowed(pod_query(job)) or ())
     failed = None if job.error_log else next((pod for pod in pods if pod.failed), None)
-    return detail(job, pods, time.time(), await _end_of_log(cluster, failed) if failed else "")
+    log = await _end_of_log(cluster, failed) if failed else ""
+    reports = Reports(() if job.summary.finished else await cluster.reports_if_any(job.namespace))
+    return detail(job, pods, time.time(), log, reports)
 
 
 async def _end_of_log(cluster: ClusterAccess, pod: PodView) -> str:

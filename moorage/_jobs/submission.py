@@ -11,6 +11,7 @@ from moorage._jobs.kinds import KINDS, VIEWS
 from moorage._jobs.kinds.appwrapper import ITEMS
 from moorage._render import render
 from moorage._render.documents import Document
+from moorage._render.objects import NOT_JOBS
 from moorage._render.schema import without_nulls
 from moorage.manifests import crds
 from moorage.settings import Settings
@@ -39,6 +40,8 @@ def with_namespaces(
         group = str(document.obj.get("apiVersion", TASK.api_version)).partition("/")[0]
         if isinstance(kind, str) and group not in (each.group for each in KINDS):
             raise ConfigError(_not_a_job(document))
+        if group == TASK.group and isinstance(kind, str) and kind in NOT_JOBS:
+            raise ConfigError(f"{document.where()}: a {kind} is not a job. {NOT_JOBS[kind]}")
         if group == APPWRAPPER.group and kind not in (None, APPWRAPPER.name):
             raise ConfigError(document.mistake(("kind",), f"is {kind!r}, but should be AppWrapper"))
         if isinstance(metadata, dict):

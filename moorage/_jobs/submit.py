@@ -147,7 +147,7 @@ async def _wait(
         await cluster.read(query)
     seen = {job.uid: job for job in jobs}
     with Screen(sys.stderr) as screen:
-        changes = ChangePrinter(screen, namespaces=len(namespaces) > 1, positions=False)
+        changes = ChangePrinter(screen, namespaces=len(namespaces) > 1)
         try:
             async with cluster.watch(queries) as feed:
                 while True:
@@ -157,9 +157,7 @@ async def _wait(
                     left = [job for job in jobs if not job.summary.finished]
                     if screen.is_live:
                         shown = left + [job for job in jobs if job.summary.finished]
-                        rows = table(
-                            shown, time.time(), namespaces=len(namespaces) > 1, positions=False
-                        )
+                        rows = table(shown, time.time(), namespaces=len(namespaces) > 1)
                         screen.frame([*rows, *(progress(job.array) for job in left if job.array)])
                     else:
                         changes.update(jobs)
@@ -182,7 +180,7 @@ async def _report(
                 screen.print([[], *await describe(cluster, job)])
         if len(jobs) > 1:
             spread = len({job.namespace for job in jobs}) > 1
-            screen.print([[], *table(jobs, time.time(), namespaces=spread, positions=False)])
+            screen.print([[], *table(jobs, time.time(), namespaces=spread)])
     endings = [f"the {job} ended as {job.summary.state}" for job in failed]
     if endings := endings + [f"the {job} was deleted before it ended" for job in deleted]:
         raise Error("\n".join(endings))

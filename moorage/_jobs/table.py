@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from controller import Json
 from moorage._jobs.job import JobView
@@ -13,6 +14,7 @@ from moorage._jobs.lines import (
     short_duration,
     styled_state,
 )
+from moorage._jobs.reports import Reports
 from reconcilers.api.codes import TaskPhase
 from reconcilers.api.summary import NEW
 from reconcilers.times import created_at
@@ -23,44 +25,37 @@ _STATE, _AGE = "STATE".ljust(len(TaskPhase.SUCCEEDED)), "AGE".ljust(len("119s"))
 _LONGEST_REASON = 300  # characters; `moorage status NAME` shows the rest
 
 
-def in_order(jobs: Sequence[JobView]) -> list[JobView]:
+def in_order(jobs: Sequence[JobView], reports: Reports) -> list[JobView]:
     """Finished jobs come first, then running ones. The queue is last, so it stays on screen."""
 
-    def order(job: JobView) -> tuple[int, tuple[int, float, str]]:
-        rank = job.summary.rank
-        return (2, rank) if job.summary.is_queued else (not job.summary.finished, (0, *rank[1:]))
+    def order(job: JobView) -> tuple[int, float, tuple[float, str]]:
+        if not job.summary.is_queued:
+            return not job.summary.finished, 0, job.summary.rank[1:]
+        entry = reports.entry(job)
+        return 2, entry["position"] if entry else inf, job.summary.rank[1:]
 
     return sorted(jobs, key=order)
 
 
 def table(
-    jobs: Sequence[JobView], now: float, *, namespaces: bool, positions: bool
+    jobs: Sequence[JobView], now: float, *, namespaces: bool, reports: Reports | None = None
 ) -> list[StyledLine]:
-    """Returns a heading and a line for each job. With `positions`, pass the jobs `in_order`."""
-    rows = [heading("NAMESPACE", "NAME", "KIND", _STATE, "POSITION", "PRIORITY", _AGE, "REASON")]
-    position = 0
+    """Returns a heading and a line for each job. `reports` adds the columns about the queue."""
+    of_queue = ("POSITION", "PRIORITY", "GPUS", "START") if reports else ()
+    rows = [heading("NAMESPACE", "NAME", "KIND", _STATE, *of_queue, _AGE, "REASON")]
     for job in jobs:
-        position += (waiting := job.summary.is_queued)
         why = reason(job, now).partition("\n")[0]
-        row: list[StyledText | str] = [
-            job.namespace,
-            job.name,
-            job.kind.name,
-            styled_state(job.summary.state),
-        ]
-        row += (
-            str(position) if waiting else "-",
-            str(job.priority),
-            short_duration(now - created_at(job.obj)),
-        )
-        row.append(why if len(why) <= _LONGEST_REASON else f"{why[:_LONGEST_REASON]}...")
-        rows.append(row)
-    for row in rows:
-        if not positions:
-            del row[4:6]
-        if not namespaces:
-            del row[0]
-    return columns(rows)
+        if len(why) > _LONGEST_REASON:
+            why = f"{why[:_LONGEST_REASON]}..."
+        row: list[StyledText | str] = [job.namespace, job.name, job.kind.name]
+        row.append(styled_state(job.summary.state))
+        if reports:
+            row += reports.position(job), str(reports.priority(job))
+            row += job.gpus, reports.start(job, now)
+            if behind := (reports.entry(job) or {}).get("behind"):
+                why = f"{why} (behind {behind})".lstrip()
+        rows.append([*row, short_duration(now - created_at(job.obj)), why])
+    return columns(rows if namespaces else [row[1:] for row in rows])
 
 
 def reason(job: JobView, now: float) -> str:

@@ -13,6 +13,7 @@ from moorage._render.documents import Document
 from moorage.settings import Settings
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec
+from reconcilers.api.queue import Queue, QueueReport
 from reconcilers.appwrapper.demand import shape_of_wrapper
 from reconcilers.appwrapper.items import build_all, wrapped_items
 from reconcilers.task import Task, attempts, registry
@@ -21,6 +22,11 @@ from reconcilers.task.data.placeholders import names_in
 from reconcilers.task.executor import POD_TEMPLATE
 
 _TASK, _APPWRAPPER = Task.__definition__.kind, AppWrapper.__definition__.kind
+NOT_JOBS = {
+    Queue.__definition__.kind.name: "An administrator creates it with `kubectl apply`",
+    QueueReport.__definition__.kind.name: "Only the manager writes one, so remove it from the file",
+}
+"""Our other kinds, each with what a user should do about one."""
 _STAND_IN = "s3://your-bucket/moorage"
 _LOCATIONS = (  # These placeholders contain the store's location.
     *("input", "inputprefix", "outputprefix", "rawoutputdataprefix", "checkpointoutputprefix"),
@@ -34,9 +40,12 @@ def render(
     """Returns the objects, and notes on what was skipped or assumed. Raises `ConfigError`."""
     kinds = [_kind(document) for document in documents]
     if not {_TASK, _APPWRAPPER} & set(kinds):
+        fix = f"A Task has `apiVersion: {_TASK.api_version}` and `kind: Task`"
+        if kinds[0].group == _TASK.group:
+            fix = NOT_JOBS[kinds[0].name]
         raise ConfigError(
             f"{documents[0].where()}: this is a {kinds[0]}, and there is no Task or AppWrapper. "
-            f"A Task has `apiVersion: {_TASK.api_version}` and `kind: Task`"
+            + fix
         )
     templates = [
         checks.accepted(document, checks.POD_TEMPLATE)
@@ -70,7 +79,7 @@ def _kind(document: Document) -> Kind:
         if (kind.group, kind.name) == (ours.group, ours.name) and kind != ours:
             problem = f"is {kind.api_version}, but should be {ours.api_version}"
             raise ConfigError(document.mistake(("apiVersion",), problem))
-    if kind.group == _TASK.group and kind != _TASK:
+    if kind.group == _TASK.group and kind != _TASK and kind.name not in NOT_JOBS:
         raise ConfigError(document.mistake(("kind",), f"is {kind.name!r}, but should be Task"))
     return kind
 

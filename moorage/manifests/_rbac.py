@@ -11,6 +11,7 @@ from reconcilers.appwrapper.wiring import spoke_access_permissions
 _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
 _READ_EVERYWHERE = {(kind.group, kind.plural) for kind in CLUSTER_WIDE}
+_OF_QUEUES = {("moorage.dev", "queues"), ("moorage.dev", "queues/status")}
 _REVIEW_GROUPS = {"authentication.k8s.io", "authorization.k8s.io"}  # Reviews have no namespace.
 _POD_SECURITY = {
     f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "audit", "warn")
@@ -26,9 +27,8 @@ def _scoped(permissions: list[Permission], settings: Settings) -> dict[str, list
     needed: dict[str, list[Permission]] = {_EVERYWHERE: []}
     for group, resource, verbs in permissions:
         for verb in verbs:
-            is_wide = group in _REVIEW_GROUPS or (
-                verb in READ and (group, resource) in _READ_EVERYWHERE
-            )
+            is_read = verb in READ and (group, resource) in _READ_EVERYWHERE
+            is_wide = is_read or group in _REVIEW_GROUPS or (group, resource) in _OF_QUEUES
             for namespace in (() if is_wide else settings.namespaces) or [_EVERYWHERE]:
                 needed.setdefault(namespace, []).append(Permission(group, resource, (verb,)))
     return needed

@@ -12,7 +12,8 @@ def tenant_roles() -> list[Json]:
     """These roles are safe only together with the admission policy.
 
     Nobody gets to write a status, which would skip the queue, or to create a ClusterInfo, which
-    would tell them of the nodes.
+    would tell them of the nodes. Nor may anybody write a Queue, or a QueueReport, whose usage
+    decides their share. A Queue has no namespace, so only a ClusterRoleBinding lets one read it.
     """
     read = [allow(each, READ) for each in wiring.RESOURCES]
     write = [allow(each, [*WRITE, "deletecollection"]) for each in (AppWrapper, Task)]

@@ -17,15 +17,17 @@ from reconcilers.admission.driver import (
     PERMISSIONS,
     VOLUME_CLAIM,
     add_queue,
+    add_teams,
     watch_nodes,
     watch_volume_claims,
 )
 from reconcilers.admission.multi_cluster import AnyQueue, MultiClusterQueue
 from reconcilers.admission.nodes import node_info
 from reconcilers.admission.pins import apply_placement, opening_patch
-from reconcilers.admission.queue import Queue
+from reconcilers.admission.queue import AdmissionQueue
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import Shape, TopologyLabels, declared_shape, shape_of
+from reconcilers.admission.teams import Teams
 
 __all__ = [
     "CLUSTER_WIDE",
@@ -33,6 +35,7 @@ __all__ = [
     "NODE",
     "PERMISSIONS",
     "VOLUME_CLAIM",
+    "AdmissionQueue",
     "AdmissionSettings",
     "Admit",
     "AnyQueue",
@@ -41,13 +44,14 @@ __all__ = [
     "Evict",
     "MultiClusterQueue",
     "Place",
-    "Queue",
     "Replace",
     "Shape",
     "Stage",
+    "Teams",
     "TopologyLabels",
     "Wait",
     "add_queue",
+    "add_teams",
     "apply_placement",
     "declared_shape",
     "node_info",

@@ -1,7 +1,7 @@
 """Amounts of resources on nodes, in quotas and in the cluster as a whole."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
@@ -28,6 +28,8 @@ class Capacity:
     """Of the whole cluster. It includes demand that is not tied to a node."""
     footprints: dict[Footprint, dict[str, int]] = field(default_factory=dict)
     """Pods by node. In what is free they count as negative, as all that is taken does."""
+    queues: dict[str, Amounts] = field(default_factory=dict)
+    """The use of each queue that has quotas. This too is negative in what is free."""
 
     def with_capacity(self, nodes: Sequence[str], requests: Requests) -> Sequence[str]:
         """The nodes on which one pod with these requests fits."""
@@ -68,6 +70,8 @@ class Capacity:
             add_row(self.quotas, quota, amounts, times)
         for footprint, by_node in other.footprints.items():
             add_row(self.footprints, footprint, by_node, times)
+        for queue, amounts in other.queues.items():
+            add_row(self.queues, queue, amounts, times)
         add(self.total, other.total, times)
 
     def cap(self, ceiling: "Capacity", where: "Capacity") -> None:
@@ -75,6 +79,7 @@ class Capacity:
         _cap_rows(self.nodes, ceiling.nodes, where.nodes)
         _cap_rows(self.quotas, ceiling.quotas, where.quotas)
         _cap_rows(self.footprints, ceiling.footprints, where.footprints)
+        _cap_rows(self.queues, ceiling.queues, where.queues)
         _cap(self.total, ceiling.total, where.total)
 
     def beyond(self, held: "Capacity") -> "Capacity":
@@ -92,21 +97,27 @@ class Capacity:
         """What is left on each node, and in total. An overfull node takes from no other."""
         left = Capacity(footprints={f: add({}, row, -1) for f, row in taken.footprints.items()})
         for resource, by_node in self.nodes.items():
-            used = taken.nodes.get(resource, {})
-            free = left.nodes[resource] = {n: has - used.get(n, 0) for n, has in by_node.items()}
-            left.total[resource] = sum(amount for amount in free.values() if amount > 0)
+            free = left.nodes[resource] = dict(by_node)
+            for node, used in taken.nodes.get(resource, {}).items():
+                if node in free:
+                    free[node] -= used
+            left.total[resource] = _sum_of_positive(free.values())
         return left
 
     def copy(self) -> "Capacity":
-        return Capacity(
-            _copy(self.nodes), _copy(self.quotas), dict(self.total), _copy(self.footprints)
-        )
+        tables = _copy(self.footprints), _copy(self.queues)
+        return Capacity(_copy(self.nodes), _copy(self.quotas), dict(self.total), *tables)
 
 
 def add_row(table: Table[K], key: K, row: dict[str, int], times: int = 1) -> None:
     """Zeros and empty rows are left out, so that equal tables compare equal."""
     if not add(table.setdefault(key, {}), row, times):
         del table[key]
+
+
+def _sum_of_positive(amounts: Collection[int]) -> int:
+    """A negative one is rare, and the builtins alone are several times faster than a filter."""
+    return sum(amounts) if min(amounts, default=0) >= 0 else sum(n for n in amounts if n > 0)
 
 
 def _copy(table: Table[K]) -> Table[K]:

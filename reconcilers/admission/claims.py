@@ -42,6 +42,12 @@ class Claim:
     uid: str
     since: float
     """When it entered this stage."""
+    job: tuple[str, str] = ("", "")
+    """The kind and the name."""
+    time_limit: float = 0.0
+    """While it waits: the one that it states, in seconds."""
+    deadline: float = 0.0
+    """Once it is admitted: when its owner will stop it, if ever."""
     not_before: float = 0.0
     may_preempt: bool = True
     checked_until: float = inf
@@ -57,7 +63,9 @@ class Claim:
     has_preempted: bool = False
     """For this attempt. The owner stores it from a `Wait`."""
     holding_since: float | None = None
-    """The owner stores this from an earlier `Wait`, so that a restart does not prolong a hold."""
+    """The owner stores this from an earlier `Wait`, so that a reservation survives a restart."""
+    reserved_start: float | None = None
+    """The first that a `Wait` has given for that reservation."""
     topology: TopologyLabels = field(default_factory=TopologyLabels)
     placement: Placement | None = None
     """The owner stores this from its `Admit`, and the next two from each `Evict`."""
@@ -80,6 +88,8 @@ class Admit:
     """For each pod set, the hostname labels that its template should prefer."""
     cluster: str = ""
     has_preempted: bool = False
+    time_limit: float = 0.0
+    """The owner must enforce it, since other jobs may count on it."""
     warning: str = ""
     """A wish of the job's that has had no effect."""
 
@@ -91,9 +101,13 @@ class Wait:
     detail: str
     """Figures that change too often to be worth a write of their own."""
     holding_since: float | None = None
+    reserved_start: float | None = None
+    """With `holding_since`, if the gangs in its way have time limits."""
     has_reservation: bool = False
     """Capacity that is being freed is kept for it."""
     has_preempted: bool = False
+    is_hopeless: bool = False
+    """The end of other jobs cannot help it."""
     awaits_check: bool = False
     """It could preempt, once its owner has renewed `Claim.checked_until`."""
 

@@ -11,11 +11,13 @@ import anyio
 from controller import Cluster, Informer, Json, Key, Kind, Manager
 from controller.manifests import READ, allow
 from reconcilers.admission.nodes import trim_node
-from reconcilers.admission.queue import Queue
+from reconcilers.admission.queue import AdmissionQueue
 from reconcilers.admission.quotas import trim_quota
 from reconcilers.admission.resolver import trim_volume, trim_volume_claim
 from reconcilers.admission.settings import AdmissionSettings
-from reconcilers.admission.state import Pausable
+from reconcilers.admission.state import Pausable, T
+from reconcilers.admission.teams import Teams
+from reconcilers.api.queue import Queue, QueueReport
 from reconcilers.pods import POD, watch_pods
 
 NODE, QUOTA = Kind("v1", "Node", "nodes"), Kind("v1", "ResourceQuota", "resourcequotas")
@@ -42,11 +44,22 @@ def watch_volume_claims(source: Manager | Cluster) -> Informer:
     return source.watch(VOLUME_CLAIM, transform=trim_volume_claim)
 
 
+def add_teams(manager: Manager, settings: AdmissionSettings) -> Teams:
+    teams = Teams(settings.usage_half_life)
+    _feed(manager.watch(Queue, optional=True), teams.set_queue)
+    _feed(manager.watch(QueueReport, optional=True), teams.set_report)
+    _feed(manager.watch(NAMESPACE, metadata_only=True), teams.set_namespace)
+    return teams
+
+
 def add_queue(
-    manager: Manager, settings: AdmissionSettings, source: Manager | Cluster | None
-) -> Queue:
+    manager: Manager,
+    settings: AdmissionSettings,
+    source: Manager | Cluster | None,
+    teams: Teams | None = None,
+) -> AdmissionQueue:
     """A queue for the cluster `source`. With none, call `set_total`."""
-    queue = Queue(settings)
+    queue = AdmissionQueue(settings, teams=teams)
     manager.add(lambda: run_queue(queue, manager.clock), leader_only=False)
     if source:
         _feed(watch_nodes(source), queue.set_node)
@@ -64,14 +77,15 @@ def _feed(informer: Informer, setter: Callable[[Key, Json | None], None]) -> Non
     informer.subscribe(lambda event: setter(event.key, event.new))
 
 
-async def run_queue(queue: Queue, clock: Callable[[], datetime]) -> None:
+async def run_queue(queue: AdmissionQueue, clock: Callable[[], datetime]) -> None:
     """Run a cycle after each change and at each deadline, until cancelled."""
     changed, budget = asyncio.Event(), CpuBudget()
     queue.on_change = changed.set
     while True:
-        changed.clear()
-        cycle = queue.cycle(clock().timestamp())
-        deadline = await _in_slices(cycle, budget if queue.is_started else None)
+        async with queue.teams.lock:
+            changed.clear()
+            cycle = queue.cycle(clock().timestamp())
+            deadline = await in_slices(cycle, budget if queue.is_started else None)
         await asyncio.sleep(budget.rest())
         with anyio.move_on_after(deadline and deadline - clock().timestamp()):
             await changed.wait()
@@ -93,15 +107,15 @@ class CpuBudget:
         return max(-self._left / _SHARE, 0)
 
 
-async def _in_slices(cycle: Pausable[float | None], budget: CpuBudget | None) -> float | None:
-    """Run the cycle, and let the event loop turn every few milliseconds."""
+async def in_slices(work: Pausable[T], budget: CpuBudget | None = None) -> T:
+    """Do the work, and let the event loop turn every few milliseconds."""
     while True:
         cpu, pause_at = time.thread_time(), time.perf_counter() + _SLICE_S
         try:
             while time.perf_counter() < pause_at:
-                next(cycle)
+                next(work)
         except StopIteration as end:
-            return cast(float | None, end.value)
+            return cast(T, end.value)
         finally:
             if budget:
                 budget.spend(time.thread_time() - cpu)

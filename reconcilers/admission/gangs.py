@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -52,6 +53,9 @@ class PeerGroup(NamedTuple):
     may_preempt: bool
     shape: Shape
     topology: TopologyLabels
+    time_limit: float
+    has_preempted: bool
+    holding_since: float | None
 
 
 class GatedPod(NamedTuple):
@@ -112,8 +116,31 @@ class Gang:
     @property
     def group(self) -> PeerGroup:
         claim = self.claim
-        namespace = claim.id.namespace
-        return PeerGroup(namespace, self.priority, claim.may_preempt, self.shape, claim.topology)
+        return PeerGroup(
+            claim.id.namespace,
+            self.priority,
+            claim.may_preempt,
+            self.shape,
+            claim.topology,
+            claim.time_limit,
+            self.has_preempted,
+            claim.holding_since,
+        )
+
+    @property
+    def waits_since(self) -> float:
+        return max(self.claim.since, self.claim.not_before)
+
+    @property
+    def ends_at(self) -> float:
+        """At the latest, once it is admitted. It is `inf` without a time limit."""
+        if self.admission and self.admission.time_limit:
+            return self.admitted_at + self.admission.time_limit
+        return self.claim.deadline or inf
+
+    def lapses_at(self, idle_timeout: float) -> float:
+        """When it will have been idle for too long to be owed anything until a pod appears."""
+        return self.idle_since + idle_timeout if idle_timeout and self.idle_since else inf
 
     @property
     def placement(self) -> Placement:

@@ -12,8 +12,9 @@ from typing import TypeAlias
 from controller import Cluster, Key, Manager
 from reconcilers.admission.claims import Admit, Claim, Decision, Stage, Wait
 from reconcilers.admission.driver import add_queue
-from reconcilers.admission.queue import Notify, Queue
+from reconcilers.admission.queue import AdmissionQueue, Notify
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.teams import Teams
 from reconcilers.api.codes import WaitReason
 
 _LONGEST_NAME = 63  # characters, of a label's value
@@ -30,26 +31,28 @@ class _ClusterClaim:
 
 
 class MultiClusterQueue:
-    """To its owners it is a `Queue`. A claim names its `cluster` once it has one."""
+    """To its owners it is a `AdmissionQueue`. A claim names its `cluster` once it has one."""
 
-    def __init__(self, settings: AdmissionSettings, *, must_name: str = "") -> None:
+    def __init__(
+        self, settings: AdmissionSettings, teams: Teams | None = None, *, must_name: str = ""
+    ) -> None:
         """With `must_name`, a claim that names no cluster waits, and is told that."""
-        self.settings = settings
+        self.settings, self.teams = settings, teams
         self._must_name = must_name
-        self._queues: dict[str, Queue] = {}
+        self._queues: dict[str, AdmissionQueue] = {}
         self._up: dict[str, bool] = {}  # absent while that is not known yet
         self._entries: dict[Key, _ClusterClaim] = {}
         self._refused: set[Key] = set()  # they may preempt in one more, once no cycle is awaited
         self._cycles_awaited = 0
         self._is_started = False
 
-    def follow(self, manager: Manager, cluster: Cluster) -> Queue:
+    def follow(self, manager: Manager, cluster: Cluster) -> AdmissionQueue:
         """Returns the queue of that cluster."""
-        self.add(cluster.name, add_queue(manager, self.settings, cluster))
+        self.add(cluster.name, add_queue(manager, self.settings, cluster, self.teams))
         cluster.subscribe(lambda: self.set_up(cluster.name, not cluster.problem))
         return self._queues[cluster.name]
 
-    def add(self, name: str, queue: Queue) -> None:
+    def add(self, name: str, queue: AdmissionQueue) -> None:
         self._queues[name] = queue
         if self._is_started:
             queue.start()
@@ -166,7 +169,7 @@ class MultiClusterQueue:
                 for queue in self._queues.values():
                     self._await_cycle(queue)
 
-    def _await_cycle(self, queue: Queue) -> None:
+    def _await_cycle(self, queue: AdmissionQueue) -> None:
         self._cycles_awaited += 1
         queue.after_next_cycle(self._on_cycle)
 
@@ -198,11 +201,13 @@ class MultiClusterQueue:
             " | ".join(causes),
             details or "see the manager's log",
             min(holds, default=None),
+            min(filter(None, (wait.reserved_start for wait in waits.values())), default=None),
+            has_preempted=any(wait.has_preempted for wait in waits.values()),
             awaits_check=any(map(_awaits_check, waits.values())),
         )
 
 
-AnyQueue: TypeAlias = Queue | MultiClusterQueue
+AnyQueue: TypeAlias = AdmissionQueue | MultiClusterQueue
 
 
 def _gives_capacity(answer: Decision | None) -> bool:

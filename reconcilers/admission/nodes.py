@@ -133,6 +133,12 @@ class NodeConstraints(NamedTuple):
         """Why the pod cannot run there, or None if it can."""
         return self._unselected(self.selectors + self.volumes, node) or self.untolerated(node)
 
+    def required_labels(self) -> dict[str, str]:
+        """Those that every node which it accepts has."""
+        terms = (selector.terms[0] for selector in self.selectors if len(selector.terms) == 1)
+        tests = (each for term in terms for each in term.labels if each.operator == "In")
+        return {each.key: min(each.values) for each in tests if len(each.values) == 1}
+
     def selects(self, node: NodeInfo) -> bool:
         return self._unselected(self.selectors, node) is None
 

@@ -8,11 +8,13 @@ from mappers.labels import labels_of
 from reconcilers.admission import resolver
 from reconcilers.admission.claims import Claim, Decision, PodDecision, Stage, Wait
 from reconcilers.admission.nodes import NodeInfo, node_info
+from reconcilers.admission.queue_use import use_by_queue
 from reconcilers.admission.quotas import OBJECT_COUNT, quota_of
 from reconcilers.admission.scheduler.cycle import Decisions, Policies, policies_for, schedule
 from reconcilers.admission.settings import AdmissionSettings
 from reconcilers.admission.shapes import PODS
 from reconcilers.admission.state import ClusterState, Pausable
+from reconcilers.admission.teams import Teams
 from reconcilers.admission.usage import usage_of
 from reconcilers.resources import ONE, Amounts
 
@@ -22,32 +24,40 @@ Notify: TypeAlias = Callable[[Decision], None]
 _Setter: TypeAlias = Callable[[Any, Any], bool]
 
 
-class Queue:
+class AdmissionQueue:
     """The first cycle must see every claim, so put those of the stored jobs before `start`.
 
     Changes collect in an inbox, and enter the state between cycles. A cycle can therefore pause as
     often as it likes, and still works on one state. The setters take None for what is gone.
     """
 
-    def __init__(self, settings: AdmissionSettings, policies: Policies | None = None) -> None:
-        self.settings = settings
-        self.state = ClusterState(settings)
+    def __init__(
+        self,
+        settings: AdmissionSettings,
+        policies: Policies | None = None,
+        teams: Teams | None = None,
+    ) -> None:
+        self.settings, self.teams = settings, teams or Teams(settings.usage_half_life)
+        self.state = ClusterState(settings, self.teams)
+        self.teams.clusters.append(self)
+        self._teams_version = -1
+        self._told: dict[str, Amounts] = {}  # the use that other clusters last heard of
         self.is_started = False
         self.on_change: Callable[[], None] = lambda: None
         """Called whenever there is work for `cycle`."""
         self.on_pod_decision: Callable[[Key], None] = lambda pod: None
         """Called when `pod_decision` has news."""
-        self._policies = policies or policies_for(settings)
+        self.policies = policies or policies_for(settings)
         self._inbox: dict[tuple[_Setter, object], object] = {}
         self._owners: dict[Key, tuple[Claim, Notify]] = {}
         self._unseen: set[Key] = set()  # claims in the inbox
         self._undecided: set[Key] = set()  # claims that are new to the cycle under way
-        self._decisions = Decisions()
+        self.decisions = Decisions()
         self._after_cycle: list[Callable[[], None]] = []
 
     def start(self) -> None:
         """Begin to decide. Until then a cycle only follows the cluster, as on a standby."""
-        self.is_started, self._decisions.deadline = True, 0.0
+        self.is_started, self.decisions.deadline = True, 0.0
         self.on_change()
 
     def set_node(self, key: Key, node: Json | None) -> None:
@@ -98,14 +108,22 @@ class Queue:
             return gang.eviction
         if id in self._unseen or id in self._undecided or id in self.state.paused:
             return None
-        decisions = self._decisions
+        decisions = self.decisions
         return gang.admission or decisions.waits.get(id) or decisions.group_waits.get(gang.group)
 
     def pod_decision(self, key: Key, uid: str) -> PodDecision | None:
         """For a pod at its gate, or a pinned one that the scheduler has refused."""
         if key not in self.state.pods or self.state.pods[key].uid != uid:
             return None
-        return self.state.assumed.get(key) or self._decisions.pods.get(key)
+        return self.state.assumed.get(key) or self.decisions.pods.get(key)
+
+    def is_in_line(self, id: Key) -> bool:
+        """Whether it waits, and the end of other jobs can help it."""
+        gang = self.state.gangs.get(id)
+        if gang is None or gang.stage is not Stage.WAITING:
+            return False
+        wait = self.decisions.group_waits.get(gang.group)
+        return not (wait and wait.is_hopeless)
 
     def has_started(self, id: Key) -> bool:
         """Whether all pods of an admitted gang have had a node at once."""
@@ -131,30 +149,53 @@ class Queue:
             self._unseen.clear()
             yield from self._take_inbox()
             return None
-        before = self._decisions
+        before = self.decisions
         self._undecided, self._unseen = self._unseen | self.state.paused.keys(), set()
         calls, self._after_cycle = self._after_cycle, []
         changed = yield from self._take_inbox()
+        changed |= self._follow_teams(now)
         if changed or (before.deadline is not None and before.deadline <= now):
-            self._decisions = yield from schedule(self.state, self._policies, now)
-            self._undecided.update(self._decisions.actions)
-            for id, action in self._decisions.actions.items():
+            self.decisions = yield from schedule(self.state, self.policies, now)
+            self._undecided.update(self.decisions.actions)
+            for id, action in self.decisions.actions.items():
                 self.state.assume(id, action, now)
                 self._undecided.discard(id)
                 self._notify(id)
                 yield
-            for id in self._decisions.preemptors:
-                self.state.gangs[id].has_preempted = True
+            for id in self.decisions.preemptors:
+                self.state.note_preemptor(id)
+            self.teams.reclaims += self.decisions.reclaims
             yield from self._announce_pods(before)
+            yield from self._tell_other_clusters(now)
+            self.teams.on_cycle()
         news, self._undecided = self._undecided, set()
-        if self._decisions is not before:
+        if self.decisions is not before:
             yield from self._add_changed_causes(before, news)
         for id in news:
             self._notify(id)
             yield
         for call in calls:
             call()
-        return self._decisions.deadline
+        return self.decisions.deadline
+
+    def _follow_teams(self, now: float) -> bool:
+        """Returns whether the Queues have changed, or their use on another cluster."""
+        state, teams, seen = self.state, self.teams, self._teams_version
+        teams.count_held(state.held_changed, now)
+        state.held_changed, state.queues, self._teams_version = set(), teams.index, teams.version
+        return seen != teams.version
+
+    def _tell_other_clusters(self, now: float) -> Pausable[None]:
+        if len(self.teams.clusters) > 1:
+            yield from self.state.refresh(now)
+            self.state.queue_use = yield from use_by_queue(self.state, now)
+            if self.state.queue_use != self._told:
+                is_current, self._told = (
+                    self._teams_version == self.teams.version,
+                    self.state.queue_use,
+                )
+                self.teams.announce()
+                self._teams_version += is_current
 
     def _post(self, setter: _Setter, key: object, value: object) -> None:
         self._inbox[setter, key] = value
@@ -168,18 +209,18 @@ class Queue:
         return changed
 
     def _announce_pods(self, before: Decisions) -> Pausable[None]:
-        for key, decision in list(self._decisions.pods.items()):
+        for key, decision in list(self.decisions.pods.items()):
             earlier = before.pods.get(key)
             if not isinstance(decision, Wait):
                 self.state.assume_for_pod(key, decision)
-                del self._decisions.pods[key]
+                del self.decisions.pods[key]
                 self.on_pod_decision(key)
             elif not isinstance(earlier, Wait) or earlier.cause != decision.cause:
                 self.on_pod_decision(key)
             yield
 
     def _add_changed_causes(self, before: Decisions, news: set[Key]) -> Pausable[None]:
-        after = self._decisions
+        after = self.decisions
         for group, wait in after.group_waits.items():
             if _cause(wait) != _cause(before.group_waits.get(group)):
                 news.update(gang.claim.id for gang in self.state.waiting.get(group, ()))

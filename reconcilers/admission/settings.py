@@ -15,14 +15,21 @@ class AdmissionSettings(Section):
     """Whether each pod needs a node, or the job only the summed capacity, or neither."""
     placement: Literal["pinned", "scheduler"] = "pinned"
     """Whether pods go to the nodes that were planned for them, or the scheduler chooses."""
-    preemption: Literal["namespace", "cluster", "never"] = "namespace"
-    """Whose jobs of lower priority a waiting job may requeue. Anyone can write any priority."""
+    order: Literal["fair", "priority"] = "fair"
+    """Whether queues take turns by their shares, or all jobs stand in one order of priority."""
+    usage_half_life: Duration = Field(default=168 * 3600.0, gt=0)
+    """After how long past use counts half in a queue's share."""
+    preemption: Literal["queue", "namespace", "cluster", "never"] = "queue"
+    """Whose jobs of lower priority a waiting job may requeue. `cluster` implies `order: priority`,
+    and `never` also turns reclaim off."""
     max_priority: dict[str, int] = Field(default_factory=dict)
     """The highest priority that counts, by namespace. `*` stands for all others."""
     hold_after: Duration = 600.0
-    """How long a job waits before it holds back later ones that want the same resources."""
+    """How long a job waits before it reserves what it lacks."""
     hold_for: Duration = 3600.0
-    """How long such a hold lasts at most. `0s` turns holds off."""
+    """How long a reservation with no known start lasts at first. `0s` turns reservations off."""
+    report_interval: Duration = 10.0
+    """The least time between two writes of a QueueReport, or of a Queue's status."""
     stranded_after: Duration = 10.0
     """How long the scheduler may refuse a pinned pod, or a new gang's pod fit nowhere."""
     start_timeout: Duration = 30.0
@@ -39,6 +46,10 @@ class AdmissionSettings(Section):
     @property
     def effective_fit(self) -> Literal["nodes", "total", "off"]:
         return "total" if self.demand == "declared" and self.fit == "nodes" else self.fit
+
+    @property
+    def is_fair(self) -> bool:
+        return self.order == "fair" and self.preemption != "cluster"
 
     @property
     def pins_pods(self) -> bool:

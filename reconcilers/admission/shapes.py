@@ -152,6 +152,15 @@ class Shape(NamedTuple):
         at_once = ([(s.pod, s.size) for s in self.sets if s.pod.stage in (None, n)] for n in stages)
         return reduce(larger, map(total_requests, at_once), {})
 
+    def size(self) -> Amounts:
+        """What it counts for in its queue. Callers must not change it."""
+        return _size_of_shape(self)
+
+
+@lru_cache(maxsize=4096)
+def _size_of_shape(shape: Shape) -> Amounts:
+    return larger(shape.total(), dict(shape.declared))
+
 
 def total_requests(pods: Iterable[tuple[PodInfo, int]]) -> Amounts:
     total: Amounts = {}

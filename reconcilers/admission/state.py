@@ -17,6 +17,7 @@ from reconcilers.admission.footprints import ANYWHERE, Footprint
 from reconcilers.admission.gangs import Gang, Outstanding, PeerGroup
 from reconcilers.admission.node_index import NodeIndex
 from reconcilers.admission.nodes import NodeInfo, NodeSelector
+from reconcilers.admission.queues import QueueInfo
 from reconcilers.admission.quotas import Quota, QuotaTraits
 from reconcilers.admission.resolver import (
     ContainerDefaults,
@@ -25,8 +26,9 @@ from reconcilers.admission.resolver import (
     VolumeClaimInfo,
 )
 from reconcilers.admission.settings import AdmissionSettings
+from reconcilers.admission.teams import Teams
 from reconcilers.admission.usage import PodUsage
-from reconcilers.resources import Amounts
+from reconcilers.resources import Amounts, add
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -39,12 +41,16 @@ _AGE = attrgetter("age")
 class ClusterState:
     """Each setter takes None for what is gone, and returns whether anything has changed."""
 
-    def __init__(self, settings: AdmissionSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: AdmissionSettings, teams: Teams) -> None:
+        self.settings, self.teams, self.queues = settings, teams, teams.index
+        self.queue_use: dict[str, Amounts] = {}
+        """By queue, as it was last counted."""
         self.nodes = NodeIndex()
         self.resolver = Resolver(settings)
         self.namespaces: dict[str, Mapping[str, str]] = {}  # their labels
-        self.quotas: dict[str, dict[Key, Quota]] = {}  # by namespace, as are the next two
+        self.quotas: dict[str, dict[Key, Quota]] = {}  # by namespace, as are the next four
+        self.held: dict[str, Amounts] = {}
+        self.held_on_nodes: dict[str, dict[str, Amounts]] = {}
         self.charged: dict[str, dict[QuotaTraits, Amounts]] = {}
         self.admitted: dict[str, set[Gang]] = {}
         self.allocatable, self.used, self.used_for_ever = Capacity(), Capacity(), Capacity()
@@ -59,6 +65,7 @@ class ClusterState:
         self.unbound: set[Key] = set()
         self.assumed: dict[Key, Place | Replace] = {}
         """The decisions on pods that no event has shown to be carried out yet."""
+        self.held_changed: set[str] = set()
         self._stale: set[Gang] = set()
         self._unclaimed: dict[Key, dict[Key, PodUsage]] = {}  # pods may precede or outlast a claim
         self._unresolved: set[str] = set()  # namespaces whose gangs may now resolve differently
@@ -68,8 +75,10 @@ class ClusterState:
             return False
         if before := self.nodes.usable.get(name):
             self.allocatable.add_on_node(name, before.allocatable.items(), -1)
+            add(self.allocatable.total, before.allocatable, -1)
         if node and node.is_usable:
             self.allocatable.add_on_node(name, node.allocatable.items())
+            add(self.allocatable.total, node.allocatable)
         self.nodes.put(name, node)
         return True
 
@@ -124,6 +133,7 @@ class ClusterState:
             self._remove(before)
         if claim:
             self._count_terms(claim, 1)
+            self.teams.reported.add(id.namespace)
             self._insert(self._gang_of(claim, pods, before))
         elif pods:
             self._unclaimed[id] = pods
@@ -139,6 +149,12 @@ class ClusterState:
             gang.eviction = decision
         self._insert(gang)
 
+    def note_preemptor(self, id: Key) -> None:
+        self._remove(gang := self.gangs[id])
+        gang.has_preempted = True
+        insort(self.waiting.setdefault(gang.group, []), gang, key=_AGE)
+        self.gangs[id] = gang
+
     def assume_for_pod(self, key: Key, decision: Place | Replace) -> None:
         pod = self.pods[key]
         if isinstance(decision, Replace) and (gang := self.gang_of(key)):
@@ -151,6 +167,9 @@ class ClusterState:
         # The namespace is part of the identity, so a label cannot take a stranger's capacity.
         return self.gangs.get(Key(pod.namespace, self.pods[pod].run))
 
+    def queue_of(self, gang: Gang) -> QueueInfo:
+        return self.queues.of(gang.claim.id.namespace)
+
     def footprint(self, namespace: str, pod: PodUsage) -> Footprint | None:
         return self.resolver.label_keys.narrow(pod.footprint, namespace)
 
@@ -159,9 +178,11 @@ class ClusterState:
         self.nodes.limit_memory()
         yield from self._narrow_anew()
         yield from self._resolve_anew()
-        for id, gang in list(self.paused.items()):
+        # A copy of the items would make a tuple for each gang, and so set off the collector.
+        for gang in list(self.paused.values()):
             if gang.claim.not_before <= now:
-                insort(self.waiting.setdefault(gang.group, []), self.paused.pop(id), key=_AGE)
+                del self.paused[gang.claim.id]
+                insort(self.waiting.setdefault(gang.group, []), gang, key=_AGE)
             yield
         while self._stale:
             self._assess(self._stale.pop(), now)
@@ -204,9 +225,9 @@ class ClusterState:
 
     def _resolve_anew(self) -> Pausable[None]:
         namespaces, self._unresolved = self._unresolved, set()
-        for id, gang in list(self.gangs.items()) if namespaces else ():
-            if ANYWHERE in namespaces or id.namespace in namespaces:
-                shape = self.resolver.shape(gang.claim.shape, id.namespace)
+        for gang in list(self.gangs.values()) if namespaces else ():
+            if ANYWHERE in namespaces or gang.claim.id.namespace in namespaces:
+                shape = self.resolver.shape(gang.claim.shape, gang.claim.id.namespace)
                 if shape != gang.shape:
                     self._remove(gang)
                     gang.shape = shape
@@ -238,6 +259,7 @@ class ClusterState:
         self.resolver.label_keys.count(pod.terms, key.namespace, sign)
         if pod.node:
             self._count_on_node(key, pod, sign)
+            self._count_held(key.namespace, pod, sign)
         if pod.gate or (pod.unbound and pod.run):
             keys = self.gated if pod.gate else self.unbound
             (keys.add if sign > 0 else keys.remove)(key)
@@ -249,6 +271,12 @@ class ClusterState:
                 self._mark_stale(gang)
             elif pods:
                 self._unclaimed[id] = pods
+
+    def _count_held(self, namespace: str, pod: PodUsage, sign: int) -> None:
+        add_row(self.held, namespace, requests := dict(pod.requests), sign)
+        add_row(by_node := self.held_on_nodes.pop(namespace, {}), pod.node, requests, sign)
+        _put(self.held_on_nodes, namespace, by_node or None)
+        self.held_changed.add(namespace)
 
     def _count_on_node(self, key: Key, pod: PodUsage, sign: int) -> None:
         self.used.add_on_node(pod.node, pod.requests, sign, self.footprint(key.namespace, pod))

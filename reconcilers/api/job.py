@@ -6,8 +6,13 @@ from typing import Annotated, TypeAlias
 from pydantic import ConfigDict, Field
 
 from controller import Json, Model, Time
+from reconcilers.settings import DURATION_PATTERN, parse_duration
 
 Int32: TypeAlias = Annotated[int, Field(json_schema_extra={"format": "int32"})]
+GoDuration: TypeAlias = Annotated[
+    str, Field(json_schema_extra={"pattern": DURATION_PATTERN, "maxLength": 64})
+]
+TIME_LIMIT = "moorage.dev/time-limit"
 NAME_TOO_LONG = "the name becomes a label value: shorten it to 63 characters"
 TOPOLOGY_REQUIRED = "moorage.dev/topology-required"
 TOPOLOGY_PREFERRED = "moorage.dev/topology-preferred"
@@ -31,6 +36,14 @@ def with_rule(rule: str, message: str, **options: bool) -> ConfigDict:
 
 class BadSpec(Exception):
     """The job can never run as it is written. Name the field, the cause and the fix."""
+
+
+def annotated_time_limit(annotations: Mapping[str, str]) -> float:
+    """In seconds. 0 is none. Raises `BadSpec`."""
+    try:
+        return parse_duration(annotations.get(TIME_LIMIT, "0"))
+    except ValueError as error:
+        raise BadSpec(f"the annotation {TIME_LIMIT}: {error}") from None
 
 
 class Topology(Model):
@@ -73,10 +86,16 @@ class QueueStatus(Model):
     started: bool | None = None
     """Whether all pods of this attempt have had a node. False if it ended before all ran."""
     hold_timestamp: Time | None = None
-    """Since when it has been holding back later jobs."""
+    """Since when it has had a reservation."""
+    reserved_start: Time | None = None
+    """By when that reservation first promised it a start."""
+    time_limit_seconds: int | None = None
+    """The one that this attempt was admitted with: its own, or its Queue's."""
+    deadline: Time | None = None
+    """When that runs out."""
     requeue_reason: str | None = None
-    """Why its last attempt ended: Failure, SystemFailure, Preempted, Stranded, NotStarted or
-    Disrupted."""
+    """Why its last attempt ended: Failure, SystemFailure, Preempted, Reclaimed, Stranded,
+    NotStarted or Disrupted."""
     early_failures: Int32 | None = None
     """How many attempts in a row have ended early. The pause before the next doubles with each."""
     disruptions: Int32 | None = None

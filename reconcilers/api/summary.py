@@ -14,6 +14,12 @@ TASK = Kind("moorage.dev/v1alpha1", "Task")
 APPWRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
 NEW = "New"
 """The state of a job that no manager has written to."""
+_REASONS_IN_QUEUE = (
+    WaitReason.INSUFFICIENT_QUOTA,
+    WaitReason.QUEUE_PAUSED,
+    WaitReason.TIME_LIMIT_TOO_LONG,
+    WaitReason.REQUEUED,
+)
 
 
 class Waiting(NamedTuple):
@@ -88,5 +94,4 @@ def _of_appwrapper(wrapper: Json, status: Json) -> tuple[str, str, bool, Waiting
 
 def _reason_in_queue(stored: str | None) -> str:
     """It becomes a metric's label, so only a few values may pass."""
-    known = stored in (WaitReason.INSUFFICIENT_QUOTA, WaitReason.REQUEUED)
-    return str(stored if known else WaitReason.INSUFFICIENT_RESOURCES)
+    return str(stored if stored in _REASONS_IN_QUEUE else WaitReason.INSUFFICIENT_RESOURCES)

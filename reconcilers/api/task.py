@@ -8,8 +8,7 @@ from pydantic import Field
 from controller import Condition, Json, Model, Resource, Time
 from mappers.labels import run_id
 from reconcilers.api.codes import TaskPhase
-from reconcilers.api.job import NAME_TOO_LONG, Int32, QueueStatus, Topology, with_rule
-from reconcilers.settings import DURATION_PATTERN
+from reconcilers.api.job import NAME_TOO_LONG, GoDuration, Int32, QueueStatus, Topology, with_rule
 
 LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
 MOST_EARLIER_TASKS = 100
@@ -18,9 +17,6 @@ _LONGEST_URI = 2048
 _NOT_IN_YAML = r"[\x7f-\x84\x86-\x9f\ufffe\uffff]"
 
 _Uid: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f-]+$", max_length=36)]
-GoDuration: TypeAlias = Annotated[
-    str, Field(json_schema_extra={"pattern": DURATION_PATTERN, "maxLength": 64})
-]
 
 
 class Resources(Model):

@@ -141,6 +141,13 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
         reason = prefix + evict.cause
         draft.move(Role.DISPATCHER, WrapperState.RUNNING, WrapperStep.DELETING, reason)
 
+    def on_time_limit(self, draft: WrapperDraft, cause: str) -> None:
+        if draft.status.step != WrapperStep.DELETING:
+            draft.status.requeue_timestamp = draft.ctx.now()
+            draft.move(Role.DISPATCHER, WrapperState.FAILED, WrapperStep.DELETING, cause)
+            draft.set_condition(FAILED, True, "TimeLimitExceeded", cause)
+            draft.warn("Failed", cause)
+
 
 def _enter_queue(draft: WrapperDraft) -> None:
     """A new AppWrapper becomes Pending only with its first decision, which saves a write."""

@@ -7,7 +7,7 @@ from controller import Cluster, Controller, Informer, Manager, Watch
 from controller.manifests import READ, RECORD, Permission, allow
 from mappers.labels import APPWRAPPER
 from reconcilers import admission
-from reconcilers.admission import AdmissionSettings, MultiClusterQueue, Queue
+from reconcilers.admission import AdmissionQueue, AdmissionSettings, MultiClusterQueue
 from reconcilers.api.appwrapper import (
     DISPATCHER_FINALIZER,
     LEGACY_FINALIZER,
@@ -80,14 +80,15 @@ class Roles:
         self._add(life_cycle, self._framework(), children.watches())
         self._report_capacity()
 
-    def hub(self, namespaces: Sequence[str]) -> None:
+    def hub(self, namespaces: Sequence[str], teams: admission.Teams) -> None:
         manager, ours = self._manager, (DISPATCHER_FINALIZER,)
         if not self._settings.spokes:
             steps = handoff.hub_steps(self._dispatcher)
-            jobs = self._framework(reported_queue(manager, self._admission))
+            jobs = self._framework(reported_queue(manager, self._admission, teams))
             self._add(LifeCycle(steps, None, adds=ours, clean_up_for=()), jobs)
             return
-        queue, spokes = MultiClusterQueue(self._admission), Spokes(manager, self._settings.spokes)
+        queue = MultiClusterQueue(self._admission, teams)
+        spokes = Spokes(manager, self._settings.spokes)
         hub = Hub(spokes, self._dispatcher)
         life_cycle = LifeCycle(hub.steps, hub.clean_up, adds=ours, clean_up_for=ours)
         jobs = self._framework(queue, list(spokes.clusters.values()))
@@ -125,7 +126,7 @@ class Roles:
         if life_cycle.is_dispatcher:
             metrics = WrapperMetrics(self._metrics, added.claims.admitted_shape)
             manager.watch(AppWrapper).subscribe(metrics.on_wrapper)
-            if isinstance(jobs.queue, Queue):  # a hub's AppWrappers have no pods here
+            if isinstance(jobs.queue, AdmissionQueue):  # a hub's AppWrappers have no pods here
                 watch_pods(manager).subscribe(metrics.on_pod)
         return adapter.controller
 

@@ -6,7 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from controller import Context, Controller, Json, Key, Resource
 from reconcilers.admission import Admit, Claim, Decision, Evict, Shape, Stage, Wait
-from reconcilers.api.job import BadSpec, Topology
+from reconcilers.api.codes import RequeueReason
+from reconcilers.api.job import BadSpec, Topology, annotated_time_limit
 from reconcilers.jobs.checks import AttemptObjects
 from reconcilers.jobs.draft import Draft
 
@@ -33,6 +34,8 @@ class JobState(NamedTuple):
     """A shape that also depends on other objects is not fixed, and is read anew while it waits."""
     pause: float = 0.0
     """After a requeue: the pause that the job itself asks for, in seconds."""
+    time_limit: float = 0.0
+    """The framework sets it, from `Adapter.time_limit`."""
 
 
 class Adapter(ABC, Generic[R, D]):
@@ -77,6 +80,14 @@ class Adapter(ABC, Generic[R, D]):
 
     def topology(self, job: R) -> Topology | None:
         return Topology.from_annotations(job.metadata.annotations)
+
+    def time_limit(self, job: R) -> float:
+        """The one that it states for each attempt, in seconds. 0 is none. May raise `BadSpec`."""
+        return annotated_time_limit(job.metadata.annotations)
+
+    def on_time_limit(self, draft: D, cause: str) -> None:
+        """Stop an attempt whose time has run out. A kind that can fail should fail it."""
+        self.on_evict(draft, Evict(RequeueReason.FAILURE, cause))
 
     async def objects(self, job: R) -> AttemptObjects | None:
         """What its attempt would create, to be checked first. May raise `BadSpec`."""

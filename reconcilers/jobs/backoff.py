@@ -7,6 +7,7 @@ LASTING_S = 600.0
 """An attempt that has run for this long has shown that its job can work."""
 _LONGEST_PAUSE_S = 3600.0
 _NOT_STARTED_PAUSE_S = 30.0  # as long as such an attempt has kept its capacity for nothing
+_EVICTED = (RequeueReason.PREEMPTED, RequeueReason.RECLAIMED)
 _BLAMELESS = (RequeueReason.STRANDED, RequeueReason.DISRUPTED)
 
 
@@ -14,7 +15,7 @@ def note_end(status: QueueStatus, reason: RequeueReason, ran_for: float) -> None
     """Call this once for each attempt after which the job returns to the queue."""
     if ran_for >= LASTING_S:
         status.early_failures = status.may_preempt = None
-    elif reason is not RequeueReason.PREEMPTED:
+    elif reason not in _EVICTED:
         status.early_failures = (status.early_failures or 0) + 1
         is_suspect = reason is RequeueReason.STRANDED and status.early_failures > 1
         if status.has_preempted and (is_suspect or reason not in _BLAMELESS):
@@ -33,7 +34,7 @@ def pause_before_next(status: QueueStatus, asked: float = 0.0) -> float:
         asked = 0.0
     elif reason == RequeueReason.NOT_STARTED:
         asked = _NOT_STARTED_PAUSE_S
-    if reason == RequeueReason.PREEMPTED or failures < 2:
+    if reason in _EVICTED or failures < 2:
         return asked
     doubled = max(asked, 0.5) * 2.0 ** min(failures - 1, 32)
     return max(asked, min(doubled, _LONGEST_PAUSE_S))

@@ -79,6 +79,8 @@ class Claims(Generic[R]):
         try:
             if state and state.reason not in FOR_OBSTACLE:
                 shape, topology = await self._shape(job, state, filed), self._adapter.topology(job)
+                if state.stage is Stage.WAITING:
+                    state = state._replace(time_limit=self._adapter.time_limit(job))
                 claim = claim_of(job, state, status_of(job), shape, topology)
                 if state.stage is Stage.WAITING:
                     claim = replace(

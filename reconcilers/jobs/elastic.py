@@ -30,8 +30,11 @@ class ElasticPodSet:
         self._wake = wake
         self._pods: dict[int, ElasticPod] = {}
         self._decided: set[int] = set()
-        self._priority, self._is_checked = 0, False
+        self._priority, self._stated, self._is_checked = 0, 0.0, False
+        self.time_limit = status_of(job).time_limit_seconds
+        """The one that its last pod was admitted with. A restart gives it to all that run."""
         self._hold, self._may_preempt = status_of(job).hold_timestamp, status_of(job).may_preempt
+        self._reserved_start = status_of(job).reserved_start
         self._not_started = QueueStatus()  # the back-off of all pods, after one could not start
         self.paused_at = self._paused_until = 0.0
         self.wait: Wait | None = None
@@ -43,10 +46,10 @@ class ElasticPodSet:
     def ended_pods_use_quota(self) -> bool:
         return self._queue.charges_ended_pods(self._job.metadata.namespace)
 
-    def update(self, priority: int, *, is_checked: bool) -> None:
+    def update(self, priority: int, time_limit: float, *, is_checked: bool) -> None:
         """These are the job's, and hold for all of its pods."""
-        if (priority, is_checked) != (self._priority, self._is_checked):
-            self._priority, self._is_checked = priority, is_checked
+        if (priority, time_limit, is_checked) != (self._priority, self._stated, self._is_checked):
+            self._priority, self._stated, self._is_checked = priority, time_limit, is_checked
             self._file_all()
 
     def note_start(self) -> None:
@@ -91,9 +94,11 @@ class ElasticPodSet:
                         self.wait = decision
                         if decision.holding_since:
                             self._hold = pod.status.hold_timestamp
+                            self._reserved_start = pod.status.reserved_start
                             self._file(index, pod)
                     case Admit():
-                        self.wait = self._hold = None
+                        self.wait = self._hold = self._reserved_start = None
+                        self.time_limit = pod.status.time_limit_seconds
                         yield index, decision
                     case Evict():
                         self._follow_may_preempt(pod.status)
@@ -110,6 +115,7 @@ class ElasticPodSet:
 
         status = status_of(draft.obj)
         status.hold_timestamp, status.may_preempt = self._hold, self._may_preempt
+        status.time_limit_seconds, status.reserved_start = self.time_limit, self._reserved_start
         draft.once_saved(count)
 
     def _follow_may_preempt(self, status: QueueStatus) -> None:
@@ -131,9 +137,10 @@ class ElasticPodSet:
         return Key(self._job.metadata.namespace, pod.state.run)
 
     def _file(self, index: int, pod: ElasticPod) -> None:
-        state = pod.state._replace(priority=self._priority)
+        state = pod.state._replace(priority=self._priority, time_limit=self._stated)
         # A hold is the job's, so that it does not begin anew with each pod.
         pod.status.hold_timestamp = self._hold if state.stage is Stage.WAITING else None
+        pod.status.reserved_start = pod.status.hold_timestamp and self._reserved_start
         claim = claim_of(self._job, state, pod.status, pod.shape)
         may_preempt = self._is_checked and self._may_preempt is not False
         claim = replace(claim, may_preempt=may_preempt)

@@ -7,7 +7,7 @@ from controller import Cluster, Context, Controller, Event, Json, Key, Manager, 
 from controller.errors import Forbidden, Invalid, NotFound
 from controller.manifests import allow
 from mappers.labels import REPLACED, annotations_of
-from reconcilers.admission import Place, Queue, Replace, Wait, opening_patch
+from reconcilers.admission import AdmissionQueue, Place, Replace, Wait, opening_patch
 from reconcilers.jobs.owned import uid_of
 from reconcilers.pods import POD, is_gated, is_terminating, watch_pods
 from reconcilers.workloads import JOB_TRACKING
@@ -20,7 +20,7 @@ class Gates:
     def __init__(
         self,
         manager: Manager,
-        queue: Queue,
+        queue: AdmissionQueue,
         namespaces: Collection[str] = (),
         *,
         cluster: Cluster | None = None,

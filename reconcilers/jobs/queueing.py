@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from math import ceil
 
 from controller import Key, Resource
 from reconcilers.admission import (
@@ -42,12 +43,16 @@ def claim_of(
         created=seconds(job.metadata.creation_timestamp),
         uid=job.metadata.uid,
         since=since,
+        job=(job.kind, job.metadata.name),
+        time_limit=state.time_limit if is_waiting else 0.0,
+        deadline=0.0 if is_waiting else seconds(status.deadline),
         not_before=since + pause if pause else 0.0,
         may_preempt=status.may_preempt is not False,
         has_preempted=is_waiting and bool(status.has_preempted),
         started=not is_waiting and bool(status.started),
         at_most=() if is_waiting else tuple(status.remaining_pods or ()),
         holding_since=seconds(status.hold_timestamp) or None,
+        reserved_start=seconds(status.reserved_start) or None,
         topology=TopologyLabels.of(topology),
         placement=status.placement if state.stage is Stage.ADMITTED else None,
         strandings=status.strandings or 0,
@@ -58,15 +63,16 @@ def claim_of(
 def record(decision: Decision | None, state: JobState, status: QueueStatus, now: float) -> bool:
     """Returns False for a decision that is of an earlier stage, and so is recorded already."""
     match decision, state.stage:
-        case Wait(holding_since=since, has_preempted=has_preempted), Stage.WAITING:
-            status.has_preempted = status.has_preempted or has_preempted or None
+        case Wait() as wait, Stage.WAITING:
+            status.has_preempted = status.has_preempted or wait.has_preempted or None
             status.placement = status.preferred_nodes = None
-            if since:
-                status.hold_timestamp = datetime.fromtimestamp(since, UTC)
+            _note_reservation(status, wait)
         case Admit() as admit, Stage.WAITING:
-            status.hold_timestamp = status.started = status.requeue_reason = None
+            status.hold_timestamp = status.reserved_start = None
+            status.started = status.requeue_reason = None
             status.placement, status.preferred_nodes = admit.placement, admit.preferred_nodes
             status.remaining_pods, status.has_preempted = None, admit.has_preempted or None
+            set_time_limit(status, admit.time_limit, now)
         case Evict(reason=reason, refused_nodes=refused), Stage.ADMITTED:
             ran_for = 0.0 if reason is RequeueReason.NOT_STARTED else now - state.since
             note_end(status, reason, ran_for)
@@ -77,6 +83,19 @@ def record(decision: Decision | None, state: JobState, status: QueueStatus, now:
         case _:
             return False
     return True
+
+
+def _note_reservation(status: QueueStatus, wait: Wait) -> None:
+    if wait.holding_since and wait.holding_since != seconds(status.hold_timestamp):
+        status.hold_timestamp = datetime.fromtimestamp(wait.holding_since, UTC)
+        status.reserved_start = None
+    if wait.reserved_start and not status.reserved_start:
+        status.reserved_start = datetime.fromtimestamp(ceil(wait.reserved_start), UTC)
+
+
+def set_time_limit(status: QueueStatus, limit: float, start: float) -> None:
+    status.time_limit_seconds = ceil(limit) or None
+    status.deadline = datetime.fromtimestamp(ceil(start + limit), UTC) if limit else None
 
 
 def fewer_pods(

@@ -15,6 +15,7 @@ from reconcilers.jobs.claims import Claims
 from reconcilers.jobs.draft import Draft, status_of
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.queueing import record
+from reconcilers.settings import format_duration
 from reconcilers.times import earliest
 
 _CHECKED = Wait(WaitReason.REQUEUED, "what held it up is gone", "it is back in the queue")
@@ -64,7 +65,7 @@ class JobReconciler(Generic[R, D]):
                     wake = earliest(wake, await self._ask_for_admission(draft))
                     self._take_decision(draft)
                 if adapter.progress(draft.obj) == progress:
-                    wake = earliest(wake, await self._watch_start(draft))
+                    wake = earliest(wake, await self._watch_start(draft), self._watch_time(draft))
             except BadSpec as error:
                 adapter.fail(draft, error)
             if adapter.progress(draft.obj) == progress:
@@ -123,6 +124,16 @@ class JobReconciler(Generic[R, D]):
             if cause := await self._why_not_created(draft, state):
                 self._record(draft, state, Evict(RequeueReason.NOT_STARTED, cause))
         return draft.now + max(timeout, (draft.now - state.since) / 2)
+
+    def _watch_time(self, draft: D) -> float | None:
+        state, status = self._adapter.state(draft.obj), status_of(draft.obj)
+        if not (status.deadline and state and state.stage in (Stage.ADMITTED, Stage.ENDED)):
+            return None
+        if draft.now < (deadline := status.deadline.timestamp()):
+            return deadline
+        limit = format_duration(status.time_limit_seconds or 0)
+        self._adapter.on_time_limit(draft, f"it has run for longer than its time limit of {limit}")
+        return None
 
     async def _why_not_created(self, draft: D, state: JobState) -> str | None:
         missing = self._queue.uncreated_pod_sets(_id(draft, state))

@@ -80,6 +80,12 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     def topology(self, job: Task) -> Topology | None:
         return attempts.topology_of(job)
 
+    def time_limit(self, job: Task) -> float:
+        return attempts.time_limit(job)
+
+    def on_time_limit(self, draft: TaskDraft, cause: str) -> None:
+        """The attempt loop has done that, with the logs at hand."""
+
     async def objects(self, job: Task) -> AttemptObjects:
         executor = self._executor(job)
         remote = None if executor.is_local else executor.client

@@ -1,6 +1,7 @@
 """The current attempt of a Task, and the object that it creates. Pure."""
 
 import re
+from math import ceil
 from typing import Any
 
 import orjson
@@ -9,16 +10,17 @@ from pydantic import ValidationError
 from controller import Client, Json, Kind
 from mappers import labels
 from reconcilers.admission import Shape, apply_placement, shape_of
-from reconcilers.api.job import BadSpec, QueueStatus, Topology
+from reconcilers.api.job import BadSpec, QueueStatus, Topology, annotated_time_limit
 from reconcilers.api.task import Task, TaskSpec
 from reconcilers.jobs import AttemptObjects
 from reconcilers.jobs.obstacles import Malformed
-from reconcilers.settings import parse_duration
+from reconcilers.settings import format_duration, parse_duration
 from reconcilers.task.phases import ErrorKind, Phase
 from reconcilers.task.plugin import Attempt, Config, Plugin
 from reconcilers.task.pod.base import run_metadata
 from reconcilers.task.pod.placement import accelerator_words
 from reconcilers.task.settings import TaskSettings
+from reconcilers.times import seconds
 from reconcilers.workloads import is_pod_template, walk
 
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
@@ -45,10 +47,20 @@ def is_interruptible(spec: TaskSpec, interruptions: int, settings: TaskSettings)
     return bool(spec.interruptible) and interruptions < threshold
 
 
-def deadline(task: Task, started: float) -> float | None:
-    """Stored times are rounded down, so a second is added to give an attempt all of its time."""
-    timeout = duration(task.spec.timeout, "timeout")
-    return started + 1 + timeout if timeout else None
+def time_limit(task: Task) -> float:
+    """Raises `BadSpec`."""
+    return duration(task.spec.timeout, "timeout") or annotated_time_limit(task.metadata.annotations)
+
+
+def deadline(task: Task, admitted: QueueStatus, started: float) -> tuple[float, str] | None:
+    """When an attempt must end, and its limit in words."""
+    limits = []
+    if timeout := duration(task.spec.timeout, "timeout") or 0.0:
+        # Stored times are rounded down, so a second is added to give it all of its time.
+        limits.append((started + 1 + timeout, str(task.spec.timeout)))
+    if admitted.deadline and (limit := admitted.time_limit_seconds or 0) != ceil(timeout):
+        limits.append((seconds(admitted.deadline), f"its time limit of {format_duration(limit)}"))
+    return min(limits, default=None)
 
 
 def deleted_by_others(subject: str, *, is_gone: bool) -> Phase:

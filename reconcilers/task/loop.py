@@ -141,9 +141,9 @@ class AttemptLoop:
         task, status = draft.obj, draft.status
         obj = await self._executor.find(task)
         phase, attempt = await self._phase_of(obj)
-        deadline = attempts.deadline(task, seconds(status.start_time))
+        deadline, limit = attempts.deadline(task, status, seconds(status.start_time)) or (None, "")
         if deadline and draft.now >= deadline and not phase.ended:
-            late = Phase.retryable("Timeout", f"the attempt took longer than {task.spec.timeout}")
+            late = Phase.retryable("Timeout", f"the attempt took longer than {limit}")
             pods = (each.pod for each in phase.logs)
             exits = (Exit(p["metadata"]["name"], p.get("spec", {}).get("nodeName")) for p in pods)
             phase = replace(late, logs=phase.logs, exit=next(exits, None))

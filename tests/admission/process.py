@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from pydantic import Field
 
 from controller import Event, Key, Model, Resource
-from reconcilers.admission import Queue, Stage
+from reconcilers.admission import AdmissionQueue, Stage
 from reconcilers.api.codes import WaitReason
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import Adapter, Draft, JobFramework, JobMetrics, JobState
@@ -27,6 +27,7 @@ def finish(steps):
 
 class JobSpec(Model):
     priority: int
+    time_limit: float = 0
     claim: dict = Field(default_factory=dict)
     """The fields of its claim that a test sets."""
 
@@ -57,6 +58,9 @@ class JobAdapter(Adapter):
     async def shape(self, job):
         return self._shapes[job.key.name]
 
+    def time_limit(self, job):
+        return job.spec.time_limit
+
     def claims(self, job, claim):
         return [replace(claim, title=job.key.name, checked_until=inf, **job.spec.claim)]
 
@@ -82,7 +86,10 @@ class Process:
     def __init__(self, world):
         self._world, self._cache, self._work = world, {}, []
         self.client, self.registry = self, CollectorRegistry()
-        self.queue, self.adapter = Queue(world.settings, world.policies), JobAdapter(world.shapes)
+        self.queue, self.adapter = (
+            AdmissionQueue(world.settings, world.policies),
+            JobAdapter(world.shapes),
+        )
         framework = JobFramework(self, self.queue, JobMetrics(self))
         self._reconciler = framework.add(self.adapter, name="job", watches=())
 
@@ -100,6 +107,9 @@ class Process:
         return self._world.patch(target["metadata"]["name"], patch)
 
     def deliver(self, kind, key, value):
+        if kind == "queue":
+            self.queue.teams.set_queue(key, value)
+            return
         if kind != "job":
             getattr(self.queue, f"set_{kind}")(key, value)
             return

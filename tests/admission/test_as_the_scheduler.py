@@ -201,7 +201,7 @@ def test_labels_tell_gangs_apart_only_while_some_rule_asks_about_them():
     for kind, key in {event[:2] for event in world.history}:
         world.send(kind, key, None)
     finish(world.queue.cycle(world.now))
-    assert vars(world.queue.state) == vars(world.replayed([]).queue.state)
+    assert world.is_empty()
 
 
 def workload(kind, replicas, pod_spec, **fields):

@@ -1,4 +1,4 @@
-"""Preemption, and holds against starvation."""
+"""Preemption by priority, and reservations against starvation."""
 
 import pytest
 
@@ -86,15 +86,16 @@ def test_after_the_set_wait_a_gang_holds_back_only_those_that_want_its_capacity(
     world.submit("early", pods(1, 1))
     assert (world.decide(), world.deadline) == (["early"], world.now + 10 * MINUTE)
     world.now += 10 * MINUTE
+    assert world.decide() == []
     world.submit("rival", pods(1, 1), namespace="b")
-    world.submit("cpu only", pods(1, cpus=1))
+    world.submit("no requests", pods(1))
     anywhere = {"tolerations": [{"operator": "Exists"}]}
     world.submit("either pool", pods(1, 1, **anywhere))
     world.submit("other pool", pods(1, 1, nodeSelector={"pool": "other"}, **anywhere))
     world.submit("higher", pods(1, 1), priority=1)
-    assert world.decide() == ["higher", "cpu only", *passing, "other pool"]
-    assert world.why("rival").startswith("held back for big, which has waited long for " + GPU)
-    assert "now holds back later jobs" in world.why("big")
+    assert world.decide() == ["higher", "no requests", *passing, "other pool"]
+    assert "is reserved for a job of another namespace" in world.why("rival")
+    assert "has reserved the nodes that will be free soonest" in world.why("big")
     for name in ("small", "early", "higher"):
         world.end(name)
     assert world.decide() == ["big", *held]
@@ -107,20 +108,24 @@ def test_a_hold_applies_to_summed_capacity_too():
     world.submit("rival", pods(1, 1))
     world.submit("cpu only", pods(1, cpus=1))
     assert world.decide() == ["cpu only"]
-    assert world.why("rival").startswith("held back for big")
+    assert world.why("rival").startswith("the free capacity is reserved for big")
 
 
-def test_a_hold_lapses_across_a_restart_and_its_tenant_gets_no_other():
+def test_a_reservation_survives_a_restart_lapses_and_is_made_again_for_longer():
     world = starving()
-    world.submit("also big", pods(2, 8, 1))
-    world.now += 24 * 60 * MINUTE  # an hour of holding is counted from the hold, not the wait
-    world.submit("rival", pods(1, 1), namespace="b")
+    world.now += 10 * MINUTE
     assert (world.decide(), world.deadline) == ([], world.now + 60 * MINUTE)
+    world.submit("rival", pods(1, 1), namespace="b")
     world.now += 59 * MINUTE
     world.restart()
     assert world.decide() == []
     world.now += MINUTE
     assert world.decide() == ["rival"]
+    world.end("rival")
+    world.decide()
+    assert world.deadline == world.now + 160 * MINUTE  # it wants two thirds of the cluster
+    world.now = world.deadline
+    assert (world.decide(), world.deadline) == ([], world.now + 230 * MINUTE)
 
 
 @pytest.mark.parametrize("obstacle", ["size", "quota", "deployment", "endless gang"])
@@ -129,7 +134,7 @@ def test_a_gang_that_waiting_cannot_help_holds_back_nothing_and_says_so(obstacle
     if obstacle == "size":
         world.remove_node("n2")
     elif obstacle == "quota":
-        world.quota({f"requests.{GPU}": 16})
+        world.quota({f"requests.{GPU}": 15})
     elif obstacle == "deployment":
         world.pod("server", "n2", spec(1, restartPolicy="Always"))
     else:
@@ -137,7 +142,7 @@ def test_a_gang_that_waiting_cannot_help_holds_back_nothing_and_says_so(obstacle
     world.now += 10 * MINUTE
     world.submit("rival", pods(1, 1))
     assert world.decide() == ["rival"]
-    assert "holds back no other job" in world.why("big")
+    assert world.decisions["big"].is_hopeless
 
 
 def test_workers_that_restart_for_ever_inside_a_job_that_ends_are_worth_waiting_for():
@@ -165,7 +170,7 @@ def test_capacity_is_not_kept_for_ever_around_a_pod_that_never_stops():
     world.submit("big", pods(2, 8))
     world.submit("small", pods(1, 1))
     assert (world.decide(), world.deadline) == ([], world.now + 15 * MINUTE)
-    assert world.why("small").endswith("waits for pods to stop; that job is big")
+    assert world.why("small").startswith("the free capacity is kept for an earlier job")
     world.now += 15 * MINUTE
     assert world.decide() == ["small"]
 

@@ -121,7 +121,7 @@ def test_a_hold_keeps_one_domain_that_could_fit_and_leaves_the_others():
     world.submit("too much", pods(1, 1))
     assert world.decide() == ["later"]
     assert world.nodes_of("later") == {"a0": 1, "a1": 1, "c0": 2}
-    assert world.why("too much").startswith("held back for big")
+    assert world.why("too much").startswith("the free capacity is reserved for big")
 
 
 def test_without_pins_only_a_required_domain_is_stored():

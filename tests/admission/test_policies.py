@@ -2,7 +2,7 @@
 
 from reconcilers.admission import Stage
 from reconcilers.admission.scheduler.cycle import Policies
-from reconcilers.admission.scheduler.reservation import Holds
+from reconcilers.admission.scheduler.reservation import Backfill
 from tests.admission.policies import TAKING_TURNS, CheapestFirst
 from tests.admission.world import World, pods, two_nodes
 
@@ -86,11 +86,11 @@ def test_a_preemption_rule_names_victims_and_the_cycle_reserves_what_they_free()
 
 
 def test_a_reservation_rule_decides_whether_later_gangs_pass():
-    class NeverHolds(Holds):
-        def hold(self, gang, diagnosis):
-            return None
+    class NeverHolds(Backfill):
+        def hold(self, gang, demand, diagnosis):
+            yield
 
-    for reservation, admitted in ((Holds, []), (NeverHolds, ["later"])):
+    for reservation, admitted in ((Backfill, []), (NeverHolds, ["later"])):
         world = two_nodes(Policies(reservation=reservation), holdAfter="0s")
         world.running("small", "n1", gpus=1)
         world.submit("big", pods(2, 8))

@@ -207,7 +207,7 @@ def test_the_state_is_empty_once_everything_is_gone():
         for kind, key in {event[:2] for event in world.history}:
             world.send(kind, key, None)
         finish(world.queue.cycle(world.now))
-        assert vars(world.queue.state) == vars(world.replayed([]).queue.state), seed
+        assert world.is_empty(), seed
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,7 @@ def test_the_explanation_names_the_quota():
     world.submit("never", pods(5, 1))
     world.decide()
     assert world.why("waits") == (
-        "needs 2 requests.nvidia.com/gpu from the ResourceQuota team, "
-        "and holds back no other job; 1 of 4 left"
+        "needs 2 requests.nvidia.com/gpu from the ResourceQuota team; 1 of 4 left"
     )
     assert "which allows only 4 in total" in world.why("never")
 

@@ -76,6 +76,12 @@ class World:
         quota = {"metadata": {"name": name}, "spec": {"hard": hard, **fields}, "status": status}
         self.send("quota", Key(namespace, name), quota)
 
+    def team(self, name, *quotas, **spec):
+        """A Queue, by default for the namespace of its name. Its quotas are of GPUs."""
+        metadata = {"name": name, "creationTimestamp": self.timestamp}
+        spec = {"namespaces": [name], "quotas": [{"resource": GPU} | q for q in quotas], **spec}
+        self.send("queue", Key("", name), {"metadata": metadata, "spec": spec})
+
     def pod(
         self,
         name,
@@ -134,7 +140,7 @@ class World:
     def remove_pod(self, name, namespace="a"):
         self.send("pod", Key(namespace, name), None)
 
-    def submit(self, name, *sets, priority=0, namespace="a", declared=None, **fields):
+    def submit(self, name, *sets, priority=0, namespace="a", declared=None, limit=0, **fields):
         """Each is newer than the last."""
         requests = amounts(declared)
         if self.settings.demand == "declared":
@@ -148,7 +154,7 @@ class World:
             "apiVersion": "test.example.com/v1",
             "kind": "Job",
             "metadata": metadata,
-            "spec": {"priority": priority, "claim": {}},
+            "spec": {"priority": priority, "timeLimit": limit, "claim": {}},
             "status": {"stage": Stage.WAITING.name, "since": self.now},
         }
         self.update(name, **fields)
@@ -174,9 +180,14 @@ class World:
         self.send("job", Key.of(job), job)
         return job
 
-    def end(self, name):
+    def requeue(self, name):
+        """Of an evicted job whose pods have gone. Each attempt is a claim of its own."""
+        self.queue.state.set_claim(Key.of(self._stored[name]), None)
+        self.update(name, stage=Stage.WAITING)
+
+    def end(self, name, has_pods=True):
         id = Key.of(self._stored.pop(name))
-        for (kind, key), pod in self.latest().items():
+        for (kind, key), pod in self.latest().items() if has_pods else ():
             if kind == "pod" and pod and Key(key.namespace, run_of(pod)) == id:
                 self.send("pod", key, None)
         self.send("job", id, None)
@@ -226,6 +237,11 @@ class World:
             process.deliver(kind, key, value)
         process.lead()
         return process
+
+    def is_empty(self):
+        """Whether the queue remembers nothing of the cluster."""
+        shared = dict.fromkeys(("teams", "queues", "queue_use"))
+        return vars(self.queue.state) | shared == vars(self.replayed([]).queue.state) | shared
 
     def restart(self):
         self.process = self.rebuilt()

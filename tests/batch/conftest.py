@@ -3,7 +3,7 @@ import pytest
 from controller import Client
 from controller._http import transport
 from controller.testing import Sandbox
-from tests.batch.harness import CLUSTER_INFO, NODE, ROOT, TASK, WRAPPER, Harness
+from tests.batch.harness import CLUSTER_INFO, NODE, QUEUE, REPORT, ROOT, TASK, WRAPPER, Harness
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +27,7 @@ async def cluster(sandbox, account, namespace):
     """With no nodes."""
     async with Client(sandbox.connection) as admin:
         harness = Harness(sandbox, account, admin, namespace)
-        for kind in (WRAPPER, CLUSTER_INFO, TASK):
+        for kind in (WRAPPER, CLUSTER_INFO, TASK, QUEUE, REPORT):
             await harness.established(kind)
         for node in await admin.list(NODE):
             await admin.delete(node, missing_ok=True)
@@ -46,3 +46,12 @@ async def h(cluster):
 async def manager(h):
     async with h.manager() as running:
         yield running
+
+
+@pytest.fixture
+async def other(cluster, namespace):
+    """The namespace of a second team."""
+    cluster.sandbox.create_namespace(name := f"other-{namespace}")
+    harness = Harness(cluster.sandbox, cluster.account, cluster.admin, name)
+    yield harness
+    await harness.clear()

@@ -18,6 +18,7 @@ WRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
 POD, NODE, CONFIG_MAP = Kind("v1", "Pod"), Kind("v1", "Node"), Kind("v1", "ConfigMap")
 CLUSTER_INFO = Kind("workload.codeflare.dev/v1beta1", "ClusterInfo")
 TASK = Kind("moorage.dev/v1alpha1", "Task")
+QUEUE, REPORT = Kind(TASK.api_version, "Queue"), Kind(TASK.api_version, "QueueReport")
 JOB, EVENT = Kind("batch/v1", "Job"), Kind("events.k8s.io/v1", "Event")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 MANAGER = "system:serviceaccount:moorage-system:moorage"
@@ -169,15 +170,17 @@ class Harness:
 
         await eventually(still)
 
-    def writes(self):
+    def writes(self, *, of_reports=False):
+        """A report is written by the clock, and not for each job, so it is counted apart."""
         requests = self.sandbox.requests(MANAGER)
-        return [r for r in requests if r.is_write and r.namespace == self.namespace]
+        ours = (r for r in requests if r.is_write and r.namespace == self.namespace)
+        return [r for r in ours if (r.resource == "queuereports") == of_reports]
 
     async def clear(self):
         """No manager is left to finalize anything, and the next test wants an empty cluster."""
         crds = [obj["spec"] for obj in self._cluster_scoped if obj["kind"] == CRD.name]
         custom = [Kind(f"{crd['group']}/*", crd["names"]["kind"]) for crd in crds]
-        for kind in (WRAPPER, TASK, *custom, JOB, POD, CONFIG_MAP):
+        for kind in (WRAPPER, TASK, *custom, JOB, POD, CONFIG_MAP, REPORT):
             objects = []
             with suppress(Error):  # the test may have removed its CRD
                 objects = await self.list(kind)

@@ -7,6 +7,7 @@ from reconcilers.api.job import QueueStatus
 from reconcilers.jobs.backoff import note_end, pause_before_next, pause_in_words
 
 FAILURE, EARLY_S, LASTING_S = RequeueReason.FAILURE, 5, 600
+EVICTIONS = RequeueReason.PREEMPTED, RequeueReason.RECLAIMED
 
 
 def pauses(count, reason=FAILURE, asked=0):
@@ -26,13 +27,14 @@ def test_the_pause_doubles_up_to_an_hour_and_a_lasting_attempt_resets_it():
     assert (pause_before_next(status, 90), pause_in_words(status, 90)) == (90, "")
 
 
-@pytest.mark.parametrize("reason", sorted(set(RequeueReason) - {RequeueReason.PREEMPTED}))
+@pytest.mark.parametrize("reason", sorted(set(RequeueReason) - set(EVICTIONS)))
 def test_every_loop_slows_down(reason):
     assert pauses(5000, reason)[1][-1] == 3600
 
 
-def test_being_preempted_adds_no_pause():
-    assert set(pauses(9, RequeueReason.PREEMPTED, asked=90)[1]) == {90}
+@pytest.mark.parametrize("reason", EVICTIONS)
+def test_being_evicted_for_another_job_adds_no_pause(reason):
+    assert set(pauses(9, reason, asked=90)[1]) == {90}
 
 
 @pytest.mark.parametrize(

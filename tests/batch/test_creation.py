@@ -7,6 +7,7 @@ import pytest
 
 from controller.errors import Forbidden, ServerError, TooManyRequests, TransportError
 from controller.testing import eventually
+from reconcilers.api.queue import QueueReport
 from tests.batch.builders import config_map, item, job, pod, wrapper
 from tests.batch.harness import CONFIG_MAP, JOB, POD, position, reasons
 from tests.tasks.test_loop import refuse_pods
@@ -167,7 +168,7 @@ async def test_generate_name_gives_one_object_however_often_the_manager_dies(h):
 
             async def create_and_die(obj, create=doomed.client.create, life=life, **options):
                 created = await create(obj, **options)
-                if options.get("dry_run"):
+                if options.get("dry_run") or isinstance(obj, QueueReport):
                     return created
                 life.cancel()
                 return await anyio.sleep_forever()

@@ -135,7 +135,7 @@ async def test_a_starving_gang_holds_back_a_later_one_and_remembers_since_when(h
         await h.create(gang("big", 8))
         await h.until("big", lambda w: w.get("status", {}).get("holdTimestamp"))
         await h.create(gang("later", 1, priority=-1))
-        assert f"held back for AppWrapper {h.namespace}/big" in await h.waits("later")
+        assert f"reserved for AppWrapper {h.namespace}/big" in await h.waits("later")
         await h.play("small", "Succeeded")
         assert "holdTimestamp" not in (await h.reaches("big", "Running/created"))["status"]
 

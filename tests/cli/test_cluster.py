@@ -140,10 +140,11 @@ async def test_install_without_the_right_asks_for_an_administrator(sandbox, name
 async def test_one_namespace_needs_only_its_own_rights_on_kinds_that_are_served(
     moorage, sandbox, installed, namespace
 ):
-    read = {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch"]}
+    roles = manifests.rbac(Settings(namespaces=(namespace,)))
+    wide = next(each for each in roles if each["kind"] == "ClusterRole")["rules"]
     served = [rule for rule in shipped_rules() if rule["apiGroups"] != ["ray.io"]]
     assert served != shipped_rules()
-    flags = await account(sandbox, namespace, everywhere=[read], at_home=served)
+    flags = await account(sandbox, namespace, everywhere=wide, at_home=served)
 
     message = moorage.refuses("run", *flags, *NO_PORTS, "--namespace", namespace, "--namespace=b")
     assert "in namespace b" in message
@@ -213,6 +214,20 @@ async def test_an_older_crd_stops_the_manager_and_a_newer_one_does_not(sandbox, 
     message = await complaint(Settings(), connection)
     assert f"{CRD} is stale: it lacks status.endedItems." in message
     assert "`moorage install`" in message
+
+
+@pytest.mark.parametrize("command", ["queues", "usage"])
+def test_a_command_that_needs_the_newer_crds_asks_for_install(quick, bare, command):
+    assert "`moorage install`" in quick.refuses(command, *bare)
+
+
+async def test_an_upgrade_without_the_crds_of_queues_stops_run_and_not_status(
+    moorage, sandbox, installed, namespace
+):
+    sandbox.kubectl("delete", "crd", "queues.moorage.dev", "queuereports.moorage.dev")
+    apply(sandbox, EMPTY_JOB, namespace=namespace)
+    assert "does not serve queues.moorage.dev" in moorage.refuses("run", *installed, *NO_PORTS)
+    assert "cannot read QueueReports" in moorage.succeeds("status", *installed, "-n", namespace)
 
 
 def test_uninstall_leaves_a_crd_that_is_not_ours(quick, sandbox, bare):

@@ -7,7 +7,7 @@ from rich.console import Console
 from moorage._demo.jobs import DEMO_JOBS, JobProgress, TaskProgress
 from moorage._demo.screen import DemoScreen
 
-GANG, WAITING, FAILING, FLAKY, _ = DEMO_JOBS
+GANG, WAITING, FAILING, FLAKY, _, BORROWER, _ = DEMO_JOBS
 
 
 def status_after(stages, **fields):
@@ -40,7 +40,14 @@ def test_the_demo_reports_each_job_in_plain_lines_and_succeeds(moorage):
     assert endings == ["Failed", "Succeeded"]
     retried = sorted(re.findall(r"index (\d) has failed", output))
     assert (retried, ("sweep", "Succeeded") in events) == (["1", "4", "7"], True)
+    eviction = next(n for n, (_, _, why) in enumerate(lines) if why.startswith("reclaimed: "))
+    assert events[eviction] == ("borrower", "Running/deleting")
+    assert eviction < events.index(("owner", "Running")) < events.index(("borrower", "Completed"))
     assert "\x1b" not in output
+
+
+def test_a_borrower_that_was_never_evicted_is_a_mismatch():
+    assert "instead of" in mismatch(BORROWER, status_after(GANG.transitions))
 
 
 def test_a_task_that_needed_no_second_attempt_is_a_mismatch():

@@ -4,6 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
+
+from reconcilers.admission.queues import queue_info
+from reconcilers.api.queue import Queue
 
 ROOT = Path(__file__).parents[2]
 TOPICS = sorted((ROOT / "docs").glob("*.md"))
@@ -38,6 +42,16 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in TOPICS} <= set(links(ROOT / "README.md"))
+
+
+def test_the_queues_in_the_manual_are_valid_and_have_no_unknown_field():
+    page = (ROOT / "docs" / "teams.md").read_text(encoding="utf-8")
+    specs = [yaml.safe_load(each)["spec"] for each in re.findall(r"(?s)```yaml\n(.*?)```", page)]
+    assert specs
+    for spec in specs:
+        queue = Queue.model_validate({"metadata": {"name": "q"}, "spec": spec})
+        assert not any(each.model_extra for each in (queue.spec, *queue.spec.quotas))
+        queue_info(queue)
 
 
 def test_the_picture_loads_nothing_and_names_no_folder():

@@ -28,6 +28,10 @@ def by_kind(text):
     return {each["kind"]: each for each in yaml.safe_load_all(text)}
 
 
+def crd_of(kind):
+    return next(each for each in manifests.crds() if each["spec"]["names"]["kind"] == kind)
+
+
 def pod_of(text):
     return by_kind(text)["Deployment"]["spec"]["template"]["spec"]
 
@@ -145,15 +149,19 @@ def test_other_options_of_the_store_do(printed):
     assert "alias/jobs" in printed({"task": {"data": {"root": "s3://jobs", "options": options}}})
 
 
-def test_with_namespaces_nothing_is_writable_cluster_wide():
+def test_with_namespaces_only_the_status_of_queues_is_writable_cluster_wide():
     objects = manifests.rbac(Settings(namespaces=("a", "b")))
     (wide,) = (each["rules"] for each in objects if each["kind"] == "ClusterRole")
-    assert {verb for rule in wide for verb in rule["verbs"]} == {"get", "list", "watch"}
-    readable = {resource for rule in wide for resource in rule["resources"]}
+    written = [rule for rule in wide if set(rule["verbs"]) - {"get", "list", "watch"}]
+    assert [(rule["resources"], rule["verbs"]) for rule in written] == [
+        (["queues/status"], ["update"])
+    ]
+    readable = {resource for rule in wide if rule not in written for resource in rule["resources"]}
     assert readable == {
         "nodes",
         "pods",
         "namespaces",
+        "queues",
         "runtimeclasses",
         "persistentvolumes",
         "customresourcedefinitions",
@@ -180,7 +188,7 @@ def test_no_sync_prunes_a_crd():
     ],
 )
 def test_only_a_crd_that_is_older_and_would_lose_state_is_fatal(removed, added, fatal, says):
-    ours, installed = manifests.crds()[-1], manifests.crds()[-1]
+    ours, installed = crd_of("Task"), crd_of("Task")
     assert difference(ours, installed) is None
     top = installed["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
     if removed:
@@ -190,3 +198,15 @@ def test_only_a_crd_that_is_older_and_would_lose_state_is_fatal(removed, added, 
     found = difference(ours, installed)
     assert found.fatal is fatal
     assert says in found.text
+
+
+def test_a_report_s_crd_that_would_lose_usage_is_fatal():
+    installed = crd_of("QueueReport")
+    del installed["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["usage"]
+    assert difference(crd_of("QueueReport"), installed).fatal
+
+
+def test_another_group_s_queues_are_not_granted_cluster_wide():
+    kinds = [{"group": "rabbitmq.com", "kind": "Queue", "plural": "queues"}]
+    settings = Settings.model_validate({"namespaces": ["a"], "appWrapper": {"allowedKinds": kinds}})
+    assert "rabbitmq.com" not in {each.group for each in manifests.scopes(settings)[""]}

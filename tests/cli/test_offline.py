@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from moorage import manifests
+from moorage._samples import sample
 from moorage.settings import Settings
 from tests.cli.command import PATIENCE_S, taken_port
 
@@ -18,7 +19,7 @@ def test_version_is_the_packages(moorage):
     assert moorage.succeeds("--version") == f"moorage {version('moorage')}\n"
 
 
-@pytest.mark.parametrize("args", ["--help", "--version", "submit --help", "run -h"])
+@pytest.mark.parametrize("args", ["--help", "--version", "submit --help", "usage --help", "run -h"])
 def test_help_and_version_import_nothing_heavy(moorage, args):
     result = moorage(*args.split(), PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
@@ -32,6 +33,25 @@ def test_status_imports_neither_the_validator_nor_the_models_of_jobs(moorage):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "moorage._jobs.status" in imported
     assert not imported & {"jsonschema", "reconcilers.api.task", "reconcilers.api.appwrapper"}
+    assert "reconcilers.api.queue" not in imported
+
+
+@pytest.mark.parametrize("since", ["", "7", "-7d", "yesterday", "2026-02-30", "9" * 400 + "d"])
+def test_a_bad_since_is_refused_with_examples(quick, since):
+    assert "such as 7d, 36h or " in quick.refuses("usage", f"--since={since}")
+
+
+def test_a_since_in_the_future_is_refused(quick):
+    assert "is in the future" in quick.refuses("usage", "--since=9999-01-01")
+
+
+def test_a_queue_in_a_file_is_left_to_kubectl(quick, tmp_path):
+    queue = "apiVersion: moorage.dev/v1alpha1\nkind: Queue\nmetadata: {name: a}\nspec: {}\n"
+    (tmp_path / "queue.yaml").write_text(queue)
+    assert "`kubectl apply`" in quick.refuses("render", "queue.yaml")
+    (tmp_path / "both.yaml").write_text(f"{queue}---\n{sample('failing').read_text()}")
+    result = quick("render", "both.yaml")
+    assert (result.returncode, "skipped a Queue" in result.stderr) == (0, True)
 
 
 def test_manifests_need_no_cluster(quick):

@@ -11,6 +11,7 @@ from controller.errors import ConfigError
 from moorage import manifests
 from moorage._render import render
 from moorage._render.documents import Document
+from moorage._render.objects import NOT_JOBS
 from moorage._render.schema import mistakes
 from moorage._samples import sample
 from moorage.settings import Settings
@@ -222,9 +223,10 @@ def test_no_rule_of_the_server_is_unknown_to_render():
             for inner in value.values() if isinstance(value, dict) else value:
                 yield from rules(inner)
 
+    of_jobs = [crd for crd in manifests.crds() if crd["spec"]["names"]["kind"] not in NOT_JOBS]
     on_create = {
         rule["message"]
-        for rule in rules(manifests.crds())
+        for rule in rules(of_jobs)
         if "oldSelf" not in rule["rule"] or rule.get("optionalOldSelf")
     }
     assert on_create == {

@@ -13,10 +13,17 @@ from moorage._jobs.detail import detail, progress
 from moorage._jobs.kinds import view_of
 from moorage._jobs.lines import short_duration, text_of
 from moorage._jobs.pods import LogSelection, choose, pods_of
+from moorage._jobs.queue_table import Team, queue_table
+from moorage._jobs.reports import Reports
 from moorage._jobs.screen import Screen
 from moorage._jobs.status import ChangePrinter
 from moorage._jobs.table import in_order, table
+from moorage._render import read, render
+from moorage._render.documents import Document
+from moorage._samples import sample
+from moorage.settings import Settings
 from reconcilers.times import seconds
+from reconcilers.workloads import pod_sets
 
 THEN = "2025-01-01T00:00:00Z"
 NOW = seconds(THEN) + 300
@@ -45,7 +52,7 @@ def texts(lines):
     return [" ".join(text_of(line).split()) for line in lines]
 
 
-def test_both_kinds_share_one_queue_by_priority_and_then_age():
+def test_both_kinds_share_one_queue_in_the_order_of_the_report():
     pending = [{"type": "Pending", "status": "True", "message": "needs room"}]
     jobs = [
         job("late", phase="Queued", message="needs a GPU", created="2025-01-01T00:04:30Z"),
@@ -54,18 +61,87 @@ def test_both_kinds_share_one_queue_by_priority_and_then_age():
         job("placed", phase="Queued", step="created", message="Scheduling", priority=9),
         job("done", "AppWrapper", state="Completed"),
     ]
-    assert texts(table(in_order(jobs), NOW, namespaces=False, positions=True)) == [
-        "NAME KIND STATE POSITION PRIORITY AGE REASON",
-        "done AppWrapper Completed - 0 5m",
-        "placed Task Queued - 9 5m Scheduling",
-        "urgent Task Queued 1 5 1s",
-        "early AppWrapper Pending 2 0 5m needs room",
-        "late Task Queued 3 0 30s needs a GPU",
+    waiting = [
+        {"kind": "Task", "name": "placed", "position": 1, "priority": 9},
+        {"kind": "AppWrapper", "name": "early", "position": 7, "priority": 0},
+        {"kind": "Task", "name": "urgent", "position": 424, "priority": 2, "behind": "Task/x"},
     ]
+    waiting[1]["estimatedStart"] = "2025-01-01T00:50:00Z"
+    waiting[2]["estimatedStart"] = THEN
+    reports = Reports([{"metadata": {"namespace": "team"}, "waiting": waiting}])
+    assert texts(table(in_order(jobs, reports), NOW, namespaces=False, reports=reports)) == [
+        "NAME KIND STATE POSITION PRIORITY GPUS START AGE REASON",
+        "done AppWrapper Completed - 0 0 - 5m",
+        "placed Task Queued - 9 0 - 5m Scheduling",
+        "early AppWrapper Pending 7 0 0 ~45m 5m needs room",
+        "urgent Task Queued 424 2 0 due 1s (behind Task/x)",
+        "late Task Queued ? 0 0 ? 30s needs a GPU",
+    ]
+    assert reports.footnotes(jobs) == ["No position for 1 job: not in the manager's report yet"]
+
+
+TWO = {"resources": {"limits": {"gpu": 2}}}
+ONE = {"resources": {"requests": {"nvidia.com/gpu": "1"}}}
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {},
+        {"mpi": {}},
+        {"mpi": {"workers": {"replicas": 3}}},
+        {"mpi": {"workers": {"replicas": 3, **ONE}}},
+        {"dask": {"workers": {"replicas": 3}}},
+        {"dask": {"scheduler": {"resources": {"limits": {"cpu": 1}}}, "workers": ONE}},
+        {"ray": {"workerGroups": [{"name": "a", "replicas": 3, "maxReplicas": 9}]}},
+        {"ray": {"head": ONE, "workerGroups": [{"name": "a"}, {"name": "b", **ONE}]}},
+        {"dask": {"scheduler": {"resources": {}}}},
+    ],
+)
+@pytest.mark.parametrize("has_sidecar", [False, True])
+def test_a_task_s_gpus_are_those_of_the_pods_that_it_would_create(block, has_sidecar):
+    main = {"name": "main", "image": "job", "command": ["run"], **TWO}
+    spec = {"container": main}
+    if has_sidecar:
+        containers = [main | ONE, {"name": "side", "image": "job", **ONE}]
+        spec = {"podTemplate": {"spec": {"containers": containers}}, "primaryContainer": "main"}
+    obj = job("a").obj | {"apiVersion": "moorage.dev/v1alpha1", "spec": spec | block}
+    (built,), _ = render([Document(obj, {(): "test"})], Settings())
+    wanted = sum(each.count * gpus.of_pod(each.template) for each in pod_sets(built))
+    assert view_of(obj).gpus == str(wanted)
+
+
+def test_gpus_are_counted_for_a_gang_and_a_member_and_never_raise():
+    gang = read(str(sample("gang")))[0].obj | {"metadata": job("a").metadata}
+    (item,) = gang["spec"]["resources"]["GenericItems"]
+    item["generictemplate"]["spec"]["template"]["spec"]["containers"][0] |= ONE
+    assert view_of(gang).gpus == "3"
+    item["generictemplate"]["spec"] = "nonsense"
+    assert view_of(gang).gpus == "?"
+    array = job("a").obj | {"spec": {"container": TWO, "array": {"size": 9}}}
+    assert view_of(array).gpus == "2/member"
+
+
+@given(*[st.sampled_from([0, 1, 7, 99_000])] * 2)
+def test_a_queue_s_bar_has_one_width_and_hides_no_borrowing(used, guarantee):
+    quota = {"resource": "cpu", "used": used, "guarantee": guarantee}
+    bar = text_of(queue_table([Team("a", {"quotas": [quota]})])[1]).split("[")[1].split("]")[0]
+    assert len(bar) == 20
+    assert ["+" in bar, "." in bar] == [used > guarantee, used < guarantee]
+
+
+def test_a_queue_fits_a_narrow_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("COLUMNS", "45")
+    monkeypatch.setenv("LINES", "20")
+    quota = {"resource": "nvidia.com/gpu", "used": "20", "guarantee": "16", "limit": "24"}
+    team = Team("vision", {"share": 0.3, "quotas": [quota]}, ["a", "b"], ["a problem " * 9])
+    Screen(out := Terminal()).print(queue_table([team]))
+    assert max(map(len, out.getvalue().splitlines())) <= 45
 
 
 def test_a_job_that_no_manager_has_seen_says_so():
-    _, row = texts(table([job("a")], NOW, namespaces=True, positions=False))
+    _, row = texts(table([job("a")], NOW, namespaces=True))
     assert row.startswith("team a Task New 5m no manager has seen it")
 
 
@@ -122,7 +198,7 @@ def test_a_jobs_text_is_neither_markup_nor_an_escape(file, monkeypatch):
         logs=[{"name": HOSTILE, "uri": HOSTILE}],
         outputs={"uri": HOSTILE, "values": {HOSTILE: HOSTILE}},
     )
-    lines = detail(hostile, [], NOW) + table([hostile], NOW, namespaces=True, positions=True)
+    lines = detail(hostile, [], NOW) + table([hostile], NOW, namespaces=True, reports=Reports())
     Screen(out := file()).print(lines)
     assert out.getvalue().replace("\n", "").isprintable()
     assert r"[red]x[/]\x1b[2J" in out.getvalue()
@@ -199,11 +275,11 @@ def test_a_deletion_that_waits_for_a_spoke_says_so():
 def test_a_watch_in_a_pipe_says_once_that_a_job_was_deleted(kind, key):
     first = job("first", kind, message="needs room", deleting=True, **{key: "Pending"})
     second, pipe = job("second", phase="Queued"), io.StringIO()
-    changes = ChangePrinter(Screen(pipe), namespaces=False, positions=True)
+    changes = ChangePrinter(Screen(pipe), namespaces=False)
     for jobs in ([first, second], [second], [second], []):
-        changes.update(jobs)
+        changes.update(jobs, Reports())
     rows = [line.split() for line in pipe.getvalue().splitlines()[3:]]
-    assert [row[:4] + row[6:] for row in rows] == [
+    assert [row[:4] + row[8:] for row in rows] == [
         ["first", kind, "Deleted", "-"],
         ["second", "Task", "Deleted", "-"],
     ]

@@ -32,6 +32,12 @@ def sent(tmp_path):
     return sent
 
 
+@pytest.mark.parametrize(("kind", "fix"), [("Queue", "kubectl apply"), ("QueueReport", "manager")])
+def test_our_other_kinds_are_refused_with_what_to_do(sent, kind, fix):
+    with pytest.raises(ConfigError, match=f"a {kind} is not a job.*{fix}"):
+        sent(f"{TASK}---\n{TASK.replace('Task', kind)}")
+
+
 def as_kubectl_prints(text):
     items = list(yaml.safe_load_all(text))
     for item in items:

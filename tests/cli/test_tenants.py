@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 WRAPPER = Kind("workload.codeflare.dev/v1beta1", "AppWrapper")
 TASK = Kind("moorage.dev/v1alpha1", "Task")
 INFO = Kind("workload.codeflare.dev/v1beta1", "ClusterInfo")
+QUEUE, REPORT = Kind(TASK.api_version, "Queue"), Kind(TASK.api_version, "QueueReport")
 HOME = "team"
 ALLOWED = Settings().app_wrapper.allowed_kinds
 # Each is a service account with the ClusterRole of its name. `moorage-edit` alone creates no pod.
@@ -243,6 +244,30 @@ async def test_a_viewer_only_reads_and_only_at_home(user, root):
             for forbidden in (client.create(each), client.delete(created), client.list(kind)):
                 with pytest.raises(Forbidden):
                     await forbidden
+
+
+@pytest.mark.parametrize("role", ["view", "edit", "admin"])
+async def test_a_tenant_reads_its_report_and_can_change_no_report_or_queue(
+    moorage, sandbox, user, root, role
+):
+    report = bare(REPORT.api_version, REPORT.name) | {"queue": {"name": "ours"}}
+    stored = await root.apply(report | {"metadata": {"name": "moorage", "namespace": HOME}})
+    async with user(role) as client:
+        assert await client.get(REPORT, "moorage", namespace=HOME) == stored
+        for forbidden in (
+            client.create(report | {"metadata": {"name": "another", "namespace": HOME}}),
+            client.patch(stored, {"usage": None}),
+            client.update(stored),
+            client.delete(stored),
+            client.list(REPORT),
+            client.list(QUEUE),
+            client.create(bare(QUEUE.api_version, QUEUE.name) | {"spec": {}}),
+        ):
+            with pytest.raises(Forbidden):
+                await forbidden
+    tenant = ("--kubeconfig", sandbox.service_account(HOME, role).kubeconfig)
+    result = moorage("queues", *tenant)
+    assert (result.stdout.partition(":")[0], result.stderr) == ("ours", "")
 
 
 async def test_an_editor_submits_and_reads_with_the_command(moorage, sandbox, root):

@@ -68,7 +68,8 @@ class Tenant:
 async def tenant(h, quick, monkeypatch):
     rule = {"apiGroups": [TASK.group, WRAPPER.group], "resources": ["tasks", "appwrappers"]}
     common = {"apiVersion": f"{RBAC}/v1", "metadata": {"name": "jobs"}}
-    await h.create(common | {"kind": "Role", "rules": [rule | {"verbs": ["*"]}]})
+    reports = {"apiGroups": [TASK.group], "resources": ["queuereports"], "verbs": ["list", "watch"]}
+    await h.create(common | {"kind": "Role", "rules": [rule | {"verbs": ["*"]}, reports]})
     for kind, name in (("ClusterRole", "edit"), ("Role", "jobs")):
         binding = {
             "kind": "RoleBinding",
@@ -156,8 +157,8 @@ async def test_status_says_who_waits_and_why_and_abort_lets_the_next_one_run(h, 
     await h.until("second", lambda t: t.get("status", {}).get("message"), TASK)
 
     _, first, second, *_, gpus = words(await tenant.succeeds("status"))
-    assert first.startswith("first Task Running - 0 ")
-    assert second.startswith("second Task Queued 1 -1 ")
+    assert first.startswith("first Task Running - 0 6 - ")
+    assert second.startswith(("second Task Queued 1 -1 6 ", "second Task Queued ? -1 6 "))
     assert second.endswith("needs 1 node with 6 free nvidia.com/gpu; no node has that many")
     assert gpus.startswith(f"GPUs: 6 used in {h.namespace}; ")
     as_admin = await tenant.succeeds("status", "-A", f"--kubeconfig={h.sandbox.kubeconfig}")

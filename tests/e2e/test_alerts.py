@@ -20,6 +20,7 @@ WATCH = 'moorage_informer_up{group="batch",kind="Job"}'
 LONGEST = 'workqueue_longest_running_processor_seconds{controller="task-pod"}'
 LOST, FAILED = (f'moorage_requeues_total{{reason="{r}"}}' for r in ("SystemFailure", "Failure"))
 AGE = 'moorage_oldest_waiting_job_age_seconds{tenant="team",reason="InsufficientQuota"}'
+UNMET, ALSO_UNMET = (f'moorage_queue_guarantee_unmet{{queue="{queue}"}}' for queue in "ab")
 
 FIRING = {
     "MoorageDown": [{'up{pod="a"}': OFF}, {}],
@@ -28,6 +29,7 @@ FIRING = {
     "MoorageReconcilesFail": [{ERRORS: "0+60x60", RECONCILES: "0+70x60"}],
     "MoorageReconcileIsStuck": [{LONGEST: "0+60x60"}],
     "MoorageJobsKeepLosingPods": [{LOST: "0+2x60"}],
+    "MoorageGuaranteeIsNotMet": [{UNMET: ON, ALSO_UNMET: OFF}, {UNMET: "0x25 1x34"}],
     "MoorageJobWaitsLong": [{AGE: "21000+60x60"}],
 }
 QUIET = {
@@ -41,6 +43,13 @@ QUIET = {
     ],
     "MoorageReconcileIsStuck": [{LONGEST: "30x60"}],
     "MoorageJobsKeepLosingPods": [{FAILED: "0+9x60", LOST: OFF}, {LOST: "0x20 500x40"}],
+    "MoorageGuaranteeIsNotMet": [
+        {UNMET: OFF},
+        {UNMET: "0x45 1x14"},
+        {UNMET: BRIEFLY_OFF},
+        {UNMET: "1x40 0x19", ALSO_UNMET: "0x40 1x19"},
+        {},
+    ],
     "MoorageJobWaitsLong": [{AGE: "0+60x60"}],
 }
 

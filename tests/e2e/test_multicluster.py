@@ -11,10 +11,11 @@ from controller.testing import Node, Sandbox, eventually
 from moorage import manifests
 from moorage.settings import Settings
 from tests.batch.builders import MANUAL, job, pod, wrapper
-from tests.batch.harness import POD, TASK, WRAPPER, Harness, condition, reasons
+from tests.batch.harness import POD, QUEUE, TASK, WRAPPER, Harness, condition, reasons
 from tests.batch.pins import bound, pin_of
 from tests.batch.test_check_first import named, volume_claim
 from tests.batch.test_live_workloads import CLAIM
+from tests.batch.test_teams import queue
 from tests.relay import relay_to
 
 HUB = {"mode": "dispatcher", "multicluster": True}
@@ -79,7 +80,7 @@ async def clusters(sandboxes, tmp_path):
             own = "moorage" if name == "hub" else "moorage-runner"
             account = sandbox.service_account("moorage-system", own)
             h = Harness(sandbox, account, await enter(Client(sandbox.connection)), namespace)
-            for kind in (WRAPPER, TASK):
+            for kind in (WRAPPER, TASK, QUEUE):
                 await h.established(kind)
             stack.push_async_callback(h.clear)
             setattr(clusters, name, h)
@@ -283,3 +284,17 @@ async def test_a_job_goes_to_the_spoke_that_would_take_it(clusters):
         assert 'serviceaccount "trainer" not found' in await clusters.hub.waits("a", "Refused")
         await clusters.west.create(named("ServiceAccount", "trainer"))
         assert await clusters.runs("a", restarts=0) == "west"
+
+
+async def test_a_queue_of_the_hub_counts_use_on_all_spokes_and_its_time_limit_holds(clusters):
+    hub = clusters.hub
+    await hub.create(queue("team", {"limit": 8}, namespaces=[hub.namespace]))
+    async with clusters.running():
+        await clusters.submit("first", 6, on="east")
+        await clusters.runs("first")
+        limited = {"labels": {PINNED: "west"}, "annotations": {"moorage.dev/time-limit": "2s"}}
+        await clusters.submit("second", 6, metadata=limited)
+        assert "the limit of its Queue team" in await hub.waits("second", "InsufficientQuota")
+        await clusters.east.play("first", "Succeeded")
+        assert "time limit of 2s" in reasons(await hub.reaches("second", "Failed"))[-1]
+        assert await clusters.west.names(POD) == []

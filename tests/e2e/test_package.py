@@ -61,9 +61,10 @@ def test_the_wheel_has_our_typed_packages_the_samples_and_the_licence(wheel):
     with ZipFile(wheel) as archive:
         names = set(archive.namelist())
     (info,) = {name.partition("/")[0] for name in names} - PACKAGES
-    samples = (ROOT / "config" / "samples").iterdir()
+    config = ROOT / "config"
+    samples = (path.relative_to(config) for path in config.glob("samples/**/*.yaml"))
     assert {f"{package}/py.typed" for package in PACKAGES} <= names
-    assert {f"moorage/samples/{sample.name}" for sample in samples} <= names
+    assert {f"moorage/{sample}" for sample in samples} <= names
     assert f"{info}/licenses/LICENSE" in names
 
 

@@ -103,7 +103,7 @@ async def test_an_upgrade_restarts_no_pod_loses_no_field_and_ends_every_job(h, r
             for name, old in before.items():
                 assert_contains(after[name], without_what_may_change(old), name)
             assert {uid: pods_after.get(uid) for uid in pods_before} == pods_before
-            assert queue_order(moorage, h) == WAITING
+            await eventually(lambda: queue_order(moorage, h) == WAITING)
 
             assert await end_jobs(h) == WAITING
             assert_history_kept(before, await stored_jobs(h))
@@ -272,7 +272,7 @@ def queue_order(command, h):
     table = command.succeeds("status", "-n", NAMESPACE, f"--kubeconfig={h.sandbox.kubeconfig}")
     heading, *rows = (line.split() for line in table.partition("\n\n")[0].splitlines())
     column = heading.index("POSITION")
-    positions = {int(row[column]): row[0] for row in rows if row[column] != "-"}
+    positions = {int(row[column]): row[0] for row in rows if row[column].isdecimal()}
     return [positions[each] for each in sorted(positions)]
 
 

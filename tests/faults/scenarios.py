@@ -8,8 +8,8 @@ import anyio
 from controller.testing import Relay, eventually
 from moorage import wiring
 from moorage.settings import Settings
-from tests.batch.builders import FOREVER, MANUAL, config_map, job, pod, runs, wrapper
-from tests.batch.harness import POD, TASK, WRAPPER, position
+from tests.batch.builders import FOREVER, GPU, MANUAL, config_map, job, pod, runs, wrapper
+from tests.batch.harness import POD, REPORT, TASK, WRAPPER, position
 from tests.batch.pins import HELD, held_pod, release
 from tests.faults.witness import assert_clean_teardown, witnessing
 from tests.tasks.paper import in_phase, pod_of, task
@@ -122,9 +122,33 @@ async def refused_pin(h, witness):
     assert found["status"]["attempt"] == 1
 
 
+async def reservation(h, witness):
+    """The job that has reserved goes first, and no usage that was on record is lost."""
+
+    async def gpu_hours(held):
+        def holds(report):
+            return "usage" in report and report["usage"]["held"].get(GPU) == held
+
+        usage = (await h.until("moorage", holds, REPORT))["usage"]
+        return sum(day.get(GPU, 0) for day in usage["hours"].values())
+
+    await h.create(wrapper("a", pod("a", MANUAL, gpus=4)))
+    await h.reaches("a", "Running/created")
+    await h.create(wrapper("big", pod("big", MANUAL, gpus=8)))
+    await h.until("big", lambda found: found.get("status", {}).get("holdTimestamp"))
+    await h.create(wrapper("later", pod("later", gpus=1)))
+    assert "reserved for AppWrapper" in await h.waits("later")
+    before = await gpu_hours(held=4)
+    await h.play("a", "Succeeded")
+    await h.reaches("big", "Running/created", restarts=0)
+    assert await gpu_hours(held=8) > before
+    assert witness.runs_of("later") == 0
+
+
+OWN_SETTINGS = {reservation: {"admission": {"holdAfter": "0s", "reportInterval": "1s"}}}
 SCENARIOS = [
     *(success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep),
-    refused_pin,
+    *(refused_pin, reservation),
 ]
 
 
@@ -153,13 +177,18 @@ def manager_of(h, settings, connection):
     return wiring.build(validated, connection=connection, namespaces=[h.namespace])
 
 
-def crashing(h, write, after, **options):
-    return crash_and_restart(partial(manager_of, h, SETTINGS), h.account, write, after, **options)
+def crashing(h, write, after, settings=None, **options):
+    return crash_and_restart(
+        partial(manager_of, h, SETTINGS | (settings or {})), h.account, write, after, **options
+    )
 
 
 async def survives(h, scenario, write, after):
     """Returns whether the scenario came as far as that write."""
-    async with witnessing(h) as witness, crashing(h, write, after) as relay:
+    async with (
+        witnessing(h) as witness,
+        crashing(h, write, after, OWN_SETTINGS.get(scenario)) as relay,
+    ):
         await scenario(h, witness)
         reached = relay.writes >= write
         await assert_clean_teardown(witness, h)

@@ -30,6 +30,8 @@ async def test_a_long_outage_before_the_creation_is_not_counted_against_the_job(
         later = partial(Manager, clock=lambda: datetime.now(UTC) + timedelta(hours=1))
         monkeypatch.setattr(wiring, "Manager", later)
 
+    # With no reports in between, the third write is the pod's creation.
+    monkeypatch.setattr(wiring.reports, "Reporter", lambda *args: None)
     await h.create(wrapper("a", pod("a", MANUAL)))
     async with scenarios.crashing(h, 3, False, meanwhile=an_hour_passes):
         await h.reaches("a", "Running/created")

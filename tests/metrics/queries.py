@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from string import Template
 
 import yaml
 
@@ -20,11 +21,15 @@ def alerts():
     return {rule["alert"]: rule for group in rule_groups()["groups"] for rule in group["rules"]}
 
 
+def panels():
+    return json.loads((CONFIG / "grafana/moorage.json").read_text())["panels"]
+
+
 def queries():
     """Those of the dashboard and of the alerts, with the variables filled in."""
-    panels = json.loads((CONFIG / "grafana/moorage.json").read_text())["panels"]
-    shown = [target["expr"] for panel in panels for target in panel.get("targets", ())]
-    filled = [each.replace("$job", JOB).replace("$__rate_interval", "2m") for each in shown]
+    shown = [target["expr"] for panel in panels() for target in panel.get("targets", ())]
+    values = {"job": JOB, "resource": "nvidia.com/gpu", "__rate_interval": "2m"}
+    filled = [Template(each).substitute(values) for each in shown]
     return filled + [rule["expr"] for rule in alerts().values()]
 
 

@@ -249,7 +249,7 @@ async def test_deleting_a_waiting_task_frees_its_place(h):
         await h.create(task("big", container=with_gpus(8), priority=1))
         await h.until("big", lambda t: t.get("status", {}).get("holdTimestamp"), TASK)
         await h.create(wrapper("w", pod("w", gpus=1)))
-        assert "held back for Task" in await h.waits("w")
+        assert "reserved for Task" in await h.waits("w")
         await h.delete("big", TASK)
         await h.reaches("w", "Running/created")
 

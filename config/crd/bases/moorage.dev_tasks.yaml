@@ -895,14 +895,25 @@ spec:
                   all ran.
                 type: boolean
               holdTimestamp:
-                description: Since when it has been holding back later jobs.
+                description: Since when it has had a reservation.
+                format: date-time
+                type: string
+              reservedStart:
+                description: By when that reservation first promised it a start.
+                format: date-time
+                type: string
+              timeLimitSeconds:
+                description: 'The one that this attempt was admitted with: its own, or its Queue''s.'
+                type: integer
+              deadline:
+                description: When that runs out.
                 format: date-time
                 type: string
               requeueReason:
-                description: 'Why its last attempt ended: Failure, SystemFailure, Preempted, Stranded,
-                  NotStarted or
+                description: 'Why its last attempt ended: Failure, SystemFailure, Preempted, Reclaimed,
+                  Stranded,
 
-                  Disrupted.'
+                  NotStarted or Disrupted.'
                 type: string
               earlyFailures:
                 description: How many attempts in a row have ended early. The pause before the next doubles

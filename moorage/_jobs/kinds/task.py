@@ -5,6 +5,7 @@ from controller._yaml import KeyPath
 from controller.errors import Error
 from mappers import labels
 from moorage._jobs.job import JobView
+from moorage._jobs.kinds.task_gpus import gpus_of_task
 from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_duration, styled_state
 from moorage._jobs.pods import label_number
 from reconcilers.api.codes import TaskPhase, TaskStep
@@ -25,6 +26,9 @@ class TaskView(JobView):
     @property
     def pod_labels(self) -> dict[str, str]:
         return {labels.TASK_UID: self.uid}
+
+    def count_gpus(self) -> int:
+        return gpus_of_task(self.spec)
 
     def attempt_of(self, pod: Json) -> int:
         return label_number(labels.labels_of(pod).get(labels.ATTEMPT, "")) or 0

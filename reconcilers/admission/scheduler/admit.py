@@ -1,6 +1,7 @@
 """From an assignment of pods to nodes, to the plan that a job stores."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
 from reconcilers.admission.claims import Admit
@@ -15,8 +16,10 @@ from reconcilers.api.job import Placement, PodSetPlacement
 
 def admission_of(gang: Gang, plan: Assignment, state: ClusterState) -> Admit:
     """Pod sets that are alike get their nodes in turn, so that neighbours stay neighbours."""
+    time_limit = state.queue_of(gang).time_limit(gang.claim.time_limit)
+    admit = Admit(has_preempted=gang.has_preempted, time_limit=time_limit)
     if state.settings.effective_fit != "nodes":
-        return Admit(has_preempted=gang.has_preempted)
+        return admit
     pins, topology = state.settings.pins_pods, gang.claim.topology
     slots = {
         pod: Counter({n: spread[n] for n in state.nodes.in_order(spread, topology)}).elements()
@@ -43,6 +46,5 @@ def admission_of(gang: Gang, plan: Assignment, state: ClusterState) -> Admit:
     warning = (
         f"no node has the label {quoted(label)} of its preferred topology" if is_unknown else ""
     )
-    return Admit(
-        placement, hosts if any(hosts) else None, has_preempted=gang.has_preempted, warning=warning
-    )
+    hostnames = hosts if any(hosts) else None
+    return replace(admit, placement=placement, preferred_nodes=hostnames, warning=warning)

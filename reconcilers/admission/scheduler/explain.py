@@ -1,6 +1,7 @@
 """Why a gang waits, in a user's terms, and whether waiting can help."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +10,16 @@ from reconcilers.admission.capacity import Capacity
 from reconcilers.admission.claims import Wait
 from reconcilers.admission.gangs import Demand
 from reconcilers.admission.nodes import Objection
+from reconcilers.admission.queues import QuotaInfo
 from reconcilers.admission.quotas import Quota
 from reconcilers.admission.requirements import listed, quoted
-from reconcilers.admission.scheduler.planner import Assignment, NoNode, OverLimit, Shortfall
+from reconcilers.admission.scheduler.planner import (
+    NOTHING_BARRED,
+    Assignment,
+    NoNode,
+    OverLimit,
+    Shortfall,
+)
 from reconcilers.admission.scheduler.snapshot import Snapshot
 from reconcilers.admission.shapes import PODS, PodInfo, Requests
 from reconcilers.api.codes import WaitReason
@@ -25,7 +33,6 @@ class Diagnosis(NamedTuple):
     wait: Wait
     shortfall: Shortfall | None = None
     """What the gang lacks, if keeping that from other gangs would let it in."""
-    scarce: Set[str] = frozenset()
 
 
 class Explainer:
@@ -38,10 +45,11 @@ class Explainer:
         if isinstance(shortfall, Wait):  # a reservation has explained itself
             return Diagnosis(shortfall)
         if isinstance(shortfall, OverLimit) and shortfall.quota:
-            return Diagnosis(_over_quota(shortfall.quota, shortfall))
+            wait = _over_quota(shortfall.quota, shortfall)
+            return Diagnosis(wait, None if wait.is_hopeless else shortfall)
         free, obstacle = self._snapshot.free, ""
         for capacity, meaning in self._best_cases:
-            plan = self._planner.plan(demand, "", capacity, {})
+            plan = self._planner.plan(demand, "", capacity, NOTHING_BARRED)
             if isinstance(plan, Assignment):
                 break
             shortfall, free, obstacle = plan, capacity, meaning
@@ -54,13 +62,14 @@ class Explainer:
             else:
                 cause, detail = self._no_node_now(shortfall, scarce, label)
         else:
-            _, resource, needed, left = shortfall
-            scarce, cause = {resource}, f"needs {show(resource, needed)} in total"
+            _, resource, needed, left, _ = shortfall
+            cause = f"needs {show(resource, needed)} in total"
             detail = f"the cluster has {quantity(resource, max(left, 0))}"
             detail += "" if obstacle == _TOO_LARGE else " free"
         if obstacle:
             cause += f", but {obstacle}, so it holds back no other job"
-        return Diagnosis(lacks_resources(cause, detail), None if obstacle else shortfall, scarce)
+            return Diagnosis(replace(lacks_resources(cause, detail), is_hopeless=True))
+        return Diagnosis(lacks_resources(cause, detail), shortfall)
 
     def lacks_a_node(self, shortfall: NoNode) -> Wait:
         """For pods of an admitted gang."""
@@ -164,14 +173,17 @@ def lacks_resources(cause: str, detail: str) -> Wait:
     return Wait(WaitReason.INSUFFICIENT_RESOURCES, cause, detail)
 
 
-def _over_quota(quota: Quota, shortfall: OverLimit) -> Wait:
-    _, name, needed, left = shortfall
-    amount = _some(needed // ONE, "pod") if name == PODS else show(name, needed)
-    cause, hard = f"needs {amount} from the ResourceQuota {quota.name}", quota.hard[name]
+def _over_quota(quota: Quota | QuotaInfo, shortfall: OverLimit) -> Wait:
+    _, name, needed, left, (owner, entry) = shortfall
+    amount = _some(needed // ONE, "pod") if name == PODS else f"{quantity(name, needed)} {entry}"
+    if isinstance(quota, QuotaInfo):
+        cause, hard = f"needs {amount} from the limit of its Queue {owner}", quota.limit or 0
+    else:
+        cause, hard = f"needs {amount} from the ResourceQuota {quota.name}", quota.hard[name]
     if needed > hard:
         cause += f", which allows only {quantity(name, hard)} in total"
     detail = f"{quantity(name, max(left, 0))} of {quantity(name, hard)} left"
-    return Wait(WaitReason.INSUFFICIENT_QUOTA, f"{cause}, and holds back no other job", detail)
+    return Wait(WaitReason.INSUFFICIENT_QUOTA, cause, detail, is_hopeless=needed > hard)
 
 
 def _existing(values: Collection[str]) -> str:

@@ -40,14 +40,17 @@ def patience_ends(state: ClusterState, key: Key) -> float | None:
         return None
     if pod.unbound.pin:
         return pod.unbound.since + settings.stranded_after
-    if settings.effective_fit == "off" or not settings.start_timeout:
-        return None  # it may be waiting for an autoscaler
-    has_bound_pods = any(each.is_bound for each in gang.pods.values())
+    has_bound_pods, is_autoscaled = (
+        any(p.is_bound for p in gang.pods.values()),
+        settings.fit == "off",
+    )
+    if not settings.start_timeout or (is_autoscaled and not has_bound_pods):
+        return None  # the latter keeps no node from anyone
     if has_bound_pods and not gang.was_starting_at(pod.unbound.since):
         return None  # its owner judges whether it can do without this pod
     pods = gang.set_of(pod)
     may_have_to_wait = pods is None or pods.pod.affinity or pods.pod.control is Control.NONE
-    if pod.unbound.refusal is None or may_have_to_wait:
+    if pod.unbound.refusal is None or may_have_to_wait or is_autoscaled:
         since = max(pod.unbound.since, gang.unbound_since or 0.0)
         return since + settings.idle_timeout if settings.idle_timeout else None
     patience = settings.stranded_after if gang.replacements >= MOST_PINS else settings.start_timeout
@@ -90,7 +93,7 @@ def growth_of(gang: Gang, state: ClusterState) -> Iterator[Gang]:
             id=key,
             stage=Stage.WAITING,
             since=gate.since,
-            holding_since=gate.since + state.settings.hold_after,
+            holding_since=None,
             topology=TopologyLabels(),  # a required one is in the pod's node selector
         )
         shape = Shape((PodSetInfo(pod, 1, 1),))

@@ -5,21 +5,48 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from controller import Key
 from reconcilers.admission.capacity import Capacity
 from reconcilers.admission.gangs import Demand
 from reconcilers.admission.nodes import Objection
+from reconcilers.admission.queue_use import pods_of_demand
+from reconcilers.admission.queues import QueueInfo, QuotaInfo
 from reconcilers.admission.quotas import Quota, QuotaTraits
 from reconcilers.admission.scheduler.peers import PeerFilter
 from reconcilers.admission.scheduler.placement import PlacementPolicy
 from reconcilers.admission.scheduler.topology import NodesByPod, domains_of, fewest_domains
 from reconcilers.admission.shapes import PODS, PodInfo, requests_of, total_requests
 from reconcilers.admission.state import ClusterState, Pausable
-from reconcilers.resources import add
+from reconcilers.resources import Amounts, add
 
 _NODES_PER_STEP = 8  # few, because a user decides how costly it is to judge one node
 
-ReservedNodes: TypeAlias = Mapping[str, Set[str]]
-"""By resource, the nodes on which none of it may be given out."""
+QuotaKey: TypeAlias = tuple[Key | str, str]
+"""A ResourceQuota or the name of a queue, and one of its entries."""
+
+
+@dataclass(frozen=True, eq=False)
+class Barred:
+    """What may not be given to a gang, even if it is free."""
+
+    nodes: Mapping[str, Set[str]] = field(default_factory=dict)
+    """By resource."""
+    quotas: frozenset[QuotaKey] = frozenset()
+
+    @classmethod
+    def union(cls, parts: Iterable["Barred"]) -> "Barred":
+        nodes: dict[str, Set[str]] = {}
+        quotas = frozenset[QuotaKey]()
+        for part in parts:
+            nodes |= {name: {*nodes.get(name, ()), *more} for name, more in part.nodes.items()}
+            quotas |= part.quotas
+        return cls(nodes, quotas)
+
+    def excludes(self, node: str, pod: PodInfo) -> bool:
+        return any(node in self.nodes.get(name, ()) for name, _ in pod.requests)
+
+
+NOTHING_BARRED = Barred()
 
 
 @dataclass(slots=True)
@@ -52,11 +79,12 @@ class NoNode(NamedTuple):
 
 
 class OverLimit(NamedTuple):
-    quota: Quota | None
-    """None if the limit is the cluster's total."""
+    quota: Quota | QuotaInfo | None
+    """A ResourceQuota, or a quota of the gang's Queue. None is for the cluster's total."""
     resource: str
     needed: int
     left: int
+    key: QuotaKey = ("", "")
 
 
 Shortfall: TypeAlias = NoNode | OverLimit
@@ -84,28 +112,59 @@ class Planner:
                 nodes.remember(pod.constraints, groups)
 
     def plan(
-        self, demand: Demand, namespace: str, free: Capacity, reserved: ReservedNodes
+        self, demand: Demand, namespace: str, free: Capacity, barred: Barred
     ) -> Assignment | Shortfall:
         """Fit all of the demand or none. With no namespace, the question is only whether it could
         fit: quotas are left out, and the assignment may name no nodes."""
-        off_nodes = self.cost_off_nodes(demand, namespace)
-        for key, charge in off_nodes.quotas.items():
-            for resource, needed in sorted(charge.items()):
-                if needed > (left := free.quotas.get(key, {}).get(resource, 0)):
-                    return OverLimit(self.state.quotas[namespace][key], resource, needed, left)
+        if lack := self.over_quota(demand, namespace, free, barred):
+            return lack
+        plan = self._plan_in_cluster(demand, namespace, free, barred)
+        queue = self.state.queues.of(namespace) if namespace else None
+        if not (queue and queue.quotas and isinstance(plan, Assignment)):
+            return plan
+        use = queue.counted(pods_of_demand(self.state, demand, plan.nodes))
+        if (lack := _over_limit(queue, use, free, barred)) is None:
+            plan.cost.queues[queue.name] = use
+            return plan
+        # Its queue has had enough of one type of node, and it may do with others.
+        assert isinstance(lack.quota, QuotaInfo)
+        nodes = {n for n, node in self.state.nodes.usable.items() if lack.quota.covers(node.labels)}
+        if nodes <= barred.nodes.get(lack.resource, set()):
+            return lack
+        plan = self.plan(
+            demand, namespace, free, Barred.union([barred, Barred({lack.resource: nodes})])
+        )
+        return plan if isinstance(plan, Assignment) else lack
+
+    def over_quota(
+        self, demand: Demand, namespace: str, free: Capacity, barred: Barred = NOTHING_BARRED
+    ) -> OverLimit | None:
+        """The ResourceQuota, or the limit of its queue, that it would exceed on any nodes."""
+        for key, quota in self.state.quotas.get(namespace, {}).items():
+            for resource, needed in sorted(_charge(quota, demand).items()):
+                left = free.quotas.get(key, {}).get(resource, 0)
+                if needed > left or (key, resource) in barred.quotas:
+                    return OverLimit(quota, resource, needed, left, (key, resource))
+        if namespace and (queue := self.state.queues.of(namespace)).quotas:
+            use = queue.counted(pods_of_demand(self.state, demand, {}))
+            return _over_limit(queue, use, free, barred)
+        return None
+
+    def _plan_in_cluster(
+        self, demand: Demand, namespace: str, free: Capacity, barred: Barred
+    ) -> Assignment | Shortfall:
+        plan: Assignment | NoNode = Assignment()
         if self.fit == "nodes" and demand.unbound:
             is_hypothetical = not (namespace or demand.later)
-            plan = self._plan_on_nodes(demand, free, reserved, is_hypothetical=is_hypothetical)
-        else:
-            plan = Assignment()
+            plan = self._plan_on_nodes(demand, free, barred, is_hypothetical=is_hypothetical)
         if isinstance(plan, Assignment) and demand.later and self.state.settings.pins_pods:
-            plan = self._add_later_stages(demand, plan, free, reserved)
+            plan = self._add_later_stages(demand, plan, free, barred)
         if isinstance(plan, Assignment):
-            plan.cost.add(off_nodes)
+            plan.cost.add(off_nodes := self.cost_off_nodes(demand, namespace))
             for resource, needed in requests_of(plan.cost.total):
                 left = free.total.get(resource, 0)
-                # Demand that has no node could land on a reserved one.
-                if needed > left or (resource in off_nodes.total and reserved.get(resource)):
+                # Demand that has no node could land on a barred one.
+                if needed > left or (resource in off_nodes.total and barred.nodes.get(resource)):
                     return OverLimit(None, resource, needed, left)
         return plan
 
@@ -117,9 +176,7 @@ class Planner:
         if self.fit != "off" and not self.state.settings.pins_pods:
             add(cost.total, dict(demand.later_extra))
         for key, quota in self.state.quotas.get(namespace, {}).items():
-            charge = cost.quotas[key] = quota.counted(QuotaTraits(), demand.extra_charge.items())
-            for pod, count in demand.uncreated.items():
-                add(charge, quota.counted(pod.traits, pod.charge), count)
+            cost.quotas[key] = _charge(quota, demand)
         return cost
 
     def eligible(self, pod: PodInfo) -> tuple[str, ...]:
@@ -176,7 +233,7 @@ class Planner:
         return sorted(pods, key=size, reverse=True)
 
     def _plan_on_nodes(
-        self, demand: Demand, free: Capacity, reserved: ReservedNodes, *, is_hypothetical: bool
+        self, demand: Demand, free: Capacity, barred: Barred, *, is_hypothetical: bool
     ) -> Assignment | NoNode:
         pods, required = demand.unbound, demand.topology.required
         if not required:  # most failures show here, at a tenth of the cost
@@ -186,7 +243,7 @@ class Planner:
             if is_hypothetical and len(pods) == 1 and not pod.footprint:
                 return Assignment(Capacity(total=total_requests(pods.items())))
         kinds = self._largest_first(pods) if len(pods) > 1 else pods
-        nodes = {pod: self._unreserved(pod, free, reserved) for pod in kinds}
+        nodes = {pod: self._allowed(pod, free, barred) for pod in kinds}
         if demand.avoided:
             others = {pod: [n for n in nodes[pod] if n not in demand.avoided] for pod in nodes}
             if isinstance(plan := self._in_one_domain(demand, others, free), Assignment):
@@ -194,7 +251,7 @@ class Planner:
         return self._in_one_domain(demand, nodes, free)
 
     def _add_later_stages(
-        self, demand: Demand, plan: Assignment, free: Capacity, reserved: ReservedNodes
+        self, demand: Demand, plan: Assignment, free: Capacity, barred: Barred
     ) -> Assignment | NoNode:
         """Each goes where an earlier one was if it can, and costs what it needs beyond that."""
         shared = cost_of({pod: nodes for pod, nodes in plan.nodes.items() if pod.stage is not None})
@@ -203,7 +260,7 @@ class Planner:
             left.add(plan.cost, -1)
             left.add(shared)
             allowed = {
-                pod: self.state.nodes.selected(self._unreserved(pod, left, reserved), within)
+                pod: self.state.nodes.selected(self._allowed(pod, left, barred), within)
                 for pod in pods
             }
             used = shared.nodes.get(PODS, {})
@@ -219,13 +276,13 @@ class Planner:
             shared.add(more)
         return plan
 
-    def _unreserved(self, pod: PodInfo, free: Capacity, reserved: ReservedNodes) -> Sequence[str]:
+    def _allowed(self, pod: PodInfo, free: Capacity, barred: Barred) -> Sequence[str]:
         nodes = self.eligible(pod)
-        if not (barred := [reserved[name] for name, _ in pod.requests if name in reserved]):
+        if not (kept := [barred.nodes[name] for name, _ in pod.requests if name in barred.nodes]):
             return nodes
         fitting = free.with_capacity(nodes, pod.requests)
-        allowed = [node for node in fitting if not any(node in each for each in barred)]
-        # Left to itself, the scheduler would pick a reserved node if the pod fits there.
+        allowed = [node for node in fitting if not any(node in each for each in kept)]
+        # Left to itself, the scheduler would pick a barred node if the pod fits there.
         follows_plan = self.state.settings.pins_pods and pod.control.names_a_node
         return allowed if follows_plan or len(allowed) == len(fitting) else []
 
@@ -280,6 +337,25 @@ class Planner:
                 return plan
             failures.append(failure)
         return failures[0]
+
+
+def _charge(quota: Quota, demand: Demand) -> Amounts:
+    charge = quota.counted(QuotaTraits(), demand.extra_charge.items())
+    for pod, count in demand.uncreated.items():
+        add(charge, quota.counted(pod.traits, pod.charge), count)
+    return charge
+
+
+def _over_limit(queue: QueueInfo, use: Amounts, free: Capacity, barred: Barred) -> OverLimit | None:
+    for quota in queue.quotas:
+        if quota.limit is not None and (needed := use.get(quota.key, 0)):
+            left, key = (
+                quota.limit + free.queues.get(queue.name, {}).get(quota.key, 0),
+                (queue.name, quota.key),
+            )
+            if needed > left or key in barred.quotas:
+                return OverLimit(quota, quota.resource, needed, left, key)
+    return None
 
 
 def cost_of(nodes: Mapping[PodInfo, Mapping[str, int]]) -> Capacity:

@@ -1,36 +1,94 @@
-"""Reservation: capacity that is kept from later gangs for one that cannot start yet."""
+"""Reservation: capacity that is kept from other gangs for one that cannot start yet."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import chain
+from math import inf
 from typing import Protocol
 
 from reconcilers.admission.claims import Wait
 from reconcilers.admission.gangs import Demand, Gang
 from reconcilers.admission.scheduler.explain import Diagnosis, lacks_resources
-from reconcilers.admission.scheduler.planner import Assignment, NoNode, Shortfall
+from reconcilers.admission.scheduler.guarantees import within_guarantee
+from reconcilers.admission.scheduler.planner import (
+    NOTHING_BARRED,
+    Assignment,
+    Barred,
+    NoNode,
+    QuotaKey,
+    Shortfall,
+)
 from reconcilers.admission.scheduler.snapshot import Snapshot
-from reconcilers.admission.scheduler.topology import domains_of
+from reconcilers.admission.scheduler.timeline import earliest_plan, earliest_quota
+from reconcilers.admission.shapes import PODS
+from reconcilers.admission.state import Pausable
+from reconcilers.api.codes import WaitReason
+from reconcilers.resources import scarcest
+
+_REST = 4  # so that reservations which come to nothing idle under a quarter of the cluster
 
 
 class Reservation(Protocol):
+    def renew(self) -> Pausable[None]:
+        """Before any gang is served, keep again what earlier cycles have kept."""
+
+    def barred(self, gang: Gang) -> Barred:
+        """What is kept from this gang. Gangs to which the same applies get the same object."""
+
     def reserve(self, gang: Gang, demand: Demand) -> Assignment | None:
         """Keep capacity that is being freed for the gang, if that lets it in."""
 
-    def hold(self, gang: Gang, diagnosis: Diagnosis) -> Wait | None:
-        """Keep what a blocked gang lacks from later ones, if it is due. Returns what to tell it."""
+    def hold(self, gang: Gang, demand: Demand, diagnosis: Diagnosis) -> Pausable[Wait | None]:
+        """Keep what a blocked gang lacks from others, if it is due. Returns what to tell it."""
+
+    def release(self, gang: Gang) -> None:
+        """The gang has its capacity."""
 
     def explain(self, gang: Gang, demand: Demand, shortfall: Shortfall) -> Wait | Shortfall:
         """The reservation that blocks the gang, or else what it would lack without any."""
 
 
-class Holds:
-    """Keeps small gangs from starving a large one, and a large one from freezing the cluster."""
+@dataclass(frozen=True, eq=False)
+class _Reserved:
+    holder: Gang
+    since: float
+    start: float
+    """When the holder will fit. It is `inf` if a gang in its way has no time limit."""
+    barred: Barred
+    is_guaranteed: bool
+
+
+class Backfill:
+    """A gang that has waited long reserves the nodes that will be free soonest, or its quota.
+    Another gang may use them only if it will have ended by then.
+
+    Of the gangs that want the same nodes, only the one whose turn it is reserves. If all did, they
+    would start in the order of their reservations, whatever their queues' shares.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._holds: list[tuple[Gang, str, set[str]]] = []  # who holds which resource, and where
-        self._lapsed: set[str] = set()  # namespaces
+        self._snapshot, self._state = snapshot, snapshot.state
+        self._of_nodes: dict[Gang, _Reserved] = {}
+        self._of_quota: dict[str, _Reserved] = {}  # by queue
+        self._barred: dict[tuple[_Reserved, ...], Barred] = {(): NOTHING_BARRED}
+        self._next_in_turn: dict[object, str] = {}  # the first queue that is blocked on some nodes
         self._first_reserved: Gang | None = None
+
+    def renew(self) -> Pausable[None]:
+        groups = self._state.waiting.items() if self._state.settings.hold_for else ()
+        holders = [gangs[0] for group, gangs in groups if group.holding_since]
+        for gang in sorted(holders, key=lambda gang: (gang.claim.holding_since, gang.age)):
+            if self._state.queue_of(gang).refusal(gang.claim.time_limit) is None:
+                demand = gang.demand()
+                yield from self._snapshot.planner.prepare(chain(demand.unbound, *demand.later))
+                yield from self._keep(gang, demand, gang.claim.holding_since or 0.0)
+
+    def barred(self, gang: Gang) -> Barred:
+        binding = tuple(each for each in self._that_concern(gang) if self._binds(each, gang))
+        if binding not in self._barred:
+            self._barred[binding] = Barred.union(each.barred for each in binding)
+        return self._barred[binding]
 
     def reserve(self, gang: Gang, demand: Demand) -> Assignment | None:
         snapshot = self._snapshot
@@ -41,64 +99,152 @@ class Holds:
         self._first_reserved = self._first_reserved or gang
         return plan
 
-    def hold(self, gang: Gang, diagnosis: Diagnosis) -> Wait | None:
-        snapshot, claim, (wait, shortfall, scarce) = self._snapshot, gang.claim, diagnosis
-        state, reserved = snapshot.state, snapshot.reserved_nodes
-        if shortfall is None:
+    def hold(self, gang: Gang, demand: Demand, diagnosis: Diagnosis) -> Pausable[Wait | None]:
+        snapshot, settings, (wait, shortfall) = self._snapshot, self._state.settings, diagnosis
+        if shortfall is None or not settings.hold_for:
             return None
-        due = max(claim.since, claim.not_before) + state.settings.hold_after
-        since = claim.holding_since or snapshot.now // 1
-        # A lapse counts for the namespace, or a tenant could hold with one gang after another.
-        if snapshot.now >= (lapse := since + state.settings.hold_for):
-            self._lapsed.add(claim.id.namespace)
-        if claim.id.namespace in self._lapsed:
+        if not self._own(gang) and self._is_its_turn(gang, demand, shortfall):
+            if snapshot.now < (due := self._may_reserve_at(gang)):
+                snapshot.deadlines.append(due)
+            else:
+                yield from self._keep(gang, demand, snapshot.now // 1)
+        if (reserved := self._own(gang)) is None:
             return None
-        if snapshot.now < due:
-            snapshot.deadlines.append(due)
-            return None
-        nodes = self._nodes_for(gang, shortfall)
-        if any(not reserved[name].isdisjoint(nodes) for name in scarce if name in reserved):
-            return None  # an earlier gang holds some of this already
-        for resource in sorted(scarce):
-            self._holds.append((gang, resource, nodes))
-            reserved.setdefault(resource, set()).update(nodes)
-        snapshot.deadlines.append(lapse)
-        cause = f"{wait.cause}, and now holds back later jobs that want the same resources"
-        return replace(wait, cause=cause, holding_since=since)
+        what = "that quota" if reserved.barred.quotas else "the nodes that will be free soonest"
+        wait = replace(
+            wait, cause=f"{wait.cause}, and has reserved {what}", holding_since=reserved.since
+        )
+        if reserved.start == inf:
+            return wait
+        detail = f"{wait.detail}, and it starts by {_in_words(reserved.start + 59)}"
+        return replace(wait, detail=detail, reserved_start=reserved.start)
 
-    def _nodes_for(self, gang: Gang, shortfall: Shortfall) -> set[str]:
-        """Those that could serve it. With a required topology, those of the closest domain."""
-        state, planner = self._snapshot.state, self._snapshot.planner
-        if not isinstance(shortfall, NoNode):
-            return set(state.nodes.usable)
-        pod, label = shortfall.pod, gang.claim.topology.required
-        nodes = state.allocatable.with_capacity(planner.eligible(pod), pod.requests)
-        if not label:
-            return set(nodes)
-        domains = domains_of({pod: nodes}, state.nodes.values(label), state.allocatable)
-        large_enough = [each.nodes[pod] for each in domains if each.fitting >= shortfall.needed]
-        fitting = partial(self._snapshot.free.count_fitting, requests=pod.requests)
-        return set(max(large_enough, key=fitting, default=()))
+    def release(self, gang: Gang) -> None:
+        if self._own(gang) and not self._of_nodes.pop(gang, None):
+            del self._of_quota[self._state.queue_of(gang).name]
 
     def explain(self, gang: Gang, demand: Demand, shortfall: Shortfall) -> Wait | Shortfall:
         snapshot, namespace = self._snapshot, gang.claim.id.namespace
-        if snapshot.reserved_nodes:
-            plan = snapshot.planner.plan(demand, namespace, snapshot.free, {})
+        if self.barred(gang) is not NOTHING_BARRED:
+            plan = snapshot.planner.plan(demand, namespace, snapshot.free, NOTHING_BARRED)
             if isinstance(plan, Assignment):
-                return self._explain_hold(plan)
+                return self._explain_reserved(gang, plan)
             shortfall = plan
-        is_quota = not isinstance(shortfall, NoNode) and shortfall.quota
-        if self._first_reserved and snapshot.unreserved and not is_quota:
-            plan = snapshot.planner.plan(demand, namespace, snapshot.unreserved, {})
+        if self._first_reserved and snapshot.unreserved and not _is_quota(shortfall):
+            plan = snapshot.planner.plan(demand, namespace, snapshot.unreserved, NOTHING_BARRED)
             if isinstance(plan, Assignment):
                 cause = "the free capacity is kept for an earlier job, which waits for pods to stop"
-                return lacks_resources(cause, f"that job is {self._first_reserved.claim.title}")
+                return lacks_resources(cause, "that job starts in a moment")
         return shortfall
 
-    def _explain_hold(self, plan: Assignment) -> Wait:
-        cost = plan.cost
-        on_nodes = [(g, r) for g, r, nodes in self._holds if nodes & cost.nodes.get(r, {}).keys()]
-        in_total = [(g, r) for g, r, _ in self._holds if r in cost.total]
-        gang, resource = (on_nodes or in_total)[0]
-        cause = f"held back for {gang.claim.title}, which has waited long for {resource}"
-        return lacks_resources(cause, "the hold ends when that job starts, or when it lapses")
+    def _that_concern(self, gang: Gang) -> list[_Reserved]:
+        of_quota = self._of_quota.get(self._state.queue_of(gang).name) if self._of_quota else None
+        return [*self._of_nodes.values(), *filter(None, [of_quota])]
+
+    def _own(self, gang: Gang) -> _Reserved | None:
+        return next((each for each in self._that_concern(gang) if each.holder is gang), None)
+
+    def _binds(self, reserved: _Reserved, gang: Gang) -> bool:
+        state, holder = self._state, reserved.holder
+        queue, own = state.queue_of(gang), self._own(gang)
+        if gang.has_preempted or (own and (own.since, gang.age) <= (reserved.since, holder.age)):
+            return False
+        limit = queue.time_limit(gang.claim.time_limit)
+        if limit and self._snapshot.now + limit <= reserved.start < inf:
+            return False
+        is_fair = state.settings.is_fair
+        if is_fair and not reserved.is_guaranteed and within_guarantee(self._snapshot, gang):
+            return False
+        is_comparable = not is_fair or queue is state.queue_of(holder)
+        return not is_comparable or gang.priority <= holder.priority
+
+    def _is_its_turn(self, gang: Gang, demand: Demand, shortfall: Shortfall) -> bool:
+        """Whether others could take free capacity from it, and it is the first to want that."""
+        snapshot, queue = self._snapshot, self._state.queue_of(gang).name
+        if _is_quota(shortfall):
+            return not isinstance(shortfall, NoNode) and shortfall.left > 0
+        wanted, nodes = scarcest(gang.shape.size()), self._nodes_for(gang, demand)
+        if self._next_in_turn.setdefault((wanted, id(nodes)), queue) != queue:
+            return False
+        if snapshot.planner.fit != "nodes":
+            return any(snapshot.free.total.get(name, 0) > 0 for name in wanted)
+        free = (snapshot.free.nodes.get(name, {}) for name in wanted)
+        return any(on_node.get(node, 0) > 0 for on_node in free for node in nodes)
+
+    def _nodes_for(self, gang: Gang, demand: Demand) -> Iterable[str]:
+        """Those for its pods that want the scarcest resource. Equal lists are one object."""
+        wanted = scarcest(gang.shape.size())
+        pods = (pod for pod in demand.unbound if not wanted.isdisjoint(dict(pod.requests)))
+        pod = next(pods, None) if self._snapshot.planner.fit == "nodes" else None
+        return self._snapshot.planner.eligible(pod) if pod else self._state.nodes.usable
+
+    def _keep(self, gang: Gang, demand: Demand, since: float) -> Pausable[None]:
+        snapshot, queue = self._snapshot, self._state.queue_of(gang)
+        lack = snapshot.planner.over_quota(demand, gang.claim.id.namespace, snapshot.free_soon)
+        is_taken = queue.name in self._of_quota if lack else self._is_contested(gang, demand)
+        search = earliest_quota if lack else earliest_plan
+        if is_taken or (found := (yield from search(snapshot, gang, demand))) is None:
+            return
+        start, plan = found
+        promised = gang.claim.reserved_start if since == gang.claim.holding_since else None
+        if start == inf or (promised and start > promised):  # a gang that may pass has put it off
+            if snapshot.now >= (lapse := since + self._lifetime(gang, since)):
+                return
+            snapshot.deadlines.append(lapse)
+        barred = Barred(quotas=frozenset[QuotaKey]([lack.key])) if lack else self._bar(gang, plan)
+        reserved = _Reserved(gang, since, start, barred, bool(within_guarantee(snapshot, gang)))
+        if lack:
+            self._of_quota[queue.name] = reserved
+        else:
+            self._of_nodes[gang] = reserved
+
+    def _lifetime(self, gang: Gang, since: float) -> float:
+        """It grows with the wait, so that in the end a reservation outlasts any job in its way."""
+        return max(self._state.settings.hold_for, since - gang.waits_since)
+
+    def _may_reserve_at(self, gang: Gang) -> float:
+        """After a lapse it rests: the more of the cluster it would keep idle, the longer."""
+        if (since := gang.claim.holding_since) is None:
+            return gang.waits_since + self._state.settings.hold_after
+        size, total = gang.shape.size(), self._state.allocatable.total
+        parts = (min(size[name] / total.get(name, inf), 1) for name in scarcest(size))
+        return since + self._lifetime(gang, since) * (1 + _REST * max(parts, default=0))
+
+    def _is_contested(self, gang: Gang, demand: Demand) -> bool:
+        wanted, nodes = scarcest(gang.shape.size()), self._nodes_for(gang, demand)
+        rivals = (
+            r for holder, r in self._of_nodes.items() if wanted & scarcest(holder.shape.size())
+        )
+        return any(not kept.isdisjoint(nodes) for r in rivals for kept in r.barred.nodes.values())
+
+    def _bar(self, gang: Gang, plan: Assignment) -> Barred:
+        """On its nodes it keeps every resource, since a job of CPUs could delay it too."""
+        nodes: Set[str] = set().union(*plan.nodes.values())
+        if nodes:
+            return Barred(dict.fromkeys(plan.cost.total.keys() - {PODS}, nodes))
+        return Barred(dict.fromkeys(scarcest(plan.cost.total), self._state.nodes.usable.keys()))
+
+    def _explain_reserved(self, gang: Gang, plan: Assignment) -> Wait:
+        binding = [each for each in self._that_concern(gang) if self._binds(each, gang)]
+        taken = ((node, pod) for pod, nodes in plan.nodes.items() for node in nodes)
+        in_the_way = (each for at in taken for each in binding if each.barred.excludes(*at))
+        reserved = next(in_the_way, binding[-1])
+        is_own = reserved.holder.claim.id.namespace == gang.claim.id.namespace
+        holder = reserved.holder.claim.title if is_own else "a job of another namespace"
+        what = "quota" if reserved.barred.quotas else "capacity"
+        cause = f"the free {what} is reserved for {holder}, which has waited long"
+        detail = "nobody can tell when that starts, so no job may go before it"
+        if reserved.start < inf:
+            detail = f"a job whose time limit ends by {_in_words(reserved.start)} may go before it"
+        reason = (
+            WaitReason.INSUFFICIENT_QUOTA if what == "quota" else WaitReason.INSUFFICIENT_RESOURCES
+        )
+        return Wait(reason, cause, detail)
+
+
+def _is_quota(shortfall: Shortfall) -> bool:
+    return not isinstance(shortfall, NoNode) and shortfall.quota is not None
+
+
+def _in_words(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"

@@ -5,7 +5,8 @@ in each cycle, until it exists and passes its gate.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,11 +14,21 @@ from controller import Key
 from reconcilers.admission.capacity import Capacity, add_row
 from reconcilers.admission.claims import Stage
 from reconcilers.admission.gangs import Demand, Gang
+from reconcilers.admission.queue_use import use_of_gang
+from reconcilers.admission.queues import QueueInfo
 from reconcilers.admission.scheduler.ordering import Ordering
-from reconcilers.admission.scheduler.planner import Assignment, NoNode, Planner, Shortfall, cost_of
+from reconcilers.admission.scheduler.planner import (
+    NOTHING_BARRED,
+    Assignment,
+    Barred,
+    NoNode,
+    Planner,
+    Shortfall,
+    cost_of,
+)
 from reconcilers.admission.shapes import PodInfo
 from reconcilers.admission.state import Pausable
-from reconcilers.resources import add
+from reconcilers.resources import Amounts, add
 
 
 class Promised(NamedTuple):
@@ -46,12 +57,18 @@ class Snapshot:
         """The promised pods that have no node now, and why."""
         self.stranded: dict[Gang, NoNode] = {}
         """Admitted gangs with a pod that will have none soon either."""
-        self.reserved_nodes: dict[str, set[str]] = {}
+        self.barred: Callable[[Gang], Barred] = lambda gang: NOTHING_BARRED
+        self.evicted: set[Gang] = set()
+        """In this cycle."""
+        self._held_by: dict[Gang, Capacity] = {}
         self.deadlines: list[float] = []
         """The times at which some part will decide differently, even if nothing changes."""
 
     def load(self, ordering: Ordering) -> Pausable[None]:
         state, lag = self.state, (yield from self._count_quotas())
+        for name, use in state.teams.use().items():
+            if name in state.queues.by_name and state.queues.by_name[name].quotas:
+                add_row(self.free.queues, name, use, -1)
         in_order = reversed(ordering.eviction_order(state.outstanding))
         gangs, displaced = sorted(in_order, key=attrgetter("admitted_at")), {}
         # The newest goes first: a gang that has moved on may since have lost a node of its plan.
@@ -80,13 +97,30 @@ class Snapshot:
                 if failure and not (failure.objection and pods.pod.affinity):
                     self.stranded[pods.gang] = failure
                 self.free.cap(self.free_soon, self.promised[pods.gang].cost)
+                self._held_by.pop(pods.gang, None)
                 yield
 
     def plan(self, gang: Gang, demand: Demand, free: Capacity) -> Assignment | Shortfall:
-        return self.planner.plan(demand, gang.claim.id.namespace, free, self.reserved_nodes)
+        return self.planner.plan(demand, gang.claim.id.namespace, free, self.barred(gang))
 
     def held_by(self, gang: Gang) -> Capacity:
-        """What the gang's leaving would free."""
+        """What the gang's leaving would free. Callers must not change it."""
+        if gang not in self._held_by:
+            self._held_by[gang] = self._count_held_by(gang)
+        return self._held_by[gang]
+
+    def use_soon(self, queue: QueueInfo) -> Amounts:
+        """Of a queue with quotas, once the gangs that are leaving have gone."""
+        return add({}, self.free_soon.queues.get(queue.name, {}), -1)
+
+    def may_evict(self, gang: Gang) -> bool:
+        least = self.state.queue_of(gang).min_run_time
+        if least and self.now < gang.admitted_at + least:
+            self.deadlines.append(gang.admitted_at + least)
+            return False
+        return gang not in self.evicted
+
+    def _count_held_by(self, gang: Gang) -> Capacity:
         held = self.promised[gang].cost.copy() if gang in self.promised else Capacity()
         namespace = gang.claim.id.namespace
         for pod in gang.pods.values():
@@ -95,12 +129,14 @@ class Snapshot:
                 add(held.total, dict(pod.requests))
             for key, quota in self.state.quotas.get(namespace, {}).items():
                 add_row(held.quotas, key, quota.counted(pod.traits, pod.charge))
+        if (queue := self.state.queue_of(gang)).quotas:
+            add_row(held.queues, queue.name, use_of_gang(self.state, gang, self.now))
         return held
 
     def expect(self, freed: Capacity) -> bool:
         """Count capacity as being freed. Returns whether there is any."""
         self.free_soon.add(freed)
-        is_any = bool(freed.total or any(freed.quotas.values()))
+        is_any = bool(freed.total or freed.queues or any(freed.quotas.values()))
         self.is_freeing |= is_any
         return is_any
 
@@ -151,11 +187,7 @@ class Snapshot:
         return displaced
 
     def _has_lapsed(self, gang: Gang) -> bool:
-        """Whether it has been idle for too long to be owed anything until a pod of it appears."""
-        timeout = self.state.settings.idle_timeout
-        if not timeout or gang.idle_since is None:
-            return False
-        if self.now < (due := gang.idle_since + timeout):
+        if self.now < (due := gang.lapses_at(self.state.settings.idle_timeout)) < inf:
             self.deadlines.append(due)
         return self.now >= due
 

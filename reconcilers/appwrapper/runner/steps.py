@@ -86,6 +86,7 @@ class Runner:
     async def _keep_then_delete(self, draft: WrapperDraft) -> float | None:
         keep = self._policy(draft).keep_failed
         until = seconds(draft.status.requeue_timestamp) + keep
+        until = min(until, seconds(draft.status.deadline) or until)  # other jobs count on that
         if keep and draft.now < until:
             draft.set_condition(
                 KEPT, True, KEPT, f"its resources stay for {keep:.10g}s after the failure"

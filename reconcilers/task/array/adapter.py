@@ -80,7 +80,9 @@ class ArrayAdapter(TaskAdapter):
             array = attempts.attempt_of(task, self._plugin, POD, self._settings)
             fatal = attempts.bad_spec(error)
         pods = ElasticPodSet(queue, task, partial(self.wake, task.key))
-        pods.update(task.spec.priority or 0, is_checked=bool(task.status.step))
+        pods.update(
+            task.spec.priority or 0, self.time_limit(task), is_checked=bool(task.status.step)
+        )
         members = Members(pods, self._tokens)
         run = self._runs[task.key] = ArrayRun(array, members, self._local, self._jobs, fatal)
         try:  # the list is newer than the events that come in while it is read

@@ -82,7 +82,8 @@ class ArrayRun:
         self._shorten_pauses(draft.now)
         errors = await drain_batch(self.to_relabel, self._relabel)
         await self._check(draft)
-        members.pods.update(draft.obj.spec.priority or 0, is_checked=not self._fatal)
+        priority, time_limit = draft.obj.spec.priority or 0, attempts.time_limit(draft.obj)
+        members.pods.update(priority, time_limit, is_checked=not self._fatal)
         if not (draft.obj.finished or self._fatal):
             await files.stage(draft.now)
         state.process_events(draft.now)

@@ -19,6 +19,7 @@ from reconcilers.api.task import LogLink
 from reconcilers.disruptions import disruption_of
 from reconcilers.jobs.kubelet_errors import KubeletErrors
 from reconcilers.jobs.owned import before_it_was_stopped, is_stopped_by_deletion, uid_of
+from reconcilers.jobs.queueing import set_time_limit
 from reconcilers.pods import has_ended, is_terminating
 from reconcilers.pods import phase as phase_of
 from reconcilers.task import attempts
@@ -122,6 +123,8 @@ class ArrayState:
 
     def started(self, member: Member, pod: Json, now: float) -> None:
         member.pod, self.cleanup.busy_at = pod, now
+        if member.state is not MemberState.ADMITTED:  # an earlier manager has admitted it
+            set_time_limit(member.queue_status, self.members.pods.time_limit or 0, created_at(pod))
         self.members.move(member, MemberState.STARTED, now)
         self._read(member, now)
 
@@ -276,9 +279,9 @@ class ArrayState:
         phase = member.shown = plugin.phase(seen)
         if phase.state in (State.RUNNING, State.SUCCESS):
             self.members.pods.note_start()
-        timeout_at = attempts.deadline(self.array.task, created_at(member.pod))
+        limit = attempts.deadline(self.array.task, member.queue_status, created_at(member.pod))
+        timeout_at, timeout = limit or (None, "")
         if timeout_at and now >= timeout_at and not phase.ended:
-            timeout = self.array.task.spec.timeout
             phase = Phase.retryable("Timeout", f"it took longer than {timeout}")
         deadline = earliest(phase.recheck_at, timeout_at)
         self._link(member, phase, now)
