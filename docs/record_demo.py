@@ -1,4 +1,4 @@
-"""Runs `moorage demo` as in a terminal, and draws its screen while a job waits for room."""
+"""Runs `moorage demo` as in a terminal, and draws its screen just after a team has reclaimed."""
 
 import io
 import os
@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-COLUMNS, ROWS = 110, 26
+COLUMNS, ROWS = 110, 38
 TERMINAL = {"TERM": "xterm-256color", "COLUMNS": str(COLUMNS), "FORCE_COLOR": "1", "NO_COLOR": ""}
 ERASE, UP = "\x1b[2K", "\x1b[1A"  # all that rich needs to redraw a table
-WAITING = re.compile(r"^ +waiting +Pending .* needs ", re.MULTILINE)
+WAITING = re.compile(r"(?m)^ +waiting +Pending .* needs [\s\S]*^ +owner +Running ")
 FIRST = re.compile(r"\d+ jobs, on ")  # what comes before may name a folder of this machine
 # rich's own template loads a font from the web.
 TEMPLATE = """\
@@ -67,5 +67,9 @@ if __name__ == "__main__":
     output = subprocess.check_output(command, env=os.environ | TERMINAL).decode()
     waiting = [each for each in screens(output) if WAITING.search(Text("\n").join(each).plain)]
     if not waiting:
-        sys.exit("no screen shows a job that waits: has the demo's table changed?")
-    Path(__file__).with_name("demo.svg").write_text(draw(waiting[-1]), encoding="utf-8")
+        sys.exit(
+            "no screen shows a job that waits while the owner runs: has the demo's table changed?"
+        )
+    # In the last of them, the lines of events are a frame ahead of the table.
+    middle = waiting[len(waiting) // 2]
+    Path(__file__).with_name("demo.svg").write_text(draw(middle), encoding="utf-8")

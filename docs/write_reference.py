@@ -1,6 +1,6 @@
-"""Writes docs/reference.md from the signatures and docstrings of `controller`.
+"""Writes docs/reference.md from the signatures and docstrings of `controller`, and from two CRDs.
 
-It reads source and imports nothing, so that aliases keep their names and every Python agrees.
+It reads source and imports none of it, so that aliases keep their names and every Python agrees.
 """
 
 import ast
@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import yaml
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/reference.md"
@@ -22,6 +24,7 @@ MODULES = (
     "controller.testing",
     "controller.testing.plugin",
 )
+CRDS = {"Queue": "moorage.dev_queues.yaml", "QueueReport": "moorage.dev_queuereports.yaml"}
 # Users call these without ever importing them.
 REACHED = {"controller": [("controller._reconcile.events", "Recorder")]}
 # The library makes these, so their constructors are not for users. Nor are these methods.
@@ -31,8 +34,9 @@ WIDTH = 100  # characters, as in the source
 INTRODUCTION = """\
 # API reference
 
-Every public name of `controller`. [The library](library.md) shows how they work together. `make \
-manifests` writes this page from the source.
+Every public name of `controller`, and the fields of Queue and QueueReport. \
+[The library](library.md) and [Teams](teams.md) show how they work together. `make manifests` \
+writes this page from the source.
 
 In signatures, `AnyKind` is a `Resource` class or a `Kind`, and `AnyObject` is a `Resource` or a \
 dict. `R` stands for one `Resource` class throughout a call, and `T` for that or a dict. `Labels` \
@@ -243,9 +247,46 @@ def kinds() -> Iterator[str]:
             yield f"| `{module}` | {', '.join(f'`{name}`' for name in names)} |"
 
 
+def type_of(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return " or ".join(f"`{value}`" for value in schema["enum"])
+    if "items" in schema:
+        return f"list of {type_of(schema['items'])}"
+    if "additionalProperties" in schema:
+        return f"map of {type_of(schema['additionalProperties'])}"
+    if schema.get("x-kubernetes-int-or-string"):
+        return "quantity"
+    return "time" if schema.get("format") == "date-time" else str(schema["type"])
+
+
+def field_rows(schema: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, field in schema.get("properties", {}).items():
+        if prefix + name in ("apiVersion", "kind", "metadata"):
+            continue
+        inner = field.get("items", field)
+        meaning = " ".join((field.get("description") or inner.get("description", "")).split())
+        default = f"`{str(field['default']).lower()}`" if "default" in field else ""
+        default = "required" if name in schema.get("required", ()) else default
+        yield f"| `{prefix}{name}` | {type_of(field)} | {default} | {meaning} |"
+        if name != "conditions":  # these have the usual fields
+            yield from field_rows(inner, f"{prefix}{name}{'[]' * ('items' in field)}.")
+
+
+def resource(kind: str) -> Iterator[str]:
+    spec = yaml.safe_load((ROOT / "config/crd/bases" / CRDS[kind]).read_bytes())["spec"]
+    [version] = spec["versions"]
+    schema = version["schema"]["openAPIV3Schema"]
+    scope = "namespaced" if spec["scope"] == "Namespaced" else "cluster-scoped"
+    yield f"## {kind}"
+    yield f"`{spec['group']}/{version['name']}`, {scope}. {schema['description']}"
+    header = "| Field | Type | Default | Meaning |", "|---|---|---|---|"
+    yield "\n".join([*header, *field_rows(schema)])
+
+
 def blocks() -> Iterator[str]:
     yield INTRODUCTION
-    yield "\n".join(f"- {link(module)}" for module in (*MODULES, "controller.k8s"))
+    links = [*map(link, (*MODULES, "controller.k8s")), *(f"[{k}](#{k.lower()})" for k in CRDS)]
+    yield "\n".join(f"- {each}" for each in links)
     for module in MODULES:
         yield f"## Module `{module}`"
         yield prose(ast.get_docstring(source(module)) or "")
@@ -259,6 +300,8 @@ def blocks() -> Iterator[str]:
     yield "## Module `controller.k8s`"
     yield prose(ast.get_docstring(source("controller.k8s")) or "")
     yield "\n".join(kinds())
+    for kind in CRDS:
+        yield from resource(kind)
 
 
 def link(module: str) -> str:
