@@ -24,7 +24,7 @@ class UsageHistory:
         return cls(usage.as_of.timestamp(), usage.held, usage.recent, usage.hours)
 
     def to_report(self, half_life: float) -> ReportedUsage:
-        at = -(-self.as_of // 1)  # a stored time has whole seconds
+        at = self.as_of
         return ReportedUsage(
             as_of=datetime.fromtimestamp(at, UTC),
             held=dict(self.held),
@@ -34,6 +34,7 @@ class UsageHistory:
 
     def hold(self, held: Mapping[str, float], now: float, half_life: float) -> None:
         """From now on the namespace holds this."""
+        now //= 1  # as it is stored, so that a report never counts time that has yet to pass
         self.recent, self.hours = self.recent_at(now, half_life), self.hours_until(now)
         self.held, self.as_of = held, now
 

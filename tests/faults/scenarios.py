@@ -141,7 +141,7 @@ async def reservation(h, witness):
     before = await gpu_hours(held=4)
     await h.play("a", "Succeeded")
     await h.reaches("big", "Running/created", restarts=0)
-    assert await gpu_hours(held=8) > before
+    assert await gpu_hours(held=8) >= before  # they may fall in the same second
     assert witness.runs_of("later") == 0
 
 
