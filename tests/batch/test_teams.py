@@ -109,7 +109,7 @@ async def test_a_team_reclaims_what_another_has_borrowed_and_both_can_see_it(h, 
         wait = datetime.fromisoformat(theirs["waiting"][0]["estimatedStart"]) - datetime.now(UTC)
         assert timedelta(minutes=50) < wait < timedelta(minutes=62)
         assert "owner" not in str(theirs)
-        assert theirs["usage"]["hours"]
+        assert theirs["usage"]["held"] == {}
         await status_of_queue(h, "owners", lambda s: s["useSummary"] == f"4 {GPU}")
         columns = h.sandbox.kubectl("get", "queues.moorage.dev", "owners").stdout.splitlines()[1]
         assert columns.split()[:6] == ["owners", "2", "4", GPU, "4", GPU]
