@@ -2,6 +2,7 @@
 
 import re
 from itertools import count
+from typing import NamedTuple
 
 from controller import Json
 from controller.errors import AlreadyExists, Error
@@ -15,8 +16,17 @@ _LONGEST_NAME = 63
 _RETRY_OF = "moorage.dev/retry-of"
 
 
+class Retry(NamedTuple):
+    job: JobView
+    notes: list[str]
+    """What the user should be told besides the new job's name."""
+
+
 async def retry(cluster: ClusterAccess, name: str) -> None:
-    job = await cluster.find(name)
+    print(f"{(await create_retry(cluster, await cluster.find(name))).job.reference} created")
+
+
+async def create_retry(cluster: ClusterAccess, job: JobView) -> Retry:
     try:
         if not job.summary.finished:
             raise ValueError(f"it is {job.summary.state}. Wait for it, or abort it")
@@ -32,8 +42,8 @@ async def retry(cluster: ClusterAccess, name: str) -> None:
             created = await cluster.client.create(_successor(job, new_name, spec))
         except AlreadyExists:
             continue
-        print(f"{view_of(created).reference} created")
-        return
+        return Retry(view_of(created), [])
+    raise AssertionError("there is always another number to try")
 
 
 async def _refuse_while_another_runs(cluster: ClusterAccess, job: JobView) -> None:
