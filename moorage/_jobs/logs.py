@@ -1,30 +1,90 @@
-"""`moorage logs`."""
+"""Reads a job's logs, line by line. Nothing here prints."""
 
-import sys
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import anyio
 
 from controller.errors import BadRequest, Error, Forbidden, NotFound
-from controller.logs import printable
 from moorage._jobs.cluster import POD, ClusterAccess, job_query, latest, pod_queries
 from moorage._jobs.job import JobView
-from moorage._jobs.lines import without_colours
 from moorage._jobs.pods import LogSelection, PodView, choose, pods_of
-from moorage._jobs.screen import note
 
 _LONGEST_LINE = 64 * 2**10  # bytes that are held while a line has no end
 _MOST_STREAMS = 100  # Each is a connection through the API server to a node.
 
 
-async def logs(cluster: ClusterAccess, name: str, selection: LogSelection, *, follow: bool) -> None:
-    job = await cluster.find(name)
+@dataclass(frozen=True, slots=True)
+class LogLine:
+    """One line that a pod has printed, without its newline."""
+
+    text: str
+    pod: str
+    prefix: str = ""
+    """`[pod] ` if the lines of several pods may come, and otherwise empty."""
+
+    def __str__(self) -> str:
+        return self.prefix + self.text
+
+
+@dataclass(frozen=True, slots=True)
+class LogNotice:
+    """A remark about the logs, such as that some are gone."""
+
+    text: str
+    is_missing: bool = False
+    """Whether it tells of a log that was asked for and cannot be shown."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+LogEntry: TypeAlias = LogLine | LogNotice
+_Emit: TypeAlias = Callable[[Sequence[LogEntry]], Awaitable[None]]
+
+
+async def read_logs(
+    cluster: ClusterAccess,
+    job: JobView,
+    selection: LogSelection,
+    *,
+    follow: bool = False,
+    tail: int | None = None,
+) -> AsyncGenerator[LogEntry, None]:
+    """Raises `Error` if there is nothing to show. `tail` is a number of lines, for each pod."""
+    # A generator must not yield inside a task group, so the reading has a task of its own.
+    send, receive = anyio.create_memory_object_stream[Sequence[LogEntry]]()
+
+    async def produce() -> None:
+        with send:
+            await _read(cluster, job, selection, _LogReader(cluster, send.send, tail), follow)
+
+    producer = asyncio.create_task(produce())
+    try:
+        async for entries in receive:
+            for entry in entries:
+                yield entry
+        await producer
+    finally:
+        producer.cancel()
+        with receive, send, anyio.CancelScope(shield=True):
+            await asyncio.gather(producer, return_exceptions=True)
+
+
+async def _read(
+    cluster: ClusterAccess,
+    job: JobView,
+    selection: LogSelection,
+    reader: "_LogReader",
+    follow: bool,
+) -> None:
     if selection.index is not None:
         job.check_index(selection.index)
     if selection.attempt is not None:
         job.check_attempt()
     pods = pods_of(job, await cluster.pods(job))
-    reader = _LogReader(cluster)
     if follow and not job.summary.finished:
         job, pods = await _follow(cluster, reader, job, selection)
     else:
@@ -32,36 +92,36 @@ async def logs(cluster: ClusterAccess, name: str, selection: LogSelection, *, fo
         for pod, container in chosen:
             if pod.restart_count(container) is not None:
                 await reader.copy(pod, container, prefix=len(chosen) > 1, follow=False)
-    if reader.failures:
-        raise Error("\n".join(reader.failures))
     if not reader.opened:
-        _print_saved_log(job, pods, selection)
+        await reader.emit(_saved_log(job, pods, selection))
 
 
 class _LogReader:
-    def __init__(self, cluster: ClusterAccess) -> None:
-        self._client = cluster.client
+    def __init__(self, cluster: ClusterAccess, emit: _Emit, tail: int | None) -> None:
+        self._client, self.emit, self._tail = cluster.client, emit, tail
         self._streams = anyio.Semaphore(_MOST_STREAMS)
         self.opened = False
-        self.failures: list[str] = []
-        """These are raised at the end, so that one pod's failure does not hide the other logs."""
 
     async def copy(self, pod: PodView, container: str, *, prefix: bool, follow: bool) -> None:
         head = f"[{pod.name}] " if prefix else ""
         try:
             async with (
                 self._streams,
-                self._client.read_log(pod.obj, container=container, follow=follow) as log,
+                self._client.read_log(
+                    pod.obj, container=container, follow=follow, tail=self._tail
+                ) as log,
             ):
                 self.opened = True
                 async for lines in _whole_lines(log):
-                    _write(head, lines.decode(errors="backslashreplace"))
+                    texts = lines.decode(errors="backslashreplace").split("\n")
+                    await self.emit([LogLine(text, pod.name, head) for text in texts])
         except (NotFound, BadRequest) as error:  # The pod is gone, or has not started yet.
-            note(f"{pod.name} has no log: {error}")
+            await self.emit([LogNotice(f"{pod.name} has no log: {error}")])
         except Forbidden:
             raise
         except Error as error:
-            self.failures.append(f"cannot read the log of {pod.name}: {error}")
+            self.opened = True
+            await self.emit([LogNotice(f"cannot read the log of {pod.name}: {error}", True)])
 
 
 async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -75,17 +135,6 @@ async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             rest = b""
     if rest:
         yield rest
-
-
-def _write(head: str, text: str) -> None:
-    """A file or a pipe gets the log as it is. A terminal gets no control characters."""
-    lines = text.split("\n")
-    if sys.stdout.isatty():
-        # A progress bar rewrites its line many times, and only the last version is shown.
-        ends = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
-        lines = [printable(without_colours(line).expandtabs()) for line in ends]
-    sys.stdout.write("".join(f"{head}{line}\n" for line in lines))
-    sys.stdout.flush()
 
 
 async def _follow(
@@ -116,7 +165,8 @@ async def _follow(
                 and job.summary.is_queued
                 and job.summary.message not in ("", last_message)
             ):
-                note(f"the {job} is waiting: {(last_message := job.summary.message)}")
+                last_message = job.summary.message
+                await reader.emit([LogNotice(f"the {job} is waiting: {last_message}")])
     return job, pods
 
 
@@ -125,8 +175,8 @@ async def _copy(reader: _LogReader, pod: PodView, container: str, selection: Log
     await reader.copy(pod, container, prefix=not alone, follow=True)
 
 
-def _print_saved_log(job: JobView, pods: list[PodView], selection: LogSelection) -> None:
-    """Prints the part of the log that the job has saved, or raises to say why there is none."""
+def _saved_log(job: JobView, pods: list[PodView], selection: LogSelection) -> list[LogEntry]:
+    """Returns the part of the log that the job has saved, or raises to say why there is none."""
     if job.spoke:
         raise Error(
             f"the {job} was sent to the cluster {job.spoke}, and its logs stay there. "
@@ -140,9 +190,10 @@ def _print_saved_log(job: JobView, pods: list[PodView], selection: LogSelection)
         raise Error(f"the {job} has no role {selection.role}. Choose from {', '.join(roles)}")
     for attempt, log in reversed(job.saved_logs.items()):
         if selection.attempt in (None, attempt):
-            note(f"the pods of attempt {attempt} are gone. This is the end of its log")
-            _write("", log.removesuffix("\n"))
-            return
+            notice = LogNotice(
+                f"the pods of attempt {attempt} are gone. This is the end of its log"
+            )
+            return [notice, *(LogLine(text, "") for text in log.removesuffix("\n").split("\n"))]
     if job.summary.is_queued and not (job.attempt or job.array):
         reason = job.summary.message or "it is new"
         raise Error(f"the {job} has not started: {reason}. Use -f to wait for it")
