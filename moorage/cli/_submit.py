@@ -1,7 +1,6 @@
 """The commands that take jobs from the user's files."""
 
 import sys
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -51,13 +50,16 @@ def submit_command(
         raise typer.BadParameter("it must fit in 32 bits.", param_hint="--priority")
 
     from moorage._flyte import load
-    from moorage._jobs.cluster import run
+    from moorage._jobs.cluster import ClusterAccess, run
     from moorage._jobs.submit import submit
+    from moorage._jobs.submit_output import show_submitted
 
     jobs = load(file, task=task, inputs=inputs or (), inputs_file=inputs_file, code=code)
-    command = partial(
-        submit, documents=jobs, priority=priority, dry_run=dry_run, wait=wait, output=output
-    )
+
+    async def command(cluster: ClusterAccess) -> None:
+        submitted = await submit(cluster, jobs, priority=priority, dry_run=dry_run)
+        await show_submitted(cluster, submitted, dry_run=dry_run, wait=wait, output=output)
+
     run(kubeconfig, context, namespace, command)
 
 
