@@ -46,13 +46,18 @@ def was_sent(annotations: Mapping[str, str], uid: str) -> bool:
     return annotations.get(SENT) == uid
 
 
+def path_in_store(digest: str) -> str:
+    """In the namespace's folder. Tasks with the same code share the file."""
+    return f"code/{digest}.tar.gz"
+
+
 def secret_name(task_name: str, uid: str) -> str:
     """The server chooses the UID, so no author can make a Task refer to an existing Secret."""
     return f"{task_name}-code-{sha256(uid.encode()).hexdigest()[:10]}"
 
 
 def secret_of(task: Json) -> Json:
-    """Without its data. Its owner reference blocks no deletion, as that would take another right."""
+    """Without its data. The owner reference blocks no deletion, which would take another right."""
     metadata = task["metadata"]
     name, uid = metadata["name"], metadata["uid"]
     owner = {"apiVersion": task["apiVersion"], "kind": task["kind"], "name": name, "uid": uid}

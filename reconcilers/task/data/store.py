@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 LARGEST_FILE = 10 * 2**20  # bytes, as in Flyte. Bulk data is passed by its URI
 _TIMEOUT_S = 20.0  # enough for the largest file at 4 MB/s
 _BACKOFF_S = 30.0  # after a timeout, so that an unresponsive store does not tie up every worker
+_URL_LIFETIME = timedelta(hours=1)
+_DENIED_FIX = (
+    ". Check the manager's rights. On S3 it also needs s3:ListBucket, without which a file that "
+    "does not exist is a 403"
+)
 # obstore takes these apart from a store's own options, and panics if they come mixed.
 _CLIENT_OPTIONS = frozenset(
     (
@@ -36,6 +41,7 @@ class StoreDown(Error):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"waits for the data store: {cause}")
+        self.cause = cause
 
 
 class TooLarge(Exception):
@@ -78,6 +84,26 @@ class DataStore:
                 with suppress(FileNotFoundError):
                     await self._objects.delete_async(key)
 
+    async def exists(self, namespace: str, path: str) -> bool:
+        async with self._request(namespace, path) as key:
+            with suppress(FileNotFoundError):
+                await self._objects.head_async(key)
+                return True
+        return False
+
+    async def signed_url(self, method: Literal["GET", "PUT"], namespace: str, path: str) -> str:
+        """With it, one request for that file needs no credentials. A directory gives the path."""
+        from obstore import sign_async
+
+        async with self._request(namespace, path) as key:
+            if self._directory:
+                return f"/{key}"
+            signer: Any = self._objects
+            try:
+                return await sign_async(signer, method, key, _URL_LIFETIME)
+            except ValueError as error:  # an HTTP or in-memory store has no way to sign
+                raise StoreDown(f"it cannot sign a URL: {_cause(error)}") from None
+
     async def has_files(self, namespace: str, folder: str) -> bool:
         with suppress(BadPath):
             async with self._request(namespace, folder, is_folder=True) as key:
@@ -89,7 +115,7 @@ class DataStore:
     async def _request(
         self, namespace: str, path: str, *, is_folder: bool = False
     ) -> AsyncIterator[str]:
-        from obstore.exceptions import BaseError
+        from obstore.exceptions import BaseError, PermissionDeniedError
 
         timed_out = StoreDown(f"it gave no answer in {_TIMEOUT_S:.0f} s")
         if namespace in self._retry_at:
@@ -107,6 +133,8 @@ class DataStore:
         except TimeoutError:
             self._retry_at[namespace] = anyio.current_time() + _BACKOFF_S
             raise timed_out from None
+        except PermissionDeniedError as error:
+            raise StoreDown(_cause(error) + ("" if self._directory else _DENIED_FIX)) from None
         except (BaseError, OSError) as error:
             raise StoreDown(_cause(error)) from None
         self._retry_at.pop(namespace, None)
