@@ -5,9 +5,10 @@ and follows YAML 1.1, by which `1:30` is 90.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from typing import Any, TypeAlias
 
 import yaml
@@ -76,19 +77,35 @@ def as_kubectl(text: str) -> Any:
 
 
 def load_all(
-    source: str, data: bytes | str, scalars: Scalars, *, kubeconfig: bool = False
+    source: str,
+    data: bytes | str,
+    scalars: Scalars,
+    *,
+    kubeconfig: bool = False,
+    is_text: Callable[[KeyPath], bool] = lambda path: False,
+    most_items: Mapping[KeyPath, int] | None = None,
 ) -> list[Parsed]:
     """The documents that are not empty. Raises `ConfigError`, which begins with `source`.
 
     In a `kubeconfig` the last of a repeated key wins, as for kubectl, and no message shows a value.
+    Where `is_text` holds, a value keeps its spelling even without quotes. `most_items` limits the
+    lists under those keys, and refuses a longer one before the rest of it is read.
     """
-    roots = [root for root in _compose(source, data) if not _is_null(root)]
-    return [_ValueBuilder(source, scalars, kubeconfig).document(root) for root in roots]
+    roots = [root for root in _compose(source, data, most_items or {}) if not _is_null(root)]
+    return [_ValueBuilder(source, scalars, kubeconfig, is_text).document(root) for root in roots]
 
 
-def load(source: str, data: bytes | str, scalars: Scalars, *, kubeconfig: bool = False) -> Parsed:
+def load(
+    source: str,
+    data: bytes | str,
+    scalars: Scalars,
+    *,
+    kubeconfig: bool = False,
+    most_items: Mapping[KeyPath, int] | None = None,
+) -> Parsed:
     """The only document. Its value is None if there is none."""
-    first, *others = load_all(source, data, scalars, kubeconfig=kubeconfig) or [Parsed(None, {})]
+    documents = load_all(source, data, scalars, kubeconfig=kubeconfig, most_items=most_items)
+    first, *others = documents or [Parsed(None, {})]
     if others:
         where = others[0].origins[()]
         raise NotYaml(f"{where}: a second document begins here. Remove the --- before it")
@@ -126,9 +143,9 @@ class _ControlCharacter(yaml.YAMLError):
         self.line = line
 
 
-def _compose(source: str, data: bytes | str) -> list[yaml.Node]:
+def _compose(source: str, data: bytes | str, most_items: Mapping[KeyPath, int]) -> list[yaml.Node]:
     try:
-        _check_size(source, data)
+        _check_size(source, data, most_items)
         return list(yaml.compose_all(data, _Loader))
     except yaml.MarkedYAMLError as error:
         raise NotYaml(_explain(source, error)) from None
@@ -175,13 +192,39 @@ class _ExpandedSize:
     levels: int = 0
 
 
-def _check_size(source: str, data: bytes | str) -> None:
+def _check_size(source: str, data: bytes | str, most_items: Mapping[KeyPath, int]) -> None:
     """Check the limits before any node is made. A million nodes take minutes and a gigabyte."""
     # libyaml is many times faster, but refuses the surrogate pairs in which JSON escapes an emoji.
     if yaml.__with_libyaml__:
         with suppress(yaml.YAMLError, UnicodeError):
-            return _measure(source, yaml.parse(data, yaml.CBaseLoader))
-    return _measure(source, yaml.parse(data, _Loader))
+            return _measure(
+                source, _count_items(source, yaml.parse(data, yaml.CBaseLoader), most_items)
+            )
+    return _measure(source, _count_items(source, yaml.parse(data, _Loader), most_items))
+
+
+def _count_items(
+    source: str, events: Iterable[yaml.Event], most_items: Mapping[KeyPath, int]
+) -> Iterator[yaml.Event]:
+    """Passes the events on, until a list has more items than its limit."""
+    # Each open collection has its path, and how many more items it may have.
+    paths: list[KeyPath] = []
+    left: list[float] = []
+    key = ""
+    for event in events:
+        if left and isinstance(event, yaml.NodeEvent):
+            left[-1] -= 1
+            if left[-1] < 0:
+                name, most = dotted(paths[-1]) or "the list", most_items[paths[-1]]
+                raise ConfigError(f"{source}: {name} has over {most:,} items, the limit. Split it")
+        if isinstance(event, yaml.CollectionStartEvent):
+            paths.append((*paths[-1], key) if paths else ())
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            left.append(most_items.get(paths[-1], inf) if is_list else inf)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            del paths[-1], left[-1]
+        key = event.value if isinstance(event, yaml.ScalarEvent) else ""
+        yield event
 
 
 def _measure(source: str, events: Iterable[yaml.Event]) -> None:
@@ -228,9 +271,11 @@ def _is_null(node: yaml.Node) -> bool:
 class _ValueBuilder:
     """Makes values from nodes. It never changes a node, which an alias may lead to again."""
 
-    def __init__(self, source: str, scalars: Scalars, kubeconfig: bool) -> None:
+    def __init__(
+        self, source: str, scalars: Scalars, kubeconfig: bool, is_text: Callable[[KeyPath], bool]
+    ) -> None:
         self._source = source
-        self._scalars = scalars
+        self._scalars, self._is_text = scalars, is_text
         self._is_kubeconfig = kubeconfig
         self._origins: dict[KeyPath, str] = {}
 
@@ -250,7 +295,7 @@ class _ValueBuilder:
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*path, i), item) for i, item in enumerate(node.value)]
         if node.tag == _UNQUOTED:
-            return self._scalars(node.value)
+            return node.value if self._is_text(path) else self._scalars(node.value)
         return self._text(node) if node.tag == _TAG + "str" else self._tagged(node)
 
     def _entries(self, node: yaml.Node, path: KeyPath) -> dict[str, tuple[yaml.Node, yaml.Node]]:

@@ -8,7 +8,7 @@ from flyteidl.core.literals_pb2 import LiteralMap
 
 from controller import Json
 from controller.errors import ConfigError
-from reconcilers.task.array.config import LARGEST
+from reconcilers.api.sweep import MOST_MEMBERS
 
 _ARRAY_NODE_RESOLVER = ".ArrayNodeMapTaskResolver"
 _DIGITS = 6  # A 32-bit float always keeps this many decimal digits.
@@ -22,7 +22,7 @@ def array(options: Json, words: Sequence[str], inputs: LiteralMap) -> Json:
     """`options` is an ArrayJob or an ArrayNode, whose fields have the same names."""
     block: Json = {"size": _size(inputs, _bound(words))}
     if parallelism := int(options.get("parallelism", 0)):
-        block["parallelism"] = min(parallelism, LARGEST)
+        block["parallelism"] = min(parallelism, MOST_MEMBERS)
     if "minSuccesses" in options:
         block["minSuccesses"] = int(options["minSuccesses"])
     elif "minSuccessRatio" in options:
@@ -50,9 +50,9 @@ def _size(inputs: LiteralMap, bound: Sequence[str]) -> int:
         found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ConfigError(f"the lists to map over differ in length: {found}. Make them equal")
     name, size = lengths.popitem()
-    if size > LARGEST:
+    if size > MOST_MEMBERS:
         raise ConfigError(
-            f"the input {name} has {size} items, and the limit is {LARGEST}. Split it"
+            f"the input {name} has {size} items, and the limit is {MOST_MEMBERS}. Split it"
         )
     return size
 

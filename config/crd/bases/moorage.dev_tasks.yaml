@@ -319,10 +319,37 @@ spec:
                 description: Runs the container once for each index, which it finds in FLYTE_K8S_ARRAY_INDEX.
                 properties:
                   size:
-                    description: The indexes are 0 to size - 1.
+                    description: The indexes are 0 to size - 1. Give this, grid or rows.
                     maximum: 100000
                     minimum: 0
                     type: integer
+                  grid:
+                    additionalProperties:
+                      items:
+                        maxLength: 32000
+                        type: string
+                      maxItems: 100000
+                      minItems: 1
+                      type: array
+                    description: 'The values of each parameter. Each combination is an index: the names
+                      are sorted, and the
+
+                      last varies fastest. The program finds lr in {{ .params.lr }} and in PARAM_LR.'
+                    maxProperties: 100
+                    minProperties: 1
+                    type: object
+                  rows:
+                    description: The parameters of each index. Every row has the same names.
+                    items:
+                      additionalProperties:
+                        maxLength: 32000
+                        type: string
+                      maxProperties: 100
+                      minProperties: 1
+                      type: object
+                    maxItems: 10000
+                    minItems: 1
+                    type: array
                   parallelism:
                     description: How many run at once. The default, 0, is as many as fit.
                     maximum: 100000
@@ -347,10 +374,10 @@ spec:
                     maxLength: 700000
                     pattern: ^[0-9]{1,6}(-[0-9]{1,6})?(, ?[0-9]{1,6}(-[0-9]{1,6})?)*$
                     type: string
-                required:
-                - size
                 type: object
                 x-kubernetes-validations:
+                - message: give one of size, grid and rows
+                  rule: '[has(self.size), has(self.grid), has(self.rows)].exists_one(given, given)'
                 - message: give minSuccesses or minSuccessRatio, not both
                   rule: '!has(self.minSuccesses) || !has(self.minSuccessRatio)'
               dask:

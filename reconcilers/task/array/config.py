@@ -3,44 +3,72 @@
 import math
 from dataclasses import replace
 from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, TypeAlias
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from controller import Json, Model
-from reconcilers.api.job import BadSpec, with_rule
+from reconcilers.api.job import BadSpec
+from reconcilers.api.sweep import LONGEST_VALUE, MOST_MEMBERS, MOST_PARAMETERS, MOST_ROWS, Sweep
 from reconcilers.pods import POD
-from reconcilers.task.array import ranges
+from reconcilers.task.array import parameters, ranges
 from reconcilers.task.attempts import topology_of
 from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.plugins.pod import phase
 from reconcilers.task.pod.base import base_pod
 
 FINALIZER = "flyte/array"
-LARGEST = 100_000
 MOST_RETRIES = 100  # with it, the counters of the largest array still fit into its status
 _INDEX_VARIABLE = "FLYTE_K8S_ARRAY_INDEX"
+_RULES: Json = {
+    "x-kubernetes-validations": [
+        {
+            "rule": "[has(self.size), has(self.grid), has(self.rows)].exists_one(given, given)",
+            "message": "give one of size, grid and rows",
+        },
+        {
+            "rule": "!has(self.minSuccesses) || !has(self.minSuccessRatio)",
+            "message": "give minSuccesses or minSuccessRatio, not both",
+        },
+    ]
+}
+
+_Value: TypeAlias = Annotated[str, Field(max_length=LONGEST_VALUE)]
+_Values: TypeAlias = Annotated[list[_Value], Field(min_length=1, max_length=MOST_MEMBERS)]
+_Row: TypeAlias = Annotated[dict[str, _Value], Field(min_length=1, max_length=MOST_PARAMETERS)]
 
 
 class ArrayConfig(Model):
     """Runs the container once for each index, which it finds in FLYTE_K8S_ARRAY_INDEX."""
 
-    model_config = with_rule(
-        "!has(self.minSuccesses) || !has(self.minSuccessRatio)",
-        "give minSuccesses or minSuccessRatio, not both",
-    )
+    model_config = ConfigDict(json_schema_extra=_RULES)
 
-    size: int = Field(ge=0, le=LARGEST)
-    """The indexes are 0 to size - 1."""
-    parallelism: int | None = Field(default=None, ge=0, le=LARGEST)
+    given_size: int | None = Field(default=None, alias="size", ge=0, le=MOST_MEMBERS)
+    """The indexes are 0 to size - 1. Give this, grid or rows."""
+    grid: dict[str, _Values] | None = Field(default=None, min_length=1, max_length=MOST_PARAMETERS)
+    """The values of each parameter. Each combination is an index: the names are sorted, and the
+    last varies fastest. The program finds lr in {{ .params.lr }} and in PARAM_LR."""
+    rows: list[_Row] | None = Field(default=None, min_length=1, max_length=MOST_ROWS)
+    """The parameters of each index. Every row has the same names."""
+    parallelism: int | None = Field(default=None, ge=0, le=MOST_MEMBERS)
     """How many run at once. The default, 0, is as many as fit."""
-    min_successes: int | None = Field(default=None, ge=0, le=LARGEST)
+    min_successes: int | None = Field(default=None, ge=0, le=MOST_MEMBERS)
     """How many must succeed. The default is all."""
     min_success_ratio: float | None = Field(default=None, ge=0, le=1)
     """The same, as a part of the indexes that run."""
     fail_fast: bool = True
     """Stop the others as soon as too many have failed."""
-    indexes: str | None = Field(default=None, pattern=ranges.PATTERN, max_length=7 * LARGEST)
+    indexes: str | None = Field(default=None, pattern=ranges.PATTERN, max_length=7 * MOST_MEMBERS)
     """Run only these, as in 7,90-95."""
+
+    @cached_property
+    def sweep(self) -> Sweep | None:
+        return Sweep.of({"grid": self.grid, "rows": self.rows})
+
+    @cached_property
+    def size(self) -> int:
+        return self.sweep.size if self.sweep else self.given_size or 0
 
     def selection(self) -> list[range]:
         if self.indexes is None:
@@ -68,9 +96,12 @@ class ArrayConfig(Model):
 
     def check(self, attempt: Attempt) -> list[range]:
         """Returns the selection. Raises `BadSpec` for what only the whole Task shows."""
+        if self.sweep:
+            parameters.check(self.sweep, attempt.task)
         most = attempt.settings.array.max_array_job_size
         if self.size > most and not attempt.task.status.step:  # a new limit stops none that runs
-            raise BadSpec(f"spec.array.size: the limit here is {most}: split the array")
+            field = "rows" if self.rows else "grid" if self.grid else "size"
+            raise BadSpec(f"spec.array.{field}: the limit here is {most}: split the array")
         if (attempt.task.spec.retries or 0) > MOST_RETRIES:
             raise BadSpec(f"spec.retries: the limit for an array is {MOST_RETRIES}")
         if topology_of(attempt.task):
@@ -94,6 +125,8 @@ def build(config: ArrayConfig, attempt: Attempt) -> Json:
         first = config.check(attempt)[0].start
         attempt = member_of(attempt, first, 0, interruptible=attempt.interruptible)
     pod, settings = base_pod(attempt), attempt.settings.array
+    assert attempt.index is not None
+    parameters.add(pod, config.sweep.params(attempt.index) if config.sweep else {})
     ours = {_INDEX_VARIABLE: str(attempt.index), "BATCH_JOB_ARRAY_INDEX_VAR_NAME": _INDEX_VARIABLE}
     # First, so that the container's own variables can refer to the index.
     pod.primary["env"] = [{"name": name, "value": value} for name, value in ours.items()] + [

@@ -11,7 +11,9 @@ from reconcilers.task.plugin import Attempt
 
 _PLACEHOLDER = re.compile(r"\{\{\s*[.$]([^\s{}]+)\s*\}\}")
 _INPUT = "inputs."
-_LONGEST_WORD = 128 * 1024  # bytes; Linux starts no program with a longer argument
+PARAMS = "params."
+NO_PARAMS = "the Task has no parameters: give spec.array.grid or spec.array.rows, or use --sweep"
+LONGEST_WORD = 128 * 1024  # bytes; Linux starts no program with a longer argument
 
 
 def fill(text: str, value_of: Callable[[str], str | None]) -> str:
@@ -27,7 +29,7 @@ def fill_word(word: str, attempt: Attempt, field: str) -> str:
         nonlocal length
         try:
             value = _value(match[1], attempt)
-            if value and (length := length + len(value)) > _LONGEST_WORD:
+            if value and (length := length + len(value)) > LONGEST_WORD:
                 raise BadSpec("it makes the word too long: give the program {{.input}}")
         except BadSpec as error:
             raise BadSpec(f"{field}: {match[0][:100]}: {error}") from None
@@ -61,6 +63,8 @@ def _value(name: str, attempt: Attempt) -> str | None:
     match name.lower():
         case lower if lower.startswith(_INPUT):  # an input's own name is case-sensitive
             return _input(name[len(_INPUT) :], attempt, data)
+        case lower if lower.startswith(PARAMS) and attempt.index is None:
+            raise BadSpec(NO_PARAMS)  # an array fills them in itself, also in variables
         case "namespace":
             return attempt.task.metadata.namespace
         case "perretryuniquekey":

@@ -1,0 +1,180 @@
+"""Reads rows of parameters from a CSV file, as a spreadsheet saves it or a person types it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from controller._yaml import KeyPath, Parsed
+from controller.errors import ConfigError
+from reconcilers.api.sweep import FEWER_ROWS, MOST_ROWS, NAME, NAME_RULE
+
+_DELIMITERS = "\t;,|"  # Of two that fit equally well, the first is less likely to be in a value.
+_FIRST_ROWS = 100  # These show the delimiter, and the header is among them.
+_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+_NUMBER_WITH_COMMA = re.compile(
+    r"[-+]?([0-9]++([. \xa0\u202f][0-9]{3})*,[0-9]+([eE][-+]?[0-9]+)?"
+    r"|[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?)"
+)
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    follows_gap: bool
+    """Whether the row before it is empty."""
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+
+class _Problem(Exception):
+    def __init__(self, line: int, text: str) -> None:
+        self.line, self.text = line, text
+
+
+def parse_table(source: str, text: str) -> Parsed:
+    """The value is a list with a mapping for each row. Raises `ConfigError`."""
+    text = io.StringIO(text, newline=None).read()
+    # Excel reads a first line such as `sep=;` as the name of the delimiter.
+    if hint := re.match(r'(?i)"?sep=([^\w\n"])"?[,;]*(?=\n)', text):
+        text = text[hint.end() :]
+    delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda each: _fit(text, each))
+    try:
+        if not (rows := list(islice(_rows(text, delimiter), MOST_ROWS + _FIRST_ROWS))):
+            raise _Problem(1, "the file is empty. Write a header of names, and rows below it")
+        header, *body = _without_title(rows)
+        columns = _columns(header)
+        if len(rows) == MOST_ROWS + _FIRST_ROWS:
+            problem = f"the sweep has over {MOST_ROWS:,} rows, the limit. {FEWER_ROWS}"
+            raise _Problem(header.line, problem)
+        _refuse_other_text(header, body, columns)
+        values = [_values(row, header, columns) for row in body]
+    except _Problem as problem:
+        raise ConfigError(f"{source}:{problem.line}: {problem.text}") from None
+    origins: dict[KeyPath, str] = {(n,): f"{source}:{row.line}" for n, row in enumerate(body)}
+    return Parsed(values, origins)
+
+
+def _fit(text: str, delimiter: str) -> tuple[int, bool]:
+    """How many of the first rows it splits alike. A file of one column counts as having commas."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        rows = csv.reader(io.StringIO(text[: 2**20]), delimiter=delimiter, skipinitialspace=True)
+        widths.update(len(cells) for cells in islice(rows, _FIRST_ROWS) if len(cells) > 1)
+    return max(widths.values(), default=0), not widths and delimiter == ","
+
+
+def _rows(text: str, delimiter: str) -> Iterator[_Row]:
+    """Those that are not empty. Spaces around a value are dropped, unless they are in quotes."""
+    mark = re.escape(delimiter)
+    quoted = rf'(?<![^{mark}\n]) *+"(?:[^"]++|"")*+"'
+    text = re.sub(rf"({quoted})|(?<! ) ++(?![^{mark}\n])", lambda found: found[1] or "", text)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line, follows_gap = 1, False
+    try:
+        for cells in reader:
+            if not (is_empty := not "".join(cells).strip()):
+                yield _Row(line, cells, follows_gap)
+            line, follows_gap = reader.line_num + 1, is_empty
+    except csv.Error as error:
+        fix = 'Close each quote at the end of its value, and write a quote inside a value as ""'
+        raise _Problem(line, f"this is not valid CSV ({error}). {fix}") from None
+
+
+def _without_title(rows: Sequence[_Row]) -> Sequence[_Row]:
+    """A title is narrower than the table: single cells, or rows that an empty one sets apart."""
+    widths = [len(row.filled) for row in rows[:_FIRST_ROWS]]
+    widest = widths.index(max(widths))
+    is_set_apart = rows[widest].follows_gap and not all(row.follows_gap for row in rows[1:])
+    if is_set_apart and _has_only_names(rows[widest]) and not _has_numbers_only(rows[1:widest]):
+        return rows[widest:]
+    start = next((number for number, width in enumerate(widths) if width > 1), 0)
+    first, header = rows[0], rows[start]
+    is_one_name = len(first.cells) == 1 and NAME.fullmatch(first.cells[0])
+    if start and (is_one_name or not _has_only_names(header)) and _has_only_names(first):
+        raise _Problem(
+            header.line,
+            f"this could be the header, or a row under the header {first.filled[0]!r}. Remove the "
+            "title above it, or put each value in quotes and write decimals with a point",
+        )
+    return rows[start:]
+
+
+def _has_numbers_only(rows: Sequence[_Row]) -> bool:
+    return any(all(map(_NUMBER.fullmatch, row.filled)) for row in rows)
+
+
+def _has_only_names(row: _Row) -> bool:
+    return all(NAME.fullmatch(_name(cell)) for cell in row.filled)
+
+
+def _name(cell: str) -> str:
+    return "_".join(cell.split())
+
+
+def _columns(header: _Row) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for column, cell in enumerate(header.cells):
+        if not (name := _name(cell)):
+            continue
+        if not NAME.fullmatch(name):
+            problem = f"this should be the header, but {cell!r:.70} cannot name a parameter"
+            raise _Problem(header.line, f"{problem}. {NAME_RULE}")
+        if columns.setdefault(name, column) != column:
+            raise _Problem(header.line, f"two columns are called {name}. Rename one")
+    return columns
+
+
+def _refuse_other_text(header: _Row, body: Sequence[_Row], columns: dict[str, int]) -> None:
+    """A header or a note that was taken for a row would run as a member."""
+    if not body:
+        raise _Problem(header.line, "there are no rows below the header. Add one for each member")
+    first, *others = body
+    could_be_title = len(columns) == 1 or any(" " in cell.strip() for cell in header.filled)
+    if others and could_be_title and _has_only_names(first):
+        is_set_apart = first.follows_gap and not others[0].follows_gap
+        if is_set_apart or any(_is_numeric(others, column) for column in columns.values()):
+            raise _Problem(
+                first.line,
+                f"this could be the first row, or the header under the title on line {header.line}."
+                " Remove the title, or move this row to the end and remove empty rows",
+            )
+    for before, row in pairwise(body):
+        is_set_apart = row.follows_gap and not before.follows_gap
+        if is_set_apart and len(row.filled) == 1 < len(before.filled):
+            problem = f"{row.filled[0]!r:.70} could be a note, or a row with empty values"
+            raise _Problem(row.line, f"{problem}. Remove it, or the empty row above it")
+
+
+def _is_numeric(rows: Sequence[_Row], column: int) -> bool:
+    return all(column < len(row.cells) and _NUMBER.fullmatch(row.cells[column]) for row in rows)
+
+
+def _values(row: _Row, header: _Row, columns: dict[str, int]) -> dict[str, str]:
+    values = {}
+    for name, column in columns.items():
+        if column >= len(row.cells):
+            raise _Problem(row.line, f"this row ends before {name}. Complete it, or remove it")
+        value = values[name] = row.cells[column]
+        if _NUMBER_WITH_COMMA.fullmatch(value):
+            raise _Problem(
+                row.line,
+                f"{name} is {value!r:.70}, which could be one number or a list. Write a number "
+                "as in 1234.5, and a list with a space after each comma, or use JSON or YAML",
+            )
+    if len(row.filled) > sum(bool(value.strip()) for value in values.values()):
+        column = next(n for n, c in enumerate(row.cells) if c.strip() and n not in columns.values())
+        raise _Problem(
+            row.line,
+            f"column {column + 1} has {row.cells[column]!r:.70}, but no name on line "
+            f"{header.line}. Name the column or remove it, or put a value with a comma in quotes",
+        )
+    if row.filled == header.filled:
+        raise _Problem(row.line, "this repeats the header. Remove it")
+    return values
