@@ -24,6 +24,7 @@ from reconcilers.times import seconds
 from reconcilers.workloads import is_pod_template, walk
 
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+SERVICE = Kind("v1", "Service", "services")
 _HASH_LENGTH = 5  # enough to tell a Task from an earlier one of its name
 
 
@@ -112,15 +113,7 @@ def build(plugin: Plugin[Any], attempt: Attempt, admitted: QueueStatus | None = 
     obj = {"apiVersion": attempt.kind.api_version, "kind": attempt.kind.name, "metadata": {}} | obj
     obj["metadata"] = run_metadata(attempt) | obj["metadata"]
     obj["metadata"].update(name=attempt.name, namespace=task.metadata.namespace)
-    ours = {
-        labels.TASK: task.metadata.name,
-        labels.TASK_UID: task.metadata.uid,
-        labels.ATTEMPT: str(attempt.number),
-        labels.PLUGIN: plugin.name,
-        labels.RUN: attempt.run,
-    }
-    if attempt.index is not None:
-        ours[labels.INDEX] = str(attempt.index)
+    ours = _labels(plugin, attempt)
     for node in walk(obj):
         if node is obj or is_pod_template(node):
             node.setdefault("metadata", {}).setdefault("labels", {}).update(ours)
@@ -132,11 +125,34 @@ def build(plugin: Plugin[Any], attempt: Attempt, admitted: QueueStatus | None = 
     return obj
 
 
+def services(plugin: Plugin[Any], attempt: Attempt) -> list[Json]:
+    """The Service that goes with the object, if there is one. Raises `BadSpec`."""
+    if not (plugin.service and (spec := plugin.service(config_of(plugin, attempt.task), attempt))):
+        return []
+    metadata = run_metadata(attempt)
+    metadata["labels"] |= _labels(plugin, attempt)
+    metadata |= {"name": attempt.name, "namespace": attempt.task.metadata.namespace}
+    head = {"apiVersion": SERVICE.api_version, "kind": SERVICE.name}
+    return [head | {"metadata": metadata, "spec": spec}]
+
+
+def _labels(plugin: Plugin[Any], attempt: Attempt) -> dict[str, str]:
+    ours = {
+        labels.TASK: attempt.task.metadata.name,
+        labels.TASK_UID: attempt.task.metadata.uid,
+        labels.ATTEMPT: str(attempt.number),
+        labels.PLUGIN: plugin.name,
+        labels.RUN: attempt.run,
+    }
+    return ours if attempt.index is None else ours | {labels.INDEX: str(attempt.index)}
+
+
 def to_check(plugin: Plugin[Any], attempt: Attempt, remote: Client | None = None) -> AttemptObjects:
     """Raises `BadSpec`."""
     obj, namespace = build(plugin, attempt), attempt.task.metadata.namespace
+    objects = [obj, *services(plugin, attempt)]
     return AttemptObjects(
-        namespace, [obj], list(plugin.pod_sets(obj)), is_built_by_us=True, remote=remote
+        namespace, objects, list(plugin.pod_sets(obj)), is_built_by_us=True, remote=remote
     )
 
 

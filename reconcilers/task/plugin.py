@@ -88,6 +88,8 @@ class Plugin(Generic[Config]):
     """Finds in the settings another cluster for its attempts to run on."""
     needs_isolation: Callable[[TaskSettings], bool] = lambda settings: False
     """Whether a NetworkPolicy must keep other namespaces away from its pods."""
+    service: Callable[[Config, Attempt], Json | None] | None = None
+    """Gives the spec of a Service that has the attempt's name and lasts as long, if it needs one."""
 
     @property
     def default_kind(self) -> Kind:

@@ -24,14 +24,17 @@ from reconcilers.workloads.model import (
     true_conditions,
 )
 from reconcilers.workloads.pods import (
+    JOB_INDEX,
     JOB_TRACKING,
     is_replaced_if_deleted,
     is_unforeseen_label,
     rank_of,
 )
+from reconcilers.workloads.progress import indexes_of
 from reconcilers.workloads.templates import is_pod_template, walk
 
 __all__ = [
+    "JOB_INDEX",
     "JOB_TRACKING",
     "UNSTARTED",
     "Outcome",
@@ -41,6 +44,7 @@ __all__ = [
     "Verdict",
     "Workload",
     "has_fixed_template",
+    "indexes_of",
     "is_pod_template",
     "is_replaced_if_deleted",
     "is_suspended",

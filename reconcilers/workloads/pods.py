@@ -6,8 +6,11 @@ from mappers.labels import labels_of
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 """A Job counts a deleted pod as a failure if, and only if, the pod has this finalizer."""
 
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+"""The label, and the annotation, that holds the index of a pod of an Indexed Job."""
+
 _INDEX_LABELS = (
-    "batch.kubernetes.io/job-completion-index",
+    JOB_INDEX,
     "apps.kubernetes.io/pod-index",
     "training.kubeflow.org/replica-index",
 )

@@ -1,4 +1,4 @@
-"""What the plugins for Dask, MPI and Ray share."""
+"""What the plugins for distributed jobs share."""
 
 from pydantic import Field
 
@@ -6,8 +6,10 @@ from controller import Json, Model
 from reconcilers.task import Attempt, BasePod, Observation, Resources, base_pod
 from reconcilers.task.pod.merge import PROBES
 
-_MAX_WORKERS = 10_000  # twice the nodes that Kubernetes supports, so that more is surely a typo
+MAX_WORKERS = 10_000  # twice the nodes that Kubernetes supports, so that more is surely a typo
 INT32_MAX = 2**31 - 1  # the operators' own fields hold no more
+LINKED_PODS = 8  # every link is stored in the status
+REPORT_LAG_S = 5.0  # how much later than one pod's kubelet another's may report an exit
 
 
 class RoleConfig(Model):
@@ -18,7 +20,7 @@ class RoleConfig(Model):
 
 
 class WorkersConfig(RoleConfig):
-    replicas: int = Field(default=1, ge=1, le=_MAX_WORKERS)
+    replicas: int = Field(default=1, ge=1, le=MAX_WORKERS)
     """The number of workers."""
 
 
@@ -32,6 +34,12 @@ def supporting_pod(
     for probe in PROBES:
         pod.primary.pop(probe, None)
     return pod
+
+
+def wait_until(exited_at: float, patience: float, now: float) -> float | None:
+    """When to stop waiting for news of other pods after an exit. None if that time has passed."""
+    due = exited_at + patience
+    return due if now < due < now + 2 * patience else None  # the node's clock may be far ahead
 
 
 def job_of(seen: Observation) -> Json:

@@ -27,6 +27,9 @@ from reconcilers.task import (
 from reconcilers.task.data.placeholders import escape
 from reconcilers.task.plugins._common import (
     INT32_MAX,
+    LINKED_PODS,
+    REPORT_LAG_S,
+    wait_until,
     RoleConfig,
     WorkersConfig,
     job_of,
@@ -44,8 +47,6 @@ _SSHD = (
     "exec /usr/sbin/sshd -De -o "
     """"ForceCommand=. '$file'; "'eval "${SSH_ORIGINAL_COMMAND:-/bin/sh}"'"""
 )
-_REPORT_LAG_S = 5.0  # how much later than the launcher's a worker's kubelet may report an exit
-_LINKED_WORKERS = 8  # every link is stored in the status, and the output is the launcher's anyway
 
 
 class Launcher(RoleConfig):
@@ -152,7 +153,7 @@ def phase(seen: Observation) -> Phase:
     workers.sort(key=lambda pod: (len(_rank(pod)), _rank(pod)))
     launcher = sorted(launchers, key=created_at)[-1:]  # only the newest counts
     named = [("launcher", pod) for pod in launcher]
-    named += [(f"worker {_rank(pod)}", pod) for pod in workers[:_LINKED_WORKERS]]
+    named += [(f"worker {_rank(pod)}", pod) for pod in workers[:LINKED_PODS]]
     logs = [log for role, pod in named for log in read_pod(pod, seen, suffix=f" ({role})").logs]
     return replace(_phase_of(seen, launcher, workers), logs=tuple(logs))
 
@@ -173,7 +174,8 @@ def _phase_of(seen: Observation, launcher: list[Json], workers: list[Json]) -> P
     has_worker_failed = any(each.failed for _, each in read[: len(workers)])
     lost = None if has_worker_failed else _lost_worker(seen, launcher, verdict)
     is_launcher_alone = failed and not (has_worker_failed or lost)
-    if is_launcher_alone and (until := _doubted_until(launcher[0], seen)):
+    # A worker's death brings the launcher down so fast that we may hear of the launcher first.
+    if is_launcher_alone and (until := wait_until(_exited_at(launcher[0]), REPORT_LAG_S, seen.now)):
         return Phase(State.RUNNING, recheck_at=until)
     if verdict.state is RunState.FAILED:
         return _failure(verdict, lost or failed)
@@ -220,13 +222,6 @@ def _lost_worker(seen: Observation, launcher: list[Json], verdict: Verdict) -> P
             message = f"pod {name_of(pod)} was deleted by someone else"
             return Phase.retryable("ResourceDeletedExternally", message, ErrorKind.SYSTEM)
     return None
-
-
-def _doubted_until(launcher: Json, seen: Observation) -> float | None:
-    """A worker's death brings the launcher down so fast that we may hear of the launcher first."""
-    due = _exited_at(launcher) + _REPORT_LAG_S
-    is_recent = seen.now < due < seen.now + 2 * _REPORT_LAG_S  # the node's clock may be far ahead
-    return due if is_recent else None
 
 
 def _exited_at(pod: Json) -> float:
