@@ -1,12 +1,14 @@
 """`moorage retry` creates a new job from one that has finished."""
 
 import re
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
 from controller import Json
 from controller.errors import AlreadyExists, Error
 from mappers.labels import RETRY_OF_UID
+from moorage import _code
 from moorage._copies import user_metadata
 from moorage._jobs.cluster import ClusterAccess, jobs_among
 from moorage._jobs.job import JobView
@@ -33,29 +35,38 @@ async def create_retry(cluster: ClusterAccess, job: JobView) -> Retry:
         spec = job.retry_spec()
     except ValueError as error:
         raise Error(f"cannot retry the {job}: {error}") from None
+    created = await _create_successor(cluster, job, spec)
+    if _code.is_pending(created):
+        try:
+            created = await _code.inherit(cluster.client, created, job.obj)
+        except Error as error:
+            await cluster.client.delete(created, missing_ok=True)
+            raise Error(f"cannot retry the {job}: {error}") from None
+    return Retry(view_of(created), [])
+
+
+async def _create_successor(cluster: ClusterAccess, job: JobView, spec: Json) -> Json:
     stem = re.sub(r"-retry-[0-9]+$", "", job.name)
     for number in count(1):
-        await _refuse_while_another_runs(cluster, job)  # also one that has just taken our name
-        suffix = f"-retry-{number}"
-        new_name = stem[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix
-        try:
-            created = await cluster.client.create(_successor(job, new_name, spec))
-        except AlreadyExists:
-            continue
-        return Retry(view_of(created), [])
-    raise AssertionError("there is always another number to try")
-
-
-async def _refuse_while_another_runs(cluster: ClusterAccess, job: JobView) -> None:
-    """Two retries that descend from one job would do the same work at once."""
-    namespace, family = job.metadata["namespace"], {RETRY_OF_UID: _first_uid(job)}
-    retries = await cluster.client.list(job.kind, namespace=namespace, labels=family)
-    for other in jobs_among(retries):
-        if not other.summary.finished:
+        if other := await _unfinished_retry(cluster, job):  # It may just have taken our name.
+            if _code.is_pending(other.obj) and other.spec == spec:  # That retry was interrupted.
+                return other.obj
             raise Error(
                 f"cannot retry the {job}: its retry {other.name} is {other.summary.state}. "
                 "Wait for that, or abort it"
             )
+        suffix = f"-retry-{number}"
+        new_name = stem[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix
+        with suppress(AlreadyExists):
+            return await cluster.client.create(_successor(job, new_name, spec))
+    raise AssertionError("there is always another number to try")
+
+
+async def _unfinished_retry(cluster: ClusterAccess, job: JobView) -> JobView | None:
+    """Two retries that descend from one job would do the same work at once."""
+    namespace, family = job.metadata["namespace"], {RETRY_OF_UID: _first_uid(job)}
+    retries = await cluster.client.list(job.kind, namespace=namespace, labels=family)
+    return next((each for each in jobs_among(retries) if not each.summary.finished), None)
 
 
 def _first_uid(job: JobView) -> str:

@@ -14,6 +14,7 @@ from controller._objects.kinds import Json
 from controller.testing._kubelet import environment
 from controller.testing._kubelet.logs import ContainerLog
 from controller.testing._kubelet.runtime import SIGNALLED, StartError
+from controller.testing._kubelet.volumes import Volumes, lay_out
 from controller.testing._processes import spawn
 from controller.testing._reaper import kill_sessions
 
@@ -29,6 +30,7 @@ class ProcessRun:
         now: float,
         *,
         scratch: Path,
+        volumes: Volumes,
         register: int,
         on_exit: Callable[[], None],
     ) -> None:
@@ -39,12 +41,11 @@ class ProcessRun:
         self._code: int | None = None
         self._loop = asyncio.get_running_loop()
         try:
-            scratch.mkdir(parents=True, exist_ok=True)
             self._process = spawn(
                 command,
                 register=register,
                 output=subprocess.PIPE,
-                cwd=scratch,
+                cwd=lay_out(volumes, container, scratch),
                 env=_inherited(pod, scratch) | variables,
             )
         except (OSError, ValueError) as error:

@@ -16,6 +16,7 @@ from controller.testing._kubelet.lifecycle import PodLifecycle
 from controller.testing._kubelet.runtime import StartContainer
 from controller.testing._kubelet.simulation import SimulatedRun, annotation
 from controller.testing._kubelet.status import HOST_IP, pod_status
+from controller.testing._kubelet.volumes import read_volumes
 
 POD = Kind("v1", "Pod")
 NODE = Kind("v1", "Node")
@@ -86,7 +87,7 @@ class Kubelet:
         if unstarted and (node := await ctx.client.find(NODE, pod["spec"]["nodeName"])):
             # The port is published first, so that the logs of a Running pod are always reachable.
             await self._reconcile_node(node, ctx)
-            started_pod = self._started_pods[key] = self._admit(key, pod)
+            started_pod = self._started_pods[key] = await self._admit(key, pod, ctx.client)
         due = math.inf
         if started_pod:
             due = _advance(started_pod, pod)
@@ -101,7 +102,7 @@ class Kubelet:
             return None
         return Result(requeue_after=min(max(due - time.time(), 0), _LONGEST_TIMER_SECONDS))
 
-    def _admit(self, key: Key, pod: Json) -> _StartedPod:
+    async def _admit(self, key: Key, pod: Json, client: Client) -> _StartedPod:
         if not self._execute:
             return _StartedPod(
                 pod, PodLifecycle(pod, SimulatedRun, time.time()), next(self._addresses)
@@ -109,6 +110,7 @@ class Kubelet:
         start: StartContainer = partial(
             ProcessRun,
             scratch=self._scratch / _uid(pod),
+            volumes=await read_volumes(pod, client),
             register=self._register,
             on_exit=partial(self._controller.enqueue, key),
         )
