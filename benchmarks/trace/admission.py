@@ -95,7 +95,7 @@ class Moorage:
                 elif isinstance(decision, Evict):
                     self._requeue(number, now)
                     (started.remove if number in started else evicted.add)(number)
-                elif not self._record(number, decision, now):
+                elif not isinstance(decision, Wait) or not self._record(number, decision, now):
                     continue
                 has_changed = True
             if not has_changed:

@@ -45,9 +45,11 @@ class Claim:
     job: tuple[str, str] = ("", "")
     """The kind and the name."""
     time_limit: float = 0.0
-    """While it waits: the one that it states, in seconds."""
+    """While it waits, or asks for an `extension`: the one that it states, in seconds."""
     deadline: float = 0.0
     """Once it is admitted: when its owner will stop it, if ever."""
+    extension: float = 0.0
+    """The seconds that it asks for beyond that, since its time limit was raised."""
     not_before: float = 0.0
     may_preempt: bool = True
     checked_until: float = inf
@@ -130,6 +132,15 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
+class Extension:
+    """The answer to an admitted gang whose time limit was raised."""
+
+    time_limit: float
+    refusal: str = ""
+    """Why it keeps its deadline. It is empty if the gang may have that limit."""
+
+
+@dataclass(frozen=True, slots=True)
 class Place:
     """Open a pod's gate. With no node, the scheduler chooses."""
 
@@ -149,5 +160,5 @@ class Enqueue:
     """A gated pod of no gang may not simply pass, and needs a claim of its own."""
 
 
-Decision: TypeAlias = Admit | Wait | Evict
+Decision: TypeAlias = Admit | Wait | Evict | Extension
 PodDecision: TypeAlias = Place | Wait | Replace | Enqueue

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from controller import Key
-from reconcilers.admission.claims import MOST_PINS, Admit, Claim, Evict, Stage
+from reconcilers.admission.claims import MOST_PINS, Admit, Claim, Evict, Extension, Stage
 from reconcilers.admission.shapes import (
     Control,
     PodInfo,
@@ -98,6 +98,7 @@ class Gang:
     # The owner has not recorded these. If a crash loses a decision, it had no effect.
     admission: Admit | None = None
     eviction: Evict | None = None
+    extension: Extension | None = None
     started: bool = False
     refused_nodes: frozenset[str] = frozenset()
     """Where the scheduler has refused a pinned pod of it, in this attempt or an earlier one."""
@@ -136,6 +137,8 @@ class Gang:
         """At the latest, once it is admitted. It is `inf` without a time limit."""
         if self.admission and self.admission.time_limit:
             return self.admitted_at + self.admission.time_limit
+        if self.extension and not self.extension.refusal:
+            return self.claim.deadline + self.claim.extension
         return self.claim.deadline or inf
 
     def lapses_at(self, idle_timeout: float) -> float:

@@ -108,7 +108,7 @@ class AdmissionQueue:
         if gang is None or id not in self._owners:
             return None
         if self._owners[id][0].stage is not Stage.WAITING:
-            return gang.eviction
+            return gang.eviction or gang.extension
         if id in self._unseen or id in self._undecided or id in self.state.paused:
             return None
         decisions = self.decisions

@@ -77,11 +77,16 @@ class QueueInfo:
         if self.is_paused:
             cause, fix = f"its Queue {self.name} is paused", "an administrator can resume it"
             return Wait(WaitReason.QUEUE_PAUSED, cause, fix, is_hopeless=True)
-        if 0 < self.max_time_limit < time_limit:
-            most = format_duration(self.max_time_limit)
-            cause = f"its time limit is above the {most} that its Queue {self.name} allows"
+        if cause := self.why_too_long(time_limit):
             return Wait(WaitReason.TIME_LIMIT_TOO_LONG, cause, "shorten it", is_hopeless=True)
         return None
+
+    def why_too_long(self, time_limit: float) -> str:
+        """It is empty if a job may state this time limit."""
+        if not 0 < self.max_time_limit < time_limit:
+            return ""
+        most = format_duration(self.max_time_limit)
+        return f"its time limit is above the {most} that its Queue {self.name} allows"
 
     def counted(self, pods: Iterable[tuple[Requests, int, Labels]]) -> Amounts:
         """By resource, and by the key of each quota. The labels are those of the pods' node."""

@@ -12,7 +12,7 @@ from typing import TypeAlias, TypeVar
 
 from controller import Key
 from reconcilers.admission.capacity import Capacity, add_row
-from reconcilers.admission.claims import Admit, Claim, Evict, Place, Replace, Stage
+from reconcilers.admission.claims import Admit, Claim, Evict, Extension, Place, Replace, Stage
 from reconcilers.admission.footprints import ANYWHERE, Footprint
 from reconcilers.admission.gangs import Gang, Outstanding, PeerGroup
 from reconcilers.admission.node_index import NodeIndex
@@ -58,6 +58,7 @@ class ClusterState:
         self.waiting: dict[PeerGroup, list[Gang]] = {}  # oldest first
         self.paused: dict[Key, Gang] = {}  # `refresh` moves these to `waiting` when they are due
         self.leaving: set[Gang] = set()
+        self.extending: set[Gang] = set()  # They ask for more time, and have not been given it.
         self.outstanding: dict[Gang, Outstanding] = {}  # this and `stuck` need a `refresh`
         self.stuck: dict[Gang, float] = {}
         self.pods: dict[Key, PodUsage] = {}
@@ -140,11 +141,13 @@ class ClusterState:
         self._count_endless(self.gangs.get(id), id.namespace, pods.values(), 1)
         return True
 
-    def assume(self, id: Key, decision: Admit | Evict, now: float) -> None:
+    def assume(self, id: Key, decision: Admit | Evict | Extension, now: float) -> None:
         """Count a decision as carried out, until the owner has recorded it."""
         self._remove(gang := self.gangs[id])
         if isinstance(decision, Admit):
             gang.admission, gang.admitted_at = decision, now // 1  # as it will be stored
+        elif isinstance(decision, Extension):
+            gang.extension = decision
         else:
             gang.eviction = decision
         self._insert(gang)
@@ -308,13 +311,16 @@ class ClusterState:
             self.leaving.add(gang)
         elif stage is Stage.ADMITTED:
             self.admitted.setdefault(id.namespace, set()).add(gang)
+            if gang.ends_at < gang.claim.deadline + gang.claim.extension:
+                self.extending.add(gang)
         self._mark_stale(gang)
 
     def _remove(self, gang: Gang) -> None:
         id = gang.claim.id
         del self.gangs[id]
         self._mark_stale(gang)
-        for gangs in (self._stale, self.leaving, self.admitted.get(id.namespace, set())):
+        admitted = self.admitted.get(id.namespace, set())
+        for gangs in (self._stale, self.leaving, self.extending, admitted):
             gangs.discard(gang)
         if not self.admitted.get(id.namespace):
             self.admitted.pop(id.namespace, None)

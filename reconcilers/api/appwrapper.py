@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 
 from controller import Column, Condition, Json, Model, Resource, Time
 from controller.manifests import Rule
-from mappers.labels import mcad_run, run_id
+from mappers.labels import ABORT, SUSPENDED, mcad_run, run_id
 from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.api.job import NAME_TOO_LONG, Int32, QueueStatus, with_rule
 from reconcilers.times import seconds
@@ -253,6 +253,14 @@ class AppWrapper(
     @property
     def position(self) -> tuple[str, str]:
         return self.status.state or WrapperState.NEW, self.status.step or WrapperStep.IDLE
+
+    @property
+    def asks_to_suspend(self) -> bool:
+        return self.metadata.annotations.get(SUSPENDED) == "true"
+
+    @property
+    def asks_to_abort(self) -> bool:
+        return self.metadata.annotations.get(ABORT) == "true"
 
     @property
     def last_transition_at(self) -> float:

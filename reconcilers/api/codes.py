@@ -2,8 +2,9 @@
 
 from enum import StrEnum
 
-# The types of conditions. A Task has the first two, as a Job does.
-COMPLETE, FAILED = "Complete", "Failed"
+# The types of conditions. A Task has the first three, as a Job does, and the next two.
+COMPLETE, FAILED, SUSPENDED = "Complete", "Failed", "Suspended"
+DEPENDENCIES_MET, TIMEOUT_EXTENDED = "DependenciesMet", "TimeoutExtended"
 PENDING, HEALING, WARMING_UP, KEPT = "Pending", "Healing", "WarmingUp", "KeptForDebugging"
 DELETION_BLOCKED, RESOURCES_DELETED = "DeletionBlocked", "ResourcesDeleted"
 CLUSTER_DOWN = "ClusterDown"
@@ -20,6 +21,8 @@ class WaitReason(StrEnum):
     MISSING_VOLUME_CLAIM = "MissingVolumeClaim"
     REFUSED = "Refused"
     """The API server would refuse its pods, or another of its objects."""
+    DEPENDENCY = "Dependency"
+    SUSPENDED = "Suspended"
 
 
 FOR_CAPACITY = (WaitReason.INSUFFICIENT_RESOURCES, WaitReason.INSUFFICIENT_QUOTA)
@@ -39,6 +42,7 @@ class RequeueReason(StrEnum):
     NOT_STARTED = "NotStarted"
     """A pod could not be created or scheduled, for a cause of its own."""
     DISRUPTED = "Disrupted"
+    SUSPENDED = "Suspended"
 
 
 class DisruptionCode(StrEnum):
@@ -70,6 +74,7 @@ class TaskPhase(StrEnum):
     WAITING_FOR_RESOURCES = "WaitingForResources"
     INITIALIZING = "Initializing"
     RUNNING = "Running"
+    SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     ABORTED = "Aborted"

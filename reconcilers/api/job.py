@@ -95,7 +95,7 @@ class QueueStatus(Model):
     """When that runs out."""
     requeue_reason: str | None = None
     """Why its last attempt ended: Failure, SystemFailure, Preempted, Reclaimed, Stranded,
-    NotStarted or Disrupted."""
+    NotStarted, Disrupted or Suspended."""
     early_failures: Int32 | None = None
     """How many attempts in a row have ended early. The pause before the next doubles with each."""
     disruptions: Int32 | None = None

@@ -67,11 +67,20 @@ def condition_messages(job: Json) -> dict[str, str]:
     return {c["type"]: c.get("message", "") for c in conditions if c["status"] == "True"}
 
 
+def unmet_dependencies(task: Json) -> list[str]:
+    return not_among(task["spec"].get("after"), (task.get("status") or {}).get("metDependencies"))
+
+
+def not_among(names: list[str] | None, others: list[str] | None) -> list[str]:
+    return [name for name in dict.fromkeys(names or ()) if name not in (others or ())]
+
+
 def _of_task(task: Json, status: Json) -> tuple[str, str, bool, Waiting | None]:
     phase, waiting = status.get("phase") or NEW, None
     # An array has a step from the start, and is Queued while none of its members is admitted.
     admitted = status.get("step") in (TaskStep.CREATING, TaskStep.CREATED) and "array" not in status
     is_queued = phase in (NEW, TaskPhase.QUEUED) and not admitted
+    is_queued &= status.get("reason") != WaitReason.DEPENDENCY
     if "phaseTime" in status and (is_queued or phase == TaskPhase.WAITING_FOR_RESOURCES):
         reason = reason_in_queue(status.get("reason")) if is_queued else phase
         waiting = Waiting(reason, seconds(status["phaseTime"]))
@@ -82,10 +91,14 @@ def _of_appwrapper(wrapper: Json, status: Json) -> tuple[str, str, bool, Waiting
     state, last, waiting = status.get("state") or NEW, (status.get("transitions") or [{}])[-1], None
     conditions = condition_messages(wrapper)
     message = conditions.get(codes.FAILED) or next(iter(conditions.values()), last.get("reason"))
-    if state == WrapperState.PENDING:
-        reasons = {each["type"]: each.get("reason") for each in status.get("conditions") or ()}
-        requeued_at = last.get("time") if status.get("attempt") or status.get("restarts") else None
-        since = seconds(requeued_at) or created_at(wrapper)
+    reasons = {each["type"]: each.get("reason") for each in status.get("conditions") or ()}
+    if state == WrapperState.FAILED and reasons.get(codes.FAILED) == TaskPhase.ABORTED:
+        state = TaskPhase.ABORTED
+    elif state == WrapperState.PENDING and reasons.get(codes.PENDING) == WaitReason.SUSPENDED:
+        state = TaskPhase.SUSPENDED
+    elif state == WrapperState.PENDING:
+        was_requeued = any(map(status.get, ("attempt", "restarts", "requeueReason")))
+        since = seconds(last.get("time") if was_requeued else None) or created_at(wrapper)
         if reasons.get(codes.PENDING) in codes.FOR_OBSTACLE:
             return state, message or "", False, Waiting(TaskPhase.WAITING_FOR_RESOURCES, since)
         waiting = Waiting(reason_in_queue(reasons.get(codes.PENDING)), since)

@@ -7,16 +7,20 @@ from pydantic import Field
 
 from controller import Condition, Json, Model, Resource, Time
 from mappers.labels import run_id
-from reconcilers.api.codes import TaskPhase
+from reconcilers.api.codes import DEPENDENCIES_MET, SUSPENDED, TaskPhase
 from reconcilers.api.job import NAME_TOO_LONG, GoDuration, Int32, QueueStatus, Topology, with_rule
+from reconcilers.api.summary import not_among
+from reconcilers.times import seconds
 
 LONGEST_INLINE = 512 * 1024  # characters; with the largest status, still under etcd's 1.5 MiB
 MOST_EARLIER_TASKS = 100
+MOST_DEPENDENCIES = 100
 _LONGEST_URI = 2048
 # kubectl parses an object's JSON as YAML, which forbids these. Go's JSON escapes the others.
 _NOT_IN_YAML = r"[\x7f-\x84\x86-\x9f\ufffe\uffff]"
 
 _Uid: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f-]+$", max_length=36)]
+_Name: TypeAlias = Annotated[str, Field(pattern="^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$", max_length=63)]
 
 
 class Resources(Model):
@@ -125,7 +129,7 @@ class TaskData(Model):
 
 
 class TaskSpec(Model):
-    """What to run. Only priority, abort and ttlAfterFinished can be changed."""
+    """What to run. Only priority, timeout, suspend, abort and ttlAfterFinished can be changed."""
 
     container: TaskContainer | None = None
     """The program. Give this or podTemplate."""
@@ -144,6 +148,8 @@ class TaskSpec(Model):
     topology: Topology | None = None
     identity: TaskIdentity | None = None
     data: TaskData | None = None
+    after: list[_Name] | None = Field(default=None, max_length=MOST_DEPENDENCIES)
+    """The names of Tasks in this namespace that must succeed before this one joins the queue."""
     priority: Int32 | None = None
     """In the queue, higher goes first. The default is 0."""
     retries: int | None = Field(default=None, ge=0, le=10_000)
@@ -154,6 +160,8 @@ class TaskSpec(Model):
     """When the finished Task is deleted, such as 168h. The default is a setting, else never."""
     interruptible: bool | None = None
     """Whether it may run on nodes that can be taken away."""
+    suspend: bool | None = None
+    """True takes it out of the queue, or off its nodes, until it is false. It spends no retry."""
     abort: bool | None = None
     """True stops it for good, and keeps the record."""
 
@@ -237,7 +245,7 @@ class TaskStatus(QueueStatus):
     """Where the Task is in its life."""
 
     phase: str | None = None
-    """Queued, WaitingForResources, Initializing, Running, Succeeded, Failed or Aborted."""
+    """Queued, WaitingForResources, Initializing, Running, Suspended, Succeeded, Failed, Aborted."""
     message: str | None = None
     """Why it is in that phase."""
     reason: str | None = None
@@ -262,13 +270,15 @@ class TaskStatus(QueueStatus):
     """Of the last attempt that failed. Success clears it."""
     attempts: list[AttemptRecord] = Field(default_factory=list)
     """The last 10 that have ended."""
+    met_dependencies: list[str] | None = None
+    """The Tasks of spec.after that have succeeded. They stay here when they are deleted."""
     unread: UnreadAttempt | None = None
     array: ArrayStatus | None = None
     outputs: TaskOutputs | None = None
     logs: list[LogLink] | None = None
     """Of the latest attempt that ran."""
     conditions: list[Condition] = Field(default_factory=list)
-    """Complete or Failed, as on a Job."""
+    """Complete, Failed and Suspended, as on a Job; DependenciesMet; TimeoutExtended."""
 
 
 class Task(Resource, api_version="moorage.dev/v1alpha1"):
@@ -282,6 +292,18 @@ class Task(Resource, api_version="moorage.dev/v1alpha1"):
     @property
     def finished(self) -> bool:
         return self.status.phase in (TaskPhase.SUCCEEDED, TaskPhase.FAILED, TaskPhase.ABORTED)
+
+    @property
+    def unmet_dependencies(self) -> list[str]:
+        return not_among(self.spec.after, self.status.met_dependencies)
+
+    @property
+    def waits_since(self) -> float:
+        """When it last came to the queue, which it may have left since."""
+        status = self.status
+        held = (c for c in status.conditions if c.type in (SUSPENDED, DEPENDENCIES_MET))
+        times = [*(c.last_transition_time for c in held), self.metadata.creation_timestamp]
+        return max(map(seconds, [*times, *(each.end_time for each in status.attempts[-1:])]))
 
     @property
     def run(self) -> str:

@@ -10,7 +10,6 @@ from mappers.labels import ASSIGNED_CLUSTER
 from reconcilers.admission import AdmissionSettings, Admit, Claim, Evict, Shape, Stage, Wait
 from reconcilers.api.appwrapper import AppWrapper, Role
 from reconcilers.api.codes import (
-    FAILED,
     HEALING,
     KEPT,
     PENDING,
@@ -29,6 +28,7 @@ from reconcilers.appwrapper.items import (
     wrapped_items,
 )
 from reconcilers.appwrapper.lifecycle import LifeCycle
+from reconcilers.appwrapper.stopping import follow_owner
 from reconcilers.jobs import Adapter, AttemptObjects, JobState
 from reconcilers.times import seconds
 from reconcilers.workloads import pod_sets, workload_of
@@ -46,7 +46,17 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
         self._allows = allows
 
     async def advance(self, draft: WrapperDraft) -> float | None:
-        return await self._life_cycle.advance(draft)
+        wrapper, position = draft.obj, draft.obj.position
+        may_stop = self._life_cycle.is_dispatcher and not wrapper.metadata.deletion_timestamp
+        # One whose objects exist is observed first, since it may just have finished.
+        if may_stop and position[1] != WrapperStep.CREATED:
+            follow_owner(draft)
+        if draft.obj.position != position:
+            return None
+        wake = await self._life_cycle.advance(draft)
+        if may_stop and draft.obj.position == position:
+            follow_owner(draft)
+        return wake
 
     def progress(self, job: AppWrapper) -> object:
         return job.position
@@ -55,6 +65,8 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
         stage = _stage(job) if self._life_cycle.is_dispatcher else None
         status, priority = job.status, job.spec.priority or 0
         if stage is Stage.WAITING:
+            if job.asks_to_suspend or job.asks_to_abort:
+                return None
             since = seconds(status.requeue_timestamp or job.metadata.creation_timestamp)
             pause = job.requeuing.pause_time_in_seconds if status.requeue_timestamp else 0
             shown = find_condition(status.conditions, PENDING)
@@ -91,9 +103,7 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
     def fail(self, draft: WrapperDraft, error: BadSpec) -> None:
         """Only a job that waits gets here, and it has nothing to delete."""
         reason = str(error)[:LONGEST_REASON]
-        draft.remove_conditions(PENDING)
-        draft.move(Role.DISPATCHER, WrapperState.FAILED, reason=reason)
-        draft.set_condition(FAILED, True, "Failed", reason)
+        draft.fail_as_dispatcher("Failed", reason)
         draft.warn("Failed", reason)
 
     def claims(self, job: AppWrapper, claim: Claim) -> list[Claim]:
@@ -143,9 +153,7 @@ class WrapperAdapter(Adapter[AppWrapper, WrapperDraft]):
 
     def on_time_limit(self, draft: WrapperDraft, cause: str) -> None:
         if draft.status.step != WrapperStep.DELETING:
-            draft.status.requeue_timestamp = draft.ctx.now()
-            draft.move(Role.DISPATCHER, WrapperState.FAILED, WrapperStep.DELETING, cause)
-            draft.set_condition(FAILED, True, "TimeLimitExceeded", cause)
+            draft.fail_as_dispatcher("TimeLimitExceeded", cause)
             draft.warn("Failed", cause)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import TypeAlias
 
 from reconcilers.api.appwrapper import AppWrapper, AppWrapperStatus, Role, Transition
-from reconcilers.api.codes import WrapperState, WrapperStep
+from reconcilers.api.codes import FAILED, PENDING, WrapperState, WrapperStep
 from reconcilers.jobs import Draft
 
 _TRANSITIONS_KEPT = 20  # MCAD's
@@ -25,6 +25,16 @@ class WrapperDraft(Draft[AppWrapper]):
         move = Transition(time=now, controller=by, state=state, step=status.step, reason=why)
         status.transitions = [*status.transitions, move][-_TRANSITIONS_KEPT:]
         status.transition_count = (status.transition_count or 0) + 1
+
+    def fail_as_dispatcher(self, reason: str, message: str) -> None:
+        """The runner then deletes what the attempt has created, if one is under way."""
+        step = WrapperStep.DELETING if self.status.step else WrapperStep.IDLE
+        if step:
+            self.status.requeue_timestamp = self.ctx.now()
+        else:
+            self.remove_conditions(PENDING)
+        self.move(Role.DISPATCHER, WrapperState.FAILED, step, message)
+        self.set_condition(FAILED, True, reason, message)
 
     def set_v1_fields(self) -> None:
         status = self.status

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from controller import Context, Controller, Event, Informer, Json, Key, Resource
-from reconcilers.admission import Admit, Claim, Decision, Evict, Shape, Stage, Wait
+from reconcilers.admission import Admit, Claim, Decision, Evict, Extension, Shape, Stage, Wait
 from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec, Topology, annotated_time_limit
 from reconcilers.jobs.checks import AttemptObjects
@@ -49,6 +49,8 @@ class Adapter(ABC, Generic[R, D]):
     """For adapters that divide one kind between them: whether a job is this one's."""
     is_elastic = False
     """Whether its pods are admitted one by one, through an `ElasticPodSet`."""
+    may_extend = False
+    """Whether its time limit can be raised during an attempt."""
     controller: Controller
     """The framework sets it."""
 
@@ -94,6 +96,9 @@ class Adapter(ABC, Generic[R, D]):
     def on_time_limit(self, draft: D, cause: str) -> None:
         """Stop an attempt whose time has run out. A kind that can fail should fail it."""
         self.on_evict(draft, Evict(RequeueReason.FAILURE, cause))
+
+    def on_extension(self, draft: D, extension: Extension) -> None:
+        """Show the answer to a raise of its time limit. A refusal may be repeated."""
 
     async def objects(self, job: R) -> AttemptObjects | None:
         """What its attempt would create, to be checked first. May raise `BadSpec`."""

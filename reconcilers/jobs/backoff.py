@@ -8,12 +8,14 @@ LASTING_S = 600.0
 _LONGEST_PAUSE_S = 3600.0
 _NOT_STARTED_PAUSE_S = 30.0  # as long as such an attempt has kept its capacity for nothing
 _EVICTED = (RequeueReason.PREEMPTED, RequeueReason.RECLAIMED)
-_BLAMELESS = (RequeueReason.STRANDED, RequeueReason.DISRUPTED)
+_BLAMELESS = (RequeueReason.STRANDED, RequeueReason.DISRUPTED, RequeueReason.SUSPENDED)
 
 
 def note_end(status: QueueStatus, reason: RequeueReason, ran_for: float) -> None:
     """Call this once for each attempt after which the job returns to the queue."""
-    if ran_for >= LASTING_S:
+    if reason is RequeueReason.SUSPENDED:  # Its owner will have seen to whatever made it fail.
+        status.early_failures = status.hold_timestamp = status.reserved_start = None
+    elif ran_for >= LASTING_S:
         status.early_failures = status.may_preempt = None
     elif reason not in _EVICTED:
         status.early_failures = (status.early_failures or 0) + 1

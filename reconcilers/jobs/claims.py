@@ -82,6 +82,9 @@ class Claims(Generic[R]):
                 shape, topology = await self._shape(job, state, filed), self._adapter.topology(job)
                 if state.stage is Stage.WAITING:
                     state = state._replace(time_limit=self._adapter.time_limit(job))
+                elif self._adapter.may_extend:
+                    with suppress(BadSpec):  # It keeps the limit that it was admitted with.
+                        state = state._replace(time_limit=self._adapter.time_limit(job))
                 claim = claim_of(job, state, status_of(job), shape, topology)
                 if state.stage is Stage.WAITING:
                     claim = replace(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from controller import Key, Resource
-from reconcilers.admission import Admit, AnyQueue, Decision, Evict, Shape, Stage, Wait
+from reconcilers.admission import Admit, AnyQueue, Decision, Evict, Extension, Shape, Stage, Wait
 from reconcilers.api.codes import RequeueReason, WaitReason
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs.adapter import JobState
@@ -39,12 +39,18 @@ class ElasticPodSet:
         self.paused_at = self._paused_until = 0.0
         self.wait: Wait | None = None
         """Why its pods wait, unless one has been admitted since."""
+        self._extensions: dict[int, Extension] = {}
         self.requeues: list[RequeueReason] = []
         """To be counted once the job is saved."""
 
     @property
     def ended_pods_use_quota(self) -> bool:
         return self._queue.charges_ended_pods(self._job.metadata.namespace)
+
+    @property
+    def extension(self) -> Extension | None:
+        """The answer to a raise of the time limit. It is a refusal if any pod has had one."""
+        return max(self._extensions.values(), key=lambda each: bool(each.refusal), default=None)
 
     def update(self, priority: int, time_limit: float, *, is_checked: bool) -> None:
         """These are the job's, and hold for all of its pods."""
@@ -55,6 +61,9 @@ class ElasticPodSet:
     def note_start(self) -> None:
         """A pod is running, so whatever kept others from starting is no reason to pause."""
         self._not_started.early_failures = None
+
+    def note_suspension(self) -> None:
+        self._hold = self._reserved_start = None
 
     def note_end(self, status: QueueStatus, reason: RequeueReason | None, ran_for: float) -> None:
         """For a pod that has ended by itself. With no reason, it has succeeded."""
@@ -79,6 +88,7 @@ class ElasticPodSet:
         before = self._pods.pop(index, None)
         if before and not (pod and pod.state.run == before.state.run):
             self._queue.drop(self._id(before))
+            self._extensions.pop(index, None)
         if pod:
             self._pods[index] = pod
             self._file(index, pod)
@@ -100,6 +110,10 @@ class ElasticPodSet:
                         self.wait = self._hold = self._reserved_start = None
                         self.time_limit = pod.status.time_limit_seconds
                         yield index, decision
+                    case Extension():
+                        self._extensions[index] = decision
+                        self.time_limit = pod.status.time_limit_seconds
+                        self._file(index, pod)
                     case Evict():
                         self._follow_may_preempt(pod.status)
                         if decision.reason is RequeueReason.NOT_STARTED:

@@ -10,6 +10,7 @@ from reconcilers.admission import (
     Claim,
     Decision,
     Evict,
+    Extension,
     Shape,
     Stage,
     TopologyLabels,
@@ -44,8 +45,9 @@ def claim_of(
         uid=job.metadata.uid,
         since=since,
         job=(job.kind, job.metadata.name),
-        time_limit=state.time_limit if is_waiting else 0.0,
+        time_limit=state.time_limit if is_waiting or _extension(state, status) else 0.0,
         deadline=0.0 if is_waiting else seconds(status.deadline),
+        extension=_extension(state, status),
         not_before=since + pause if pause else 0.0,
         may_preempt=status.may_preempt is not False,
         has_preempted=is_waiting and bool(status.has_preempted),
@@ -58,6 +60,11 @@ def claim_of(
         strandings=status.strandings or 0,
         refused_nodes=frozenset(status.refused_nodes or ()),
     )
+
+
+def _extension(state: JobState, status: QueueStatus) -> float:
+    granted = status.time_limit_seconds if state.stage is Stage.ADMITTED else None
+    return max(ceil(state.time_limit) - granted, 0) if granted else 0
 
 
 def record(decision: Decision | None, state: JobState, status: QueueStatus, now: float) -> bool:
@@ -80,6 +87,10 @@ def record(decision: Decision | None, state: JobState, status: QueueStatus, now:
                 status.strandings = (status.strandings or 0) + 1
                 nodes = dict.fromkeys([*(status.refused_nodes or ()), *sorted(refused)])
                 status.refused_nodes = list(nodes)[-_REFUSED_NODES_KEPT:] or None
+        case Extension(limit, refusal), Stage.ADMITTED if limit > (status.time_limit_seconds or 0):
+            if not refusal:
+                start = seconds(status.deadline) - (status.time_limit_seconds or 0)
+                set_time_limit(status, limit, start)
         case _:
             return False
     return True

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Generic
 
 from controller import Context, Key, Result
-from reconcilers.admission import Admit, AnyQueue, Decision, Evict, Stage, Wait
+from reconcilers.admission import Admit, AnyQueue, Decision, Evict, Extension, Stage, Wait
 from reconcilers.api.codes import FOR_CAPACITY, FOR_OBSTACLE, RequeueReason, WaitReason
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, D, JobState, R
@@ -163,6 +163,8 @@ class JobReconciler(Generic[R, D]):
                     if decision.warning:
                         draft.warn("TopologyIgnored", decision.warning)
                     draft.once_saved(self._metrics.admitted, kind, draft.now - state.since)
+                case Extension():
+                    self._adapter.on_extension(draft, decision)
                 case Evict():
                     self._adapter.on_evict(draft, decision)
                     draft.warn(decision.reason, decision.cause)

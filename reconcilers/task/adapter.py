@@ -3,13 +3,13 @@
 from typing import Any
 
 from controller import Informer, Json, Key, Watch
-from reconcilers.admission import Admit, Evict, Shape, Stage, Wait
+from reconcilers.admission import Admit, Evict, Extension, Shape, Stage, Wait
 from reconcilers.api.codes import FOR_OBSTACLE, TaskPhase, TaskStep, WaitReason
 from reconcilers.api.job import BadSpec, Topology
 from reconcilers.api.task import Task
 from reconcilers.jobs import Adapter, AttemptObjects, JobState
 from reconcilers.jobs.backoff import pause_in_words
-from reconcilers.task import attempts, registry
+from reconcilers.task import attempts, cleanup, registry
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
 from reconcilers.task.loop import AttemptLoop
@@ -21,6 +21,7 @@ from reconcilers.times import seconds
 class TaskAdapter(Adapter[Task, TaskDraft]):
     kind = Task
     draft = TaskDraft
+    may_extend = True
 
     def __init__(self, runtime: TaskRuntime, plugin: Plugin[Any]) -> None:
         def serves(task: Json) -> bool:
@@ -30,6 +31,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
 
         self.serves = serves
         self._jobs, self._settings, self._plugin = runtime.jobs, runtime.settings, plugin
+        self._dependencies = runtime.dependencies
         self._local = Executor(runtime, plugin, self.wake)
         self._remote = None
         if (config := plugin.remote_cluster(self._settings)) and config.enabled:
@@ -49,8 +51,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
 
     def state(self, job: Task) -> JobState | None:
         status, priority = job.status, job.spec.priority or 0
-        last = status.attempts[-1] if status.attempts else None
-        since = seconds(last.end_time if last else job.metadata.creation_timestamp)
+        since = job.waits_since
         if job.metadata.deletion_timestamp or _plugin_name(job) != self._plugin.name:
             return None
         if status.step in (TaskStep.CREATING, TaskStep.CREATED):
@@ -58,7 +59,8 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
             return JobState(job.run, Stage.ADMITTED, since, priority, has_objects)
         if status.step == TaskStep.STOPPING:
             return JobState(job.run, Stage.RELEASING, since, priority)
-        if status.step or job.finished or job.spec.abort or not self._executor(job).can_start(job):
+        is_held = job.spec.abort or job.spec.suspend or job.unmet_dependencies
+        if status.step or job.finished or is_held or not self._executor(job).can_start(job):
             return None
         base_template = job.spec.pod_template_name or self._settings.pod.default_pod_template_name
         # The executor follows a missing CRD by itself, and the job is here only once it has come.
@@ -91,7 +93,25 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         remote = None if executor.is_local else executor.client
         return attempts.to_check(self._plugin, await self._attempt(job), remote)
 
+    def on_extension(self, draft: TaskDraft, extension: Extension) -> None:
+        draft.show_extension(extension)
+
     async def advance(self, draft: TaskDraft) -> float | None:
+        task = draft.obj
+        is_deleted, is_over = task.metadata.deletion_timestamp, task.finished or task.spec.abort
+        may_expire = task.finished and not (task.status.step or is_deleted)
+        draft.follow_suspend()
+        if task.unmet_dependencies and not (is_over or is_deleted):
+            if failure := await self._dependencies.follow(draft):
+                self._loop(draft).end(failure)
+            if task.unmet_dependencies:
+                return None
+        wake = await self._advance(draft)
+        if may_expire and not self._dependencies.delays_expiry(task):
+            return await cleanup.expire(draft, self._settings)
+        return wake
+
+    async def _advance(self, draft: TaskDraft) -> float | None:
         task, name = draft.obj, _plugin_name(draft.obj)
         if name != self._plugin.name:
             if task.spec.abort and not (task.status.step or task.finished):

@@ -11,7 +11,7 @@ from controller.manifests import Rule, crd
 from reconcilers.api.task import Task, TaskSpec
 from reconcilers.task.registry import POD, Plugins
 
-_MUTABLE = ("priority", "abort", "ttlAfterFinished")
+_MUTABLE = ("priority", "timeout", "suspend", "abort", "ttlAfterFinished")
 _COLUMNS = (
     Column("Phase", ".status.phase"),
     Column("Attempt", ".status.attempt", "integer"),
@@ -74,6 +74,13 @@ def _rules(fields: list[str], blocks: list[str]) -> list[Rule]:
             "!(has(oldSelf.abort) && oldSelf.abort) || (has(self.abort) && self.abort)",
             "cannot be taken back: submit a new Task",
             field_path=".abort",
+        ),
+        Rule(
+            # To parse one of over 292 years is an error, which would end an attempt that runs.
+            "!has(self.timeout) || (has(oldSelf.timeout) && self.timeout == oldSelf.timeout)"
+            " || duration(self.timeout) >= duration('0s')",
+            "is too long",
+            field_path=".timeout",
         ),
         *(
             Rule(

@@ -2,8 +2,18 @@
 
 from collections.abc import Sequence
 
-from reconcilers.admission import Evict
-from reconcilers.api.codes import COMPLETE, FAILED, RequeueReason, TaskPhase, TaskStep, WaitReason
+from controller.meta import find_condition
+from reconcilers.admission import Evict, Extension
+from reconcilers.api.codes import (
+    COMPLETE,
+    FAILED,
+    SUSPENDED,
+    TIMEOUT_EXTENDED,
+    RequeueReason,
+    TaskPhase,
+    TaskStep,
+    WaitReason,
+)
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import (
     AttemptRecord,
@@ -16,10 +26,12 @@ from reconcilers.api.task import (
 )
 from reconcilers.jobs import Draft
 from reconcilers.jobs.backoff import note_end, pause_in_words
+from reconcilers.settings import format_duration
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.settings import TaskSettings
 from reconcilers.times import seconds
 
+HOW_TO_RESUME = "set spec.suspend to false, as `moorage resume` does, to put it back in the queue"
 _ATTEMPTS_KEPT = 10
 _LONGEST_MESSAGE, _LONGEST_LOG, _LONGEST_CODE = 2048, 2048, 256  # characters; 50 kB for all ten
 
@@ -43,7 +55,8 @@ class TaskDraft(Draft[Task]):
             replace_invalid_yaml(message[:_LONGEST_MESSAGE]) or None,
             list(logs) or status.logs,
         )
-        if phase != status.phase:
+        joins_queue = status.reason == WaitReason.DEPENDENCY != reason
+        if phase != status.phase or joins_queue:
             status.phase, status.phase_time, status.phase_version = phase, self.ctx.now(), None
         elif details != (status.message, status.logs):
             status.phase_version = (status.phase_version or 0) + 1
@@ -101,6 +114,30 @@ class TaskDraft(Draft[Task]):
         """This spends neither budget of retries."""
         self._close(name, Failure(evict.reason, evict.cause, ErrorKind.SYSTEM), None)
 
+    def suspend(self, name: str) -> None:
+        """This spends neither budget of retries."""
+        if self.status.step:
+            self._close(name, Failure(SUSPENDED, "spec.suspend was set", ErrorKind.SYSTEM), None)
+        note_end(self.status, RequeueReason.SUSPENDED, 0.0)
+        self.show(TaskPhase.SUSPENDED, HOW_TO_RESUME)
+
+    def follow_suspend(self) -> None:
+        """Keeps the condition Suspended, whose time says when the Task was last resumed."""
+        shown = find_condition(self.status.conditions, SUSPENDED)
+        if self.obj.spec.suspend and not self.obj.finished:
+            self.set_condition(SUSPENDED, True, "Suspended", HOW_TO_RESUME)
+        elif shown and shown.status == "True":
+            self.set_condition(SUSPENDED, False, "Finished" if self.obj.finished else "Resumed", "")
+
+    def show_extension(self, extension: Extension) -> None:
+        """The queue's answer to a `timeout` that was raised during an attempt."""
+        limit = format_duration(extension.time_limit)
+        if extension.refusal:
+            message = f"it cannot run for {limit}: {extension.refusal}"
+            self.set_condition(TIMEOUT_EXTENDED, False, "Refused", message)
+        else:
+            self.set_condition(TIMEOUT_EXTENDED, True, "Extended", f"it may run for {limit}")
+
     def abort(self, name: str) -> None:
         if self.status.step in (TaskStep.CREATING, TaskStep.CREATED, TaskStep.READING):
             self._close(name, Failure("Aborted", "spec.abort was set"), None)
@@ -110,6 +147,7 @@ class TaskDraft(Draft[Task]):
         status, record = self.status, self._attempt(name, failure, exit)
         if status.unread:
             record.end_time, status.unread = status.unread.end_time, None
+        self.remove_conditions(TIMEOUT_EXTENDED)
         status.error = record.error
         status.attempts = [*status.attempts, record][-_ATTEMPTS_KEPT:]
         if status.step:

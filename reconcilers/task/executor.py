@@ -23,6 +23,7 @@ from reconcilers.jobs.owned import LastStates, find_owned, owner_uids, watch_own
 from reconcilers.pods import phase, watch_pods
 from reconcilers.task.attempts import attempt_of, object_name
 from reconcilers.task.data.store import DataStore
+from reconcilers.task.dependencies import Dependencies
 from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.registry import Plugins
 from reconcilers.task.settings import TaskSettings
@@ -41,6 +42,7 @@ class TaskRuntime(NamedTuple):
     plugins: Plugins
     store: DataStore | None
     kubelet_errors: KubeletErrors
+    dependencies: Dependencies
 
 
 class Executor:

@@ -34,6 +34,7 @@ from reconcilers.times import earliest, seconds
 from reconcilers.workloads import pod_sets, progress_of
 
 _PAST_THE_STORE = (WaitReason.MISSING_VOLUME_CLAIM, WaitReason.REFUSED)
+_MAY_BE_SUSPENDED = (None, TaskStep.CREATING, TaskStep.CREATED)
 _DISRUPTION_EXPLAINS_S = 300.0  # a failure that follows within this time is put down to it
 _TASK_PHASES = {
     State.WAITING_FOR_RESOURCES: TaskPhase.WAITING_FOR_RESOURCES,
@@ -60,15 +61,16 @@ class AttemptLoop:
                 return None
             if task.spec.abort and not task.finished:
                 self._draft.abort(attempts.object_name(task, self._plugin))
+            elif task.spec.suspend and step in _MAY_BE_SUSPENDED and not task.finished:
+                self._draft.suspend(attempts.object_name(task, self._plugin))
+                return None
             elif step == TaskStep.CREATING:
                 return await self._create()
             elif step == TaskStep.READING:
                 await self._read_files()
             elif step == TaskStep.STOPPING:
                 return await self._stop()
-            elif task.finished:
-                return await cleanup.expire(self._draft, self._settings)
-            elif not step:
+            elif not (step or task.finished):
                 await self._prepare_to_queue()
         except StoreDown as error:
             return await self._wait_for_store(error)
@@ -85,7 +87,9 @@ class AttemptLoop:
         task = self._draft.obj
         self._executor.unblocked.discard(task.key)
         # The store is tried at first sight, and to see whether it is back.
-        is_past_it = task.status.phase == TaskPhase.QUEUED or task.status.reason in _PAST_THE_STORE
+        phase, reason = task.status.phase, task.status.reason
+        is_queued = phase == TaskPhase.QUEUED and reason != WaitReason.DEPENDENCY
+        is_past_it = is_queued or reason in _PAST_THE_STORE
         if (attempt := await self._attempt()) and not is_past_it:
             await self._with_files(attempt)
             self._executor.unblocked.add(task.key)

@@ -1,6 +1,6 @@
 """Gives each plugin a controller of its own, and declares the rights that they need."""
 
-from controller import Json
+from controller import Json, Key
 from controller.manifests import READ, RECORD, Permission, allow
 from mappers.labels import RUN, TASK, labels_of
 from reconcilers.api.codes import TaskStep
@@ -13,6 +13,7 @@ from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array.adapter import ArrayAdapter
 from reconcilers.task.attempts import NETWORK_POLICY
 from reconcilers.task.data.store import DataStore
+from reconcilers.task.dependencies import Dependencies
 from reconcilers.task.executor import POD_TEMPLATE, TaskRuntime
 from reconcilers.task.metrics import TaskMetrics
 from reconcilers.task.registry import Plugins
@@ -23,13 +24,21 @@ def setup(jobs: JobFramework, settings: TaskSettings, plugins: Plugins) -> None:
     manager = jobs.manager
     manager.watch(Task).subscribe(TaskMetrics(jobs.metrics).on_task)
     store = DataStore(settings.data, lambda: manager.is_leader) if settings.data.root else None
-    runtime = TaskRuntime(jobs, settings, plugins, store, kubelet_errors.KubeletErrors())
+    adapters: list[TaskAdapter] = []
+
+    def wake(key: Key) -> None:
+        """Each controller ignores a Task of another plugin."""
+        for adapter in adapters:
+            adapter.wake(key)
+
+    errors, dependencies = kubelet_errors.KubeletErrors(), Dependencies(manager, wake)
+    runtime = TaskRuntime(jobs, settings, plugins, store, errors, dependencies)
     runtime.kubelet_errors.follow_events(manager)
-    informers = []
     for name, plugin in plugins.items():
         adapter = (ArrayAdapter if plugin is array.plugin else TaskAdapter)(runtime, plugin)
         jobs.add(adapter, name=f"task-{name}", watches=adapter.watches(), workers=settings.workers)
-        informers.append(adapter.informer)
+        adapters.append(adapter)
+    informers = [adapter.informer for adapter in adapters]
     OutcomeFinalizer(manager, Task, TASK, informers, _awaits_outcome)
 
 

@@ -45,7 +45,7 @@ class Job(Resource, api_version="test.example.com/v1"):
 class JobAdapter(Adapter):
     """Its jobs stay in their stage until the queue or the test moves them."""
 
-    kind, draft = Job, Draft
+    kind, draft, may_extend = Job, Draft, True
 
     def __init__(self, shapes):
         self._shapes = shapes

@@ -7,6 +7,7 @@ from reconcilers.api.job import QueueStatus
 from reconcilers.jobs.backoff import note_end, pause_before_next, pause_in_words
 
 FAILURE, EARLY_S, LASTING_S = RequeueReason.FAILURE, 5, 600
+SUSPENDED = RequeueReason.SUSPENDED
 EVICTIONS = RequeueReason.PREEMPTED, RequeueReason.RECLAIMED
 
 
@@ -18,6 +19,12 @@ def pauses(count, reason=FAILURE, asked=0):
     return status, found
 
 
+def test_a_suspension_ends_the_pause():
+    status, _ = pauses(5)
+    note_end(status, SUSPENDED, EARLY_S)
+    assert (pause_before_next(status, 90), status.early_failures) == (0, None)
+
+
 def test_the_pause_doubles_up_to_an_hour_and_a_lasting_attempt_resets_it():
     assert pauses(5)[1] == [0, 1, 2, 4, 8]
     status, found = pauses(8, asked=90)
@@ -27,7 +34,7 @@ def test_the_pause_doubles_up_to_an_hour_and_a_lasting_attempt_resets_it():
     assert (pause_before_next(status, 90), pause_in_words(status, 90)) == (90, "")
 
 
-@pytest.mark.parametrize("reason", sorted(set(RequeueReason) - set(EVICTIONS)))
+@pytest.mark.parametrize("reason", sorted(set(RequeueReason) - {*EVICTIONS, SUSPENDED}))
 def test_every_loop_slows_down(reason):
     assert pauses(5000, reason)[1][-1] == 3600
 

@@ -55,7 +55,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: What to run. Only priority, abort and ttlAfterFinished can be changed.
+            description: What to run. Only priority, timeout, suspend, abort and ttlAfterFinished can
+              be changed.
             properties:
               container:
                 description: The program. Give this or podTemplate.
@@ -288,6 +289,15 @@ spec:
                 x-kubernetes-validations:
                 - message: give inputs or inputsUri, not both
                   rule: '!has(self.inputs) || !has(self.inputsUri)'
+              after:
+                description: The names of Tasks in this namespace that must succeed before this one joins
+                  the queue.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
               priority:
                 description: In the queue, higher goes first. The default is 0.
                 format: int32
@@ -311,6 +321,10 @@ spec:
                 type: string
               interruptible:
                 description: Whether it may run on nodes that can be taken away.
+                type: boolean
+              suspend:
+                description: True takes it out of the queue, or off its nodes, until it is false. It spends
+                  no retry.
                 type: boolean
               abort:
                 description: True stops it for good, and keeps the record.
@@ -851,6 +865,10 @@ spec:
             - fieldPath: .abort
               message: 'cannot be taken back: submit a new Task'
               rule: '!(has(oldSelf.abort) && oldSelf.abort) || (has(self.abort) && self.abort)'
+            - fieldPath: .timeout
+              message: is too long
+              rule: '!has(self.timeout) || (has(oldSelf.timeout) && self.timeout == oldSelf.timeout) ||
+                duration(self.timeout) >= duration(''0s'')'
             - fieldPath: .container
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.container) ? has(oldSelf.container) && self.container == oldSelf.container
@@ -892,12 +910,12 @@ spec:
             - fieldPath: .data
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data)'
+            - fieldPath: .after
+              message: 'cannot be changed: submit a new Task'
+              rule: 'has(self.after) ? has(oldSelf.after) && self.after == oldSelf.after : !has(oldSelf.after)'
             - fieldPath: .retries
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.retries) ? has(oldSelf.retries) && self.retries == oldSelf.retries : !has(oldSelf.retries)'
-            - fieldPath: .timeout
-              message: 'cannot be changed: submit a new Task'
-              rule: 'has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)'
             - fieldPath: .interruptible
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.interruptible) ? has(oldSelf.interruptible) && self.interruptible == oldSelf.interruptible
@@ -940,7 +958,7 @@ spec:
                 description: 'Why its last attempt ended: Failure, SystemFailure, Preempted, Reclaimed,
                   Stranded,
 
-                  NotStarted or Disrupted.'
+                  NotStarted, Disrupted or Suspended.'
                 type: string
               earlyFailures:
                 description: How many attempts in a row have ended early. The pause before the next doubles
@@ -1008,8 +1026,8 @@ spec:
                   type: array
                 type: array
               phase:
-                description: Queued, WaitingForResources, Initializing, Running, Succeeded, Failed or
-                  Aborted.
+                description: Queued, WaitingForResources, Initializing, Running, Suspended, Succeeded,
+                  Failed, Aborted.
                 type: string
               message:
                 description: Why it is in that phase.
@@ -1113,6 +1131,12 @@ spec:
                   - name
                   - endTime
                   type: object
+                type: array
+              metDependencies:
+                description: The Tasks of spec.after that have succeeded. They stay here when they are
+                  deleted.
+                items:
+                  type: string
                 type: array
               unread:
                 description: An attempt whose pods have ended, while its files wait for the data store
@@ -1250,7 +1274,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Complete or Failed, as on a Job.
+                description: Complete, Failed and Suspended, as on a Job; DependenciesMet; TimeoutExtended.
                 items:
                   description: One aspect of the current state of an object.
                   properties:

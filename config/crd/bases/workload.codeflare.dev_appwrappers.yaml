@@ -270,7 +270,7 @@ spec:
                 description: 'Why its last attempt ended: Failure, SystemFailure, Preempted, Reclaimed,
                   Stranded,
 
-                  NotStarted or Disrupted.'
+                  NotStarted, Disrupted or Suspended.'
                 type: string
               earlyFailures:
                 description: How many attempts in a row have ended early. The pause before the next doubles

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from controller import Key
-from reconcilers.admission.claims import Admit, Evict, PodDecision, Wait
+from reconcilers.admission.claims import Admit, Evict, Extension, PodDecision, Wait
 from reconcilers.admission.gangs import Demand, Gang, PeerGroup
 from reconcilers.admission.queue_use import use_by_queue
 from reconcilers.admission.scheduler import gates
@@ -51,7 +51,7 @@ def policies_for(settings: AdmissionSettings) -> Policies:
 
 @dataclass
 class Decisions:
-    actions: dict[Key, Admit | Evict] = field(default_factory=dict)
+    actions: dict[Key, Admit | Evict | Extension] = field(default_factory=dict)
     group_waits: dict[PeerGroup, Wait] = field(default_factory=dict)
     waits: dict[Key, Wait] = field(default_factory=dict)
     """For the few gangs whose case differs from that of their group."""
@@ -74,7 +74,7 @@ def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[De
     due = {key: at for key in state.unbound if (at := gates.patience_ends(state, key))}
     overdue = sorted(key for key, at in due.items() if at <= now)
     deadlines += (at for at in due.values() if at > now)
-    if not (state.waiting or state.stuck or state.gated or overdue):
+    if not (state.waiting or state.stuck or state.gated or state.extending or overdue):
         return Decisions(deadline=min(deadlines, default=None))
     state.queue_use = yield from use_by_queue(state, now)
     cycle = _Cycle(state, policies, now)
@@ -84,6 +84,7 @@ def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[De
     while gang := cycle.ordering.pop():
         yield from cycle.serve(gang)
         yield
+    yield from cycle.answer_extensions()
     cycle.count_scattered()
     cycle.decisions.deadline = min(deadlines + cycle.snapshot.deadlines, default=None)
     return cycle.decisions
@@ -187,6 +188,17 @@ class _Cycle:
         self._leave_waiting(gang, diagnosis.wait)
         if holding := (yield from self._reservation.hold(gang, demand, diagnosis)):
             self._tell(gang, holding)
+
+    def answer_extensions(self) -> Pausable[None]:
+        """This comes last, when all reservations are known."""
+        for gang in self._state.extending:
+            claim, queue = gang.claim, self._state.queue_of(gang)
+            until = claim.deadline + claim.extension
+            refusal = queue.why_too_long(claim.time_limit)
+            refusal = refusal or self._reservation.why_not_until(gang, until)
+            if (answer := Extension(claim.time_limit, refusal)) != gang.extension:
+                self.decisions.actions.setdefault(claim.id, answer)
+            yield
 
     def count_scattered(self) -> None:
         smallest: Amounts = {}

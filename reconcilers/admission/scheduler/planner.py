@@ -17,6 +17,7 @@ from reconcilers.admission.scheduler.placement import PlacementPolicy
 from reconcilers.admission.scheduler.topology import NodesByPod, domains_of, fewest_domains
 from reconcilers.admission.shapes import PODS, PodInfo, requests_of, total_requests
 from reconcilers.admission.state import ClusterState, Pausable
+from reconcilers.admission.usage import PodUsage
 from reconcilers.resources import Amounts, add
 
 _NODES_PER_STEP = 8  # few, because a user decides how costly it is to judge one node
@@ -42,7 +43,7 @@ class Barred:
             quotas |= part.quotas
         return cls(nodes, quotas)
 
-    def excludes(self, node: str, pod: PodInfo) -> bool:
+    def excludes(self, node: str, pod: PodInfo | PodUsage) -> bool:
         return any(node in self.nodes.get(name, ()) for name, _ in pod.requests)
 
 

@@ -48,6 +48,9 @@ class Reservation(Protocol):
     def explain(self, gang: Gang, demand: Demand, shortfall: Shortfall) -> Wait | Shortfall:
         """The reservation that blocks the gang, or else what it would lack without any."""
 
+    def why_not_until(self, gang: Gang, until: float) -> str:
+        """Why an admitted gang may not keep its capacity until then. It is empty if it may."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Reserved:
@@ -57,6 +60,10 @@ class _Reserved:
     """When the holder will fit. It is `inf` if a gang in its way has no time limit."""
     barred: Barred
     is_guaranteed: bool
+
+    @property
+    def what(self) -> str:
+        return "quota" if self.barred.quotas else "capacity"
 
 
 class Backfill:
@@ -136,6 +143,18 @@ class Backfill:
                 cause = "the free capacity is kept for an earlier job, which waits for pods to stop"
                 return lacks_resources(cause, "that job starts in a moment")
         return shortfall
+
+    def why_not_until(self, gang: Gang, until: float) -> str:
+        def is_in_the_way(reserved: _Reserved) -> bool:
+            barred, pods = reserved.barred, gang.pods.values()
+            is_there = barred.quotas or any(barred.excludes(pod.node, pod) for pod in pods)
+            return bool(is_there) and not until <= reserved.start < inf
+
+        in_the_way = filter(is_in_the_way, self._that_concern(gang))
+        if (reserved := min(in_the_way, key=lambda each: each.start, default=None)) is None:
+            return ""
+        since = f" from {_in_words(reserved.start)}" if reserved.start < inf else ""
+        return f"its {reserved.what} is reserved for {_holder_as_seen_by(reserved, gang)}{since}"
 
     def _that_concern(self, gang: Gang) -> list[_Reserved]:
         of_quota = self._of_quota.get(self._state.queue_of(gang).name) if self._of_quota else None
@@ -229,9 +248,7 @@ class Backfill:
         taken = ((node, pod) for pod, nodes in plan.nodes.items() for node in nodes)
         in_the_way = (each for at in taken for each in binding if each.barred.excludes(*at))
         reserved = next(in_the_way, binding[-1])
-        is_own = reserved.holder.claim.id.namespace == gang.claim.id.namespace
-        holder = reserved.holder.claim.title if is_own else "a job of another namespace"
-        what = "quota" if reserved.barred.quotas else "capacity"
+        holder, what = _holder_as_seen_by(reserved, gang), reserved.what
         cause = f"the free {what} is reserved for {holder}, which has waited long"
         detail = "nobody can tell when that starts, so no job may go before it"
         if reserved.start < inf:
@@ -240,6 +257,11 @@ class Backfill:
             WaitReason.INSUFFICIENT_QUOTA if what == "quota" else WaitReason.INSUFFICIENT_RESOURCES
         )
         return Wait(reason, cause, detail)
+
+
+def _holder_as_seen_by(reserved: _Reserved, gang: Gang) -> str:
+    is_own = reserved.holder.claim.id.namespace == gang.claim.id.namespace
+    return reserved.holder.claim.title if is_own else "a job of another namespace"
 
 
 def _is_quota(shortfall: Shortfall) -> bool:

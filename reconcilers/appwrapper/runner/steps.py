@@ -84,7 +84,7 @@ class Runner:
         return wake
 
     async def _keep_then_delete(self, draft: WrapperDraft) -> float | None:
-        keep = self._policy(draft).keep_failed
+        keep = 0.0 if draft.obj.asks_to_abort else self._policy(draft).keep_failed
         until = seconds(draft.status.requeue_timestamp) + keep
         until = min(until, seconds(draft.status.deadline) or until)  # other jobs count on that
         if keep and draft.now < until:

@@ -12,7 +12,7 @@ from reconcilers.jobs.elastic import ElasticPodSet
 from reconcilers.jobs.owned import uid_of
 from reconcilers.jobs.teardown import delete_all
 from reconcilers.pods import POD, has_ended, watch_pods
-from reconcilers.task import attempts, cleanup
+from reconcilers.task import attempts
 from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array import finalizer, relabel
 from reconcilers.task.array.members import Members
@@ -45,20 +45,20 @@ class ArrayAdapter(TaskAdapter):
         """Its members are admitted one by one, so the array as a whole has no claim."""
 
     async def restore(self, job: Task) -> None:
-        if _is_active(job):
-            (await self._run_of(job)).state.queue_members(self._jobs.manager.clock().timestamp())
+        if _is_active(job) and not job.unmet_dependencies:
+            run = await self._run_of(job)
+            if not job.spec.suspend:
+                run.state.queue_members(self._jobs.manager.clock().timestamp())
 
     def forget(self, key: Key) -> None:
         if run := self._runs.pop(key, None):
             run.close()
 
-    async def advance(self, draft: TaskDraft) -> float | None:
+    async def _advance(self, draft: TaskDraft) -> float | None:
         task, wake = draft.obj, None
         try:
             if _is_active(task):
                 wake = await (await self._run_of(task)).advance(draft)
-            elif not task.metadata.deletion_timestamp:
-                wake = await cleanup.expire(draft, self._settings)
         except BadSpec as error:
             if not draft.obj.finished:
                 self.fail(draft, error)

@@ -21,7 +21,7 @@ from reconcilers.task.array.members import Member, Members, MemberState
 from reconcilers.task.array.state import ArrayState
 from reconcilers.task.array.tally import End
 from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles
-from reconcilers.task.draft import TaskDraft
+from reconcilers.task.draft import HOW_TO_RESUME, TaskDraft
 from reconcilers.task.executor import Executor
 from reconcilers.task.phases import Phase, State
 from reconcilers.task.plugin import Attempt
@@ -86,10 +86,13 @@ class ArrayRun:
         members.pods.update(priority, time_limit, is_checked=not self._fatal)
         if not (draft.obj.finished or self._fatal):
             await files.stage(draft.now)
+        state.set_timeout(draft.obj.spec.timeout, draft.now)
         state.process_events(draft.now)
         is_over = await self._read_results(draft)
+        if is_suspended := bool(draft.obj.spec.suspend) and not is_over:
+            state.suspend(draft.now)
         # A member starts only once the step records that there may be pods.
-        may_start = files.ready and not (is_over or self._obstacle)
+        may_start = files.ready and not (is_over or is_suspended or self._obstacle)
         if draft.status.step and may_start:
             state.queue_members(draft.now)
             errors += await self._create_admitted(draft)
@@ -211,11 +214,13 @@ class ArrayRun:
         state, status, members = self.state, draft.status, self._members
         status.array = state.tally.status(state.total, len(members.by_state[MemberState.STARTED]))
         if has_just_begun := _has_begun(status.array) and not self._has_begun:
-            waited = draft.now - seconds(draft.obj.metadata.creation_timestamp)
+            waited = draft.now - draft.obj.waits_since
             draft.once_saved(self._metrics.admitted, draft.obj.kind, waited)
         if not status.step:
             status.step, status.start_time = TaskStep.CREATED, draft.ctx.now()
         members.pods.before_save(draft, self._metrics)
+        if extension := members.pods.extension:
+            draft.show_extension(extension)
         while state.disruptions:
             failure = state.disruptions.pop()
             draft.warn(failure.code, f"{failure.message}, and its index runs again")
@@ -237,6 +242,8 @@ class ArrayRun:
         """The phase, the message and the reason."""
         members, status, counts = self._members, draft.status, self.state.tally.counts
         count = {state: len(each) for state, each in members.by_state.items()}
+        if draft.obj.spec.suspend:
+            return TaskPhase.SUSPENDED, HOW_TO_RESUME, None
         if self._files.outage:
             runs = count[MemberState.STARTED] or count[MemberState.READING]
             phase = TaskPhase.RUNNING if runs else TaskPhase.WAITING_FOR_RESOURCES

@@ -17,6 +17,7 @@ from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import LogLink
 from reconcilers.disruptions import disruption_of
+from reconcilers.jobs.backoff import note_end
 from reconcilers.jobs.kubelet_errors import KubeletErrors
 from reconcilers.jobs.owned import before_it_was_stopped, is_stopped_by_deletion, uid_of
 from reconcilers.jobs.queueing import set_time_limit
@@ -163,6 +164,20 @@ class ArrayState:
                 self.members.move(member, MemberState.RESULT_UNSAVED, now)
             elif member.state in (MemberState.DUE, MemberState.QUEUED, MemberState.ADMITTED):
                 self.members.move(member, None, now)
+
+    def suspend(self, now: float) -> None:
+        """The members that run are stopped, and will run again."""
+        self.members.pods.note_suspension()
+        for member in list(self.members.by_state[MemberState.STARTED].values()):
+            note_end(member.queue_status, RequeueReason.SUSPENDED, 0.0)
+            self._requeue(member, RequeueReason.SUSPENDED, now)
+
+    def set_timeout(self, timeout: str | None, now: float) -> None:
+        """It holds for the members that run too."""
+        if timeout != self.array.task.spec.timeout:
+            self.array.task.spec.timeout = timeout
+            for member in list(self.members.by_state[MemberState.STARTED].values()):
+                self._read(member, now)
 
     def saved(self, now: float) -> None:
         """The tally is stored as it is now, so the pods that it accounts for may go."""

@@ -1,0 +1,58 @@
+"""Time limits that are raised while a job runs."""
+
+from tests.admission.test_backfill import HOUR
+from tests.admission.world import GPU, World, pods
+
+
+def admitted(world, name, gpus, node, limit):
+    world.submit(name, pods(1, gpus), limit=limit)
+    assert world.decide() == [name]
+    world.pod(f"{name}-0", node, world.sets[name][0].spec, of=name)
+
+
+def raise_limit(world, name, limit):
+    """Returns why it was refused."""
+    world.patch(name, {"spec": {"timeLimit": limit}})
+    world.update(name)
+    world.decide()
+    return world.decisions[name].refusal
+
+
+def test_a_limit_is_raised_up_to_a_reserved_start_and_not_past_it():
+    world = World(holdAfter="0s")
+    world.node("n1")
+    admitted(world, "long", 2, "n1", 3 * HOUR)
+    admitted(world, "short", 2, "n1", HOUR)
+    world.submit("big", pods(1, 8), namespace="b")
+    world.decide()
+
+    assert raise_limit(world, "short", 3 * HOUR) == ""
+    assert world.status("short")["deadline"] == world.status("long")["deadline"]
+    why = raise_limit(world, "short", 3 * HOUR + 1)
+    assert why.endswith("is reserved for a job of another namespace from 2030-03-17 20:46 UTC")
+    world.restart()
+    world.decide()
+    assert world.status("short")["timeLimitSeconds"] == 3 * HOUR
+
+
+def test_a_reservation_of_other_nodes_is_no_obstacle_and_the_queues_maximum_is_one():
+    world = World(holdAfter="0s")
+    world.team("a", maxTimeLimit="10h")
+    world.node("n1")
+    admitted(world, "long", 6, "n1", 3 * HOUR)
+    world.node("n2")
+    admitted(world, "short", 4, "n2", HOUR)
+    world.submit("big", pods(1, 8))
+    world.decide()
+    assert raise_limit(world, "long", 10 * HOUR) == ""
+    assert "above the 10h that its Queue a allows" in raise_limit(world, "long", 11 * HOUR)
+
+
+def test_a_limit_is_not_raised_into_reserved_quota():
+    world = World(holdAfter="0s")
+    world.node("n1")
+    world.quota({f"requests.{GPU}": 6})
+    admitted(world, "runs", 4, "n1", HOUR)
+    world.submit("next", pods(1, 4))
+    world.decide()
+    assert raise_limit(world, "runs", 2 * HOUR).startswith("its quota is reserved for next")
