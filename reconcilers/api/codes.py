@@ -18,6 +18,7 @@ class WaitReason(StrEnum):
     REQUEUED = "Requeued"
     MISSING_CRD = "MissingCRD"
     DATA_STORE_DOWN = "DataStoreDown"
+    MISSING_CODE = "MissingCode"
     MISSING_VOLUME_CLAIM = "MissingVolumeClaim"
     REFUSED = "Refused"
     """The API server would refuse its pods, or another of its objects."""

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from controller import Condition, Json, Model, Resource, Time
 from mappers.labels import run_id
+from reconcilers.api.code import Code, was_sent
 from reconcilers.api.codes import DEPENDENCIES_MET, SUSPENDED, TaskPhase
 from reconcilers.api.job import NAME_TOO_LONG, GoDuration, Int32, QueueStatus, Topology, with_rule
 from reconcilers.api.summary import not_among
@@ -150,6 +151,7 @@ class TaskSpec(Model):
     data: TaskData | None = None
     after: list[_Name] | None = Field(default=None, max_length=MOST_DEPENDENCIES)
     """The names of Tasks in this namespace that must succeed before this one joins the queue."""
+    code: Code | None = None
     priority: Int32 | None = None
     """In the queue, higher goes first. The default is 0."""
     retries: int | None = Field(default=None, ge=0, le=10_000)
@@ -304,6 +306,10 @@ class Task(Resource, api_version="moorage.dev/v1alpha1"):
         held = (c for c in status.conditions if c.type in (SUSPENDED, DEPENDENCIES_MET))
         times = [*(c.last_transition_time for c in held), self.metadata.creation_timestamp]
         return max(map(seconds, [*times, *(each.end_time for each in status.attempts[-1:])]))
+
+    @property
+    def awaits_code(self) -> bool:
+        return bool(self.spec.code) and not was_sent(self.metadata.annotations, self.metadata.uid)
 
     @property
     def run(self) -> str:

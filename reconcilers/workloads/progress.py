@@ -29,8 +29,12 @@ def of_job(job: Json, sets: Sequence[PodSet]) -> Iterator[Progress]:
 
 def indexes_of(job: Json, field: str) -> set[int]:
     """Those in a field of a Job's status, which is a list such as `1,3-5`."""
-    spans = (span.partition("-") for span in job.get("status", {}).get(field, "").split(",") if span)
-    return {index for first, _, last in spans for index in range(int(first), int(last or first) + 1)}
+    spans = (
+        span.partition("-") for span in job.get("status", {}).get(field, "").split(",") if span
+    )
+    return {
+        index for first, _, last in spans for index in range(int(first), int(last or first) + 1)
+    }
 
 
 def of_job_set(job_set: Json, sets: Sequence[PodSet]) -> Iterator[Progress]:

@@ -193,10 +193,24 @@ async def owners_suspension(h, witness):
     await eventually(lambda: witness.runs_of("a") == 2)
 
 
+async def pipeline(h, witness):
+    """The first step is deleted as it ends, and the second is suspended once."""
+    await h.create(task("b", MANUAL, container=gpus(8), after=["a"]))
+    await h.create(task("a", runs(0), container=gpus(8), ttlAfterFinished="0s"))
+    await pod_of(h, "b")
+    await h.gone("a", TASK)
+    await h.admin.patch(await h.get("b", TASK), {"spec": {"suspend": True}})
+    await in_phase(h, "b", "Suspended", step=None)
+    await h.admin.patch(await h.get("b", TASK), {"spec": {"suspend": False}})
+    await h.play(await pod_of(h, "b", 1), "Succeeded")
+    await in_phase(h, "b", "Succeeded", userFailures=None, systemFailures=None, step=None)
+    assert (witness.runs_of("a"), witness.runs_of("b")) == (1, 2)
+
+
 OWN_SETTINGS = {reservation: {"admission": {"holdAfter": "0s", "reportInterval": "1s"}}}
 SCENARIOS = [
     *(success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep),
-    *(refused_pin, reservation, labelled_job, labelled_pod, owners_suspension),
+    *(refused_pin, reservation, labelled_job, labelled_pod, owners_suspension, pipeline),
 ]
 
 

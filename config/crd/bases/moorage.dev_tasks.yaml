@@ -298,6 +298,29 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              code:
+                description: A folder in which the program runs. `moorage submit` sends it, and fills
+                  in the rest.
+                properties:
+                  folder:
+                    description: On the machine that submits the Task, relative to the Task's file.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  sha256:
+                    description: Of the folder's archive. Each pod checks it.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  storage:
+                    description: Where the archive is kept. Cluster is a Secret that the Task owns.
+                    enum:
+                    - Cluster
+                    - DataStore
+                    type: string
+                required:
+                - folder
+                type: object
               priority:
                 description: In the queue, higher goes first. The default is 0.
                 format: int32
@@ -913,6 +936,9 @@ spec:
             - fieldPath: .after
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.after) ? has(oldSelf.after) && self.after == oldSelf.after : !has(oldSelf.after)'
+            - fieldPath: .code
+              message: 'cannot be changed: submit a new Task'
+              rule: 'has(self.code) ? has(oldSelf.code) && self.code == oldSelf.code : !has(oldSelf.code)'
             - fieldPath: .retries
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.retries) ? has(oldSelf.retries) && self.retries == oldSelf.retries : !has(oldSelf.retries)'

@@ -29,11 +29,11 @@ from reconcilers.task.plugins._common import (
     INT32_MAX,
     LINKED_PODS,
     REPORT_LAG_S,
-    wait_until,
     RoleConfig,
     WorkersConfig,
     job_of,
     supporting_pod,
+    wait_until,
 )
 from reconcilers.times import created_at, earliest, seconds
 from reconcilers.workloads import RunState, Verdict, verdicts

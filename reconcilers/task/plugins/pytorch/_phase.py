@@ -44,7 +44,9 @@ def phase(seen: Observation) -> Phase:
     nodes = sorted((*present, *lost), key=lambda node: node.index)
     current = _deleted(seen, nodes, lost) or _failed(seen, nodes) or _unfailed(seen, nodes)
     linked = (log for node in nodes[:LINKED_PODS] for log in node.phase.logs)
-    return replace(current, logs=(*(log for log in linked if log not in current.logs), *current.logs))
+    return replace(
+        current, logs=(*(log for log in linked if log not in current.logs), *current.logs)
+    )
 
 
 def _deleted(seen: Observation, nodes: Sequence[_Node], lost: Sequence[_Node]) -> Phase | None:
@@ -86,7 +88,9 @@ def _unfailed(seen: Observation, nodes: Sequence[_Node]) -> Phase:
     recheck_at = earliest(*(node.phase.recheck_at for node in unfinished))
     if behind := [node for node in unfinished if node.phase.state is not State.RUNNING]:
         last = min(behind, key=lambda node: node.phase.state.value)
-        return Phase(last.phase.state, f"pod {last.name}: {last.phase.reason}", recheck_at=recheck_at)
+        return Phase(
+            last.phase.state, f"pod {last.name}: {last.phase.reason}", recheck_at=recheck_at
+        )
     if missing := count - len(done | {node.index for node in nodes}):
         return Phase(State.QUEUED, f"waits for the Job to create {missing} of {count} pods")
     return Phase(State.RUNNING)
