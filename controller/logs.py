@@ -6,7 +6,7 @@ import traceback
 from typing import Any
 
 import structlog
-from structlog.typing import EventDict, Processor
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from controller.errors import ConfigError
 
@@ -56,6 +56,19 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _logger(**fields: object) -> FilteringBoundLogger:
+    """The logger of the parts that also run inside a script or a notebook.
+
+    Until it is configured, structlog prints every level to standard output, where a script's own
+    results go. The entries then go to Python's `logging`, as those of any other library do.
+    """
+    log: FilteringBoundLogger = structlog.get_logger()
+    if not structlog.is_configured():
+        renderer = structlog.dev.ConsoleRenderer(colors=False, pad_event_to=0)
+        log = structlog.wrap_logger(logging.getLogger("controller"), [_escape, renderer])
+    return log.bind(**fields)
 
 
 def _traceback(error: BaseException) -> str:

@@ -13,7 +13,6 @@ from collections.abc import AsyncIterator
 from typing import Protocol
 
 import anyio
-import structlog
 
 from controller._api.discovery import Endpoint
 from controller._api.server import Api, ListPage, accept
@@ -29,6 +28,7 @@ from controller.errors import (
     UnknownKind,
     _from_status,
 )
+from controller.logs import _logger
 
 # The backoff, the watch timeouts and the discovery interval are those of client-go and
 # controller-runtime.
@@ -87,7 +87,7 @@ class Reflector:
         self._sink = sink
         self._idle_timeout = idle_timeout
         self._backoff = _ReflectorBackoff()
-        self._log = structlog.get_logger().bind(kind=str(kind))
+        self._log = _logger(kind=str(kind))
         if namespace:
             self._log = self._log.bind(namespace=namespace)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import anyio
 import orjson
-import structlog
+from structlog.typing import FilteringBoundLogger
 
 from controller._api.discovery import Endpoint
 from controller._api.server import Api
@@ -24,7 +24,7 @@ from controller._objects.kinds import Json, Key, Kind
 from controller._objects.managed_fields import status_appliers
 from controller._objects.wire import PARTIAL, is_incomplete, pack
 from controller.errors import Error, NotWatched, UnknownKind
-from controller.logs import _traceback
+from controller.logs import _logger, _traceback
 
 _RESYNC_S = 10 * 3600  # This is controller-runtime's period. Each wait adds 10% jitter.
 # A transform cannot remove these. Adding a finalizer writes the whole list, so it must be complete.
@@ -56,7 +56,11 @@ class SharedInformer(Informer):
         self.settled = asyncio.Event()
         """It is set once the first list is delivered, or has failed for an optional kind."""
         self._absent = False
-        self._log = structlog.get_logger(kind=str(kind))
+
+    @property
+    def _log(self) -> FilteringBoundLogger:
+        """It is made late, because `main` configures logging after the informers are declared."""
+        return _logger(kind=str(self.kind))
 
     def add_index(self, name: str, values: Callable[[Json], Iterable[str]]) -> None:
         if self.indexes.get(name) == values:

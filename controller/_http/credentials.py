@@ -13,12 +13,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
-import structlog
-
 from controller._http.exec_plugin import PluginCredential, run_plugin
 from controller._http.kubeconfig import KubeconfigUser, Profile, read_file
 from controller._http.tls import TlsFiles, build_context, read_tls_files
 from controller.errors import ConfigError
+from controller.logs import _logger
 
 # This is client-go's interval for token files, in seconds. It also applies to certificates.
 REREAD_INTERVAL = 60
@@ -53,12 +52,12 @@ class Credentials:
         self._renewals = 0
         self._refreshing: asyncio.Task[None] | None = None
         if self.are_withheld:
-            structlog.get_logger().warning(
+            _logger().warning(
                 "Credentials are not sent over plain HTTP. Use an https:// server",
                 server=str(profile.url),
             )
         elif _oidc_token(profile.user) and not (profile.user.token or profile.user.token_file):
-            structlog.get_logger().warning(
+            _logger().warning(
                 "The oidc auth-provider's token will not be renewed. Use an exec plugin (kubelogin)"
             )
 
@@ -113,7 +112,7 @@ class Credentials:
         try:
             await self.load()
         except ConfigError as error:
-            structlog.get_logger().warning("Cannot refresh credentials", error=str(error))
+            _logger().warning("Cannot refresh credentials", error=str(error))
             self.current = replace(self.current, renewals=self._renewals, problem=str(error))
             self._due_in(RETRY_INTERVAL)
         finally:

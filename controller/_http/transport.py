@@ -10,7 +10,6 @@ from typing import Self
 
 import aiohttp
 import anyio
-import structlog
 import tenacity
 from prometheus_client import CollectorRegistry
 from yarl import URL
@@ -23,6 +22,7 @@ from controller._http.pool import ConnectionPool, HttpRequest, ServerRoute
 from controller._http.proxy import find_proxy
 from controller._http.session import ForwardingSession
 from controller.errors import ApiError, Error, Forbidden, TransportError, Unauthorized
+from controller.logs import _logger
 
 # This is client-go's limit for the retries that the server asks for with Retry-After.
 MAX_RETRIES = 10
@@ -283,7 +283,7 @@ class Transport:
                 del self._warned[next(iter(self._warned))]
             self._warned[quoted] = None
             text = re.sub(r"\\(.)", r"\1", quoted)
-            structlog.get_logger().warning("The API server warns", warning=text, server=self.server)
+            _logger().warning("The API server warns", warning=text, server=self.server)
 
 
 class _Chunks:

@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 
 import anyio
-import structlog
 from anyio.abc import TaskGroup
 
 from controller._manager.leadership import Leadership
@@ -13,6 +12,7 @@ from controller._manager.shutdown import Runnable, Shutdown
 from controller._reconcile.controller import Controller
 from controller._reconcile.workers import ControllerServices, ControllerWorkers
 from controller.errors import Error
+from controller.logs import _logger
 
 
 class WorkRunner:
@@ -97,7 +97,7 @@ class WorkRunner:
         for runnable in self._for_every_replica:
             self._begin(runnable)
         server = self._services.client.server
-        structlog.get_logger().info("started", manager=self._options.name, server=server)
+        _logger().info("started", manager=self._options.name, server=server)
         self.started.set()
         await self._leadership.acquire(lambda: self._services.cache.is_current)
         for work in self._for_leader:

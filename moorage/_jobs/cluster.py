@@ -4,9 +4,10 @@ import asyncio
 import difflib
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -17,9 +18,9 @@ from controller.errors import Error, Forbidden, NotFound, UnknownKind
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import ALL_KINDS, KINDS, VIEWS, view_of
 from moorage._jobs.kinds.queued import explain_not_queued
-from moorage._jobs.reports import REPORT, REPORT_NAME
+from moorage._jobs.reports import REPORT, REPORT_NAME, Reports
 
-POD = Kind("v1", "Pod")
+POD, _NAMESPACE = Kind("v1", "Pod"), Kind("v1", "Namespace")
 
 T = TypeVar("T")
 
@@ -111,11 +112,14 @@ class ClusterAccess:
     async def reports(self, namespace: str) -> list[Json]:
         """Raises `Error` if they cannot be read."""
         try:
-            return await self.read(report_query(namespace))
+            reports = await self.read(report_query(namespace))
         except UnknownKind:
             raise self.not_installed(REPORT) from None
         except Forbidden as error:
-            raise Error(f"{error}\n{_ASK_FOR_RIGHT}") from None
+            raise _with_advice(error) from None
+        if not reports:
+            await self._check_exists(namespace)
+        return reports
 
     async def reports_if_any(self, namespace: str) -> list[Json] | None:
         """Returns None if the user may not list them, or the cluster's CRDs are older."""
@@ -124,17 +128,20 @@ class ClusterAccess:
         except UnknownKind:
             return None
 
+    async def reports_on(self, job: JobView) -> Reports:
+        return Reports(() if job.summary.finished else await self.reports_if_any(job.namespace))
+
     async def jobs(
-        self, namespace: str, kinds: Sequence[Kind] = ALL_KINDS, name: str = ""
+        self, namespace: str, kinds: Sequence[Kind] = ALL_KINDS, name: str = "", labels: str = ""
     ) -> JobListing:
         """Raises unless a kind can be read. With `name` it also finds what lacks the label.
 
         Most clusters lack some of the other projects' kinds, and most users the right to list
         some, so neither gets a note.
         """
-        queries = [jobs_query(kind, namespace, name) for kind in kinds]
+        queries = [jobs_query(kind, namespace, name, labels) for kind in kinds]
         answers = await asyncio.gather(*map(self.read, queries), return_exceptions=True)
-        listing, absent, errors = JobListing({}, []), set(), []
+        listing, absent, errors = JobListing({}, []), set(), list[Error]()
         for query, answer in zip(queries, answers, strict=True):
             kind, is_ours = query.kind, query.kind in KINDS
             if isinstance(answer, list):
@@ -142,7 +149,7 @@ class ClusterAccess:
             elif isinstance(answer, UnknownKind | NotFound):
                 absent.add(kind)
             elif isinstance(answer, Forbidden):
-                errors.append(Error(f"{answer}\n{_ASK_FOR_RIGHT}"))
+                errors.append(_with_advice(answer))
                 if is_ours:
                     listing.left_out.append(
                         f"{kind.name}s are left out, since you may not list them"
@@ -156,7 +163,23 @@ class ClusterAccess:
             raise self.not_installed(kinds[0])
         if not listing.found:
             raise errors[0]
+        if not (name or any(listing.found.values())):
+            await self._check_exists(namespace)
         return listing
+
+    async def _check_exists(self, namespace: str) -> None:
+        """The server answers a list in a namespace that does not exist with no items.
+
+        A user who may list jobs and may not read namespaces gets the benefit of the doubt.
+        """
+        with suppress(Forbidden):
+            if namespace and await self.client.find(_NAMESPACE, namespace) is None:
+                names = [each["metadata"]["name"] for each in await self._namespaces()]
+                fix = _did_you_mean(namespace, names) or "Check -n and --context"
+                raise not_found(f"the cluster has no namespace {namespace}. {fix}")
+
+    async def _namespaces(self) -> list[Json]:
+        return await self.read_if_allowed(ListQuery(_NAMESPACE)) or []
 
     def not_installed(self, kind: Kind) -> Error:
         fix = "run `moorage install`" if kind in (*KINDS, REPORT) else "install their operator"
@@ -186,11 +209,14 @@ class ClusterAccess:
         if named.objects:
             raise Error(explain_not_queued(named.objects[0]))
         names = [job.name for job in jobs_among((await self.jobs(self.namespace, kinds)).objects)]
-        near = difflib.get_close_matches(name, names, 1)
         what = kinds[0].name if prefix else "job"
-        fix = f"Did you mean {near[0]}?" if near else "Check -n, or see `moorage status`"
+        fix = _did_you_mean(name, names) or "Check -n, or see `moorage status`"
         missing = f"there is no {what} {name} in the namespace {self.namespace}. {fix}"
-        raise Error("\n".join([missing, *named.left_out]))
+        raise not_found("\n".join([missing, *named.left_out]))
+
+    async def reread(self, job: JobView) -> JobView | None:
+        """Returns None if the job was deleted, even if another has taken its name."""
+        return latest(job, {JobsOf(job.kind): await self.read(job_query(job))})
 
     @asynccontextmanager
     async def watch(self, queries: Sequence[ListQuery]) -> AsyncIterator["ChangeFeed"]:
@@ -240,6 +266,19 @@ class ChangeFeed:
         return self._snapshot
 
 
+def not_found(message: str) -> NotFound:
+    return NotFound(message, code=404, reason="NotFound")
+
+
+def _with_advice(error: Forbidden) -> Forbidden:
+    return Forbidden(f"{error}\n{_ASK_FOR_RIGHT}", code=error.code, reason=error.reason)
+
+
+def _did_you_mean(name: str, names: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name, names, 1)
+    return f"Did you mean {near[0]}?" if near else ""
+
+
 def jobs_among(objects: Iterable[Json]) -> list[JobView]:
     """Leaves out an object that lacks the label, or that has it as a part of another job."""
     return [view_of(obj) for obj in objects if VIEWS[obj["kind"]].is_job(obj)]
@@ -249,10 +288,10 @@ def jobs_in(snapshot: ObjectsByKind) -> list[JobView]:
     return jobs_among(obj for kind in ALL_KINDS for obj in snapshot.get(JobsOf(kind), ()))
 
 
-def jobs_query(kind: Kind, namespace: str, name: str = "") -> ListQuery:
+def jobs_query(kind: Kind, namespace: str, name: str = "", labels: str = "") -> ListQuery:
     if name:
         return ListQuery(JobsOf(kind), namespace, fields=f"metadata.name={name}")
-    return ListQuery(JobsOf(kind), namespace, VIEWS[kind.name].selector)
+    return ListQuery(JobsOf(kind), namespace, f"{VIEWS[kind.name].selector},{labels}".strip(","))
 
 
 def job_query(job: JobView) -> ListQuery:
@@ -272,20 +311,28 @@ def latest(job: JobView, snapshot: ObjectsByKind) -> JobView | None:
     return next((each for each in jobs_in(snapshot) if each.uid == job.uid), None)
 
 
+@asynccontextmanager
+async def connect(
+    kubeconfig: str | PathLike[str] | None, context: str | None, namespace: str | None
+) -> AsyncIterator[ClusterAccess]:
+    if namespace is not None and not re.fullmatch(_WORD, namespace):
+        raise Error(f"the namespace cannot be {namespace!r}. Use lower-case letters, digits and -")
+    connection = Connection(kubeconfig, context, prefer_service_account=False)
+    async with Client(connection, name=_AGENT) as client:
+        yield ClusterAccess(connection, client, namespace)
+
+
 def run(
     kubeconfig: Path | None,
     context: str | None,
     namespace: str | None,
     command: Callable[[ClusterAccess], Awaitable[T]],
 ) -> T:
-    if namespace is not None and not re.fullmatch(_WORD, namespace):
-        raise Error(f"--namespace cannot be {namespace!r}. Use lower-case letters, digits and -")
-    logs.configure("warn", "console")  # By default, structlog would write to standard output.
+    logs.configure("warn", "console")
 
     async def connected() -> T:
-        connection = Connection(kubeconfig, context, prefer_service_account=False)
-        async with Client(connection, name=_AGENT) as client:
-            return await command(ClusterAccess(connection, client, namespace))
+        async with connect(kubeconfig, context, namespace) as cluster:
+            return await command(cluster)
 
     return anyio.run(connected)
 

@@ -13,6 +13,7 @@ from controller._yaml import KeyPath
 from mappers import labels
 from moorage._jobs.lines import StyledLine
 from reconcilers.api.summary import NEW, JobSummary, summarize
+from reconcilers.queued.summary import QueuedState
 
 _DELETED = "Deleted"
 
@@ -26,6 +27,8 @@ class JobView(ABC):
     selector: ClassVar[str] = ""
     """The label selector for the objects of this kind that can be jobs."""
     history_title: ClassVar[str]
+    abort_outcome: ClassVar[str] = "aborted"
+    """The word for what `abort` does to a job of this kind."""
     manager_completes_children: ClassVar[bool] = False
     """Whether the created objects also depend on settings and operators that a user cannot see."""
 
@@ -104,14 +107,33 @@ class JobView(ABC):
         """Returns the lines that `moorage status NAME` shows under `history_title`."""
 
     @abstractmethod
-    async def abort(self, client: Client) -> str:
-        """Stops the job for good, and returns the word for what was done, such as "deleted"."""
+    async def abort(self, client: Client) -> None:
+        """Stops the job, and keeps its record."""
 
     @abstractmethod
     def retry_spec(self) -> Json:
         """Returns the spec of a new job that retries this one. Raises `ValueError` if none can."""
 
     # A kind overrides these only if it has the feature.
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether its owner has asked for that. Its pods may still be stopping."""
+        return labels.annotations_of(self.obj).get(labels.SUSPENDED) == "true"
+
+    @property
+    def can_resume(self) -> bool:
+        has_ended = self.summary.finished and self.summary.state != QueuedState.SUSPENDED
+        return self.is_suspended and not has_ended
+
+    async def set_suspended(self, client: Client, suspended: bool) -> None:
+        annotations = {labels.SUSPENDED: "true" if suspended else None}
+        await self._patch(client, {"metadata": {"annotations": annotations}})
+
+    async def _patch(self, client: Client, patch: Json) -> Json:
+        # A UID cannot be changed, so this patch never reaches a later job of the same name.
+        metadata = patch.get("metadata", {}) | {"uid": self.uid}
+        return await client.patch(self.obj, patch | {"metadata": metadata})
 
     @staticmethod
     def _summarize(obj: Json) -> JobSummary:
@@ -143,6 +165,11 @@ class JobView(ABC):
         return not self.summary.finished
 
     @property
+    def attempts(self) -> list[Json]:
+        """The records of the last few attempts. That of the current one has no `endTime`."""
+        return []
+
+    @property
     def saved_logs(self) -> dict[int, str]:
         """The end of the log of each failed attempt, by the attempt's number."""
         return {}
@@ -162,8 +189,8 @@ class JobView(ABC):
     def check_attempt(self) -> None:  # noqa: B027
         """Raises `Error` if the job's pods cannot be selected by their attempt."""
 
-    def check_abort(self) -> None:  # noqa: B027
-        """Raises `Error` if the job is unfinished and `abort` cannot stop it."""
+    def check_stop(self) -> None:  # noqa: B027
+        """Raises `Error` if the job is unfinished, and can be neither aborted nor suspended."""
 
     def retry_metadata(self) -> Json:
         """Returns the metadata from which that of a retry is made."""

@@ -22,13 +22,14 @@ from moorage._jobs.cluster import (
     report_query,
 )
 from moorage._jobs.detail import LOG_LINES, detail
+from moorage._jobs.filters import EVERY_JOB, JobFilter
+from moorage._jobs.folding import fold_alike
 from moorage._jobs.job import JobView
-from moorage._jobs.kinds import VIEWS
 from moorage._jobs.lines import StyledLine
 from moorage._jobs.pods import PodView, pods_of
 from moorage._jobs.reports import REPORT, Reports
 from moorage._jobs.screen import OutputFormat, Screen, dump, note
-from moorage._jobs.table import in_order, reason, state_totals, table
+from moorage._jobs.table import grouped_table, in_order, reason, state_totals, table
 
 TICK_S = 1.0  # A live screen is redrawn this often, to update the ages.
 
@@ -45,17 +46,17 @@ class ChangePrinter:
         self._screen = screen
         self._namespaces = namespaces
         self._printed: dict[str, tuple[object, ...]] = {}
-        self._present: dict[str, JobView] = {}
+        self._shown: dict[str, JobView] = {}
         self._has_heading = False
 
-    def update(self, jobs: Sequence[JobView], reports: Reports | None = None) -> None:
-        """A job that the previous call had and this one lacks is shown as deleted."""
-        now = time.time()
-        before, self._present = self._present, {job.uid: job for job in jobs}
-        jobs = [
-            *(job.as_deleted() for uid, job in before.items() if uid not in self._present),
-            *jobs,
-        ]
+    def update(
+        self, jobs: Sequence[JobView], reports: Reports | None = None, wanted: JobFilter = EVERY_JOB
+    ) -> None:
+        """A job that was shown gets a last line when it is deleted, or is no longer wanted."""
+        now, present = time.time(), {job.uid: job for job in jobs}
+        before, self._shown = self._shown, {job.uid: job for job in wanted.apply(jobs)}
+        left = [job for uid, job in before.items() if uid not in self._shown]
+        jobs = [*(present.get(job.uid) or job.as_deleted() for job in left), *self._shown.values()]
         head, *rows = table(jobs, now, namespaces=self._namespaces, reports=reports)
         current: dict[str, tuple[object, ...]] = {
             job.uid: (
@@ -77,24 +78,29 @@ class ChangePrinter:
 
 
 async def show_all(
-    cluster: ClusterAccess, *, everywhere: bool, output: OutputFormat | None, watch: bool
+    cluster: ClusterAccess,
+    wanted: JobFilter,
+    *,
+    everywhere: bool,
+    output: OutputFormat | None,
+    watch: bool,
+    fold: bool,
 ) -> None:
     namespace = "" if everywhere else cluster.namespace
     if not output:  # With --output a script may act on the objects, so they must be current.
         cluster = cluster.with_stale_reads()
-    listing = await cluster.jobs(namespace)
+    listing = await cluster.jobs(namespace, labels=wanted.labels)
     for text in listing.left_out:
         note(text)
     queries = list(listing.found)
     snapshot = {query.key: objects for query, objects in listing.found.items()}
-    has_jobs = any(VIEWS[obj["kind"]].is_job(obj) for obj in listing.objects)
     if (found := await cluster.reports_if_any(namespace)) is not None:
         queries.append(report_query(namespace))
         snapshot[REPORT] = found
     if output:
         if watch:
-            await _dump_changes(cluster, queries, output)
-        jobs, reports = _listing(snapshot)
+            await _dump_changes(cluster, queries, output, wanted)
+        jobs, reports = _listing(snapshot, wanted)
         dump([reports.with_entry(job) for job in jobs], output, as_list=True)
         return
     with Screen(sys.stdout) as screen:
@@ -102,32 +108,38 @@ async def show_all(
             changes = ChangePrinter(screen, namespaces=everywhere)
             async with cluster.watch(queries) as feed:
                 while True:
-                    changes.update(*_listing(await feed.next()))
-        if not (watch or has_jobs):
-            note("there are no jobs" + (f" in the namespace {namespace}" if namespace else ""))
+                    changes.update(*_listing(await feed.next(), EVERY_JOB), wanted)
         for query, objects in (await _read_gpu_usage(cluster, namespace)).items():
             queries.append(query)
             snapshot[query.key] = objects
         if not watch:
-            rows, totals = _overview(snapshot, namespace)
+            rows, totals = _overview(snapshot, namespace, wanted, fold=fold)
+            if not rows:
+                note(wanted.none_in(namespace))
             screen.print([*rows, [], *totals] if rows else totals)
             return
         async with cluster.watch(queries) as feed:
             while True:
-                rows, totals = _overview(await feed.next(TICK_S), namespace, ended_last=True)
+                snapshot = await feed.next(TICK_S)
+                rows, totals = _overview(snapshot, namespace, wanted, fold=fold, ended_last=True)
                 screen.frame([*totals, [], *(rows or [[("No jobs yet", "dim")]])])
 
 
-def _listing(snapshot: ObjectsByKind) -> tuple[list[JobView], Reports]:
+def _listing(snapshot: ObjectsByKind, wanted: JobFilter) -> tuple[list[JobView], Reports]:
     reports = Reports(snapshot.get(REPORT))
-    return in_order(jobs_in(snapshot), reports), reports
+    return in_order(wanted.apply(jobs_in(snapshot)), reports), reports
 
 
 def _overview(
-    snapshot: ObjectsByKind, namespace: str, *, ended_last: bool = False
+    snapshot: ObjectsByKind,
+    namespace: str,
+    wanted: JobFilter,
+    *,
+    fold: bool,
+    ended_last: bool = False,
 ) -> tuple[list[StyledLine], list[StyledLine]]:
     """Returns the table and the totals. A live screen is cut short, so it uses `ended_last`."""
-    jobs, reports = _listing(snapshot)
+    jobs, reports = _listing(snapshot, wanted)
     if ended_last:
         jobs = [job for job in jobs if not job.summary.finished] + [
             j for j in jobs[::-1] if j.summary.finished
@@ -138,7 +150,11 @@ def _overview(
     elif POD in snapshot:
         where = namespace or "all namespaces"
         totals.append(gpus.in_namespace(where, snapshot[POD], snapshot.get(_QUOTA, ())))
-    rows = table(jobs, time.time(), namespaces=not namespace, reports=reports) if jobs else []
+    now = time.time()
+    groups = fold_alike(jobs, now) if fold else [[job] for job in jobs]
+    if len(groups) < len(jobs):
+        totals.append("A name with * stands for many alike jobs. --no-fold lists each")
+    rows = grouped_table(groups, now, namespaces=not namespace, reports=reports) if jobs else []
     return rows, [[(text, "")] for text in totals if text]
 
 
@@ -162,6 +178,7 @@ async def _dump_changes(
     cluster: ClusterAccess,
     queries: Sequence[ListQuery],
     output: OutputFormat,
+    wanted: JobFilter,
     only: JobView | None = None,
 ) -> None:
     """Prints each changed object, until the job `only` has finished or else for ever."""
@@ -169,7 +186,7 @@ async def _dump_changes(
     async with cluster.watch(queries) as feed:
         while True:
             snapshot = await feed.next()
-            jobs, reports = _listing(snapshot)
+            jobs, reports = _listing(snapshot, wanted)
             now = {job.uid: (job.metadata["resourceVersion"], reports.entry(job)) for job in jobs}
             changed = [job for job in jobs if printed.get(job.uid) != now[job.uid]]
             dump([reports.with_entry(job) for job in changed], output, as_list=False)
@@ -179,14 +196,12 @@ async def _dump_changes(
 
 
 async def show_one(
-    cluster: ClusterAccess, name: str, *, output: OutputFormat | None, watch: bool
+    cluster: ClusterAccess, job: JobView, *, output: OutputFormat | None, watch: bool
 ) -> None:
-    job = await cluster.find(name)
     if output and watch:
-        await _dump_changes(cluster, await _queries_for(cluster, job), output, job)
+        await _dump_changes(cluster, await _queries_for(cluster, job), output, EVERY_JOB, job)
     elif output:
-        reports = Reports(await cluster.reports_if_any(job.namespace))
-        dump([reports.with_entry(job)], output, as_list=False)
+        dump([(await cluster.reports_on(job)).with_entry(job)], output, as_list=False)
     else:
         if watch and not job.summary.finished:
             job = await _follow(cluster, job)
@@ -229,8 +244,7 @@ async def describe(cluster: ClusterAccess, job: JobView) -> list[StyledLine]:
     pods = pods_of(job, await cluster.pods_if_allowed(job) or ())
     failed = None if job.error_log else next((pod for pod in pods if pod.failed), None)
     log = await _end_of_log(cluster, failed) if failed else ""
-    reports = Reports(() if job.summary.finished else await cluster.reports_if_any(job.namespace))
-    return detail(job, pods, time.time(), log, reports)
+    return detail(job, pods, time.time(), log, await cluster.reports_on(job))
 
 
 async def _end_of_log(cluster: ClusterAccess, pod: PodView) -> str:

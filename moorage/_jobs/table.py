@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from math import inf
+from os.path import commonprefix
 
 from controller import Json
 from moorage._jobs.job import JobView
@@ -40,13 +41,24 @@ def table(
     jobs: Sequence[JobView], now: float, *, namespaces: bool, reports: Reports | None = None
 ) -> list[StyledLine]:
     """Returns a heading and a line for each job. `reports` adds the columns about the queue."""
+    return grouped_table([[job] for job in jobs], now, namespaces=namespaces, reports=reports)
+
+
+def grouped_table(
+    groups: Sequence[Sequence[JobView]], now: float, *, namespaces: bool, reports: Reports | None
+) -> list[StyledLine]:
+    """The line of a group is that of its first job, with the count and the names of them all."""
     of_queue = ("POSITION", "PRIORITY", "GPUS", "START") if reports else ()
     rows = [heading("NAMESPACE", "NAME", "KIND", _STATE, *of_queue, _AGE, "REASON")]
-    for job in jobs:
-        why = reason(job, now).partition("\n")[0]
+    for group in groups:
+        job = group[0]
+        name, why = job.name, reason(job, now).partition("\n")[0]
         if len(why) > _LONGEST_REASON:
             why = f"{why[:_LONGEST_REASON]}..."
-        row: list[StyledText | str] = [job.namespace, job.name, job.kind.name]
+        if len(group) > 1:
+            prefix = commonprefix([each.name for each in group])  # noqa: RUF071 (not paths)
+            name = f"{prefix}* ({len(group)} jobs)"
+        row: list[StyledText | str] = [job.namespace, name, job.kind.name]
         row.append(styled_state(job.summary.state))
         if reports:
             row += reports.position(job), str(reports.priority(job))

@@ -7,9 +7,24 @@ import typer
 from typer import Option
 from typer.core import TyperGroup
 
-from moorage.cli import _logs, _manager, _setup, _submit, _teams, _verbs
+from moorage.cli import _exec, _logs, _manager, _setup, _status, _submit, _teams, _verbs
 
 __all__ = ["main"]
+
+# What the users of Slurm, PBS, LSF, SkyPilot, Docker and kubectl type for each of our commands.
+_OTHER_NAMES = {
+    "submit": "sbatch srun qsub bsub launch apply create",
+    "status": "ls list ps get describe show info jobs queue squeue sacct scontrol qstat bjobs wait",
+    "logs": "log tail output bpeek",
+    "exec": "ssh shell attach sattach",
+    "abort": "cancel kill stop terminate scancel qdel bkill",
+    "suspend": "pause hold stop qhold bstop",
+    "resume": "unpause unsuspend release continue qrls bresume",
+    "retry": "rerun restart requeue resubmit",
+    "delete": "rm remove del down",
+    "queues": "queue quota sinfo sshare bqueues",
+    "usage": "sacct sreport top",
+}
 
 
 def main() -> None:
@@ -22,10 +37,12 @@ def main() -> None:
     )
     app.callback()(_moorage)
     app.command("submit")(_submit.submit_command)
-    app.command("status")(_verbs.status_command)
+    app.command("status")(_status.status_command)
     app.command("logs")(_logs.logs_command)
-    app.command("abort")(_verbs.abort_command)
-    app.command("retry")(_verbs.retry_command)
+    app.command("exec")(_exec.exec_command)
+    for verb, summary in _verbs.SUMMARIES.items():
+        app.command(verb, help=summary)(_verbs.verb_command)
+    app.command("delete")(_verbs.delete_command)
     app.command("queues")(_teams.queues_command)
     app.command("usage")(_teams.usage_command)
     app.command("run", cls=_manager.GoFlags)(_manager.run_command)
@@ -47,12 +64,17 @@ def main() -> None:
 
 
 class _Root(TyperGroup):
-    """typer imports pydantic to convert an absent switch, unless its default is already a bool.
-
-    These switches are read before any command's `--help`, and that import would double its time.
-    """
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        meant = [command for command, names in _OTHER_NAMES.items() if args[0] in names.split()]
+        if meant and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {' or '.join(map(repr, meant))}?")
+        return super().resolve_command(ctx, args)
 
     def get_params(self, ctx: Any) -> list[Any]:
+        """typer imports pydantic to convert an absent switch, unless its default is a bool.
+
+        These switches are read before any command's `--help`, whose time that import would double.
+        """
         switches = super().get_params(ctx)
         for switch in switches:
             switch.default = False

@@ -17,10 +17,11 @@ def queues_command(
     context: ContextOption = None,
 ) -> None:
     """Show each team's use against its guarantee."""
-    from moorage._jobs.cluster import run
     from moorage._jobs.queues import show_queues
+    from moorage.cli._connect import run
+    from moorage.client._client import cluster_of
 
-    run(kubeconfig, context, namespace, show_queues)
+    run(kubeconfig, context, namespace, lambda client: show_queues(cluster_of(client)))
 
 
 def usage_command(
@@ -42,9 +43,10 @@ def usage_command(
     """Show the GPU-hours, CPU-hours and GiB-hours that were used."""
     import time
 
-    from moorage._jobs.cluster import run
     from moorage._jobs.usage import first_day, show_usage
+    from moorage.cli._connect import run
+    from moorage.client._client import cluster_of
 
     day = first_day(since, time.time())
     command = partial(show_usage, since=day, everywhere=everywhere, output=output)
-    run(kubeconfig, context, namespace, command)
+    run(kubeconfig, context, namespace, lambda client: command(cluster_of(client)))

@@ -1,91 +1,88 @@
-"""The commands that show jobs and act on them."""
+"""The commands that act on jobs, which are chosen by name, by label or by state."""
 
-import atexit
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from moorage.cli._options import (
-    NAME_HELP,
     ContextOption,
-    JobName,
+    JobNames,
     KubeconfigOption,
     NamespaceOption,
-    OutputOption,
-    job_names,
+    SelectorOption,
+    StateOption,
 )
 
+if TYPE_CHECKING:
+    from moorage.cli._actions import Targets
 
-def status_command(
-    name: Annotated[
-        str | None, Argument(metavar="NAME", help=NAME_HELP, autocompletion=job_names)
-    ] = None,
-    watch: Annotated[
-        bool, Option("--watch", "-w", help="Go on until Ctrl-C, or until the named job ends.")
+SUMMARIES = {
+    "abort": "Stop jobs for good, and keep their records.",
+    "suspend": "Stop jobs' pods, and keep the jobs out of the queue until they are resumed.",
+    "resume": "Put suspended jobs back in the queue.",
+    "retry": "Submit finished jobs again. An array reruns only the indexes that did not succeed.",
+}
+_AllOption = Annotated[bool, Option("--all", help="Every job of the namespace.")]
+
+
+def verb_command(
+    ctx: typer.Context,
+    names: JobNames = None,
+    selector: SelectorOption = None,
+    states: StateOption = None,
+    everything: _AllOption = False,
+    namespace: NamespaceOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """It serves each verb of `SUMMARIES`, since they take the same arguments."""
+    targets = _targets(ctx, names, selector, states, everything)
+
+    from moorage.cli._actions import ACTIONS
+    from moorage.cli._connect import run
+
+    run(kubeconfig, context, namespace, partial(ACTIONS[str(ctx.info_name)], targets=targets))
+
+
+def delete_command(
+    ctx: typer.Context,
+    names: JobNames = None,
+    selector: SelectorOption = None,
+    states: StateOption = None,
+    everything: _AllOption = False,
+    no_wait: Annotated[
+        bool, Option("--no-wait", help="Do not wait until the jobs are gone.")
     ] = False,
-    output: OutputOption = None,
-    everywhere: Annotated[
-        bool, Option("--all-namespaces", "-A", help="List the jobs of every namespace.")
-    ] = False,
     namespace: NamespaceOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
-    """Show the queue, or how one job is doing and why."""
-    if name is not None and everywhere:
-        raise typer.BadParameter("a name needs one namespace. Use -n.", param_hint="-A")
+    """Remove jobs, with their pods and their records."""
+    targets = _targets(ctx, names, selector, states, everything)
 
-    with nullcontext() if watch else _gc_paused():
-        from moorage._jobs.cluster import run
-        from moorage._jobs.status import show_all, show_one
+    from moorage.cli._actions import delete
+    from moorage.cli._connect import run
 
-        if name is None:
-            command = partial(show_all, everywhere=everywhere, output=output, watch=watch)
-        else:
-            command = partial(show_one, name=name, output=output, watch=watch)
-        run(kubeconfig, context, namespace, command)
+    run(kubeconfig, context, namespace, partial(delete, targets=targets, wait=not no_wait))
 
 
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Pauses the garbage collector, which would scan thousands of jobs often and free nothing."""
-    gc.disable()
-    atexit.register(gc.freeze)  # Without this, the collector would scan them again at exit.
-    try:
-        yield
-    finally:
-        # This moves all objects to the oldest generation, so the next allocation scans none.
-        gc.freeze()
-        gc.unfreeze()
-        gc.enable()
+def _targets(
+    ctx: typer.Context,
+    names: list[str] | None,
+    selector: str | None,
+    states: list[str] | None,
+    everything: bool,
+) -> "Targets":
+    if selector is not None and not selector.strip():  # A shell's variable may have been unset.
+        ctx.fail("-l is empty. For every job of the namespace, use --all.")
+    if not (names or selector or states or everything):
+        ctx.fail("Name the jobs, or choose them with -l, --state or --all.")
+    if names and (selector or states or everything):
+        ctx.fail("Name the jobs, or choose them with -l, --state or --all, and not both.")
 
+    from moorage._jobs.filters import JobFilter
+    from moorage.cli._actions import Targets
 
-def abort_command(
-    names: Annotated[list[str], Argument(metavar="NAME", help=NAME_HELP, autocompletion=job_names)],
-    namespace: NamespaceOption = None,
-    kubeconfig: KubeconfigOption = None,
-    context: ContextOption = None,
-) -> None:
-    """Stop jobs. A Task keeps its record, an AppWrapper is deleted, and others are suspended."""
-    from moorage._jobs.abort import abort
-    from moorage._jobs.cluster import run
-
-    run(kubeconfig, context, namespace, partial(abort, names=names))
-
-
-def retry_command(
-    name: JobName,
-    namespace: NamespaceOption = None,
-    kubeconfig: KubeconfigOption = None,
-    context: ContextOption = None,
-) -> None:
-    """Submit a finished job again. An array reruns only the indexes that did not succeed."""
-    from moorage._jobs.cluster import run
-    from moorage._jobs.retry import retry
-
-    run(kubeconfig, context, namespace, partial(retry, name=name))
+    return Targets(names or [], JobFilter.of(selector, states))

@@ -98,7 +98,7 @@ async def test_status_says_why_one_waits_and_abort_suspends_and_keeps_it(h, tena
     assert aborted == "pod/third suspended\njob.batch/first suspended\n"
     assert "State Suspended" in words(await tenant.succeeds("status", "first", "--watch"))
     await in_state(h, "second", "Running", POD)
-    assert "kubectl delete pod second" in await tenant.refuses("abort", "second")
+    assert "moorage delete pod/second" in await tenant.refuses("abort", "second")
     assert (await in_state(h, "third", "Suspended", POD))["spec"]["schedulingGates"] == GATE
     assert await tenant.succeeds("retry", "first") == "job.batch/first-retry-1 created\n"
     await waits(h, "first-retry-1")

@@ -202,7 +202,10 @@ async def test_an_appwrapper_takes_the_same_verbs_and_a_shared_name_needs_its_ki
     assert "had already ended" in await tenant.succeeds("abort", "appwrapper/failing")
     created, _ = (await tenant.succeeds("retry", "appwrapper/failing")).split()
     assert (await h.get("failing-retry-1"))["spec"] == (await h.get("failing"))["spec"]
-    assert await tenant.succeeds("abort", created) == f"{created} deleted\n"
+    assert await tenant.succeeds("abort", created) == f"{created} aborted\n"
+    aborted = await h.get("failing-retry-1")
+    assert aborted["metadata"]["annotations"]["moorage.dev/abort"] == "true"
+    assert await tenant.succeeds("delete", created) == f"{created} deleted\n"
     assert await h.names(WRAPPER) == ["failing"]
 
 

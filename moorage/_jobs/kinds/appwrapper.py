@@ -69,10 +69,8 @@ class AppWrapperView(JobView):
             previous = each["state"]
         return columns(rows, INDENT)
 
-    async def abort(self, client: Client) -> str:
-        """MCAD's API has no way to stop an AppWrapper other than to delete it."""
-        await client.delete(self.obj, missing_ok=True)
-        return "deleted"
+    async def abort(self, client: Client) -> None:
+        await self._patch(client, {"metadata": {"annotations": {"moorage.dev/abort": "true"}}})
 
     def retry_spec(self) -> Json:
         if self.summary.succeeded:

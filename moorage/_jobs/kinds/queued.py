@@ -25,6 +25,7 @@ _LONGEST_LABEL = 63
 class QueuedView(JobView):
     history_title = "Conditions"
     selector = f"{QUEUED}=true"
+    abort_outcome = "suspended"
 
     def __init__(self, obj: Json) -> None:
         super().__init__(obj)
@@ -84,22 +85,17 @@ class QueuedView(JobView):
         rows = {"Attempt": self.attempt, "Time limit": annotations_of(self.obj).get(TIME_LIMIT)}
         return {name: str(value) for name, value in rows.items() if value}
 
-    async def abort(self, client: Client) -> str:
+    async def abort(self, client: Client) -> None:
         """It also sets `suspend`, so that the pods stop even while no manager runs."""
-        patch = self._hold() | {"apiVersion": self.obj["apiVersion"], "kind": self.kind.name}
+        patch: Json = {"apiVersion": self.obj["apiVersion"], "kind": self.kind.name}
         set_suspended(patch, True)
-        await client.patch(self.obj, patch)
-        return "suspended"
+        await self._patch(client, patch | {"metadata": {"annotations": {SUSPENDED: "true"}}})
 
     def retry_spec(self) -> Json:
         return dict(self._copy["spec"])
 
     def retry_metadata(self) -> Json:
         return dict(self._copy["metadata"])
-
-    def _hold(self) -> Json:
-        # A UID cannot be changed, so this patch never reaches a later job of the same name.
-        return {"metadata": {"uid": self.uid, "annotations": {SUSPENDED: "true"}}}
 
     @cached_property
     def _record(self) -> Json:
@@ -164,18 +160,22 @@ class SinglePodView(QueuedView):
     def history(self, now: float) -> list[StyledLine]:
         return []  # A pod's conditions say less than its state in the list of pods.
 
-    def check_abort(self) -> None:
-        if self.summary.state not in (QueuedState.QUEUED, QueuedState.SUSPENDED):
+    def check_stop(self) -> None:
+        if self.summary.state in (QueuedState.RUNNING, QueuedState.STOPPING):
             raise Error(
-                f"cannot abort the {self}: it has been admitted, and a pod cannot be suspended. "
-                f"To stop it, run `kubectl delete pod {self.name} -n {self.namespace}`, "
+                f"cannot stop the {self}: it has been admitted, and a pod cannot be suspended. "
+                f"Run `moorage delete pod/{self.name} -n {self.namespace}`, "
                 "which also removes its log"
             )
 
-    async def abort(self, client: Client) -> str:
-        held = SinglePodView(await client.patch(self.obj, self._hold()))
-        held.check_abort()  # It may have been admitted since it was read.
-        return "suspended"
+    async def abort(self, client: Client) -> None:
+        await self.set_suspended(client, True)
+
+    async def _patch(self, client: Client, patch: Json) -> Json:
+        patched = SinglePodView(await super()._patch(client, patch))
+        if patched.is_suspended:
+            patched.check_stop()  # It may have been admitted since it was read.
+        return patched.obj
 
     def retry_spec(self) -> Json:
         if owner := controller_of(self.obj):

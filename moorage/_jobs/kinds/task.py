@@ -38,13 +38,18 @@ class TaskView(JobView):
         error = self.status.get("error")
         return f"{error['code']}: {error['message']}" if error else ""
 
-    def history(self, now: float) -> list[StyledLine]:
+    @property
+    def attempts(self) -> list[Json]:
         if self.array:  # An array has only one attempt, and each member counts its own retries.
             return []
         records = list(self._attempts)
         ended = {each["number"] for each in records}
         if self.status.get("step") and self.attempt not in ended:
             records.append({"number": self.attempt, "startTime": self.status.get("startTime")})
+        return records
+
+    def history(self, now: float) -> list[StyledLine]:
+        records = self.attempts
         rows = [heading("ATTEMPT", "STARTED", "TOOK", "NODE", "EXIT", "RESULT")]
         for each in records:
             start, end = seconds(each.get("startTime")), seconds(each.get("endTime"))
@@ -61,10 +66,20 @@ class TaskView(JobView):
             )
         return columns(rows, INDENT) if records else []
 
-    async def abort(self, client: Client) -> str:
-        # A UID cannot be changed, so this patch never reaches a later Task of the same name.
-        await client.patch(self.obj, {"metadata": {"uid": self.uid}, "spec": {"abort": True}})
-        return "aborted"
+    async def abort(self, client: Client) -> None:
+        await self._patch(client, {"spec": {"abort": True}})
+
+    @property
+    def is_suspended(self) -> bool:
+        return bool(self.spec.get("suspend"))
+
+    async def set_suspended(self, client: Client, suspended: bool) -> None:
+        patched = TaskView(await self._patch(client, {"spec": {"suspend": suspended}}))
+        if patched.is_suspended != suspended:  # The server drops a field that its CRD lacks.
+            raise Error(
+                f"cannot suspend the {self}: the cluster's CRD is older than this program. "
+                "Have its administrator upgrade Moorage"
+            )
 
     def retry_spec(self) -> Json:
         # The models are imported late, so that `moorage status` does not pay for them.

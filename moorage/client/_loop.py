@@ -1,0 +1,82 @@
+"""An event loop in a thread of its own, since a notebook's thread already runs one."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from concurrent import futures
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from typing import ParamSpec, TypeVar
+
+from anyio.from_thread import start_blocking_portal
+
+from controller.errors import Error
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_WAKE_S = 0.1
+
+
+class LoopThread:
+    """Holds `resource` open until `close`, or until it is collected or the program exits."""
+
+    def __init__(self, resource: AbstractAsyncContextManager[object]) -> None:
+        with ExitStack() as stack:
+            self._portal = stack.enter_context(start_blocking_portal(name="moorage"))
+            stack.enter_context(self._portal.wrap_async_context_manager(resource))
+            self._thread = self._portal.call(threading.current_thread)
+            self.close = weakref.finalize(self, _close, stack.pop_all(), self._thread)
+
+    def call(self, function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Ctrl-C cancels the call, and is raised once the call has cleaned up."""
+        if not self._thread.is_alive():
+            raise Error("the client is closed, or is that of a parent process. Make a new Client")
+        has_ended = threading.Event()
+
+        async def run() -> T:
+            try:
+                return await function(*args, **kwargs)
+            finally:
+                has_ended.set()
+
+        future = self._portal.start_task_soon(run)
+        try:
+            _wait_for(future)
+        except BaseException:
+            future.cancel()
+            has_ended.wait()
+            raise
+        return future.result()
+
+    def iterate(self, items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+        """The loop closes `items` once nothing refers to it, as it does any async generator."""
+        with suppress(StopAsyncIteration):
+            while True:
+                yield self.call(items.__anext__)
+
+
+def _wait_for(future: futures.Future[T]) -> None:
+    """It wakes now and then, because not every kind of interrupt can end the wait for a lock.
+
+    Under `asyncio.run`, for one, the first Ctrl-C raises nothing and cancels the calling task.
+    """
+    before = _cancellations()
+    while not future.done():
+        futures.wait([future], _WAKE_S)
+        if _cancellations() > before:
+            raise asyncio.CancelledError
+
+
+def _cancellations() -> int:
+    with suppress(RuntimeError):  # This thread runs no loop.
+        if task := asyncio.current_task():
+            return task.cancelling()
+    return 0
+
+
+def _close(stack: ExitStack, thread: threading.Thread) -> None:
+    if thread is threading.current_thread():  # The garbage collector may run in any thread.
+        threading.Thread(target=stack.close).start()
+    elif thread.is_alive():  # A forked process lacks the thread, and would wait for ever.
+        stack.close()
