@@ -51,7 +51,7 @@ class IgnoreRules:
             rules = rules.within(child.parent)
             if rule := rules.ignoring(str(child), is_folder=True):  # and so all that is in it
                 everything = rule._replace(line=rule.line.rstrip("/"), pattern=re.compile(""))
-                rules = cls((*rules.of_git, everything), rules.ours)
+                rules = cls(rules.of_git, (*rules.ours, everything))
         return rules
 
     def within(self, folder: Path) -> Self:

@@ -111,6 +111,12 @@ class DataStore:
                     return bool(files)
         return False
 
+    async def files(self, namespace: str, folder: str) -> list[str]:
+        """Returns the path of each file below the folder, relative to the namespace's."""
+        async with self._request(namespace, folder, is_folder=True) as key:
+            found = await self._objects.list(key).collect_async()
+        return [folder + each["path"].removeprefix(key) for each in found]
+
     @asynccontextmanager
     async def _request(
         self, namespace: str, path: str, *, is_folder: bool = False
