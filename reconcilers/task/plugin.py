@@ -89,7 +89,7 @@ class Plugin(Generic[Config]):
     needs_isolation: Callable[[TaskSettings], bool] = lambda settings: False
     """Whether a NetworkPolicy must keep other namespaces away from its pods."""
     service: Callable[[Config, Attempt], Json | None] | None = None
-    """Gives the spec of a Service that has the attempt's name and lasts as long, if it needs one."""
+    """Gives the spec of a Service, or None. It gets the attempt's name, and ends with it."""
 
     @property
     def default_kind(self) -> Kind:

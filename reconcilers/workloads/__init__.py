@@ -30,7 +30,7 @@ from reconcilers.workloads.pods import (
     is_unforeseen_label,
     rank_of,
 )
-from reconcilers.workloads.progress import indexes_of
+from reconcilers.workloads.progress import index_ranges
 from reconcilers.workloads.templates import is_pod_template, walk
 
 __all__ = [
@@ -44,7 +44,7 @@ __all__ = [
     "Verdict",
     "Workload",
     "has_fixed_template",
-    "indexes_of",
+    "index_ranges",
     "is_pod_template",
     "is_replaced_if_deleted",
     "is_suspended",

@@ -16,7 +16,7 @@ def of_job(job: Json, sets: Sequence[PodSet]) -> Iterator[Progress]:
     spec, status = job["spec"], job.get("status", {})
     succeeded = status.get("succeeded", 0)
     if "completions" in spec:
-        due = spec["completions"] - succeeded - len(indexes_of(job, "failedIndexes"))
+        due = spec["completions"] - succeeded - sum(map(len, index_ranges(job, "failedIndexes")))
     else:  # it starts no more pods once one has succeeded
         due = status.get("active", 0) if succeeded else spec.get("parallelism", 1)
     for each in sets:
@@ -27,14 +27,11 @@ def of_job(job: Json, sets: Sequence[PodSet]) -> Iterator[Progress]:
             yield Progress(remaining, min(each.count, remaining + succeeded), succeeded)
 
 
-def indexes_of(job: Json, field: str) -> set[int]:
-    """Those in a field of a Job's status, which is a list such as `1,3-5`."""
-    spans = (
-        span.partition("-") for span in job.get("status", {}).get(field, "").split(",") if span
-    )
-    return {
-        index for first, _, last in spans for index in range(int(first), int(last or first) + 1)
-    }
+def index_ranges(job: Json, field: str) -> list[range]:
+    """Reads a field of a Job's status that lists indexes, as in `1,3-5`."""
+    text = job.get("status", {}).get(field, "")
+    spans = (span.partition("-") for span in text.split(",") if span)
+    return [range(int(first), int(last or first) + 1) for first, _, last in spans]
 
 
 def of_job_set(job_set: Json, sets: Sequence[PodSet]) -> Iterator[Progress]:

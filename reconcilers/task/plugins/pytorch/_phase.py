@@ -1,8 +1,9 @@
-"""Reads an attempt from its pods. A rank that fails brings its peers down, so it seeks the cause."""
+"""Reads an attempt from its pods, and tells the rank that failed from those it brought down."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from controller import Json
 from reconcilers import pods
@@ -11,7 +12,7 @@ from reconcilers.task.plugins._common import LINKED_PODS, REPORT_LAG_S, job_of, 
 from reconcilers.task.plugins.pytorch._build import CONTAINER
 from reconcilers.task.plugins.pytorch._message import RankFailure, rank_failure
 from reconcilers.times import earliest, seconds
-from reconcilers.workloads import Outcome, indexes_of, rank_of, verdict_of
+from reconcilers.workloads import Outcome, index_ranges, rank_of, verdict_of
 
 _SLOW_EXIT_S = 60.0  # a rank may close its connections long before it exits, as when it saves first
 
@@ -44,14 +45,13 @@ def phase(seen: Observation) -> Phase:
     nodes = sorted((*present, *lost), key=lambda node: node.index)
     current = _deleted(seen, nodes, lost) or _failed(seen, nodes) or _unfailed(seen, nodes)
     linked = (log for node in nodes[:LINKED_PODS] for log in node.phase.logs)
-    return replace(
-        current, logs=(*(log for log in linked if log not in current.logs), *current.logs)
-    )
+    others = (log for log in linked if log not in current.logs)
+    return replace(current, logs=(*others, *current.logs))
 
 
 def _deleted(seen: Observation, nodes: Sequence[_Node], lost: Sequence[_Node]) -> Phase | None:
     """The Job's status also tells of a pod that had not started, or went while no manager ran."""
-    gone = indexes_of(seen.obj, "failedIndexes") - {node.index for node in nodes}
+    gone = set(chain(*index_ranges(seen.obj, "failedIndexes"))) - {node.index for node in nodes}
     if not (gone := gone | {node.index for node in lost if not node.phase.ended}):
         return None
     message = f"the pod of node {min(gone)} was deleted by someone else"
@@ -78,7 +78,7 @@ def _unfailed(seen: Observation, nodes: Sequence[_Node]) -> Phase:
     verdict, count = verdict_of(job_of(seen)), seen.obj["spec"]["completions"]
     # While a sidecar outlives the program, the Job does not count its pod as complete.
     done = {node.index for node in nodes if node.phase.state is State.SUCCESS}
-    done |= indexes_of(seen.obj, "completedIndexes")
+    done.update(*index_ranges(seen.obj, "completedIndexes"))
     unfinished = [node for node in nodes if not node.phase.ended]
     # A pod may exit with 0 and still have failed, so the Job's count alone is no success.
     if len(done) == count and not unfinished:
@@ -88,9 +88,8 @@ def _unfailed(seen: Observation, nodes: Sequence[_Node]) -> Phase:
     recheck_at = earliest(*(node.phase.recheck_at for node in unfinished))
     if behind := [node for node in unfinished if node.phase.state is not State.RUNNING]:
         last = min(behind, key=lambda node: node.phase.state.value)
-        return Phase(
-            last.phase.state, f"pod {last.name}: {last.phase.reason}", recheck_at=recheck_at
-        )
+        reason = f"pod {last.name}: {last.phase.reason}"
+        return Phase(last.phase.state, reason, recheck_at=recheck_at)
     if missing := count - len(done | {node.index for node in nodes}):
         return Phase(State.QUEUED, f"waits for the Job to create {missing} of {count} pods")
     return Phase(State.RUNNING)

@@ -13,8 +13,9 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
-FOLDER = os.path.dirname(__file__)
+FOLDER = str(Path(__file__).parent)
 LOST_PEER = (
     r"(?is)(gloo|nccl|tcpstore|c10d).*(connection (closed|reset|refused)|broken pipe"
     r"|remote process exit|ncclRemoteError|was aborted)|DistNetworkError"
@@ -22,9 +23,9 @@ LOST_PEER = (
 
 
 def become_python() -> None:
-    with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
-        parent = os.fsdecode(file.read().partition(b"\0")[0])
-    python = parent if "python" in os.path.basename(parent) else sys.executable
+    """Runs the Python that runs torchrun, as torchrun itself would."""
+    parent = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes().partition(b"\0")[0])
+    python = parent if "python" in Path(parent).name else sys.executable
     os.environ["PYTHONPATH"] = ":".join(filter(None, (FOLDER, os.environ.get("PYTHONPATH"))))
     os.execvp(python, [python, *sys.argv[1:]])
 
@@ -61,7 +62,7 @@ def report(error: BaseException) -> None:
         data = data[:600] + b"...\n  ..." + data[-1390:]
     if lost_peer:  # if that peer is in this pod, torchrun now stops this rank, and names the peer
         time.sleep(2)
-    with open(os.environ["MOORAGE_TERMINATION_LOG"], "r+b") as file:
+    with Path(os.environ["MOORAGE_TERMINATION_LOG"]).open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         first = file.readline()
         if not first or (b'"lostPeer": true' in first and not lost_peer):
