@@ -24,10 +24,6 @@ class Retry(NamedTuple):
     """What the user should be told besides the new job's name."""
 
 
-async def retry(cluster: ClusterAccess, name: str) -> None:
-    print(f"{(await create_retry(cluster, await cluster.find(name))).job.reference} created")
-
-
 async def create_retry(cluster: ClusterAccess, job: JobView) -> Retry:
     try:
         if not job.summary.finished:

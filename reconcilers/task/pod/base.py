@@ -7,11 +7,12 @@ from typing import Self
 
 from controller import Json
 from mappers.labels import APPWRAPPER
+from reconcilers.api.code import REQUEST, SENT
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Resources
 from reconcilers.task.data.placeholders import escape, fill_word
 from reconcilers.task.plugin import Attempt
-from reconcilers.task.pod import placement, validation
+from reconcilers.task.pod import code, placement, validation
 from reconcilers.task.pod.environment import environment, without_overridden
 from reconcilers.task.pod.merge import merge_base_template
 from reconcilers.task.pod.resources import apply_caps, default_size, remove_gpus
@@ -20,7 +21,7 @@ from reconcilers.workloads import walk
 
 _COMMAND = ("command", "args")
 _OWNER_LABELS = ("moorage.dev/", APPWRAPPER)  # with these, a pod could pass for another job's
-_KUBECTL_ANNOTATIONS = "kubectl.kubernetes.io/"
+_OF_THE_TASK_ALONE = ("kubectl.kubernetes.io/", SENT, REQUEST)  # prefixes of annotations
 
 
 @dataclass
@@ -110,6 +111,7 @@ def base_pod(
     placement.add_node_affinity(spec, settings, accelerator, interruptible=interruptible)
 
     primary = _container(spec, name)
+    code.add_folder(spec, primary, attempt)
     argv = [word for part in _COMMAND for word in words.get(part) or primary.get(part, ())]
     template = attempt.task.spec.pod_template
     own = template.metadata.to_json(nulls=False) if template and template.metadata else {}
@@ -146,6 +148,7 @@ def _fill_unset(spec: Json, primary: Json, attempt: Attempt) -> None:
         (spec, "affinity", validation.default_affinity_of(attempt)),
         (spec, "securityContext", settings.default_pod_security_context),
         (spec, "dnsConfig", settings.default_pod_dns_config),
+        (primary, "workingDir", attempt.task.spec.code and code.FOLDER),
         (primary, "securityContext", settings.default_security_context),
         # This is how the end of a failed program's log gets into the pod's status.
         (primary, "terminationMessagePolicy", "FallbackToLogsOnError"),
@@ -162,7 +165,7 @@ def _metadata(attempt: Attempt, of_base: Json, of_pod: Json) -> Json:
     labels = of_base.get("labels", {}) | settings.default_labels
     labels |= of_pod.get("labels", {}) | task.labels
     annotations = of_base.get("annotations", {}) | settings.default_annotations
-    annotations |= of_pod.get("annotations", {}) | _without(task.annotations, _KUBECTL_ANNOTATIONS)
+    annotations |= of_pod.get("annotations", {}) | _without(task.annotations, *_OF_THE_TASK_ALONE)
     return {"labels": _without(labels, *_OWNER_LABELS), "annotations": _without(annotations)}
 
 
