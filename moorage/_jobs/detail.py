@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from controller import Json
 from moorage._jobs.job import JobView
@@ -15,10 +16,13 @@ from moorage._jobs.lines import (
     styled_state,
     without_colours,
 )
+from moorage._jobs.parameters import members, params_in_words, sweep_of
 from moorage._jobs.pods import PodView
 from moorage._jobs.reports import Reports
 from moorage._jobs.table import counts, reason
+from reconcilers.api import ranges
 from reconcilers.api.codes import TaskPhase
+from reconcilers.api.sweep import Sweep
 from reconcilers.times import created_at
 
 LOG_LINES = 15
@@ -32,11 +36,11 @@ def detail(
 ) -> list[StyledLine]:
     """`log` is the end of a failed pod's log. It is shown if the job has saved no log itself."""
     error, outputs = job.last_error, job.status.get("outputs")
-    log = job.error_log or log
+    log, sweep = job.error_log or log, sweep_of(job)
     sections = {
         job.history_title: job.history(now),
-        "Errors by index": _array_errors(job.array) if job.array else [],
-        "Pods": _pods(pods),
+        "Failed members" if sweep else "Errors by index": _array_errors(job.array, sweep),
+        "Pods": _pods(pods, sweep),
         "Last error": [] if job.array else _quoted(error),
         "End of the log": _quoted(log, "dim")[-LOG_LINES:] if error or job.array else [],
         "Outputs": _outputs(outputs) if outputs else [],
@@ -97,16 +101,35 @@ def _header_rows(
         yield "GPUs", job.gpus
     yield from reports.details(job, now)
     yield from job.details().items()
+    if sweep := sweep_of(job):
+        yield "Parameters", ", ".join(sweep.names)
     if job.array and job.array["failedIndexes"]:
         yield "Failed indexes", _indexes(job.array["failedIndexes"])
 
 
-def _array_errors(array: Json) -> list[StyledLine]:
+def _array_errors(array: Json | None, sweep: Sweep | None) -> list[StyledLine]:
     lines: list[StyledLine] = []
-    for error in array["errors"]:
-        lines.append([(INDENT, ""), (_indexes(error["indexes"]), "red")])
+    for error in array["errors"] if array else ():
+        if sweep:
+            lines += members(sweep, error["indexes"], "red")
+        else:
+            lines.append([(INDENT, ""), (_indexes(error["indexes"]), "red")])
         lines += ([(INDENT, ""), *line] for line in _quoted(error["message"]))
+    if array and sweep and (others := _without_error(array)):
+        lines += members(sweep, others, "red")
+        lines.append([(f"{INDENT * 2}The status has no space for their errors", "dim")])
     return lines
+
+
+def _without_error(array: Json) -> str:
+    """The failed indexes whose error is not among those that are kept, as far as that is known."""
+    lists = [error["indexes"] for error in array["errors"]]
+    if any(each.endswith(ranges.MORE) for each in lists):
+        return ""
+    explained = {index for each in lists for index in chain(*ranges.parse_shown(each))}
+    failed = chain(*ranges.parse_shown(array["failedIndexes"]))
+    others = ranges.show(ranges.merged(range(i, i + 1) for i in failed if i not in explained))
+    return others + ranges.MORE if others and array["failedIndexes"].endswith(ranges.MORE) else others
 
 
 def _indexes(text: str) -> str:
@@ -115,7 +138,7 @@ def _indexes(text: str) -> str:
     return text[:_LONGEST_INDEXES].rpartition(",")[0] + ",..."
 
 
-def _pods(pods: Sequence[PodView]) -> list[StyledLine]:
+def _pods(pods: Sequence[PodView], sweep: Sweep | None) -> list[StyledLine]:
     if not pods:
         return []
     shown = sorted(pods, key=lambda pod: not pod.failed)[:_MOST_PODS]
@@ -126,9 +149,12 @@ def _pods(pods: Sequence[PodView]) -> list[StyledLine]:
         "NODE": [pod.node for pod in shown],
     }
     fields = {name: values for name, values in fields.items() if any(values)}
-    rows = [heading(*fields, "STATE")]
+    rows = [heading(*fields, "STATE", *(["PARAMETERS"] if sweep else []))]
     for pod, *values in zip(shown, *fields.values(), strict=True):
         rows.append([*(value or "-" for value in values), styled_state(pod.state)])
+        if sweep:  # The index is a label, which anyone may have changed.
+            is_known = pod.index is not None and pod.index < sweep.size
+            rows[-1].append(params_in_words(sweep.params(pod.index or 0)) if is_known else "-")
     lines = columns(rows, INDENT)
     if more := len(pods) - len(shown):
         lines.append([(f"{INDENT}and {more} more", "dim")])

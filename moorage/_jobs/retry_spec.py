@@ -3,7 +3,7 @@
 from controller import Json
 from reconcilers.api.task import MOST_EARLIER_TASKS, Task
 from reconcilers.task import attempts
-from reconcilers.task.array import ranges
+from reconcilers.api import ranges
 from reconcilers.task.array.config import ArrayConfig, plugin
 from reconcilers.task.array.tally import End, Tally
 

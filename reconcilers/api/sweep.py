@@ -109,14 +109,17 @@ def variable_of(name: str) -> str:
     return "PARAM_" + re.sub(r"[.-]", "_", name.upper())
 
 
-def check_stored_size(*parts: object) -> None:
-    """Raises `BadSweep` if a Task with these parts might leave no space for its status."""
+def stored_size(*parts: object) -> int:
+    """In bytes, as the API server's JSON."""
     text = json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
     # Go writes each of these characters as an escape of six bytes.
-    size = len(text.encode()) + sum(
-        text.count(c) * (6 - len(c.encode())) for c in "<>&\u2028\u2029"
-    )
-    if size > LARGEST_SPEC:
+    escaped = sum(text.count(each) * (6 - len(each.encode())) for each in "<>&\u2028\u2029")
+    return len(text.encode()) + escaped
+
+
+def check_stored_size(*parts: object) -> None:
+    """Raises `BadSweep` if a Task with these parts might leave no space for its status."""
+    if (size := stored_size(*parts)) > LARGEST_SPEC:
         problem = f"makes the Task {size / 2**10:,.0f} KiB as JSON, and the limit for a sweep is "
         fix = "Split it, or pass long values by the location of a file"
         raise BadSweep((), f"{problem}{LARGEST_SPEC >> 10:,} KiB. {fix}")

@@ -37,8 +37,12 @@ class OutcomeFinalizer(Generic[R]):
         owner_label: str,
         informers: Iterable[Informer],
         awaits: Callable[[R, Json], bool],
+        jobs: Informer | None = None,
     ) -> None:
-        """`awaits` says whether a job, as it is stored, has yet to learn an object's outcome."""
+        """`awaits` says whether a job, as it is stored, has yet to learn an object's outcome.
+
+        `jobs` is the informer of the owners, if that is not the one of the whole kind.
+        """
         self._owner, self._owner_label, self._awaits = owner, owner_label, awaits
         self._informers = list(dict.fromkeys(informers))
         self._awaited: dict[Key, set[Key]] = {}  # by job
@@ -49,7 +53,7 @@ class OutcomeFinalizer(Generic[R]):
         name = f"{owner.__name__.lower()}-outcomes"
         self._controller = Controller.for_keys(name, self._release, watches=watches, workers=8)
         manager.add(self._controller)
-        self._jobs = manager.watch(owner)
+        self._jobs = jobs or manager.watch(owner)
         self._jobs.subscribe(self._on_job)
 
     def _is_ours_to_release(self, event: Event) -> bool:

@@ -160,7 +160,10 @@ def test_a_folder_past_a_limit_is_refused_before_any_file_is_read(folder, monkey
 def test_the_same_files_give_the_same_archive(tmp_path):
     odd = os.fsdecode(b"\xff\x1b[2J")
     files = {"run.sh": "echo", "b/" + "long" * 50: "x", odd: "y"}
-    first, second = write(tmp_path / "1", files), write(tmp_path / "2", dict(reversed(files.items())))
+    first, second = (
+        write(tmp_path / "1", files),
+        write(tmp_path / "2", dict(reversed(files.items()))),
+    )
     (first / "run.sh").chmod(0o700)
     (second / "run.sh").chmod(0o4775)
     os.utime(second / odd, (1, 1))

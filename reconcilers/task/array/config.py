@@ -10,9 +10,17 @@ from pydantic import ConfigDict, Field
 
 from controller import Json, Model
 from reconcilers.api.job import BadSpec
-from reconcilers.api.sweep import LONGEST_VALUE, MOST_MEMBERS, MOST_PARAMETERS, MOST_ROWS, Sweep
+from reconcilers.api.sweep import (
+    LONGEST_VALUE,
+    MOST_MEMBERS,
+    MOST_PARAMETERS,
+    MOST_ROWS,
+    Sweep,
+    stored_size,
+)
 from reconcilers.pods import POD
-from reconcilers.task.array import parameters, ranges
+from reconcilers.api import ranges
+from reconcilers.task.array import parameters
 from reconcilers.task.attempts import topology_of
 from reconcilers.task.plugin import Attempt, Plugin
 from reconcilers.task.plugins.pod import phase
@@ -21,6 +29,7 @@ from reconcilers.task.pod.base import base_pod
 FINALIZER = "flyte/array"
 MOST_RETRIES = 100  # with it, the counters of the largest array still fit into its status
 _INDEX_VARIABLE = "FLYTE_K8S_ARRAY_INDEX"
+_SAVED_A_SECOND = 50 * 1024  # bytes; that costs the API server about a tenth of a core
 _RULES: Json = {
     "x-kubernetes-validations": [
         {
@@ -70,6 +79,11 @@ class ArrayConfig(Model):
     def size(self) -> int:
         return self.sweep.size if self.sweep else self.given_size or 0
 
+    @cached_property
+    def save_interval(self) -> float:
+        """In seconds. At each write of the status, the API server works through all parameters."""
+        return max(1.0, stored_size(self.grid, self.rows) / _SAVED_A_SECOND)
+
     def selection(self) -> list[range]:
         if self.indexes is None:
             return [range(self.size)]
@@ -96,7 +110,7 @@ class ArrayConfig(Model):
 
     def check(self, attempt: Attempt) -> list[range]:
         """Returns the selection. Raises `BadSpec` for what only the whole Task shows."""
-        if self.sweep:
+        if self.sweep and not attempt.task.status.step:  # one that runs has passed this before
             parameters.check(self.sweep, attempt.task)
         most = attempt.settings.array.max_array_job_size
         if self.size > most and not attempt.task.status.step:  # a new limit stops none that runs

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from controller._yaml import dotted
 from reconcilers.api.job import BadSpec
-from reconcilers.api.sweep import FIELDS, BadSweep, Sweep, check_stored_size, variable_of
+from reconcilers.api.sweep import BadSweep, Sweep, check_stored_size, variable_of
 from reconcilers.api.task import Task
 from reconcilers.task.data.placeholders import LONGEST_WORD, NO_PARAMS, escape
 from reconcilers.task.pod.base import BasePod
@@ -19,11 +19,10 @@ _MISSPELT = re.compile(r"(?i)\{\{\s*(?:\.|\.?param(?:eter)?s?\.)([^\s{}]++)\s*\}
 def check(sweep: Sweep, task: Task) -> None:
     """Raises `BadSpec`."""
     spec = task.spec.to_json()
-    # `moorage retry` adds the indexes, and must not be refused for that.
-    spec["array"] = {field: spec["array"].get(field) for field in FIELDS}
+    del spec["array"]  # `moorage retry` adds indexes to it, and must not be refused for that
     try:
         sweep.check()
-        check_stored_size(spec, task.metadata.annotations)
+        check_stored_size(spec, sweep.grid, sweep.rows, task.metadata.annotations)
     except BadSweep as error:
         raise BadSpec(f"{dotted(('spec', 'array', *error.path))} {error.problem}") from None
 

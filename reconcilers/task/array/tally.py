@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from reconcilers.api.task import ArrayError, ArrayStatus, replace_invalid_yaml
-from reconcilers.task.array import ranges
+from reconcilers.api import ranges
 
 MOST_SYSTEM_RETRIES = 15
 _ERRORS_KEPT, _LONGEST_ERROR = 20, 300  # characters
