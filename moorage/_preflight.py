@@ -12,17 +12,19 @@ from controller import Client, Connection, Json, Kind
 from controller.errors import (
     ApiError,
     Forbidden,
+    NotFound,
     ServerError,
     StartupError,
     TransportError,
     Unauthorized,
     UnknownKind,
 )
-from controller.manifests import ELECT, allow
+from controller.manifests import ELECT, Permission, allow
 from moorage import _leases, manifests, wiring
 from moorage._install import CRD
 from moorage._staleness import difference
 from moorage.settings import Settings
+from reconcilers.api.saved_logs import SavedLogs
 
 _UPGRADE = "Run `moorage install` with this version and its plugins, or apply its manifests."
 _ADD_PLUGIN = "Give it that plugin's package or that version. Tasks that need either will wait."
@@ -62,6 +64,21 @@ async def preflight(settings: Settings, connection: Connection) -> None:
                 message += f"\n{_NO_LEASE}"
             raise StartupError(message)
         await _check_schemas(client)
+        await _check_log_saving(client, settings)
+
+
+async def _check_log_saving(client: Client, settings: Settings) -> None:
+    """Jobs matter more than their logs, so a manager with an older role or CRDs still runs."""
+    problem = None
+    if denied := await _denied(client, _accesses(manifests.scopes(settings, optional=True))):
+        problem = _explain(await _user(client), denied, manifests.name_for(settings))
+    elif settings.logs.save:
+        try:
+            await _retrying(ServerError)(client.resolve, SavedLogs)
+        except UnknownKind:
+            problem = f"the cluster does not serve SavedLogs. {_UPGRADE}"
+    if problem:
+        structlog.get_logger().warning("logs cannot be saved", cause=problem)
 
 
 async def _check_schemas(client: Client) -> None:
@@ -71,6 +88,8 @@ async def _check_schemas(client: Client) -> None:
             installed: Json = await _retrying(ServerError)(
                 client.get, CRD, ours["metadata"]["name"]
             )
+        except NotFound:  # The kinds that the manager cannot do without are served.
+            continue
         except Forbidden:
             log.info("cannot tell whether the CRDs are stale: this user may not read them")
             break
@@ -90,12 +109,16 @@ def _needed(settings: Settings, home: str) -> list[_Access]:
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     if (election := _leases.election(settings)) and (election.namespace or in_pod):
         scopes.setdefault(election.namespace or home, []).append(ELECT)
+    return _accesses(scopes, wiring.lease(settings))
+
+
+def _accesses(scopes: dict[str, list[Permission]], lease: str = "") -> list[_Access]:
     needed = set()
     for namespace, permissions in scopes.items():
         for group, resource, verbs in permissions:
             for verb in verbs:
                 is_lease = resource == ELECT.resource and verb != "create"  # A role may name it.
-                name = wiring.lease(settings) if is_lease else ""
+                name = lease if is_lease else ""
                 needed.add(_Access(namespace, group, resource, verb, name))
     return sorted(needed)
 

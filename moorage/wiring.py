@@ -12,17 +12,21 @@ from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.cluster_info import ClusterInfo
 from reconcilers.api.queue import Queue, QueueReport
 from reconcilers.api.queued import WORKLOADS
+from reconcilers.api.saved_logs import SavedLogs
 from reconcilers.appwrapper import wiring as wrappers
-from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates
+from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates, logs
 from reconcilers.queued import wiring as queued
 from reconcilers.queued.strays import enqueue_stray
 from reconcilers.queued.webhook import webhooks
 from reconcilers.task import Task
 from reconcilers.task import wiring as tasks
 from reconcilers.task.crd import task_crd
+from reconcilers.task.data.logs import StoredLogs
 from reconcilers.task.registry import installed
 
 RESOURCES: tuple[type[Resource], ...] = (AppWrapper, ClusterInfo, Task, Queue, QueueReport)
+"""The manager needs these kinds, and every tenant may read them."""
+ALL_RESOURCES: tuple[type[Resource], ...] = (*RESOURCES, SavedLogs)
 SYNC_TIMEOUT_S = 540
 """For the caches of a large cluster to fill."""
 # MCAD's names, so that the two never act at once.
@@ -31,7 +35,7 @@ _DISPATCHER_LEASE, _RUNNER_LEASE = "f933c2fb.codeflare.dev", "a69497ab.codeflare
 
 def crds(other_blocks: Collection[str] = ()) -> list[Json]:
     return [
-        task_crd(installed(), other_blocks) if each is Task else crd(each) for each in RESOURCES
+        task_crd(installed(), other_blocks) if each is Task else crd(each) for each in ALL_RESOURCES
     ]
 
 
@@ -47,6 +51,11 @@ def permissions(settings: Settings) -> list[Permission]:
     elif settings.mode != "runner" or settings.multicluster:
         needed += wrappers.REPORTING
     return needed
+
+
+def optional_permissions(settings: Settings) -> list[Permission]:
+    """Without these the manager runs every job, but saves no logs."""
+    return list(logs.PERMISSIONS) if settings.logs.save else []
 
 
 def optional_kinds(settings: Settings) -> list[Kind]:
@@ -94,6 +103,9 @@ def build(
         sync_timeout=SYNC_TIMEOUT_S,
     )
     metrics = JobMetrics(manager)
+    data = settings.task.data
+    store = StoredLogs(data, lambda: manager.is_leader) if data.root else None
+    saver = logs.LogSaver(manager, settings.logs, store)
     roles = wrappers.Roles(manager, settings.app_wrapper, settings.admission, metrics)
     if settings.mode == "runner":
         (roles.spoke if settings.multicluster else roles.runner)()
@@ -101,7 +113,7 @@ def build(
     teams = admission.add_teams(manager, settings.admission)
     queue = admission.add_queue(manager, settings.admission, manager, teams)
     reports.Reporter(manager, teams, settings.admission, metrics)
-    jobs = JobFramework(manager, queue, metrics)
+    jobs = JobFramework(manager, queue, metrics, logs=saver)
     Gates(manager, queue, namespaces, enqueue=enqueue_stray)
     if settings.multicluster:
         roles.hub(namespaces, teams)

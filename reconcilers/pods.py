@@ -22,6 +22,7 @@ from mappers.labels import (
 from reconcilers.resources import clamp_quantities
 
 POD = Kind("v1", "Pod", "pods")
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")  # of a container that waits
 
 _METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "labels")
@@ -55,6 +56,7 @@ _ANNOTATIONS = (
     PRIORITY,
     SUSPENDED,
     TIME_LIMIT,
+    DEFAULT_CONTAINER,
 )
 _CONTAINER = ("name", "resources", "restartPolicy")
 _STATUS_OF_OURS = ("phase", "reason", "message", "conditions")

@@ -7,3 +7,4 @@ resources:
 - bases/moorage.dev_tasks.yaml
 - bases/moorage.dev_queues.yaml
 - bases/moorage.dev_queuereports.yaml
+- bases/moorage.dev_savedlogs.yaml

@@ -80,3 +80,22 @@ rules:
   - get
   - list
   - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-logs
+  labels:
+    app.kubernetes.io/name: moorage
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+rules:
+- apiGroups:
+  - moorage.dev
+  resources:
+  - savedlogs
+  verbs:
+  - get
+  - list
+  - watch

@@ -42,6 +42,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
   - apps
   resources:
   - deployments
@@ -137,6 +143,14 @@ rules:
   - queues/status
   - tasks/finalizers
   verbs:
+  - update
+- apiGroups:
+  - moorage.dev
+  resources:
+  - savedlogs
+  verbs:
+  - create
+  - get
   - update
 - apiGroups:
   - moorage.dev
@@ -264,5 +278,6 @@ rules:
   - tasks.moorage.dev
   - queues.moorage.dev
   - queuereports.moorage.dev
+  - savedlogs.moorage.dev
   verbs:
   - get

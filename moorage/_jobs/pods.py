@@ -1,24 +1,15 @@
 """Reads the role and the attempt of a job's pods, and selects the logs that a user asks for."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from controller import Json
-from mappers.labels import INDEX, PLUGIN, labels_of
+from mappers.labels import PLUGIN, labels_of
 from moorage._jobs.job import JobView
-from reconcilers.pods import POD, container_statuses, failed_containers, is_terminating, phase
-
-_ROLE_LABELS = (
-    "dask.org/component",
-    "ray.io/node-type",
-    "training.kubeflow.org/replica-type",
-    "training.kubeflow.org/job-role",
-    "jobset.sigs.k8s.io/replicatedjob-name",
-)
-RAY_SUBMITTER = "ray-job-submitter"  # This names a container, since its pod has no role label.
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+from reconcilers.pods import POD, container_statuses, is_terminating, phase
+from reconcilers.workloads.pod_identity import RAY_SUBMITTER as RAY_SUBMITTER
+from reconcilers.workloads.pod_identity import index_of, main_container, role_of
+from reconcilers.workloads.pod_identity import label_number as label_number
 
 
 class PodView:
@@ -27,7 +18,7 @@ class PodView:
         self.obj = obj
         self.name: str = obj["metadata"]["name"]
         self.node: str = obj["spec"].get("nodeName", "")
-        self.index = label_number(labels.get(INDEX) or labels.get(_JOB_INDEX, ""))
+        self.index = index_of(obj)
         self.attempt = job.attempt_of(obj)
         self.failed = phase(obj) == "Failed"
         self.is_alone = labels.get(PLUGIN) == "pod" or job.kind.name == POD.name
@@ -35,14 +26,8 @@ class PodView:
 
         names = [each["name"] for each in obj["spec"]["containers"]]
         self.containers = names + [each["name"] for each in obj["spec"].get("initContainers", ())]
-        annotated = (obj["metadata"].get("annotations") or {}).get(_DEFAULT_CONTAINER)
-        preferred = annotated, job.spec.get("primaryContainer"), names[0]
-        main = str(next(name for name in preferred if name in names))
-        broken = (name for name, _ in failed_containers(obj) if name not in names)
-        self.container: str = next(broken, main)
-        """The container whose log is shown: the main one, unless an init container has failed."""
-        roles = (labels[key].lower() for key in _ROLE_LABELS if key in labels)
-        self.role = next(roles, "submitter" if main == RAY_SUBMITTER else "")
+        self.container = main_container(obj, job.spec.get("primaryContainer"))
+        self.role = role_of(obj)
 
     @property
     def state(self) -> str:
@@ -98,7 +83,3 @@ def choose(pods: list[PodView], selection: LogSelection) -> list[tuple[PodView, 
         if pod.attempt == (latest[pod.index] if selection.attempt is None else selection.attempt)
         if selection.role in (None, pod.role, *pod.containers)
     ]
-
-
-def label_number(label: str) -> int | None:
-    return int(label) if re.fullmatch(r"[0-9]+", label) else None

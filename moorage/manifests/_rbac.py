@@ -18,9 +18,13 @@ _POD_SECURITY = {
 }
 
 
-def scopes(settings: Settings) -> dict[str, list[Permission]]:
-    """What the manager needs in each namespace, and under "" what it needs cluster-wide."""
-    return _scoped(wiring.permissions(settings), settings)
+def scopes(settings: Settings, *, optional: bool = False) -> dict[str, list[Permission]]:
+    """What the manager needs in each namespace, and under "" what it needs cluster-wide.
+
+    With `optional`, it returns instead what the manager uses but can run without.
+    """
+    of = wiring.optional_permissions if optional else wiring.permissions
+    return _scoped(of(settings), settings)
 
 
 def _scoped(permissions: list[Permission], settings: Settings) -> dict[str, list[Permission]]:
@@ -39,9 +43,10 @@ def rbac(settings: Settings) -> list[Json]:
     namespace = metadata(NAMESPACE)
     namespace["labels"] |= _POD_SECURITY
     name, elections = name_for(settings), settings.leader_election_namespace or NAMESPACE
+    used = [*wiring.permissions(settings), *wiring.optional_permissions(settings)]
     objects: list[Json] = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": namespace},
-        *_account(name, scopes(settings), _read_own_crds()),
+        *_account(name, _scoped(used, settings), _read_own_crds()),
         *_grant(f"{name}-leader-election", elections, [ELECT], name),
     ]
     if settings.mode == "runner" and settings.multicluster:  # The hub connects as this account.
@@ -78,7 +83,7 @@ def _grant(
 
 def _read_own_crds() -> Json:
     """Lets the manager check at start whether its CRDs are stale. This rule is optional."""
-    ours = [allow(each, ()) for each in wiring.RESOURCES]
+    ours = [allow(each, ()) for each in wiring.ALL_RESOURCES]
     return {
         "apiGroups": ["apiextensions.k8s.io"],
         "resources": ["customresourcedefinitions"],

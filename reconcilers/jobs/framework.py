@@ -8,6 +8,7 @@ from controller import Cluster, Controller, Manager, Watch
 from reconcilers.admission import AnyQueue
 from reconcilers.jobs.adapter import Adapter, D, R
 from reconcilers.jobs.checks import Checks
+from reconcilers.jobs.logs import LogSaver
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.reconciler import JobReconciler
 
@@ -19,10 +20,12 @@ class JobFramework:
         queue: AnyQueue,
         metrics: JobMetrics,
         spokes: Sequence[Cluster] | None = None,
+        logs: LogSaver | None = None,
     ) -> None:
         """`spokes` are the clusters that its jobs run on, if that is not the manager's own."""
         self.manager, self.queue, self.metrics = manager, queue, metrics
         self.checks = Checks(manager, spokes)
+        self._logs = logs or LogSaver(manager)
         self._reconcilers: list[JobReconciler[Any, Any]] = []
         self._restored = asyncio.Event()
         manager.add(self._start)
