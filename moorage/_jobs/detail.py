@@ -129,7 +129,9 @@ def _without_error(array: Json) -> str:
     explained = {index for each in lists for index in chain(*ranges.parse_shown(each))}
     failed = chain(*ranges.parse_shown(array["failedIndexes"]))
     others = ranges.show(ranges.merged(range(i, i + 1) for i in failed if i not in explained))
-    return others + ranges.MORE if others and array["failedIndexes"].endswith(ranges.MORE) else others
+    return (
+        others + ranges.MORE if others and array["failedIndexes"].endswith(ranges.MORE) else others
+    )
 
 
 def _indexes(text: str) -> str:

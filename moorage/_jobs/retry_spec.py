@@ -1,9 +1,9 @@
 """The spec of a new Task that does what a finished one left undone. Pure."""
 
 from controller import Json
+from reconcilers.api import ranges
 from reconcilers.api.task import MOST_EARLIER_TASKS, Task
 from reconcilers.task import attempts
-from reconcilers.api import ranges
 from reconcilers.task.array.config import ArrayConfig, plugin
 from reconcilers.task.array.tally import End, Tally
 
@@ -11,7 +11,10 @@ from reconcilers.task.array.tally import End, Tally
 def spec_of_retry(task: Task) -> Json:
     """Raises ValueError if there is nothing left to do, and `BadSpec`."""
     spec = task.spec.to_json()
-    spec.pop("abort", None)
+    for field in ("abort", "suspend", "after"):
+        spec.pop(field, None)
+    if task.unmet_dependencies:  # A dependency that was met stays met, even if that Task is gone.
+        spec["after"] = task.unmet_dependencies
     if plugin.name not in spec or task.status.array is None:
         return spec
     config: ArrayConfig = attempts.config_of(plugin, task)

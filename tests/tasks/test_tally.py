@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage._jobs.retry_spec import spec_of_retry
+from reconcilers.api import ranges
 from reconcilers.api.task import LogLink, TaskError, TaskStatus
 from reconcilers.task import BadSpec
-from reconcilers.api import ranges
 from reconcilers.task.array.config import MOST_RETRIES, ArrayConfig, plugin
 from reconcilers.task.array.tally import MOST_SYSTEM_RETRIES, End, Tally
 from reconcilers.task.attempts import build

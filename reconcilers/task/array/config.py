@@ -9,6 +9,7 @@ from typing import Annotated, TypeAlias
 from pydantic import ConfigDict, Field
 
 from controller import Json, Model
+from reconcilers.api import ranges
 from reconcilers.api.job import BadSpec
 from reconcilers.api.sweep import (
     LONGEST_VALUE,
@@ -19,7 +20,6 @@ from reconcilers.api.sweep import (
     stored_size,
 )
 from reconcilers.pods import POD
-from reconcilers.api import ranges
 from reconcilers.task.array import parameters
 from reconcilers.task.attempts import topology_of
 from reconcilers.task.plugin import Attempt, Plugin

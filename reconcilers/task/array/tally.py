@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator
 from enum import IntEnum
 
-from reconcilers.api.task import ArrayError, ArrayStatus, replace_invalid_yaml
 from reconcilers.api import ranges
+from reconcilers.api.task import ArrayError, ArrayStatus, replace_invalid_yaml
 
 MOST_SYSTEM_RETRIES = 15
 _ERRORS_KEPT, _LONGEST_ERROR = 20, 300  # characters
