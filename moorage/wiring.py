@@ -106,7 +106,7 @@ def build(
     data = settings.task.data
     store = StoredLogs(data, lambda: manager.is_leader) if data.root else None
     saver = logs.LogSaver(manager, settings.logs, store)
-    roles = wrappers.Roles(manager, settings.app_wrapper, settings.admission, metrics)
+    roles = wrappers.Roles(manager, settings.app_wrapper, settings.admission, metrics, saver)
     if settings.mode == "runner":
         (roles.spoke if settings.multicluster else roles.runner)()
         return manager

@@ -29,6 +29,7 @@ from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.steps import Runner
 from reconcilers.appwrapper.settings import AppWrapperSettings
 from reconcilers.jobs import Gates, JobFramework, JobMetrics, gates, kubelet_errors
+from reconcilers.jobs.logs import LogSaver
 from reconcilers.pods import POD, trim, watch_pods
 
 COMMON = (
@@ -51,9 +52,10 @@ class Roles:
         settings: AppWrapperSettings,
         admission: AdmissionSettings,
         metrics: JobMetrics,
+        logs: LogSaver | None = None,
     ) -> None:
         self._manager, self._settings, self._metrics = manager, settings, metrics
-        self._admission = admission
+        self._admission, self._logs = admission, logs
         self._dispatcher = dispatcher_steps(metrics, backs_off=settings.back_off)
 
     def unified(self, jobs: JobFramework) -> None:
@@ -110,9 +112,8 @@ class Roles:
         self, queue: MultiClusterQueue | None = None, spokes: Sequence[Cluster] = ()
     ) -> JobFramework:
         """A runner files no claims, so its queue needs no clusters."""
-        return JobFramework(
-            self._manager, queue or MultiClusterQueue(self._admission), self._metrics, spokes
-        )
+        queue = queue or MultiClusterQueue(self._admission)
+        return JobFramework(self._manager, queue, self._metrics, spokes, self._logs)
 
     def _add(
         self,

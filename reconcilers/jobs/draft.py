@@ -8,6 +8,7 @@ from controller import Condition, Context, Json, ObjectMeta, Resource
 from controller.errors import Conflict, NotFound
 from controller.meta import set_condition
 from reconcilers.api.job import QueueStatus
+from reconcilers.jobs.logs import SaveLogs
 
 R = TypeVar("R", bound=Resource)
 P = ParamSpec("P")
@@ -19,6 +20,9 @@ class Draft(Generic[R]):
     So transitions with nothing between them share one write, and a crash still never leaves the
     cluster ahead of the record. The job must have a `status`, with `conditions`.
     """
+
+    save_logs: SaveLogs
+    """Ask it before you delete pods or their owners. The framework sets it."""
 
     def __init__(self, obj: R, ctx: Context) -> None:
         self.ctx = ctx

@@ -34,7 +34,9 @@ class JobFramework:
         self, adapter: Adapter[R, D], *, name: str, watches: Sequence[Watch], workers: int = 1
     ) -> JobReconciler[R, D]:
         """Give the adapter a controller. `watches` route the events of its jobs' objects."""
-        reconciler = JobReconciler(adapter, self.queue, self.metrics, self.checks, self._restored)
+        reconciler = JobReconciler(
+            adapter, self.queue, self.metrics, self.checks, self._logs, self._restored
+        )
         self._reconcilers.append(reconciler)
         serves, source = adapter.serves, adapter.source or self.manager.watch(adapter.kind)
         adapter.controller = Controller(

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic
 
 from controller import Context, Key, Result
@@ -13,6 +14,7 @@ from reconcilers.jobs.adapter import Adapter, D, JobState, R
 from reconcilers.jobs.checks import Checks, recheck_at
 from reconcilers.jobs.claims import Claims
 from reconcilers.jobs.draft import Draft, status_of
+from reconcilers.jobs.logs import LogSaver
 from reconcilers.jobs.metrics import JobMetrics
 from reconcilers.jobs.queueing import record
 from reconcilers.settings import format_duration
@@ -29,17 +31,19 @@ class JobReconciler(Generic[R, D]):
         queue: AnyQueue,
         metrics: JobMetrics,
         checks: Checks,
+        logs: LogSaver,
         restored: asyncio.Event,
     ) -> None:
         self.claims = Claims(queue, adapter)
         self._adapter, self._queue, self._metrics = adapter, queue, metrics
-        self._checks, self._restored = checks, restored
+        self._checks, self._logs, self._restored = checks, logs, restored
 
     async def __call__(self, job: R, ctx: Context) -> Result | None:
         await self._restored.wait()
         if not self.claims.exists(job):  # Its last event was the one by which it left the queue.
             return None
         draft = self._adapter.draft(job, ctx)
+        draft.save_logs = partial(self._logs.save, job, partial(self._adapter.wake, job.key))
         try:
             if (state := self._adapter.state(job)) is None or _is_past_its_check(state):
                 with suppress(BadSpec):  # it is raised again below, where the job can be failed

@@ -2,17 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from controller import Client, Json
 from controller.errors import Conflict, Error, UnknownKind
 from mappers.labels import OUTCOME_FINALIZER, RUN, labels_of
-from reconcilers.jobs.batches import drain_batch, run_batch
+from reconcilers.jobs.batches import run_batch
+from reconcilers.jobs.logs import SaveLogs
 from reconcilers.jobs.owned import describe, poll_at, uid_of
 from reconcilers.pods import is_terminating
 from reconcilers.times import earliest
+
+_SAVE_RECHECK_S = 10.0  # A finished save wakes the job, so this only marks that work remains.
 
 
 class DeletionFailed(Error):
@@ -76,17 +78,43 @@ async def delete_all(
     return left
 
 
+class DeletionQueue(dict[str, Json]):
+    """By UID: pods that are deleted a few at a time, each once its log is saved."""
+
+    def __init__(self, saved_at_once: int | None = None) -> None:
+        """A pod's time to be saved starts with its turn, so a limit trades speed for its log."""
+        super().__init__()
+        self._saved_at_once = saved_at_once
+        self._awaits_logs = False
+
+    def add(self, pod: Json) -> None:
+        self[uid_of(pod)], self._awaits_logs = pod, False
+
+    def due_at(self, now: float) -> float | None:
+        return now + _SAVE_RECHECK_S * self._awaits_logs if self else None
+
+    async def run(self, client: Client, save_logs: SaveLogs) -> list[Error]:
+        async def delete(pod: Json) -> None:
+            self._awaits_logs = False
+            await client.delete(pod, missing_ok=True)
+            self.pop(uid_of(pod), None)
+
+        self._awaits_logs = True
+        next_up = islice(self.values(), self._saved_at_once)
+        return await run_batch((pod for pod in next_up if save_logs([pod])), delete)
+
+
 class PodDeletions:
-    """The teardown of an elastic pod set, whose pods go one by one. Both dicts are by UID."""
+    """The teardown of an elastic pod set, whose pods go one by one."""
 
     def __init__(self, force_after: float) -> None:
         self._force_after = force_after
         self._force_at: dict[str, float] = {}  # ascending
-        self.graceful: dict[str, Json] = {}
+        self.graceful = DeletionQueue()
         self.forced: dict[str, Json] = {}
 
     def delete(self, pod: Json) -> None:
-        self.graceful[uid_of(pod)] = pod
+        self.graceful.add(pod)
 
     def force_later(self, pod: Json, now: float) -> None:
         self.forced[uid_of(pod)] = pod
@@ -97,13 +125,14 @@ class PodDeletions:
             each.pop(uid_of(pod), None)
 
     def due_at(self, now: float) -> float | None:
-        return now if self.graceful else next(iter(self._force_at.values()), None)
+        return self.graceful.due_at(now) or next(iter(self._force_at.values()), None)
 
-    async def run(self, client: Client, now: float) -> list[Error]:
+    async def run(self, client: Client, now: float, save_logs: SaveLogs) -> list[Error]:
         async def force(pod: Json) -> None:
             await client.delete(pod, grace_period=0, missing_ok=True)
             self.cancel(pod)
 
-        errors = await drain_batch(self.graceful, partial(client.delete, missing_ok=True))
+        errors = await self.graceful.run(client, save_logs)
         overdue = takewhile(lambda uid: self._force_at[uid] <= now, self._force_at)
-        return errors + await run_batch((self.forced[uid] for uid in overdue), force)
+        pods = (self.forced[uid] for uid in overdue if uid not in self.graceful)
+        return errors + await run_batch(pods, force)

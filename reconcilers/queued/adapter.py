@@ -123,7 +123,8 @@ class QueuedAdapter(Adapter[QueuedJob, QueuedDraft]):
             return None
         if draft.now < since + patience:
             return since + patience
-        await delete_all(draft.ctx.client, left, force=True, if_unchanged=False)
+        if draft.save_logs(left):
+            await delete_all(draft.ctx.client, left, force=True, if_unchanged=False)
         return None
 
     def _watch_pods(self, draft: QueuedDraft, pods: Sequence[Json]) -> float | None:

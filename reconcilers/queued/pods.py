@@ -9,6 +9,7 @@ from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.queued import QueuedPhase
 from reconcilers.jobs import AttemptObjects, JobFramework, JobState
+from reconcilers.jobs.logs import Keep
 from reconcilers.pods import POD, is_gated, other_gates, watch_pods
 from reconcilers.queued.adapter import HOW_TO_RESUME, QueuedAdapter
 from reconcilers.queued.draft import PodDraft, QueuedDraft
@@ -58,7 +59,9 @@ class PodAdapter(QueuedAdapter):
             self._requeue(draft)
         elif state.stage is Stage.RELEASING:  # Past its gate, a pod cannot be made to wait again.
             await draft.save()
-            await draft.ctx.client.delete(job, missing_ok=True)
+            pod = await draft.ctx.client.find(self._pods, job.key)
+            if draft.save_logs([pod] if pod else [], Keep.NONE):
+                await draft.ctx.client.delete(job, missing_ok=True)
         return None
 
     def on_admit(self, draft: QueuedDraft, admit: Admit) -> None:

@@ -132,6 +132,8 @@ class WorkloadAdapter(QueuedAdapter):
 
         if not is_suspended(draft.obj.raw):
             set_suspended(draft.edit(), True)
+        # The suspension is one write with the record of the eviction, so it cannot wait for this.
+        draft.save_logs(await stopping())
         await draft.save()
         state, patience = self.state(draft.obj), self._settings.force_deletion_after
         force_at = state.since + patience if state and patience else None

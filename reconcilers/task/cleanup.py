@@ -5,10 +5,13 @@ from contextlib import suppress
 from controller import Json
 from controller.errors import NotFound
 from controller.meta import is_controlled_by, owner_reference
+from mappers.labels import TASK_UID
+from reconcilers.api.codes import TaskPhase
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs import Remaining, tear_down
+from reconcilers.jobs.logs import Keep
 from reconcilers.jobs.owned import uid_of
-from reconcilers.pods import has_ended, is_terminating, phase
+from reconcilers.pods import POD, has_ended, is_terminating, phase
 from reconcilers.task import attempts
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
@@ -30,7 +33,10 @@ async def stop(draft: TaskDraft, executor: Executor) -> Remaining | None:
         and workload.verdict
         and workload.verdict(obj).outcome is not Outcome.UNFINISHED
     ):
-        return None  # it has ended by its own account, and its operator does the rest
+        # It has ended by its own account. Its operator does the rest, and does not wait for us.
+        going = [p for p in await executor.pods(task) if is_terminating(p) or not has_ended(p)]
+        _save_logs(draft, executor, going)
+        return None
     await draft.save()  # the result must be on record before the pods go
     ended_at, pods = seconds(last.end_time), await executor.pods(task)
     kept = [
@@ -57,9 +63,17 @@ async def stop(draft: TaskDraft, executor: Executor) -> Remaining | None:
     async def other_pods() -> list[Json]:
         return [pod for pod in await executor.pods(task) if uid_of(pod) not in kept_uids]
 
+    if not _save_logs(draft, executor, await other_pods()):
+        return Remaining()
     force_at = ended_at + executor.settings.force_deletion_after
     objects = [obj] if obj else []
     return await tear_down(executor.client, objects, other_pods, now=draft.now, force_at=force_at)
+
+
+def _save_logs(draft: TaskDraft, executor: Executor, pods: list[Json]) -> bool:
+    """Another cluster's logs stay there, since who may read them is not known here."""
+    keep = Keep.FAILED if draft.status.phase == TaskPhase.SUCCEEDED else Keep.UNSUCCESSFUL
+    return not executor.is_local or draft.save_logs(pods, keep, draft.obj.spec.primary_container)
 
 
 async def expire(draft: TaskDraft, settings: TaskSettings) -> float | None:
@@ -73,6 +87,11 @@ async def expire(draft: TaskDraft, settings: TaskSettings) -> float | None:
     if draft.now < (due := seconds(draft.status.completion_time) + ttl):
         return due
     await draft.save()
+    if settings.data.root:  # Only the store outlasts the Task.
+        own_pods = {TASK_UID: draft.obj.metadata.uid}
+        pods = await draft.ctx.client.list(POD, namespace=draft.obj.key.namespace, labels=own_pods)
+        if not draft.save_logs(pods, Keep.NONE, draft.obj.spec.primary_container):
+            return None
     await draft.ctx.client.delete(draft.obj, if_unchanged=True, missing_ok=True)
     return None
 

@@ -208,9 +208,9 @@ async def test_a_preempted_pod_that_will_not_go_is_forced():
 
     pod, client = array.start(), SimpleNamespace(delete=delete, patch=AsyncMock())
     array.decide(PREEMPTED)
-    await array.state.cleanup.run(client, NOW + 59)
+    await array.state.cleanup.run(client, NOW + 59, lambda pods: True)
     assert (requests, array.state.cleanup.due_at(NOW + 59)) == ([(pod, None)], NOW + 60)
-    await array.state.cleanup.run(client, NOW + 60)
+    await array.state.cleanup.run(client, NOW + 60, lambda pods: True)
     assert (requests[1:], array.state.cleanup.due_at(NOW + 60)) == ([(pod, 0)], None)
 
 

@@ -6,12 +6,13 @@ from controller import Json
 from controller.meta import controller_of
 from mappers.labels import APPWRAPPER_NAMESPACE, HUB, RUN, labels_of, same_owner
 from reconcilers.api.appwrapper import AppWrapper
-from reconcilers.api.codes import DELETION_BLOCKED
+from reconcilers.api.codes import DELETION_BLOCKED, WrapperState
 from reconcilers.appwrapper.draft import WrapperDraft
 from reconcilers.appwrapper.items import wrapped_items
 from reconcilers.appwrapper.runner.children import Children
 from reconcilers.appwrapper.runner.health import pods_of_attempt
 from reconcilers.jobs import Remaining, tear_down
+from reconcilers.jobs.logs import Keep
 from reconcilers.jobs.owned import describe, uid_of
 from reconcilers.jobs.teardown import DeletionFailed
 from reconcilers.pods import name_of
@@ -25,6 +26,9 @@ async def delete_resources(
 ) -> Remaining | None:
     """Returns None once everything is gone. `since` is when the deletion was decided."""
     wrapper, now = draft.obj, draft.now
+    keep = Keep.FAILED if wrapper.position[0] == WrapperState.COMPLETED else Keep.UNSUCCESSFUL
+    if not draft.save_logs(_own_pods(wrapper, await children.pods(wrapper)), keep):
+        return Remaining()
     force_after = wrapper.requeuing.force_deletion_time_in_seconds
     force_at = since + force_after if force_after > 0 else None
     items = wrapped_items(wrapper, skip_unusable=True)

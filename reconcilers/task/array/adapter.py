@@ -63,8 +63,8 @@ class ArrayAdapter(TaskAdapter):
             if not draft.obj.finished:
                 self.fail(draft, error)
             await draft.save()
-            await self._stop_members(task)
-            draft.status.step = None
+            if await self._stop_members(draft):
+                draft.status.step = None
         if not _is_active(draft.obj):
             self.forget(task.key)
         return wake
@@ -97,12 +97,16 @@ class ArrayAdapter(TaskAdapter):
         index = _BY_ARRAY, task.metadata.uid
         return await self._client.list(POD, namespace=task.metadata.namespace, index=index)
 
-    async def _stop_members(self, task: Task) -> None:
-        """For an array that can no longer be read or built."""
-        pods = [pod for pod in await self._pods(task) if is_controlled_by(pod, task)]
+    async def _stop_members(self, draft: TaskDraft) -> bool:
+        """For an array that can no longer be read or built. Returns False to be called again."""
+        pods = [pod for pod in await self._pods(draft.obj) if is_controlled_by(pod, draft.obj)]
+        running = [pod for pod in pods if not has_ended(pod)]
+        if not draft.save_logs(running):
+            return False
         for pod in filter(finalizer.is_on, pods):
             await finalizer.remove(pod, self._client)
-        await delete_all(self._client, (p for p in pods if not has_ended(p)), if_unchanged=False)
+        await delete_all(self._client, running, if_unchanged=False)
+        return True
 
     def _on_pod(self, event: Event) -> None:
         if not self._runs:

@@ -7,13 +7,15 @@ from controller import Client, Json
 from controller.errors import Error
 from reconcilers.jobs.batches import drain_batch
 from reconcilers.jobs.elastic import ElasticPodSet
+from reconcilers.jobs.logs import SaveLogs
 from reconcilers.jobs.owned import uid_of
-from reconcilers.jobs.teardown import PodDeletions
+from reconcilers.jobs.teardown import DeletionQueue, PodDeletions
 from reconcilers.task.array import finalizer
 from reconcilers.task.settings import TaskSettings
 from reconcilers.times import earliest
 
 _QUIET_S, _MOST_SURPLUS = 1.0, 1000
+_SURPLUS_SAVED_AT_ONCE = 32
 
 
 class PodCleanup:
@@ -22,8 +24,8 @@ class PodCleanup:
         self._most_kept = {True: settings.array.kept_succeeded, False: settings.array.kept_failed}
         self._kept: dict[bool, deque[Json]] = {True: deque(), False: deque()}
         self.deletions = PodDeletions(settings.force_deletion_after)
-        self.surplus: dict[str, Json] = {}
-        """By UID: pods that have ended, and for whose deletion no one waits."""
+        self.surplus = DeletionQueue(_SURPLUS_SAVED_AT_ONCE)
+        """Pods that have ended, and for whose deletion no one waits."""
         self.to_release: dict[str, Json] = {}
         """By UID: pods that no longer need our finalizer."""
         self.busy_at = float("-inf")
@@ -36,26 +38,22 @@ class PodCleanup:
     def keep(self, pod: Json, *, succeeded: bool) -> None:
         (kept := self._kept[succeeded]).append(pod)
         if len(kept) > self._most_kept[succeeded]:
-            oldest = kept.popleft()
-            self.surplus[uid_of(oldest)] = oldest
+            self.surplus.add(kept.popleft())
 
     def due_at(self, now: float) -> float | None:
         """None if there is nothing to do."""
-        return earliest(
-            now if self.to_release else None, self.deletions.due_at(now), self._surplus_at(now)
-        )
+        surplus_at = self._surplus_waits_until(now) or self.surplus.due_at(now)
+        return earliest(now if self.to_release else None, self.deletions.due_at(now), surplus_at)
 
-    async def run(self, client: Client, now: float) -> list[Error]:
+    async def run(self, client: Client, now: float, save_logs: SaveLogs) -> list[Error]:
         errors = await drain_batch(self.to_release, partial(finalizer.remove, client=client))
-        errors += await self.deletions.run(client, now)
-        if self._surplus_at(now) == now:
-            errors += await drain_batch(self.surplus, partial(client.delete, missing_ok=True))
+        errors += await self.deletions.run(client, now, save_logs)
+        if not self._surplus_waits_until(now):
+            errors += await self.surplus.run(client, save_logs)
         return errors
 
-    def _surplus_at(self, now: float) -> float | None:
+    def _surplus_waits_until(self, now: float) -> float | None:
         """These deletions compete with members' starts for the server, so they wait for a pause."""
-        if not self.surplus:
-            return None
         quiet_at = self.busy_at + _QUIET_S
-        can_wait = len(self.surplus) <= _MOST_SURPLUS and self.busy_at <= now < quiet_at
-        return quiet_at if can_wait and not self._pods.ended_pods_use_quota else now
+        can_wait = 0 < len(self.surplus) <= _MOST_SURPLUS and self.busy_at <= now < quiet_at
+        return quiet_at if can_wait and not self._pods.ended_pods_use_quota else None

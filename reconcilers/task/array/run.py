@@ -103,7 +103,7 @@ class ArrayRun:
         elif has_saved:
             state.queue_members(draft.now)
         if draft.now >= self._clean_up_at and (
-            failures := await state.cleanup.run(self._client, draft.now)
+            failures := await state.cleanup.run(self._client, draft.now, draft.save_logs)
         ):
             errors, self._clean_up_at = errors + failures, draft.now + _ERROR_PAUSE_S
         if errors:  # they are not raised, since a growing backoff would hold up every other member
