@@ -21,7 +21,7 @@ from reconcilers.jobs.outcomes import hold
 from reconcilers.jobs.owned import poll_at, state_before_deletion
 from reconcilers.jobs.queueing import fewer_pods
 from reconcilers.pods import POD, is_terminating
-from reconcilers.task import attempts, cleanup
+from reconcilers.task import attempts, cleanup, service
 from reconcilers.task.data.files import STORE_RETRY_S, TaskFiles, was_stopped
 from reconcilers.task.data.store import StoreDown
 from reconcilers.task.draft import TaskDraft
@@ -117,7 +117,9 @@ class AttemptLoop:
         obj = attempts.build(self._plugin, await self._with_files(attempt), admitted)
         if is_local:
             hold(obj)
-        client, refused, created = self._executor.client, None, None
+        if refused := await service.create(self._executor, attempt):
+            return self._on_refusal(refused)
+        client, created = self._executor.client, None
         try:
             # Other kinds had a strict dry run, and their schema may be older than our gate.
             strict = self._plugin.kind == POD
@@ -127,18 +129,19 @@ class AttemptLoop:
         except ApiError as error:
             # A quota is charged before the name is checked, so the object may be there already.
             if (created := await self._executor.find(draft.obj)) is None:
-                refused = refusal(error, obj)
-        if refused is None:
-            if created and self._plugin.needs_isolation(self._settings):
-                with suppress(AlreadyExists):
-                    await client.create(attempts.network_policy(created))
-            draft.status.step, draft.status.start_time = TaskStep.CREATED, draft.ctx.now()
-        elif refused.ended:
-            self.end(refused)
-        else:
-            draft.show(_TASK_PHASES[refused.state], refused.reason)
-            return draft.now + QUOTA_RETRY_S
+                return self._on_refusal(refusal(error, obj))
+        if self._plugin.needs_isolation(self._settings):
+            with suppress(AlreadyExists):
+                await client.create(attempts.network_policy(created))
+        draft.status.step, draft.status.start_time = TaskStep.CREATED, draft.ctx.now()
         return None
+
+    def _on_refusal(self, refused: Phase) -> float | None:
+        if refused.ended:
+            self.end(refused)
+            return None
+        self._draft.show(_TASK_PHASES[refused.state], refused.reason)
+        return self._draft.now + QUOTA_RETRY_S
 
     async def _observe(self) -> float | None:
         draft = self._draft
@@ -227,6 +230,7 @@ class AttemptLoop:
         draft = self._draft
         if remaining := await cleanup.stop(draft, self._executor):
             return remaining.wake
+        await service.delete(self._executor, draft.obj)
         draft.status.step = None
         if not draft.obj.finished:
             draft.status.attempt += 1

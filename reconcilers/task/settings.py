@@ -128,6 +128,11 @@ class MpiSettings(Section):
     """How long the operator may ignore a job, which is how it treats one that it finds invalid."""
 
 
+class PyTorchSettings(Section):
+    network_policy: bool = True
+    """Whether only pods of a Task's own namespace may reach its ranks."""
+
+
 class ArraySettings(Section):
     max_array_job_size: int = Field(default=100_000, ge=0, le=100_000)
     max_error_length: int = Field(default=1000, ge=100, le=2048)
@@ -176,5 +181,6 @@ class TaskSettings(Section):
     dask: DaskSettings = Field(default_factory=DaskSettings)
     ray: RaySettings = Field(default_factory=RaySettings)
     mpi: MpiSettings = Field(default_factory=MpiSettings)
+    pytorch: PyTorchSettings = Field(default_factory=PyTorchSettings)
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """The settings of other plugins, by name."""

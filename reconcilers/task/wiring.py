@@ -11,7 +11,7 @@ from reconcilers.pods import POD
 from reconcilers.task import array
 from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array.adapter import ArrayAdapter
-from reconcilers.task.attempts import NETWORK_POLICY
+from reconcilers.task.attempts import NETWORK_POLICY, SERVICE
 from reconcilers.task.data.store import DataStore
 from reconcilers.task.dependencies import Dependencies
 from reconcilers.task.executor import POD_TEMPLATE, TaskRuntime
@@ -57,6 +57,7 @@ def permissions(plugins: Plugins) -> list[Permission]:
         allow(POD, [*READ, "create", "patch", "delete"]),
         *(allow(plugin.kind, [*READ, "create", "patch", "delete"]) for plugin in plugins.values()),
         allow(NETWORK_POLICY, ["create"]),
+        *(allow(SERVICE, ["get", "create", "delete"]) for each in plugins.values() if each.service),
         kubelet_errors.PERMISSION,
         RECORD,
     ]

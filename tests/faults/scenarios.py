@@ -5,6 +5,7 @@ from functools import partial
 
 import anyio
 
+from controller import Kind
 from controller.testing import Relay, eventually
 from moorage import wiring
 from moorage.settings import Settings
@@ -98,6 +99,12 @@ async def task_retry(h, witness):
     await h.create(task("a", runs(0, 1), container=gpus(8), retries=1))
     await in_phase(h, "a", "Failed", attempt=1, userFailures=2, step=None)
     assert witness.runs_of("a") == 2
+
+
+async def pytorch(h, witness):
+    await h.create(task("a", runs(0), container=gpus(4), pytorch={"nodes": 2}))
+    await in_phase(h, "a", "Succeeded", attempt=0, step=None)
+    assert (witness.runs_of("a"), await h.names(Kind("v1", "Service"))) == (1, [])
 
 
 async def abort(h, witness):
@@ -210,7 +217,7 @@ async def pipeline(h, witness):
 OWN_SETTINGS = {reservation: {"admission": {"holdAfter": "0s", "reportInterval": "1s"}}}
 SCENARIOS = [
     *(success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep),
-    *(refused_pin, reservation, labelled_job, labelled_pod, owners_suspension, pipeline),
+    *(refused_pin, reservation, labelled_job, labelled_pod, owners_suspension, pipeline, pytorch),
 ]
 
 

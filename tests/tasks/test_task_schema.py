@@ -13,7 +13,7 @@ async def test_a_wrong_spec_is_refused_by_its_field(cluster):
     for bad, words in [
         (
             task("t", dask={}, mpi={"workers": {"replicas": 1}}),
-            "at most one of array, dask, mpi, ray",
+            "at most one of array, dask, mpi, pytorch, ray",
         ),
         (task("t") | {"spec": {}}, "either container or podTemplate"),
         (task("t", podTemplate=TEMPLATE), "spec.primaryContainer"),

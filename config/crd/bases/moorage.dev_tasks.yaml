@@ -624,6 +624,23 @@ spec:
                     pattern: ^/
                     type: string
                 type: object
+              pytorch:
+                description: Runs the container on each node, where torchrun finds its peers, rank and
+                  GPUs by itself.
+                properties:
+                  nodes:
+                    default: 1
+                    description: The number of pods. Each has the container's resources.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  processesPerNode:
+                    description: The ranks in each pod. The default is one for each of the container's
+                      GPUs, or else one.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                type: object
               ray:
                 description: Run the command as a Ray job, on a cluster of its own. Needs the KubeRay
                   operator.
@@ -882,9 +899,9 @@ spec:
             - fieldPath: .primaryContainer
               message: is needed with podTemplate, and only there
               rule: has(self.podTemplate) == has(self.primaryContainer)
-            - message: give at most one of array, dask, mpi, ray
+            - message: give at most one of array, dask, mpi, pytorch, ray
               rule: '(has(self.array) ? 1 : 0) + (has(self.dask) ? 1 : 0) + (has(self.mpi) ? 1 : 0) +
-                (has(self.ray) ? 1 : 0) <= 1'
+                (has(self.pytorch) ? 1 : 0) + (has(self.ray) ? 1 : 0) <= 1'
             - fieldPath: .abort
               message: 'cannot be taken back: submit a new Task'
               rule: '!(has(oldSelf.abort) && oldSelf.abort) || (has(self.abort) && self.abort)'
@@ -955,6 +972,9 @@ spec:
             - fieldPath: .mpi
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.mpi) ? has(oldSelf.mpi) && self.mpi == oldSelf.mpi : !has(oldSelf.mpi)'
+            - fieldPath: .pytorch
+              message: 'cannot be changed: submit a new Task'
+              rule: 'has(self.pytorch) ? has(oldSelf.pytorch) && self.pytorch == oldSelf.pytorch : !has(oldSelf.pytorch)'
             - fieldPath: .ray
               message: 'cannot be changed: submit a new Task'
               rule: 'has(self.ray) ? has(oldSelf.ray) && self.ray == oldSelf.ray : !has(oldSelf.ray)'

@@ -17,6 +17,6 @@ plugin = Plugin(
     build=build,
     phase=phase,
     longest_name=_LONGEST_NAME,
-    needs_isolation=lambda settings: True,
+    needs_isolation=lambda settings: settings.pytorch.network_policy,
     service=service,
 )
