@@ -102,7 +102,7 @@ def build(plugin: Plugin[Any], attempt: Attempt, admitted: QueueStatus | None = 
     """The object to create, less its owner, and placed if it is `admitted`. Raises `BadSpec`."""
     task = attempt.task
     duration(task.spec.timeout, "timeout")
-    config = config_of(plugin, task)
+    config = attempt.config or config_of(plugin, task)
     try:
         # A copy, since a plugin may use one mapping in several places.
         obj: Json = orjson.loads(orjson.dumps(plugin.build(config, attempt)))

@@ -35,6 +35,8 @@ class Attempt:
     """Gives the word for an input, once the Task's `inputsUri` has been read."""
     checkpointed: int | None = None
     """The number of the latest attempt that left a checkpoint."""
+    config: Model | None = None
+    """The plugin's block, if it has been read already: an array reads it once for all members."""
 
     @property
     def run(self) -> str:
