@@ -42,7 +42,7 @@ def detail(
         "Failed members" if sweep else "Errors by index": _array_errors(job.array, sweep),
         "Pods": _pods(pods, sweep),
         "Last error": [] if job.array else _quoted(error),
-        "End of the log": _quoted(log, "dim")[-LOG_LINES:] if error or job.array else [],
+        "End of the log": _end_of(log) if error or job.array else [],
         "Outputs": _outputs(outputs) if outputs else [],
         "Links": _links(job.status.get("logs") or []),
     }
@@ -105,6 +105,11 @@ def _header_rows(
         yield "Parameters", ", ".join(sweep.names)
     if job.array and job.array["failedIndexes"]:
         yield "Failed indexes", _indexes(job.array["failedIndexes"])
+
+
+def _end_of(log: str) -> list[StyledLine]:
+    """A log that is one traceback is shown whole, since the script's own frames come first."""
+    return _quoted(log, "dim")[0 if log.startswith("Traceback ") else -LOG_LINES :]
 
 
 def _array_errors(array: Json | None, sweep: Sweep | None) -> list[StyledLine]:
