@@ -62,12 +62,13 @@ def parse_table(source: str, text: str) -> Parsed:
 
 
 def _fit(text: str, delimiter: str) -> tuple[int, bool]:
-    """How many of the first rows it splits alike. A file of one column counts as having commas."""
+    """How many of the first rows it splits alike. Without a header and a row, commas win."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):
         rows = csv.reader(io.StringIO(text[: 2**20]), delimiter=delimiter, skipinitialspace=True)
         widths.update(len(cells) for cells in islice(rows, _FIRST_ROWS) if len(cells) > 1)
-    return max(widths.values(), default=0), not widths and delimiter == ","
+    alike = max(widths.values(), default=0)
+    return (alike, False) if alike > 1 else (0, delimiter == ",")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
@@ -88,13 +89,16 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
 
 
 def _without_title(rows: Sequence[_Row]) -> Sequence[_Row]:
-    """A title is narrower than the table: single cells, or rows that an empty one sets apart."""
+    """A title is a single cell above a wider table, or narrower rows above an empty one."""
     widths = [len(row.filled) for row in rows[:_FIRST_ROWS]]
+    if max(widths) == 1:
+        return rows[_header_of_one_column(rows) :]
     widest = widths.index(max(widths))
-    is_set_apart = rows[widest].follows_gap and not all(row.follows_gap for row in rows[1:])
-    if is_set_apart and _has_only_names(rows[widest]) and not _has_numbers_only(rows[1:widest]):
+    # Lines such as `Author,Ann` are known by the empty row below them, and by the table's width.
+    is_wider = max(widths[widest + 1 :], default=0) > max(widths[:widest], default=0)
+    if rows[widest].follows_gap and is_wider and _has_only_names(rows[widest]):
         return rows[widest:]
-    start = next((number for number, width in enumerate(widths) if width > 1), 0)
+    start = next(number for number, width in enumerate(widths) if width > 1)
     first, header = rows[0], rows[start]
     is_one_name = len(first.cells) == 1 and NAME.fullmatch(first.cells[0])
     if start and (is_one_name or not _has_only_names(header)) and _has_only_names(first):
@@ -106,8 +110,14 @@ def _without_title(rows: Sequence[_Row]) -> Sequence[_Row]:
     return rows[start:]
 
 
-def _has_numbers_only(rows: Sequence[_Row]) -> bool:
-    return any(all(map(_NUMBER.fullmatch, row.filled)) for row in rows)
+def _header_of_one_column(rows: Sequence[_Row]) -> int:
+    """Only a comment, or words with an empty row and a plain name below them, are a title here."""
+    start = next((n for n, row in enumerate(rows) if not row.filled[0].startswith("#")), 0)
+    match rows[start : start + 3]:
+        case [title, header, first] if header.follows_gap and not first.follows_gap:
+            is_title = " " in title.filled[0] and NAME.fullmatch(header.filled[0])
+            return start + bool(is_title and _NUMBER.fullmatch(first.filled[0]))
+    return start
 
 
 def _has_only_names(row: _Row) -> bool:

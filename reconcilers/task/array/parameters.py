@@ -13,7 +13,7 @@ from reconcilers.task.pod.validation import all_containers
 from reconcilers.workloads import walk
 
 _PLACEHOLDER = re.compile(r"(?i)(?<!\$)(\$*+)(\{\{\s*[.$]params\.([^{}]*+)\}\})")
-_MISSPELT = re.compile(r"(?i)\{\{\s*(?:\.|\.?param(?:eter)?s?\.)([^\s{}]++)\s*\}\}")
+_MISSPELT = re.compile(r"(?i)\{\{\s*(?:\.?param(?:eter)?s?\.|\.)([^\s{}]++)\s*\}\}")
 
 
 def check(sweep: Sweep, task: Task) -> None:
