@@ -6,6 +6,7 @@ A view reads raw JSON, because importing and filling the models would take longe
 
 from abc import ABC, abstractmethod
 from copy import copy
+from functools import cached_property
 from typing import ClassVar, Self
 
 from controller import Client, Json, Kind
@@ -55,7 +56,7 @@ class JobView(ABC):
     def attempt(self) -> int:
         return self.status.get("attempt") or 0
 
-    @property
+    @cached_property
     def gpus(self) -> str:
         try:
             count = self.count_gpus()

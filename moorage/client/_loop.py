@@ -16,6 +16,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _WAKE_S = 0.1
+_CLOSED = "the client is closed, or is that of a parent process. Make a new Client"
 
 
 class LoopThread:
@@ -24,6 +25,7 @@ class LoopThread:
     def __init__(self, resource: AbstractAsyncContextManager[object]) -> None:
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal(name="moorage"))
+            stack.callback(self._portal.call, self._portal.stop, True)  # Other threads may wait.
             stack.enter_context(self._portal.wrap_async_context_manager(resource))
             self._thread = self._portal.call(threading.current_thread)
             self.close = weakref.finalize(self, _close, stack.pop_all(), self._thread)
@@ -31,7 +33,7 @@ class LoopThread:
     def call(self, function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Ctrl-C cancels the call, and is raised once the call has cleaned up."""
         if not self._thread.is_alive():
-            raise Error("the client is closed, or is that of a parent process. Make a new Client")
+            raise Error(_CLOSED)
         has_ended = threading.Event()
 
         async def run() -> T:
@@ -47,6 +49,8 @@ class LoopThread:
             future.cancel()
             has_ended.wait()
             raise
+        if future.cancelled():
+            raise Error(_CLOSED)
         return future.result()
 
     def iterate(self, items: AsyncGenerator[T, None]) -> Generator[T, None, None]:

@@ -6,10 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controller.errors import Error
 from controller.testing import Node
 from mappers import labels
 from moorage._jobs import gpus
 from moorage._jobs.detail import detail, progress
+from moorage._jobs.exec import running_container
+from moorage._jobs.filters import JobFilter
+from moorage._jobs.folding import fold_alike
 from moorage._jobs.kinds import view_of
 from moorage._jobs.lines import short_duration, text_of
 from moorage._jobs.pods import LogSelection, choose, pods_of
@@ -17,7 +21,7 @@ from moorage._jobs.queue_table import Team, queue_table
 from moorage._jobs.reports import Reports
 from moorage._jobs.screen import Screen
 from moorage._jobs.status import ChangePrinter
-from moorage._jobs.table import in_order, table
+from moorage._jobs.table import grouped_table, in_order, table
 from moorage._render import read, render
 from moorage._render.documents import Document
 from moorage._samples import sample
@@ -283,3 +287,49 @@ def test_a_watch_in_a_pipe_says_once_that_a_job_was_deleted(kind, key):
         ["first", kind, "Deleted", "-"],
         ["second", "Task", "Deleted", "-"],
     ]
+
+
+def test_a_watch_with_a_filter_shows_the_state_in_which_a_job_leaves_it():
+    changes, wanted = ChangePrinter(Screen(pipe := io.StringIO()), namespaces=False), "running"
+    for phase in "Queued", "Running", "Failed", "Failed":
+        changes.update([job("a", phase=phase)], wanted=JobFilter.of(None, wanted))
+    assert [line.split()[2] for line in pipe.getvalue().splitlines()[1:]] == ["Running", "Failed"]
+
+
+def test_a_state_is_chosen_in_the_words_of_either_kind():
+    jobs = [job("a", phase="Succeeded"), job("b", "AppWrapper", state="Completed"), job("c")]
+    for states in "succeeded", ["Failed, COMPLETED"]:
+        assert JobFilter.of(None, states).apply(jobs) == jobs[:2]
+
+
+def test_alike_jobs_share_a_line_and_one_that_differs_is_never_hidden():
+    def failed(number, why="exited with code 1"):
+        return job(f"lr-{number}", phase="Failed", message=f"the pod lr-{number}-x7k {why}")
+
+    jobs = [*map(failed, range(300)), failed(300, "exited with code 137"), failed(301, "was lost")]
+    jobs += [job(f"{name}-{n}", phase="Queued") for n in range(20) for name in ("lr", "eval")][:-1]
+    _, *rows = texts(grouped_table(fold_alike(jobs, NOW), NOW, namespaces=False, reports=None))
+    assert rows == [
+        "lr-* (300 jobs) Task Failed 5m the pod lr-0-x7k exited with code 1",
+        "lr-300 Task Failed 5m the pod lr-300-x7k exited with code 137",
+        "lr-301 Task Failed 5m the pod lr-301-x7k was lost",
+        "lr-* (20 jobs) Task Queued 5m",
+        *(f"eval-{n} Task Queued 5m" for n in range(19)),
+    ]
+
+
+def test_a_task_says_what_became_of_a_raised_timeout():
+    refused = {"type": "TimeoutExtended", "status": "False", "message": "the room is reserved"}
+    lines = texts(detail(job("a", phase="Running", conditions=[refused]), [], NOW))
+    assert "Timeout the room is reserved" in lines
+
+
+def test_exec_prefers_the_head_and_takes_only_a_pod_that_runs():
+    roles = {"a": "worker", "b": "worker", "head": "head"}
+    pods = [pod(name, {"ray.io/node-type": role}, phase="Running") for name, role in roles.items()]
+    pods[0]["status"]["phase"] = "Pending"
+    for role, wanted in (None, ("head", 2)), ("worker", ("b", 1)):
+        chosen, _, count = running_container(job("a"), pods, LogSelection(role=role))
+        assert (chosen.name, count) == wanted
+    with pytest.raises(Error, match="no running pod: the pod a is Pending"):
+        running_container(job("a"), pods[:1], LogSelection())

@@ -10,11 +10,12 @@ import pytest
 import structlog
 import yaml
 
-from controller import Client, logs
+from controller import Client, Kind, logs
 from controller.errors import Forbidden
 from controller.testing import eventually
 from moorage._samples import sample
 from reconcilers.api.summary import summarize
+from tests.batch.builders import job, pod, wrapper
 from tests.batch.conftest import account, cluster, h, manager
 from tests.batch.harness import POD, TASK, WRAPPER
 
@@ -233,3 +234,89 @@ async def test_status_summarises_each_job_once(tenant):
     with patch("moorage._jobs.job.summarize", wraps=summarize) as counted:
         assert "Jobs: 3 New" in await tenant.succeeds("status")
     assert counted.call_count == 3
+
+
+@pytest.mark.slow
+async def test_verbs_choose_jobs_of_every_kind_by_label_and_by_state(h, tenant, manager):
+    ours = {"labels": {"study": "a"}}
+    running = yaml.safe_load(task("task", run_for="forever"))
+    running["metadata"] |= ours
+    labelled = job("job")
+    labelled["metadata"] |= ours
+    objects = running, wrapper("wrapper", pod("p"), metadata=ours), labelled
+    file = yaml.safe_dump_all(objects) + task("other", exit_code=1)
+    await tenant.succeeds("submit", "-", file=file)
+
+    async def listed(*flags):
+        items = json.loads(await tenant.succeeds("status", "-o", "json", *flags))["items"]
+        return sorted(each["metadata"]["name"] for each in items)
+
+    async def all_become(state, names=("job", "task", "wrapper")):
+        async def have_it():
+            return await listed("--state", state, "-l", "study=a") == list(names)
+
+        await eventually(have_it)
+
+    await all_become("running")
+    assert (await tenant.succeeds("suspend", "-l", "study=a")).count(" suspended\n") == 3
+    await all_become("Suspended")
+    assert (await tenant.succeeds("suspend", "task")).endswith("/task is already suspended\n")
+    assert (await tenant.succeeds("resume", "--all")).count(" resumed\n") == 3
+    await all_become("running")
+    assert (await tenant.succeeds("resume", "job")).endswith("/job is not suspended\n")
+
+    await h.until("other", lambda t: t["status"]["phase"] == "Failed", TASK)
+    for number in 1, 2:  # The second time, only the retry is retried.
+        name = f"other-retry-{number}"
+        assert await tenant.succeeds("retry", "--all") == f"task.moorage.dev/{name} created\n"
+        await h.until(name, lambda t: t.get("status", {}).get("phase") == "Failed", TASK)
+    assert "has no running pod: it is Failed" in await tenant.refuses("exec", "other", "--", "ls")
+    assert "Choose from main" in await tenant.refuses("exec", "task", "--role=head", "--", "ls")
+    assert (await tenant.succeeds("delete", "--state", "failed")).count(" deleted\n") == 3
+    assert await h.names(TASK) == ["task"]
+
+    await tenant.succeeds("abort", "--all")
+    await all_become("aborted", ["task", "wrapper"])
+    assert "there are no jobs in" in (await tenant("abort", "--all")).stderr
+    await tenant.succeeds("delete", "-l", "study=a")
+    assert await listed() == []
+
+
+async def test_a_namespace_that_does_not_exist_is_an_error(h, tenant):
+    admin, misspelt = f"--kubeconfig={h.sandbox.kubeconfig}", f"{h.namespace}x"
+    for command in ["status"], ["status", "a"], ["delete", "--all"], ["usage"], ["queues"]:
+        refusal = await tenant.refuses(*command, admin, "-n", misspelt)
+        assert f"has no namespace {misspelt}. Did you mean {h.namespace}?" in refusal
+    assert "Name your namespace with -n" in await tenant.refuses("status", "-n", misspelt)
+
+    # Without `edit`, the tenant may list jobs and may not read even its own namespace.
+    await h.delete("edit", Kind(f"{RBAC}/v1", "RoleBinding"))
+    account = f"--as=system:serviceaccount:{h.namespace}:default"
+    can_read = partial(h.sandbox.kubectl, "get", "namespace", h.namespace, account, check=False)
+    await eventually(lambda: can_read().returncode)
+    result = await tenant("status")
+    assert (result.returncode, "there are no jobs" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "message"),
+    [
+        (["delete"], 2, "Name the jobs, or choose them"),
+        (["delete", "-l", ""], 2, "-l is empty"),
+        (["delete", "--state", ""], 1, "'' is not a job's state"),
+        (["abort", "a", "--all"], 2, "and not both"),
+        (["abort", "-l", "a=b c"], 1, "invalid label selector"),
+        (["status", "--state", "done"], 1, "Choose from New, Queued"),
+        (["status", "a", "-l", "a=b"], 2, "and not both"),
+        (["exec", "a"], 2, "give a command after --"),
+        (["cancel", "a"], 2, "Did you mean 'abort'?"),
+        (["kill"], 2, "Did you mean 'abort'?"),
+        (["ls"], 2, "Did you mean 'status'?"),
+        (["squeue", "-u", "me"], 2, "Did you mean 'status'?"),
+        (["queue"], 2, "Did you mean 'status' or 'queues'?"),
+        (["stauts"], 2, "Did you mean 'status'"),
+    ],
+)
+def test_a_mistake_on_the_command_line_is_explained_with_no_cluster(quick, args, status, message):
+    result = quick(*args)
+    assert (result.returncode, message in result.stderr) == (status, True), result.stderr

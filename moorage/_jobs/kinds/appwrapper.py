@@ -70,7 +70,7 @@ class AppWrapperView(JobView):
         return columns(rows, INDENT)
 
     async def abort(self, client: Client) -> None:
-        await self._patch(client, {"metadata": {"annotations": {"moorage.dev/abort": "true"}}})
+        await self._patch(client, {"metadata": {"annotations": {labels.ABORT: "true"}}})
 
     def retry_spec(self) -> Json:
         if self.summary.succeeded:

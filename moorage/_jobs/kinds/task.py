@@ -8,7 +8,7 @@ from moorage._jobs.job import JobView
 from moorage._jobs.kinds.task_gpus import gpus_of_task
 from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_duration, styled_state
 from moorage._jobs.pods import label_number
-from reconcilers.api.codes import TaskPhase, TaskStep
+from reconcilers.api.codes import TIMEOUT_EXTENDED, TaskPhase, TaskStep
 from reconcilers.api.summary import TASK
 from reconcilers.times import seconds
 
@@ -99,6 +99,10 @@ class TaskView(JobView):
     def is_active(self) -> bool:
         has_pods = self.status.get("step") in (TaskStep.CREATING, TaskStep.CREATED)
         return has_pods or super().is_active
+
+    def details(self) -> dict[str, str]:
+        messages = {c["type"]: c.get("message") for c in self.status.get("conditions") or ()}
+        return {"Timeout": outcome} if (outcome := messages.get(TIMEOUT_EXTENDED)) else {}
 
     @property
     def saved_logs(self) -> dict[int, str]:
