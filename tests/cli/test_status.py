@@ -92,6 +92,7 @@ ONE = {"resources": {"requests": {"nvidia.com/gpu": "1"}}}
     "block",
     [
         {},
+        {"pytorch": {"nodes": 3}},
         {"mpi": {}},
         {"mpi": {"workers": {"replicas": 3}}},
         {"mpi": {"workers": {"replicas": 3, **ONE}}},

@@ -10,6 +10,7 @@ from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_dura
 from moorage._jobs.pods import label_number
 from reconcilers.api.codes import TIMEOUT_EXTENDED, TaskPhase, TaskStep
 from reconcilers.api.summary import TASK
+from reconcilers.api.sweep import size_of
 from reconcilers.times import seconds
 
 
@@ -115,9 +116,13 @@ class TaskView(JobView):
         return str(self._attempts[-1].get("log") or "") if has_error else ""
 
     def check_index(self, index: int) -> None:
-        if "array" not in self.spec:
+        if "pytorch" in self.spec:
+            size = self.spec["pytorch"].get("nodes", 1)
+        elif "array" in self.spec:
+            size = size_of(self.spec["array"])
+        else:
             raise Error(f"the {self} is not an array. Leave out --index")
-        if index >= (size := self.spec["array"].get("size", index + 1)):
+        if index >= size:
             raise Error(f"the {self} has the indexes 0 to {size - 1}, and --index is {index}")
 
     @property

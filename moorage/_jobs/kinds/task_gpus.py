@@ -31,7 +31,9 @@ def _roles(spec: Json) -> list[tuple[Json, bool]]:
     roles: list[Json] = [{}]
     if (mpi := spec.get("mpi")) is not None:
         return [(mpi.get("launcher", {}), False), (mpi.get("workers", {}), True)]
-    if (dask := spec.get("dask")) is not None:
+    if (pytorch := spec.get("pytorch")) is not None:
+        roles = [{"replicas": pytorch.get("nodes", 1)}]
+    elif (dask := spec.get("dask")) is not None:
         roles += dask.get("scheduler", {}), dask.get("workers", {})
     elif (ray := spec.get("ray")) is not None:
         roles = [ray.get("head", {}), *ray.get("workerGroups", ())]
