@@ -2,28 +2,19 @@
 
 from typing import Any
 
-from controller import Client, Json, Kind
-from controller.errors import Error, Forbidden
+from controller import Json
+from controller.errors import Error
 from moorage._jobs.job import reference_of
 from moorage._jobs.submission import Submission
 
 _CONFIG_MAP_CONTENT = "data", "binaryData"
 
 
-async def find_existing(client: Client, companion: Submission) -> Json | None:
-    """Returns the object if it is there as the file has it, as after an earlier submission.
-
-    Raises `Error` if it differs, because other jobs may be using it.
-    """
-    wanted, document = companion.obj, companion.document
-    namespace, name = wanted["metadata"]["namespace"], wanted["metadata"].get("name")
-    kind = Kind(wanted["apiVersion"], wanted["kind"])
-    try:
-        found = await client.find(kind, name, namespace=namespace) if name else None
-    except Forbidden:  # Its creation then says whether the name is taken.
-        return None
-    if found is None or _has_same_content(found, wanted):
-        return found
+def check_unchanged(companion: Submission, found: Json) -> None:
+    """Raises `Error` if the stored object differs from the file's, because others may use it."""
+    if _has_same_content(found, companion.obj):
+        return
+    document, namespace = companion.document, found["metadata"]["namespace"]
     raise Error(
         f"{document.where(('metadata', 'name'))}: {document.title} already exists with other "
         "content, and other jobs may use it. Rename it in the file, or run "

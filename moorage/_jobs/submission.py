@@ -1,13 +1,14 @@
 """Turns a file's documents into the objects to create, with every check that needs no cluster."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from controller import Json
 from controller._yaml import KeyPath
-from controller.errors import ConfigError
+from controller.errors import ConfigError, Error
 from mappers.labels import PRIORITY
+from moorage._code import Archive
 from moorage._copies import for_creation
 from moorage._jobs.kinds import KINDS, VIEWS
 from moorage._jobs.kinds.appwrapper import ITEMS
@@ -20,6 +21,7 @@ from moorage._render.v1beta2 import refuse_v1beta2
 from moorage.manifests import crds
 from moorage.settings import Settings
 from reconcilers.api.queued import priority_of
+from reconcilers.api.summary import TASK
 from reconcilers.appwrapper.settings import AllowedKind
 from reconcilers.pods import section
 
@@ -32,10 +34,33 @@ class Submission:
     children: dict[KeyPath, Json] = field(default_factory=dict)
     """What the job would create under the default settings, by the field that describes each."""
     notes: Sequence[str] = ()
+    archive: Archive | None = None
+    """The folder of a Task's `spec.code`, once it is packed."""
 
     @property
     def is_job(self) -> bool:
         return self.obj["kind"] in VIEWS
+
+    @property
+    def is_task(self) -> bool:
+        return bool(self.obj["kind"] == TASK.name)
+
+    @property
+    def namespace(self) -> str:
+        return str(self.obj["metadata"]["namespace"])
+
+    @property
+    def name(self) -> str | None:
+        """None if the server is to generate one."""
+        return self.obj["metadata"].get("name") or None
+
+    def name_is_taken(self, remark: str = "") -> Error:
+        where = self.document.where(("metadata", "name"))
+        generate = "leave out --name" if where == "--name" else "use metadata.generateName"
+        return Error(
+            f"{where}: {self.document.title} already exists"
+            f"{remark}. Delete it, choose another name, or {generate}"
+        )
 
 
 def with_namespaces(
@@ -55,7 +80,7 @@ def with_namespaces(
                 problem = f"is {own}, but --namespace is {asked}. Remove one of the two"
                 raise ConfigError(document.mistake(("metadata", "namespace"), problem))
             metadata = metadata | {"namespace": own or default}
-            document = Document(document.obj | {"metadata": metadata}, document.origins)
+            document = replace(document, obj=document.obj | {"metadata": metadata})
         result.append(document)
     return result
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from controller import Json
 from controller.errors import ConfigError
+from mappers.labels import TIME_LIMIT
 from moorage._render.documents import Document
+from moorage._render.resources import resource_rules
 from moorage._render.schema import FieldError, mistakes, without_nulls
+from reconcilers.settings import DURATION_PATTERN
 
 _UID = "00000000-0000-0000-0000-000000000000"  # This stands in for the server's choice.
 _GENERATED, _LONGEST_PREFIX = "xxxxx", 58  # The server adds five characters to a generateName.
@@ -19,7 +22,8 @@ _TEXT: Json = {"type": "string"}
 _TEXTS: Json = {"type": "object", "additionalProperties": _TEXT}
 _WRITTEN: Json = {
     **dict.fromkeys(("name", "generateName", "namespace"), _TEXT),
-    **dict.fromkeys(("labels", "annotations"), _TEXTS),
+    "labels": _TEXTS,
+    "annotations": _TEXTS | {"properties": {TIME_LIMIT: _TEXT | {"pattern": DURATION_PATTERN}}},
 }
 # The output of `kubectl get` has these, and none of them changes what is created.
 _IGNORED = (
@@ -52,6 +56,7 @@ def accepted(document: Document, schema: Json) -> Json:
     if "generateName" in metadata:
         metadata.setdefault("name", metadata["generateName"][:_LONGEST_PREFIX] + _GENERATED)
     refuse(document, _metadata_rules(metadata))
+    refuse(document, resource_rules(obj))
     obj.pop("status", None)
     return obj | {"metadata": {"namespace": "default", "uid": _UID} | metadata}
 
@@ -92,6 +97,12 @@ def task_rules(task: Json, blocks: Iterable[str]) -> Iterator[FieldError]:
     given = [key for key in spec if key in blocks]
     for key in given[1:]:
         yield ("spec", key), f"cannot go with spec.{given[0]}. Keep one of the two"
+    if "array" in spec:
+        sizes = [key for key in spec["array"] if key in ("size", "grid", "rows")]
+        if not sizes:
+            yield ("spec", "array", "size"), "is missing. Add it, or grid or rows"
+        for key in sizes[1:]:
+            yield ("spec", "array", key), f"cannot go with {sizes[0]}. Keep one of the two"
     if {"minSuccesses", "minSuccessRatio"} <= spec.get("array", {}).keys():
         yield ("spec", "array", "minSuccessRatio"), "cannot go with minSuccesses. Keep one"
     if {"inputs", "inputsUri"} <= spec.get("data", {}).keys():

@@ -10,6 +10,7 @@ from controller import Json
 from controller._yaml import KeyPath, as_kubectl, dotted, load_all
 from controller.errors import ConfigError
 from moorage._config.file import read_bytes, read_stream
+from moorage._sweep.inline import MOST_ITEMS, is_value
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Document:
     obj: Json
     origins: dict[KeyPath, str]
     """`file:line`, for each path."""
+    folder: Path = Path()
+    """What the paths in it are relative to."""
+    script: str | None = None
+    """The file of `spec.code.folder` that its command runs, if that is known."""
 
     @property
     def title(self) -> str:
@@ -36,13 +41,14 @@ class Document:
 
 def read(file: str) -> list[Document]:
     """`-` is standard input. A List stands for its items. Raises `ConfigError`."""
+    folder = Path(file).parent
     if file == "-":
         file, data = "<stdin>", read_stream("<stdin>", sys.stdin.buffer)
     else:
         data = read_bytes(Path(file), "Name a YAML or JSON file, or - for standard input")
     found: list[Document] = []
-    for parsed in load_all(file, data, as_kubectl):
-        document = Document(parsed.value, parsed.origins)
+    for parsed in load_all(file, data, as_kubectl, is_text=is_value, most_items=MOST_ITEMS):
+        document = Document(parsed.value, parsed.origins, folder)
         if isinstance(parsed.value, list):
             fix = "Put --- between the objects, or make them the items of a `kind: List`"
             raise ConfigError(f"{document.where()}: this is a bare list. {fix}")
@@ -66,4 +72,4 @@ def _items(parent: Document, items: list[Any]) -> Iterator[Document]:
         at = "items", index
         if not isinstance(item, dict):
             raise ConfigError(parent.mistake(at, "should be lines of `key: value`"))
-        yield Document(item, origins[at])
+        yield Document(item, origins[at], parent.folder)

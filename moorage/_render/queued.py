@@ -3,19 +3,17 @@
 The admission policy has the same rules, but it can name neither the file nor the line.
 """
 
-import re
 from collections.abc import Iterator
 
 from controller import Json
 from controller.errors import ConfigError
-from mappers.labels import PRIORITY, QUEUED, RUN, SUSPENDED, TIME_LIMIT, annotations_of, labels_of
+from mappers.labels import PRIORITY, QUEUED, RUN, SUSPENDED, annotations_of, labels_of
 from moorage._copies import clean_copy, for_creation, put_in_queue
 from moorage._render import checks
 from moorage._render.documents import Document
 from moorage._render.schema import FieldError
 from reconcilers.api.queued import KUEUE_QUEUE, NO_NODE_NAME, RAY_JOB, priority_of
 from reconcilers.pods import POD
-from reconcilers.settings import DURATION_PATTERN
 from reconcilers.workloads import pod_sets
 
 _ANY_FIELDS: Json = {"properties": {}, "x-kubernetes-preserve-unknown-fields": True}
@@ -75,7 +73,5 @@ def _policy_rules(job: Json, title: str) -> Iterator[FieldError]:
         yield ("spec",), f"of {title} names a node, but {NO_NODE_NAME}"
     if priority_of(job) is None:
         yield (*at, PRIORITY), 'should be a whole number of up to 9 digits, such as "10"'
-    if not re.search(DURATION_PATTERN, annotations_of(job).get(TIME_LIMIT, "0")):
-        yield (*at, TIME_LIMIT), "should be a duration, such as 90m or 1h30m"
     if annotations_of(job).get(SUSPENDED, "false") not in ("true", "false"):
         yield (*at, SUSPENDED), 'should be "true" or "false"'

@@ -126,7 +126,15 @@ def _problem(value: Any, keyword: str, schema: Json) -> str:
     is_text_quantity = isinstance(value, str) and _is_quantity(schema)
     if is_text_quantity and not re.search(_python_pattern(schema["pattern"]), value):
         return _bad_quantity(value)
+    if schema.get("pattern") == DURATION_PATTERN and keyword != "maxLength":
+        return f"is {_shown(value)}, but should be a duration{_with_unit(value)}"
     return f"is {_shown(value)}, but should {_expected(value, keyword, schema)}"
+
+
+def _with_unit(value: Any) -> str:
+    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", str(value)):
+        return f". Add its unit, as in {value}s, {value}m or {value}h"
+    return ", such as 90s or 1h30m"
 
 
 def _expected(value: Any, keyword: str, schema: Json) -> str:
@@ -144,8 +152,6 @@ def _expected(value: Any, keyword: str, schema: Json) -> str:
             return "not be empty" if limit == 1 else f"have at least {limit} {_UNITS[keyword[3:]]}"
         case "maxLength" | "maxItems" | "maxProperties":
             return f"have at most {limit} {_UNITS[keyword[3:]]}"
-        case "pattern" if limit == DURATION_PATTERN:
-            return "be a duration, such as 90s or 1h30m"
         case "pattern":
             return f"match {limit}"
         case "multipleOf":

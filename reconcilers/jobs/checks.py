@@ -86,8 +86,8 @@ class Checks:
                 if found := obstacle_of(answer.error, describe(obj)):
                     return CheckResult(found.or_raise())
         for pod_set in (each for each in attempt.pod_sets if not each.exists):
-            answer = await self._ask(client, _sample(pod_set, attempt), attempt, not_before)
-            found = _obstacle_of_pod(answer.error, pod_set, attempt)
+            answer = await self._ask(client, sample_pod(pod_set, attempt), attempt, not_before)
+            found = obstacle_of_pod(answer.error, pod_set, attempt)
             if found and not found.is_quota:  # the queue counts the quota of pods itself
                 return CheckResult(found.or_raise())
             injected.append(answer.containers)
@@ -111,8 +111,8 @@ class Checks:
         for pod_set in (
             each for n, each in enumerate(attempt.pod_sets) if n in pod_sets and not each.exists
         ):
-            answer = await self._ask(client, _sample(pod_set, attempt), attempt, fresh)
-            if found := _obstacle_of_pod(answer.error, pod_set, attempt):
+            answer = await self._ask(client, sample_pod(pod_set, attempt), attempt, fresh)
+            if found := obstacle_of_pod(answer.error, pod_set, attempt):
                 return found.cause
         return None
 
@@ -163,7 +163,7 @@ async def _dry_run(client: Client, obj: Json, answer: _Answer, *, strict: bool) 
         answer.containers = added if any(added.values()) else {}
 
 
-def _obstacle_of_pod(
+def obstacle_of_pod(
     error: Error | None, pod_set: PodSet, attempt: AttemptObjects
 ) -> Obstacle | None:
     """An operator may complete a template, and an unknown one may change anything in it."""
@@ -175,7 +175,7 @@ def _obstacle_of_pod(
     return None if pod_set.is_guessed or (found and found.is_permanent) else found
 
 
-def _sample(pod_set: PodSet, attempt: AttemptObjects) -> Json:
+def sample_pod(pod_set: PodSet, attempt: AttemptObjects) -> Json:
     metadata = {
         "generateName": "dry-run-",
         "namespace": attempt.namespace,

@@ -235,6 +235,7 @@ def test_no_rule_of_the_server_is_unknown_to_render():
         "each group needs a name of its own",
         "must not be above maxReplicas",
         "give at most one of array, dask, mpi, ray",
+        "give one of size, grid and rows",
         "give minSuccesses or minSuccessRatio, not both",
         "give inputs or inputsUri, not both",
         "give either container or podTemplate",

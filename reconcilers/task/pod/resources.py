@@ -1,17 +1,32 @@
 """A container's requests and limits: names, defaults and caps."""
 
+import re
 from collections.abc import Mapping
+from typing import Any
 
 from controller import Json, Quantity
 from reconcilers.api.job import BadSpec
 from reconcilers.task.settings import PodSettings
 
-_FLYTE_NAMES = {"CPU": "cpu", "MEMORY": "memory", "EPHEMERAL_STORAGE": "ephemeral-storage"}
+FLYTE_NAMES = {"CPU": "cpu", "MEMORY": "memory", "EPHEMERAL_STORAGE": "ephemeral-storage"}
 _DROPPED = ("storage", "STORAGE")  # Flyte has this resource, but a container cannot ask for it
+_LEAST_SIZE = Quantity("1M")  # No container starts with less memory than this.
 
 
 def resource_name(name: str, settings: PodSettings) -> str:
-    return settings.gpu_resource_name if name in ("gpu", "GPU") else _FLYTE_NAMES.get(name, name)
+    return settings.gpu_resource_name if name in ("gpu", "GPU") else FLYTE_NAMES.get(name, name)
+
+
+def missing_unit(name: str, value: Any) -> str | None:
+    """For a size such as `memory: 16` or `16m`, returns the rest of a sentence about its field."""
+    if FLYTE_NAMES.get(name, name) not in ("memory", "ephemeral-storage"):
+        return None
+    written = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,9})?)(m?)", str(value))
+    if not written or not Quantity(0) < Quantity(written[0]) < _LEAST_SIZE:
+        return None
+    number, unit = written[1], "thousandths of a byte" if written[2] else "bytes"
+    meant = f"{number}Mi" if written[2] else f"{number}Gi or {number}Mi"
+    return f"is {value}, which means {number} {unit}. Write {meant}"
 
 
 def default_size(spec: Json, settings: PodSettings) -> dict[str, Quantity]:

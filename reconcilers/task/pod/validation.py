@@ -9,6 +9,7 @@ from typing import Any
 from controller import Json
 from reconcilers.api.job import BadSpec
 from reconcilers.task.plugin import Attempt
+from reconcilers.task.pod.resources import missing_unit
 
 _MAX_DEPTH = 32  # levels of nesting; a pod spec has about a dozen
 _TYPE_NAMES: dict[type, str] = {str: "a string", dict: "a mapping", list: "a list"}
@@ -75,6 +76,9 @@ def task_pod_spec(attempt: Attempt) -> tuple[Json, dict[str, str]]:
         raise BadSpec("spec: give either container or podTemplate")
     if task.volumes:
         spec.setdefault("volumes", []).extend(_checked(task.volumes, [_NAMED], "spec.volumes"))
+    status = attempt.task.status
+    if not (status.step or status.attempt):  # An upgrade must not fail a Task that has started.
+        _check_units(spec, fields)
     return spec, fields
 
 
@@ -90,6 +94,15 @@ def default_affinity_of(attempt: Attempt) -> Json:
 
 def all_containers(spec: Json) -> list[Json]:
     return [*spec.get("initContainers", ()), *spec["containers"]]
+
+
+def _check_units(spec: Json, fields: dict[str, str]) -> None:
+    for container in all_containers(spec):
+        for side in _RESOURCES:
+            for name, value in container.get("resources", {}).get(side, {}).items():
+                if problem := missing_unit(name, value):
+                    field = f"{fields[container['name']]}.resources.{side}.{name}"
+                    raise BadSpec(f"{field} {problem}")
 
 
 def _fields_of(spec: Json, field: str) -> dict[str, str]:
