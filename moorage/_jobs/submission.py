@@ -12,7 +12,7 @@ from moorage._code import Archive
 from moorage._copies import for_creation
 from moorage._jobs.kinds import KINDS, VIEWS
 from moorage._jobs.kinds.appwrapper import ITEMS
-from moorage._render import render
+from moorage._render.objects import render_each
 from moorage._render.documents import Document
 from moorage._render.kinds import COMPANION_KINDS, JOB_KINDS, kind_of, no_job_among, why_not_a_job
 from moorage._render.queued import companion, queued_job
@@ -123,18 +123,18 @@ def _own_jobs(
         update={"allowed_kinds": list(_wrapped_kinds(documents))}
     )
     bases = [Document(each, {(): f"PodTemplate {each['metadata']['name']}"}) for each in templates]
-    objects, _ = render([*documents, *bases], settings.model_copy(update={"app_wrapper": wrapping}))
+    settings = settings.model_copy(update={"app_wrapper": wrapping})
+    objects, _ = render_each([*documents, *bases], settings)
     schemas = {
         each["spec"]["names"]["kind"]: each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         for each in crds()
     }
-    children = iter(objects)
-    for document in documents:
+    for document, children in zip(documents, objects, strict=True):
         kind = document.obj["kind"]
         job = for_creation(without_nulls(document.obj, schemas[kind]))
         if priority is not None:
             job["spec"] = job.get("spec", {"resources": {}}) | {"priority": priority}
-        own = {path: next(children) for path in VIEWS[kind].child_paths(job)}
+        own = dict(zip(VIEWS[kind].child_paths(job), children, strict=False))
         yield Submission(document, job, own)
 
 

@@ -35,6 +35,14 @@ def render(
     documents: Sequence[Document], settings: Settings, api_versions: Sequence[str] = ()
 ) -> tuple[list[Json], list[str]]:
     """Returns the objects, and notes on what was skipped or assumed. Raises `ConfigError`."""
+    objects, notes = render_each(documents, settings, api_versions)
+    return [obj for of_document in objects for obj in of_document], notes
+
+
+def render_each(
+    documents: Sequence[Document], settings: Settings, api_versions: Sequence[str] = ()
+) -> tuple[list[list[Json]], list[str]]:
+    """As `render`, with a list for each job or companion. A Task's begins with its workload."""
     refuse_v1beta2(documents)
     kinds = [kind_of(document) for document in documents]
     if not set(JOB_KINDS) & set(kinds):
@@ -51,13 +59,13 @@ def render(
             if kind == _TASK:
                 objects.append(renderer.task(document))
             elif kind == _APPWRAPPER:
-                objects += renderer.appwrapper(document)
+                objects.append(renderer.appwrapper(document))
             elif kind in QUEUED_KINDS:
                 job, remarks = queued_job(document)
-                objects.append(job)
+                objects.append([job])
                 notes += remarks
             elif kind in COMPANION_KINDS:
-                objects.append(companion(document))
+                objects.append([companion(document)])
             elif kind != POD_TEMPLATE:
                 notes.append(f"{document.where()}: skipped a {kind}")
         except BadSpec as error:
@@ -119,7 +127,7 @@ class _Renderer:
     def _appwrapper_schema(self) -> Json:
         return _schema(crd(AppWrapper))
 
-    def task(self, document: Document) -> Json:
+    def task(self, document: Document) -> list[Json]:
         obj = checks.accepted(document, self._task_schema)
         checks.refuse(document, checks.task_rules(obj, self._plugins))
         task, plugin = Task.model_validate(obj), self._plugins[registry.plugin_name(obj["spec"])]
@@ -139,7 +147,7 @@ class _Renderer:
         built = attempts.build(plugin, attempt)
         self.used_stand_in |= no_store and _shows_store(task)
         attempts.shape(plugin, attempt)  # This raises if it cannot be queued.
-        return built
+        return [built, *attempts.services(plugin, attempt)]
 
     def _base(self, task: Task) -> Json | None:
         named, namespace = task.spec.pod_template_name, task.metadata.namespace

@@ -38,6 +38,7 @@ CREATES = {
     "sweep": "Pod",
     "gang": "Job",
     "job": "Job",
+    "pipeline": "Pod",
     "rack": "Job",
     "task-dask": "DaskJob",
     "task-mpi": "MPIJob",
@@ -58,15 +59,15 @@ def rendered(quick):
 
 def test_every_sample_renders(quick):
     names = {path.stem for path in sample("gang").parent.glob("*.yaml")} - {"kustomization"}
-    kinds = {name: yaml.safe_load(quick.succeeds("render", sample(name)))["kind"] for name in names}
-    assert kinds == CREATES
+    objects = {name: yaml.safe_load_all(quick.succeeds("render", sample(name))) for name in names}
+    assert {name: next(each)["kind"] for name, each in objects.items()} == CREATES
 
 
 def test_the_documented_tasks_render(rendered, pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "tasks.md").read_text(encoding="utf-8")
     whole, *blocks = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    kinds = [rendered(whole + block)[0]["kind"] for block in ("", *blocks)]
-    assert kinds == ["Pod", "DaskJob", "RayJob", "MPIJob"]
+    kinds = [rendered(whole + block.removeprefix("spec:\n"))[0]["kind"] for block in ("", *blocks)]
+    assert kinds == ["Pod", "Pod", "DaskJob", "RayJob", "MPIJob"]
 
 
 def test_the_documented_plugin_is_the_tested_one(pytestconfig):
@@ -234,7 +235,7 @@ def test_no_rule_of_the_server_is_unknown_to_render():
         "Items is no longer supported: use GenericItems instead",
         "each group needs a name of its own",
         "must not be above maxReplicas",
-        "give at most one of array, dask, mpi, ray",
+        "give at most one of array, dask, mpi, pytorch, ray",
         "give one of size, grid and rows",
         "give minSuccesses or minSuccessRatio, not both",
         "give inputs or inputsUri, not both",
