@@ -13,6 +13,7 @@ from moorage._copies import user_metadata
 from moorage._jobs.cluster import ClusterAccess, jobs_among
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import view_of
+from moorage._jobs.parameters import rerun_notes
 
 _LONGEST_NAME = 63
 _RETRY_OF = "moorage.dev/retry-of"
@@ -38,7 +39,8 @@ async def create_retry(cluster: ClusterAccess, job: JobView) -> Retry:
         except Error as error:
             await cluster.client.delete(created, missing_ok=True)
             raise Error(f"cannot retry the {job}: {error}") from None
-    return Retry(view_of(created), [])
+    successor = view_of(created)
+    return Retry(successor, rerun_notes(successor))
 
 
 async def _create_successor(cluster: ClusterAccess, job: JobView, spec: Json) -> Json:

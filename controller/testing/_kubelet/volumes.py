@@ -15,12 +15,13 @@ Volumes: TypeAlias = dict[str, dict[str, bytes]]
 
 async def read_volumes(pod: Json, client: Client) -> Volumes:
     volumes: Volumes = {}
+    namespace = pod["metadata"]["namespace"]
     for volume in pod["spec"].get("volumes", ()):
         if "emptyDir" in volume:
             volumes[volume["name"]] = {}
         elif name := volume.get("secret", {}).get("secretName"):
             try:
-                secret = await client.find(SECRET, name, namespace=pod["metadata"]["namespace"])
+                secret = await client.find(SECRET, name, namespace=namespace, live=True)
             except ValueError:  # not a name that any object could have
                 secret = None
             data = (secret or {}).get("data", {})
