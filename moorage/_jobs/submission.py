@@ -12,9 +12,9 @@ from moorage._code import Archive
 from moorage._copies import for_creation
 from moorage._jobs.kinds import KINDS, VIEWS
 from moorage._jobs.kinds.appwrapper import ITEMS
-from moorage._render.objects import render_each
 from moorage._render.documents import Document
 from moorage._render.kinds import COMPANION_KINDS, JOB_KINDS, kind_of, no_job_among, why_not_a_job
+from moorage._render.objects import render_each
 from moorage._render.queued import companion, queued_job
 from moorage._render.schema import without_nulls
 from moorage._render.v1beta2 import refuse_v1beta2

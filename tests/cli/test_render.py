@@ -245,7 +245,7 @@ def test_no_rule_of_the_server_is_unknown_to_render():
     }
 
 
-SAMPLES = [yaml.safe_load(sample(name).read_bytes()) for name in CREATES]
+SAMPLES = [next(yaml.safe_load_all(sample(name).read_bytes())) for name in CREATES]
 JUNK = [None, True, -1, 0.5, "", "a b", [], [None], {}, {"a": []}]
 
 
