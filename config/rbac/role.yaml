@@ -48,6 +48,13 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - create
+  - update
+- apiGroups:
   - apps
   resources:
   - deployments

@@ -10,6 +10,7 @@ from reconcilers.api.task import Task
 from reconcilers.jobs import Adapter, AttemptObjects, JobState
 from reconcilers.jobs.backoff import pause_in_words
 from reconcilers.task import attempts, cleanup, registry
+from reconcilers.task.data import code
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
 from reconcilers.task.loop import AttemptLoop
@@ -59,7 +60,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
             return JobState(job.run, Stage.ADMITTED, since, priority, has_objects)
         if status.step == TaskStep.STOPPING:
             return JobState(job.run, Stage.RELEASING, since, priority)
-        is_held = job.spec.abort or job.spec.suspend or job.unmet_dependencies
+        is_held = job.spec.abort or job.spec.suspend or job.unmet_dependencies or job.awaits_code
         if status.step or job.finished or is_held or not self._executor(job).can_start(job):
             return None
         base_template = job.spec.pod_template_name or self._settings.pod.default_pod_template_name
@@ -101,15 +102,22 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
         is_deleted, is_over = task.metadata.deletion_timestamp, task.finished or task.spec.abort
         may_expire = task.finished and not (task.status.step or is_deleted)
         draft.follow_suspend()
-        if task.unmet_dependencies and not (is_over or is_deleted):
-            if failure := await self._dependencies.follow(draft):
-                self._loop(draft).end(failure)
-            if task.unmet_dependencies:
-                return None
+        if not (is_over or is_deleted or task.status.step) and await self._must_wait(draft):
+            return None
         wake = await self._advance(draft)
         if may_expire and not self._dependencies.delays_expiry(task):
             return await cleanup.expire(draft, self._settings)
         return wake
+
+    async def _must_wait(self, draft: TaskDraft) -> bool:
+        """Whether it waits for other Tasks or for its code. Raises `BadSpec`."""
+        task = draft.obj
+        code.check(task, self._settings, is_local=self._executor(task).is_local)
+        if task.unmet_dependencies and (failure := await self._dependencies.follow(draft)):
+            self._loop(draft).end(failure)
+        elif task.awaits_code and not task.unmet_dependencies:
+            draft.show(TaskPhase.WAITING_FOR_RESOURCES, code.AWAITED, WaitReason.MISSING_CODE)
+        return bool(task.unmet_dependencies) or task.awaits_code
 
     async def _advance(self, draft: TaskDraft) -> float | None:
         task, name = draft.obj, _plugin_name(draft.obj)

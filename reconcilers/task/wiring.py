@@ -12,6 +12,7 @@ from reconcilers.task import array
 from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array.adapter import ArrayAdapter
 from reconcilers.task.attempts import NETWORK_POLICY, SERVICE
+from reconcilers.task.data import code
 from reconcilers.task.data.store import DataStore
 from reconcilers.task.dependencies import Dependencies
 from reconcilers.task.executor import POD_TEMPLATE, TaskRuntime
@@ -40,6 +41,7 @@ def setup(jobs: JobFramework, settings: TaskSettings, plugins: Plugins) -> None:
         adapters.append(adapter)
     informers = [adapter.informer for adapter in adapters]
     OutcomeFinalizer(manager, Task, TASK, informers, _awaits_outcome)
+    code.setup(manager, store)
 
 
 def _awaits_outcome(task: Task, obj: Json) -> bool:
@@ -58,6 +60,7 @@ def permissions(plugins: Plugins) -> list[Permission]:
         *(allow(plugin.kind, [*READ, "create", "patch", "delete"]) for plugin in plugins.values()),
         allow(NETWORK_POLICY, ["create"]),
         *(allow(SERVICE, ["get", "create", "delete"]) for each in plugins.values() if each.service),
+        code.PERMISSION,
         kubelet_errors.PERMISSION,
         RECORD,
     ]

@@ -45,7 +45,7 @@ class ArrayAdapter(TaskAdapter):
         """Its members are admitted one by one, so the array as a whole has no claim."""
 
     async def restore(self, job: Task) -> None:
-        if _is_active(job) and not job.unmet_dependencies:
+        if _is_active(job) and (job.status.step or not (job.unmet_dependencies or job.awaits_code)):
             run = await self._run_of(job)
             if not job.spec.suspend:
                 run.state.queue_members(self._jobs.manager.clock().timestamp())
