@@ -36,7 +36,7 @@ async def run(repeats: int) -> list[Figure]:
         await _fill(sandbox)
         flag = f"--kubeconfig={sandbox.kubeconfig}"
         one, _ = _measure(repeats, "job-1", flag)
-        every, table = _measure(repeats, flag)
+        every, table = _measure(repeats, "--no-fold", flag)
     if table.count(WHY) != JOBS:
         raise RuntimeError("the table does not show every job")
     return [
