@@ -10,6 +10,7 @@ from reconcilers.api.task import Task
 from reconcilers.jobs import Adapter, AttemptObjects, JobState
 from reconcilers.jobs.backoff import pause_in_words
 from reconcilers.task import attempts, cleanup, registry
+from reconcilers.task.cache import watch_tasks
 from reconcilers.task.data import code
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor, TaskRuntime
@@ -30,7 +31,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
             name = registry.plugin_name(task["spec"])
             return plugin.name == (name if name in runtime.plugins else registry.POD)
 
-        self.serves = serves
+        self.serves, self.source = serves, watch_tasks(runtime.jobs.manager)
         self._jobs, self._settings, self._plugin = runtime.jobs, runtime.settings, plugin
         self._dependencies = runtime.dependencies
         self._local = Executor(runtime, plugin, self.wake)

@@ -8,6 +8,7 @@ from controller import Event, Json, Key, Manager
 from reconcilers.api.codes import DEPENDENCIES_MET, TaskPhase, WaitReason
 from reconcilers.api.summary import TASK, summarize, unmet_dependencies
 from reconcilers.api.task import Task
+from reconcilers.task.cache import watch_tasks
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.phases import Phase
 
@@ -29,7 +30,7 @@ class Dependencies:
         self._dependents: dict[Key, set[Key]] = {}
         # A Task may end and be deleted before its dependents are reconciled.
         self._outcomes: dict[Key, dict[Key, _Outcome]] = {}
-        manager.watch(Task).subscribe(self._on_task)
+        watch_tasks(manager).subscribe(self._on_task)
 
     async def follow(self, draft: TaskDraft) -> Phase | None:
         """Records what has been met, and shows what has not. Returns a failure, if there is one."""

@@ -12,6 +12,7 @@ from reconcilers.task import array
 from reconcilers.task.adapter import TaskAdapter
 from reconcilers.task.array.adapter import ArrayAdapter
 from reconcilers.task.attempts import NETWORK_POLICY, SERVICE
+from reconcilers.task.cache import watch_tasks
 from reconcilers.task.data import code
 from reconcilers.task.data.store import DataStore
 from reconcilers.task.dependencies import Dependencies
@@ -23,7 +24,8 @@ from reconcilers.task.settings import TaskSettings
 
 def setup(jobs: JobFramework, settings: TaskSettings, plugins: Plugins) -> None:
     manager = jobs.manager
-    manager.watch(Task).subscribe(TaskMetrics(jobs.metrics).on_task)
+    tasks = watch_tasks(manager)
+    tasks.subscribe(TaskMetrics(jobs.metrics).on_task)
     store = DataStore(settings.data, lambda: manager.is_leader) if settings.data.root else None
     adapters: list[TaskAdapter] = []
 
@@ -40,8 +42,8 @@ def setup(jobs: JobFramework, settings: TaskSettings, plugins: Plugins) -> None:
         jobs.add(adapter, name=f"task-{name}", watches=adapter.watches(), workers=settings.workers)
         adapters.append(adapter)
     informers = [adapter.informer for adapter in adapters]
-    OutcomeFinalizer(manager, Task, TASK, informers, _awaits_outcome)
     code.setup(manager, store)
+    OutcomeFinalizer(manager, Task, TASK, informers, _awaits_outcome, tasks)
 
 
 def _awaits_outcome(task: Task, obj: Json) -> bool:

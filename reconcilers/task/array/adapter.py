@@ -1,5 +1,6 @@
 """Arrays as a kind of job. Each active one has an `ArrayRun`, which gets the events of its pods."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from reconcilers.task.array import finalizer, relabel
 from reconcilers.task.array.members import Members
 from reconcilers.task.array.run import ArrayRun
 from reconcilers.task.array.tokens import TokenPool
+from reconcilers.task.cache import with_parameters
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import TaskRuntime
 from reconcilers.task.plugin import Plugin
@@ -74,6 +76,7 @@ class ArrayAdapter(TaskAdapter):
             return run
         self.forget(task.key)
         fatal, queue = None, self._jobs.queue
+        config = attempts.config_of(self._plugin, await with_parameters(task, self._client))
         try:
             array = await self._local.attempt(task, POD)
         except BadSpec as error:  # its base template is gone, and the members that run must stop
@@ -83,7 +86,7 @@ class ArrayAdapter(TaskAdapter):
         pods.update(
             task.spec.priority or 0, self.time_limit(task), is_checked=bool(task.status.step)
         )
-        members = Members(pods, self._tokens)
+        array, members = replace(array, config=config), Members(pods, self._tokens)
         run = self._runs[task.key] = ArrayRun(array, members, self._local, self._jobs, fatal)
         try:  # the list is newer than the events that come in while it is read
             run.state.inbox.extend([(pod, False) for pod in await self._pods(task)])

@@ -15,7 +15,7 @@ from reconcilers.jobs.obstacles import Malformed
 from reconcilers.pods import POD
 from reconcilers.task import attempts
 from reconcilers.task.array import relabel
-from reconcilers.task.array.config import plugin
+from reconcilers.task.array.config import ArrayConfig, member_of, plugin
 from reconcilers.task.array.files import ArrayFiles, needs_no_files
 from reconcilers.task.array.members import Member, Members, MemberState
 from reconcilers.task.array.state import ArrayState
@@ -28,7 +28,7 @@ from reconcilers.task.plugin import Attempt
 from reconcilers.task.refusals import QUOTA_RETRY_S, refusal
 from reconcilers.times import earliest, seconds
 
-_SAVE_INTERVAL_S = 1.0
+_SHORTEST_SAVE_INTERVAL_S = 1.0
 _ERROR_PAUSE_S = 1.0
 _NO_TOKEN = "Exceeded ResourceManager quota: other arrays hold all tokens"
 
@@ -43,10 +43,8 @@ class ArrayRun:
         fatal: Phase | None,
     ) -> None:
         """`fatal` is a failure that ends the whole array. Raises `BadSpec`."""
-        task_files, config = (
-            TaskFiles(executor.store, array),
-            attempts.config_of(plugin, array.task),
-        )
+        task_files, config = TaskFiles(executor.store, array), array.config
+        assert isinstance(config, ArrayConfig)
         self.state = ArrayState(
             array,
             config,
@@ -91,6 +89,8 @@ class ArrayRun:
         is_over = await self._read_results(draft)
         if is_suspended := bool(draft.obj.spec.suspend) and not is_over:
             state.suspend(draft.now)
+        if is_over or is_suspended:  # only progress waits for a long sweep's save interval
+            self._save_at = min(self._save_at, draft.now + _SHORTEST_SAVE_INTERVAL_S)
         # A member starts only once the step records that there may be pods.
         may_start = files.ready and not (is_over or is_suspended or self._obstacle)
         if draft.status.step and may_start:
@@ -114,7 +114,8 @@ class ArrayRun:
         """Before the first member, and then every few seconds while members are starting."""
         state, now = self.state, draft.now
         if state.total and now >= self._check_at and not (state.stopped or self._fatal):
-            attempt = attempts.to_check(plugin, state.array)
+            member = member_of(state.array, 0, 0, interruptible=state.array.interruptible)
+            attempt = attempts.to_check(plugin, member)
             # A refusal of a member is a reason to doubt an earlier answer.
             not_before = self._members.pods.paused_at
             try:
@@ -129,7 +130,7 @@ class ArrayRun:
 
     def _shorten_pauses(self, now: float) -> None:
         """Without this, a clock that is set back by a day would stall the array for a day."""
-        self._save_at = min(self._save_at, now + _SAVE_INTERVAL_S)
+        self._save_at = min(self._save_at, now + self.state.config.save_interval)
         self._create_at = min(self._create_at, now + QUOTA_RETRY_S)
         self._check_at = min(self._check_at, recheck_at(now, 0.0))
         self._clean_up_at = min(self._clean_up_at, now + _ERROR_PAUSE_S)
@@ -232,7 +233,7 @@ class ArrayRun:
         elif not (members.by_index or state.unsaved or state.cleanup.due_at(draft.now)):
             status.step = None
         if draft.changes():
-            self._save_at = draft.now + _SAVE_INTERVAL_S
+            self._save_at = draft.now + state.config.save_interval
         tally = status.array
         await draft.save()
         self._saved, self._has_begun = tally, self._has_begun or has_just_begun
