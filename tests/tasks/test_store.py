@@ -29,6 +29,17 @@ async def test_only_a_plain_not_found_means_that_a_file_is_absent():
         for code in ("403", "500"):
             with pytest.raises(StoreDown, match=f"^waits for the data store: .*{code}"):
                 await store.read("team", code, 3)
+        with pytest.raises(StoreDown, match="On S3 it also needs s3:ListBucket"):
+            await store.read("team", "403", 3)
+
+
+async def test_a_listing_that_is_forbidden_names_the_missing_right():
+    async def forbid(request):
+        return web.Response(status=403, text="<Error><Code>AccessDenied</Code></Error>")
+
+    async with RawTestServer(forbid) as server:
+        with pytest.raises(StoreDown, match="On S3 it also needs s3:ListBucket"):
+            await store_at(server).has_files("team", "folder")
 
 
 async def test_a_store_that_timed_out_gets_no_requests_for_a_while(monkeypatch):

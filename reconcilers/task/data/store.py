@@ -121,7 +121,7 @@ class DataStore:
     async def _request(
         self, namespace: str, path: str, *, is_folder: bool = False
     ) -> AsyncIterator[str]:
-        from obstore.exceptions import BaseError, PermissionDeniedError
+        from obstore.exceptions import BaseError
 
         timed_out = StoreDown(f"it gave no answer in {_TIMEOUT_S:.0f} s")
         if namespace in self._retry_at:
@@ -139,10 +139,9 @@ class DataStore:
         except TimeoutError:
             self._retry_at[namespace] = anyio.current_time() + _BACKOFF_S
             raise timed_out from None
-        except PermissionDeniedError as error:
-            raise StoreDown(_cause(error) + ("" if self._directory else _DENIED_FIX)) from None
         except (BaseError, OSError) as error:
-            raise StoreDown(_cause(error)) from None
+            is_denied = "403 Forbidden" in str(error)  # for a listing, obstore has no class for it
+            raise StoreDown(_cause(error) + _DENIED_FIX * is_denied) from None
         self._retry_at.pop(namespace, None)
 
 
