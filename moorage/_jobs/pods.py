@@ -1,15 +1,36 @@
 """Reads the role and the attempt of a job's pods, and selects the logs that a user asks for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Protocol, TypeVar
 
 from controller import Json
 from mappers.labels import PLUGIN, labels_of
 from moorage._jobs.job import JobView
 from reconcilers.pods import POD, container_statuses, is_terminating, phase
+from reconcilers.times import created_at
 from reconcilers.workloads.pod_identity import RAY_SUBMITTER as RAY_SUBMITTER
 from reconcilers.workloads.pod_identity import index_of, main_container, role_of
 from reconcilers.workloads.pod_identity import label_number as label_number
+
+
+class Selectable(Protocol):
+    """A pod that exists, or one whose logs were saved."""
+
+    name: str
+    index: int | None
+    attempt: int
+    created: int
+    role: str
+
+    @property
+    def container(self) -> str: ...
+
+    @property
+    def containers(self) -> list[str]: ...
+
+
+P = TypeVar("P", bound=Selectable)
 
 
 class PodView:
@@ -17,6 +38,8 @@ class PodView:
         labels = labels_of(obj)
         self.obj = obj
         self.name: str = obj["metadata"]["name"]
+        self.uid: str = obj["metadata"].get("uid", "")
+        self.created = int(created_at(obj))
         self.node: str = obj["spec"].get("nodeName", "")
         self.index = index_of(obj)
         self.attempt = job.attempt_of(obj)
@@ -64,11 +87,14 @@ class LogSelection:
 
 
 def pods_of(job: JobView, objects: Iterable[Json]) -> list[PodView]:
-    pods = (PodView(obj, job) for obj in objects if job.owns(obj))
-    return sorted(pods, key=lambda pod: (pod.index or 0, pod.attempt, len(pod.name), pod.name))
+    return in_order(PodView(obj, job) for obj in objects if job.owns(obj))
 
 
-def choose(pods: list[PodView], selection: LogSelection) -> list[tuple[PodView, str]]:
+def in_order(pods: Iterable[P]) -> list[P]:
+    return sorted(pods, key=lambda p: (p.index or 0, p.attempt, len(p.name), p.name, p.created))
+
+
+def choose(pods: Sequence[P], selection: LogSelection) -> list[tuple[P, str]]:
     """Returns pods, each with a container. The default is the latest attempt of each index."""
     latest = {pod.index: pod.attempt for pod in pods}
     return [

@@ -28,15 +28,14 @@ def logs_command(
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
-    """Print the logs of a job's pods."""
-    from moorage._jobs.cluster import ClusterAccess, run
-    from moorage._jobs.log_output import print_logs
-    from moorage._jobs.logs import read_logs
-    from moorage._jobs.pods import LogSelection
+    """Print the logs of a job's pods, also of deleted ones. Exits with 1 if some are gone."""
+    from moorage.cli._connect import run
+    from moorage.cli._log_output import print_logs
+    from moorage.client import AsyncClient
 
-    async def command(cluster: ClusterAccess) -> bool:
-        job, selection = await cluster.find(name), LogSelection(attempt, index, role)
-        entries = read_logs(cluster, job, selection, follow=follow, tail=tail)
+    async def command(client: AsyncClient) -> bool:
+        job = await client.get(name)
+        entries = job.stream_logs(follow=follow, attempt=attempt, index=index, role=role, tail=tail)
         return await print_logs(entries, flush=follow)
 
     if not run(kubeconfig, context, namespace, command):

@@ -74,4 +74,4 @@ class SavedLogs(Resource, api_version="moorage.dev/v1alpha1", plural="savedlogs"
     """The folder of the data store that has the whole logs."""
     logs: list[SavedLog] = Field(default_factory=list)
     deleted_pods: dict[str, Int32] = Field(default_factory=dict)
-    """For each of the last 10 attempts with several pods, how many that had run were deleted."""
+    """For each of the last 10 attempts, how many pods that had run were deleted. Not of arrays."""

@@ -65,7 +65,7 @@ spec:
             additionalProperties:
               format: int32
               type: integer
-            description: For each of the last 10 attempts with several pods, how many that had run were
-              deleted.
+            description: For each of the last 10 attempts, how many pods that had run were deleted. Not
+              of arrays.
             type: object
         type: object

@@ -10,7 +10,6 @@ import contextvars
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Protocol
 
 import anyio
@@ -19,6 +18,7 @@ import structlog
 from controller import Json, Key, Manager, Resource
 from controller.errors import Error
 from controller.manifests import allow
+from mappers.labels import INDEX, labels_of
 from reconcilers.api.saved_logs import SavedLog, SavedLogs
 from reconcilers.jobs.logs.copying import LogCopy, LogStore
 from reconcilers.jobs.logs.record import Rank, Record
@@ -65,7 +65,7 @@ class _JobSaves:
     wake: Callable[[], None]
     pods: dict[str, _PodSave] = field(default_factory=dict)
     reads: asyncio.Semaphore = field(
-        default_factory=partial(asyncio.Semaphore, _MOST_READ_FOR_ONE_JOB)
+        default_factory=lambda: asyncio.Semaphore(_MOST_READ_FOR_ONE_JOB)
     )
 
 
@@ -104,15 +104,15 @@ class LogSaver:
                 if not is_terminating(pod):  # Pods that keep appearing must not extend the wait.
                     deadline = min(deadline, save.deadline)
             elif runs := list(runs_of(pod, keep, attempt, primary)):
-                counts[runs[0].id.attempt] += 1
+                if INDEX not in labels_of(pod):  # An array's status says which members have run.
+                    counts[runs[0].id.attempt] += 1
                 if runs := [run for run in runs if self._store or run.keeps_tail]:
                     new.append((pod, runs))
         if not new:
             return may_go
         saves = self._jobs[job.metadata.uid] = saves or self._begin(job, wake)
         for number, count in counts.items():
-            if count > 1:
-                saves.record.count_deleted(number, count)
+            saves.record.count_deleted(number, count)
         for pod, runs in sorted(new, key=lambda each: first_failure(each[0])):
             save = saves.pods[uid_of(pod)] = _PodSave(deadline, has_ended(pod))
             self._spawn(self._save_pod(saves, save, pod, runs, has_record=keep is not Keep.NONE))

@@ -12,6 +12,7 @@ import stat
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from controller.errors import Error
 from reconcilers.task.data.store import LARGEST_FILE, BadPath, DataStore, StoreDown, TooLarge
@@ -28,6 +29,14 @@ class StoredLogs:
         self, settings: DataSettings, is_leader: Callable[[], bool] = lambda: True
     ) -> None:
         self._root, self._store = f"{settings.root}/{FOLDER}", DataStore(settings, is_leader)
+
+    @classmethod
+    def at(cls, uri: str) -> tuple[Self, str]:
+        """The reverse of `uri`, for a user. The options and credentials are the environment's."""
+        root, _, folder = uri.rpartition(f"/{FOLDER}/")
+        if root.startswith("/") and not os.access(uri, os.R_OK):  # It would seem to be empty.
+            raise Error("it is not on this machine, or only the manager's user may read it")
+        return cls(DataSettings(root=root)), folder
 
     def uri(self, folder: str) -> str:
         return f"{self._root}/{folder}"

@@ -1,0 +1,84 @@
+"""Says which logs are gone, or why a job has none to show. Pure."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from moorage._jobs.job import JobView
+from moorage._jobs.pods import LogSelection, PodView, choose
+from moorage._jobs.saved_logs import Archive, SavedPod
+from reconcilers.api import ranges
+
+_LONGEST_INDEXES = 200  # characters
+_WITH_NO_STORE = "With no data store, only the end of a failed pod's log is kept, up to a limit"
+
+
+def array_ends(job: JobView) -> tuple[list[int], Callable[[int], bool]]:
+    """Returns the indexes that have ended, and a test of whether one has succeeded."""
+    # These imports are slow, and only an array needs them.
+    from reconcilers.api.task import ArrayStatus
+    from reconcilers.task.array.config import ArrayConfig
+    from reconcilers.task.array.tally import Tally
+
+    size = ArrayConfig.model_validate(job.spec["array"]).size
+    tally = Tally(size, ArrayStatus.model_validate(job.array))
+    return [index for index in range(size) if tally.has_ended(index)], tally.has_succeeded
+
+
+def gone(
+    job: JobView, selection: LogSelection, pods: Collection[PodView | SavedPod], archive: Archive
+) -> str:
+    """`pods` are those that the selection has found. Returns "" if no other is known to be gone."""
+    if job.array and selection.attempt is None:
+        found = {pod.index for pod in pods}
+        ended = [index for index in array_ends(job)[0] if selection.index in (None, index)]
+        if not (missing := [range(index, index + 1) for index in ended if index not in found]):
+            return ""
+        indexes = ranges.show(ranges.merged(missing), _LONGEST_INDEXES)
+        if len(missing) == 1:
+            return f"the log of the member {indexes} is gone. {_why_gone(archive)}"
+        members = f"{len(missing)} of the {len(ended)} members that have ended"
+        return f"the logs of {members} are gone: {indexes}. {_why_gone(archive)}"
+    if pods and selection.index is None and selection.role is None:
+        attempt = max(pod.attempt for pod in pods)
+        deleted = archive.deleted_pods.get(str(attempt), 0)
+        if (count := deleted - sum(pod.attempt == attempt for pod in pods)) > 0:
+            logs = f"the logs of {count} more pods" if count > 1 else "the log of 1 more pod"
+            verb = "are" if count > 1 else "is"
+            return f"{logs} of attempt {attempt} {verb} gone. {_why_gone(archive)}"
+    return ""
+
+
+def why_none(job: JobView, selection: LogSelection, pods: Sequence[PodView | SavedPod]) -> str:
+    """Returns "" if the logs are simply gone."""
+    if job.spoke:
+        return (
+            f"the {job} was sent to the cluster {job.spoke}, and its logs stay there. "
+            "Run this with that cluster's --context or --kubeconfig"
+        )
+    for pod, _ in choose(pods, selection):
+        if isinstance(pod, PodView):
+            return f"the pod {pod.name} has no log: it is {pod.state}. Use -f to wait for it"
+    if selection.role and choose(pods, LogSelection(selection.attempt, selection.index)):
+        roles = sorted({role for pod in pods for role in (pod.role, *pod.containers) if role})
+        return f"the {job} has no log of a role {selection.role}. Choose from {', '.join(roles)}"
+    if job.summary.is_queued and not (job.attempt or job.array):
+        reason = job.summary.message or "it is new"
+        return f"the {job} has not started: {reason}. Use -f to wait for it"
+    if not job.array and (selection.attempt or 0) > job.attempt:
+        return f"the {job} has had no attempt {selection.attempt}. Its latest is {job.attempt}"
+    return ""
+
+
+def all_gone(job: JobView, selection: LogSelection, archive: Archive) -> str:
+    which = f" for {selection}" if str(selection) else ""
+    saved = {pod.attempt for pod in archive.pods if selection.index in (None, pod.index)}
+    others = ", ".join(map(str, sorted(saved - {selection.attempt})))
+    hint = f". Logs are saved for --attempt {others}" if others else ""
+    return f"the {job} has no pods{which}, and no log of them is left. {_why_gone(archive)}{hint}"
+
+
+def _why_gone(archive: Archive) -> str:
+    if archive.problem:
+        return archive.problem[0].upper() + archive.problem[1:]
+    if archive.uri:
+        return f"Nothing was saved in {archive.uri}, or it has been removed"
+    return _WITH_NO_STORE
