@@ -9,6 +9,7 @@ from controller import Resource
 from controller.errors import ConfigError
 from moorage._flyte import load
 from moorage._render.documents import Document
+from moorage._sweep.inline import with_text_values
 from reconcilers.api.summary import TASK
 
 Source: TypeAlias = Resource | Mapping[str, Any] | str | os.PathLike[str]
@@ -43,4 +44,4 @@ def _documents(source: object, origin: str) -> list[Document]:
         raise ConfigError(f"{origin}: {error}. {fix}") from None
     if not obj.keys() & {"apiVersion", "kind"}:
         obj = {"apiVersion": TASK.api_version, "kind": TASK.name} | obj
-    return [Document(obj, {(): origin})]
+    return [Document(with_text_values(obj), {(): origin})]
