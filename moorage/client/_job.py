@@ -1,7 +1,6 @@
 """`AsyncJob`: the verbs on one job."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
 
 import anyio
 
@@ -96,10 +95,9 @@ class AsyncJob:
             if number is not None and number < 0:
                 raise ValueError(f"{name} is 0 or more, not {number}")
         job, selection = await self._reread(), LogSelection(attempt, index, role)
-        entries = read_logs(self._cluster(), job, selection, follow=follow, tail=tail)
-        async with aclosing(entries):
-            async for entry in entries:
-                yield entry
+        # The loop closes the inner generator. If this one did too, the two would collide at exit.
+        async for entry in read_logs(self._cluster(), job, selection, follow=follow, tail=tail):
+            yield entry
 
     async def abort(self) -> bool:
         """Stops the job for good, and keeps its record. Returns False if it had finished."""

@@ -5,10 +5,11 @@ import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent import futures
-from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import ParamSpec, TypeVar
 
-from anyio.from_thread import start_blocking_portal
+import anyio
+from anyio.from_thread import BlockingPortal
 
 from controller.errors import Error
 
@@ -23,12 +24,13 @@ class LoopThread:
     """Holds `resource` open until `close`, or until it is collected or the program exits."""
 
     def __init__(self, resource: AbstractAsyncContextManager[object]) -> None:
-        with ExitStack() as stack:
-            self._portal = stack.enter_context(start_blocking_portal(name="moorage"))
-            stack.callback(self._portal.call, self._portal.stop, True)  # Other threads may wait.
-            stack.enter_context(self._portal.wrap_async_context_manager(resource))
-            self._thread = self._portal.call(threading.current_thread)
-            self.close = weakref.finalize(self, _close, stack.pop_all(), self._thread)
+        opened: futures.Future[tuple[BlockingPortal, asyncio.AbstractEventLoop]] = futures.Future()
+        self._thread = threading.Thread(
+            target=anyio.run, args=(_hold, resource, opened), name="moorage", daemon=True
+        )
+        self._thread.start()
+        self._portal, loop = opened.result()
+        self.close = weakref.finalize(self, _close, self._portal, loop, self._thread)
 
     def call(self, function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Ctrl-C cancels the call, and is raised once the call has cleaned up."""
@@ -79,8 +81,25 @@ def _cancellations() -> int:
     return 0
 
 
-def _close(stack: ExitStack, thread: threading.Thread) -> None:
-    if thread is threading.current_thread():  # The garbage collector may run in any thread.
-        threading.Thread(target=stack.close).start()
-    elif thread.is_alive():  # A forked process lacks the thread, and would wait for ever.
-        stack.close()
+async def _hold(
+    resource: AbstractAsyncContextManager[object],
+    opened: futures.Future[tuple[BlockingPortal, asyncio.AbstractEventLoop]],
+) -> None:
+    """anyio's `start_blocking_portal` would make a forked process hang when it exits."""
+    try:
+        async with resource, BlockingPortal() as portal:
+            opened.set_result((portal, asyncio.get_running_loop()))
+            await portal.sleep_until_stopped()
+    except Exception as error:
+        if opened.done():
+            raise
+        opened.set_exception(error)
+
+
+def _close(
+    portal: BlockingPortal, loop: asyncio.AbstractEventLoop, thread: threading.Thread
+) -> None:
+    if thread.is_alive():  # A forked process lacks the thread.
+        asyncio.run_coroutine_threadsafe(portal.stop(cancel_remaining=True), loop)
+        if thread is not threading.current_thread():  # The garbage collector runs in any thread.
+            thread.join()

@@ -172,6 +172,38 @@ async def test_ctrl_c_ends_only_the_waiting_and_the_client_prints_nothing(h, opt
         assert ([each async for each in printed], await process.wait()) == ([], 0)
 
 
+UNTIDY = """
+import os, sys, moorage
+
+job = moorage.Client(sys.argv[1], kubeconfig=sys.argv[2]).get("a")
+lines = job.stream_logs(follow=True)
+next(lines)
+if os.fork() == 0:
+    try:
+        job.status()
+    except moorage.Error as error:
+        print(error)
+else:
+    os.wait()
+    print(job.status().finished)
+"""
+
+
+@pytest.mark.slow
+async def test_a_program_may_fork_and_may_exit_with_a_log_open(h, options, manager):
+    await h.create(job("a", run_for="forever"))
+    arguments = "-Wignore::DeprecationWarning", "-c", UNTIDY, *map(str, options.values())
+    with anyio.fail_after(PATIENCE_S):
+        result = await anyio.run_process([sys.executable, *arguments])
+    in_child, in_parent = result.stdout.decode().splitlines()
+    assert ("of a parent process" in in_child, in_parent, result.stderr) == (True, "False", b"")
+
+
+def test_a_client_that_cannot_connect_says_why(tmp_path):
+    with pytest.raises(ConfigError, match="absent"):
+        moorage.Client(kubeconfig=tmp_path / "absent")
+
+
 @pytest.mark.slow
 async def test_the_examples_of_the_manual_print_what_it_says(monkeypatch):
     script, printed = (
