@@ -3,17 +3,16 @@
 import asyncio
 import difflib
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import anyio
 
-from controller import Client, Connection, Event, Informer, Json, Kind, Manager, logs
+from controller import Client, Connection, Event, Informer, Json, Kind, Manager
 from controller.errors import Error, Forbidden, NotFound, UnknownKind
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import ALL_KINDS, KINDS, VIEWS, view_of
@@ -21,8 +20,6 @@ from moorage._jobs.kinds.queued import explain_not_queued
 from moorage._jobs.reports import REPORT, REPORT_NAME, Reports
 
 POD, _NAMESPACE = Kind("v1", "Pod"), Kind("v1", "Namespace")
-
-T = TypeVar("T")
 
 _AGENT = "moorage"
 _WORD = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -174,12 +171,10 @@ class ClusterAccess:
         """
         with suppress(Forbidden):
             if namespace and await self.client.find(_NAMESPACE, namespace) is None:
-                names = [each["metadata"]["name"] for each in await self._namespaces()]
+                others = await self.read_if_allowed(ListQuery(_NAMESPACE)) or ()
+                names = [each["metadata"]["name"] for each in others]
                 fix = _did_you_mean(namespace, names) or "Check -n and --context"
                 raise not_found(f"the cluster has no namespace {namespace}. {fix}")
-
-    async def _namespaces(self) -> list[Json]:
-        return await self.read_if_allowed(ListQuery(_NAMESPACE)) or []
 
     def not_installed(self, kind: Kind) -> Error:
         fix = "run `moorage install`" if kind in (*KINDS, REPORT) else "install their operator"
@@ -320,21 +315,6 @@ async def connect(
     connection = Connection(kubeconfig, context, prefer_service_account=False)
     async with Client(connection, name=_AGENT) as client:
         yield ClusterAccess(connection, client, namespace)
-
-
-def run(
-    kubeconfig: Path | None,
-    context: str | None,
-    namespace: str | None,
-    command: Callable[[ClusterAccess], Awaitable[T]],
-) -> T:
-    logs.configure("warn", "console")
-
-    async def connected() -> T:
-        async with connect(kubeconfig, context, namespace) as cluster:
-            return await command(cluster)
-
-    return anyio.run(connected)
 
 
 async def names(cluster: ClusterAccess) -> list[str]:

@@ -30,8 +30,6 @@ class JobView(ABC):
     history_title: ClassVar[str]
     abort_outcome: ClassVar[str] = "aborted"
     """The word for what `abort` does to a job of this kind."""
-    manager_completes_children: ClassVar[bool] = False
-    """Whether the created objects also depend on settings and operators that a user cannot see."""
 
     def __init__(self, obj: Json) -> None:
         self.obj = obj

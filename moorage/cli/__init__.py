@@ -36,7 +36,7 @@ def main() -> None:
         rich_markup_mode=None,
     )
     app.callback()(_moorage)
-    app.command("submit")(_submit.submit_command)
+    app.command("submit", cls=_submit.WordsAfterDashes)(_submit.submit_command)
     app.command("status")(_status.status_command)
     app.command("logs")(_logs.logs_command)
     app.command("exec")(_exec.exec_command)

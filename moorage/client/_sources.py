@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from controller import Resource
 from controller.errors import ConfigError
+from moorage._flags import TaskFlags, is_program
 from moorage._flyte import load
 from moorage._render.documents import Document
 from moorage._sweep.inline import with_text_values
@@ -32,6 +33,11 @@ def _documents(source: object, origin: str) -> list[Document]:
     if isinstance(source, str | os.PathLike):
         if "\n" in (path := os.fspath(source)):
             raise ConfigError("submit takes text as a path. For YAML, pass yaml.safe_load(text)")
+        if is_program(path, (), TaskFlags()):
+            raise ConfigError(
+                f"{path} is a script. Submit a Task whose spec.code.folder is the script's "
+                "folder, and whose container's command runs it"
+            )
         return load(path, task=None, inputs=(), inputs_file=None, code=None)
     if isinstance(source, Resource):
         source = source.to_json()

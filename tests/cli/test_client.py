@@ -93,6 +93,7 @@ async def test_the_blocking_client_works_in_a_running_loop_and_refuses_bad_input
         (job("a", retrys=1), ConfigError, "<job>: spec.retrys is not a field"),
         (job("a") | {"spec": {"timeout": Path("1h")}}, ConfigError, "Use only dicts, lists"),
         (task("a"), ConfigError, "pass yaml.safe_load"),
+        ("train.py", ConfigError, "is a script. Submit a Task whose spec.code.folder"),
         ("absent.yaml", ConfigError, "absent.yaml"),
         ([job("a"), job("b")], moorage.Error, "was given 2. Use submit_all"),
         (None, TypeError, "a Task, a dict or a path, not NoneType"),
@@ -199,17 +200,30 @@ async def test_a_program_may_fork_and_may_exit_with_a_log_open(h, options, manag
     assert ("of a parent process" in in_child, in_parent, result.stderr) == (True, "False", b"")
 
 
+@pytest.mark.slow
+def test_the_client_is_imported_late_and_without_the_code_that_prints():
+    script = """
+import sys, moorage
+assert "controller" not in sys.modules
+moorage.Client
+import moorage.client._sources, moorage._jobs.submit, moorage._jobs.retry
+assert not {"moorage._jobs.screen", "typer"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_client_that_cannot_connect_says_why(tmp_path):
     with pytest.raises(ConfigError, match="absent"):
         moorage.Client(kubeconfig=tmp_path / "absent")
 
 
 @pytest.mark.slow
-async def test_the_examples_of_the_manual_print_what_it_says(monkeypatch):
+async def test_the_examples_of_the_manual_print_what_it_says(monkeypatch, tmp_path):
     script, printed = (
         "".join(text for language, text, _ in blocks("client.md") if language == wanted)
         for wanted in ("python", "text")
     )
+    command = [sys.executable, "-c", script]
     with Sandbox([Node("node")], execute=True) as sandbox:
         sandbox.kubectl("apply", "--server-side", "-k", f"{ROOT}/config/crd")
         monkeypatch.setenv("KUBECONFIG", str(sandbox.kubeconfig))
@@ -218,5 +232,5 @@ async def test_the_examples_of_the_manual_print_what_it_says(monkeypatch):
             for kind in TASK, WRAPPER:
                 await harness.established(kind)
             async with harness.manager():
-                result = await anyio.run_process([sys.executable, "-c", script], check=False)
+                result = await anyio.run_process(command, cwd=tmp_path, check=False)
     assert (result.stderr.decode(), result.stdout.decode()) == ("", printed)

@@ -18,7 +18,6 @@ class TaskView(JobView):
     kind = TASK
     short_name = "moorage"
     history_title = "Attempts"
-    manager_completes_children = True
 
     @classmethod
     def child_paths(cls, obj: Json) -> list[KeyPath]:
