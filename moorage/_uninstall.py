@@ -26,6 +26,7 @@ from reconcilers.pods import POD, is_terminating
 from reconcilers.task import remote
 from reconcilers.task.array import finalizer
 from reconcilers.task.array.config import FINALIZER
+from reconcilers.task.data import code
 
 UnfinishedJobs: TypeAlias = Literal["delete", "keep"] | None
 """What to do with the objects of unfinished jobs. With None, there must be no such job."""
@@ -35,6 +36,7 @@ _OUR_FINALIZERS = (
     RUNNER_FINALIZER,
     LEGACY_FINALIZER,
     remote.FINALIZER,
+    code.FINALIZER,
     OUTCOME_FINALIZER,
 )
 _STALL_TIMEOUT_S = 180  # The garbage collector takes 30 s to learn of a new CRD.
