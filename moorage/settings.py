@@ -19,7 +19,7 @@ from controller.logs import _LEVELS as LEVELS
 from moorage._config import SettingsLayer, explain, from_file, from_flags, from_variables
 from reconcilers.admission import AdmissionSettings
 from reconcilers.appwrapper.settings import AppWrapperSettings
-from reconcilers.jobs.logs import LogSettings
+from reconcilers.jobs.logs import LogSavingSettings
 from reconcilers.queued.settings import QueuedSettings
 from reconcilers.task.settings import TaskSettings
 
@@ -85,7 +85,7 @@ class Settings(BaseSettings):
 
     admission: AdmissionSettings = Field(default_factory=AdmissionSettings)
     app_wrapper: AppWrapperSettings = Field(default_factory=AppWrapperSettings)
-    logs: LogSettings = Field(default_factory=LogSettings)
+    logs: LogSavingSettings = Field(default_factory=LogSavingSettings)
     queued: QueuedSettings = Field(default_factory=QueuedSettings)
     task: TaskSettings = Field(default_factory=TaskSettings)
 

@@ -14,7 +14,7 @@ from moorage._jobs import missing_logs
 from moorage._jobs.cluster import POD, ClusterAccess, job_query, latest, pod_queries
 from moorage._jobs.job import JobView
 from moorage._jobs.pods import LogSelection, PodView, choose, in_order, pods_of
-from moorage._jobs.saved_logs import Archive, SavedPod
+from moorage._jobs.saved_logs import LogArchive, SavedPod
 from reconcilers.api.saved_logs import TAIL_BYTES, LogId
 
 _LONGEST_LINE = 64 * 2**10  # bytes that are held while a line has no end
@@ -89,7 +89,7 @@ class _Reader:
     ) -> None:
         self._cluster, self._job, self._selection = cluster, job, selection
         self._emit, self._tail = emit, tail
-        self._archive = Archive(cluster.client, job)
+        self._archive = LogArchive(cluster.client, job)
         self._streams = anyio.Semaphore(_MOST_STREAMS)
         self._live: list[PodView] = []
         self._found: dict[str, PodView | SavedPod] = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from moorage._jobs.job import JobView
 from moorage._jobs.pods import LogSelection, PodView, choose
-from moorage._jobs.saved_logs import Archive, SavedPod
+from moorage._jobs.saved_logs import LogArchive, SavedPod
 from reconcilers.api import ranges
 
 _LONGEST_INDEXES = 200  # characters
@@ -24,7 +24,7 @@ def array_ends(job: JobView) -> tuple[list[int], Callable[[int], bool]]:
 
 
 def gone(
-    job: JobView, selection: LogSelection, pods: Collection[PodView | SavedPod], archive: Archive
+    job: JobView, selection: LogSelection, pods: Collection[PodView | SavedPod], archive: LogArchive
 ) -> str:
     """`pods` are those that the selection has found. Returns "" if no other is known to be gone."""
     if job.array and selection.attempt is None:
@@ -68,7 +68,7 @@ def why_none(job: JobView, selection: LogSelection, pods: Sequence[PodView | Sav
     return ""
 
 
-def all_gone(job: JobView, selection: LogSelection, archive: Archive) -> str:
+def all_gone(job: JobView, selection: LogSelection, archive: LogArchive) -> str:
     which = f" for {selection}" if str(selection) else ""
     saved = {pod.attempt for pod in archive.pods if selection.index in (None, pod.index)}
     others = ", ".join(map(str, sorted(saved - {selection.attempt})))
@@ -76,7 +76,7 @@ def all_gone(job: JobView, selection: LogSelection, archive: Archive) -> str:
     return f"the {job} has no pods{which}, and no log of them is left. {_why_gone(archive)}{hint}"
 
 
-def _why_gone(archive: Archive) -> str:
+def _why_gone(archive: LogArchive) -> str:
     if archive.problem:
         return archive.problem[0].upper() + archive.problem[1:]
     if archive.uri:

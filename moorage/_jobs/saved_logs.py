@@ -33,7 +33,7 @@ class SavedPod:
         return max(self.logs, key=lambda log: log.is_main).container
 
 
-class Archive:
+class LogArchive:
     """Empty until it is loaded. It reads with the user's own rights and credentials."""
 
     def __init__(self, client: Client, job: JobView) -> None:
@@ -101,6 +101,6 @@ class Archive:
 
 async def end_of_saved_log(client: Client, job: JobView) -> bytes:
     """Of the pod that failed first in the latest attempt that has left a log."""
-    await (archive := Archive(client, job)).load_record()
+    await (archive := LogArchive(client, job)).load_record()
     kept = [log for log, entry in archive.entries.items() if entry.tail]
     return archive.entries[max(kept, key=lambda log: log.attempt)].read_tail() if kept else b""

@@ -9,6 +9,6 @@ saver       runs the copies in the background, and says when pods may go
 from reconcilers.jobs.logs.copying import LogStore
 from reconcilers.jobs.logs.saver import PERMISSIONS, LogSaver, SaveLogs
 from reconcilers.jobs.logs.selection import Keep
-from reconcilers.jobs.logs.settings import LogSettings
+from reconcilers.jobs.logs.settings import LogSavingSettings
 
-__all__ = ["PERMISSIONS", "Keep", "LogSaver", "LogSettings", "LogStore", "SaveLogs"]
+__all__ = ["PERMISSIONS", "Keep", "LogSaver", "LogSavingSettings", "LogStore", "SaveLogs"]

@@ -23,7 +23,7 @@ from reconcilers.api.saved_logs import SavedLog, SavedLogs
 from reconcilers.jobs.logs.copying import LogCopy, LogStore
 from reconcilers.jobs.logs.record import Rank, Record
 from reconcilers.jobs.logs.selection import ContainerRun, Keep, first_failure, runs_of
-from reconcilers.jobs.logs.settings import LogSettings
+from reconcilers.jobs.logs.settings import LogSavingSettings
 from reconcilers.jobs.owned import uid_of
 from reconcilers.pods import POD, has_ended, is_terminating
 
@@ -71,10 +71,13 @@ class _JobSaves:
 
 class LogSaver:
     def __init__(
-        self, manager: Manager, settings: LogSettings | None = None, store: LogStore | None = None
+        self,
+        manager: Manager,
+        settings: LogSavingSettings | None = None,
+        store: LogStore | None = None,
     ) -> None:
         self._client, self._events = manager.client, manager.events
-        self._settings, self._store = settings or LogSettings(), store
+        self._settings, self._store = settings or LogSavingSettings(), store
         self._jobs: dict[str, _JobSaves] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._reads = asyncio.Semaphore(_MOST_READ)

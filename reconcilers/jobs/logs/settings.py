@@ -3,7 +3,7 @@
 from reconcilers.settings import Duration, Section
 
 
-class LogSettings(Section):
+class LogSavingSettings(Section):
     save: bool = True
     """Whether logs are saved before their pods are deleted. If not, the manager reads none."""
     timeout: Duration = 10.0
