@@ -20,18 +20,9 @@ _EXCLUDES_FILE = re.compile(r'^\s*excludesfile\s*=\s*"?([^"#;\n]*[^"#;\s])', re.
 class Rule(NamedTuple):
     file: Path
     line: str
-    base: str
-    """The folder to which it applies, with a final slash."""
     pattern: re.Pattern[str]
-
-    @property
-    def ignores(self) -> bool:
-        return not self.line.startswith("!")
-
-    def matches(self, path: str, is_folder: bool) -> bool:
-        if self.line.endswith("/") and not is_folder:
-            return False
-        return bool(self.pattern.search(path.removeprefix(self.base).replace("\n", "?") + _END))
+    start: int | None
+    """Where in an absolute path the pattern begins. None if it is for the last name alone."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +53,12 @@ class IgnoreRules:
 
     def ignoring(self, path: str, *, is_folder: bool) -> Rule | None:
         """The rule that ignores an entry of this folder, given its absolute path."""
-        for rules in self.ours, self.of_git:
-            for rule in reversed(rules):
-                if rule.matches(path, is_folder):
-                    return rule if rule.ignores else None
+        path = path.replace("\n", "?") + _END
+        name = path.rpartition("/")[2]
+        for rule in reversed(self.of_git + self.ours):
+            matches = rule.pattern.search(name if rule.start is None else path[rule.start :])
+            if matches and (is_folder or not rule.line.endswith("/")):
+                return None if rule.line.startswith("!") else rule
         return None
 
 
@@ -81,6 +74,7 @@ def _exclude_files(root: Path) -> list[Path]:
 
 
 def _read(file: Path, folder: Path) -> Iterator[Rule]:
+    start = len(str(folder).rstrip("/")) + 1
     for written in _text(file).splitlines():
         line = re.sub(r"(?<!\\)[ \t]+$", "", written)
         if not (glob := re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))).strip("!"):
@@ -90,7 +84,7 @@ def _read(file: Path, folder: Path) -> Iterator[Rule]:
         except (ValueError, re.error):  # Git also passes over a pattern that is not valid.
             continue
         for regex in filter(None, (each.regex for each in patterns)):
-            yield Rule(file, line, f"{folder}/".replace("//", "/"), regex)
+            yield Rule(file, line, regex, start if "/" in glob else None)
 
 
 def _text(file: Path) -> str:
