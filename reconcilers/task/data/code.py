@@ -12,6 +12,7 @@ from controller.manifests import allow
 from reconcilers.api import code
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Task
+from reconcilers.task.cache import watch_tasks
 from reconcilers.task.data.store import BadPath, DataStore, StoreDown
 from reconcilers.task.settings import TaskSettings
 
@@ -37,7 +38,7 @@ def check(task: Task, settings: TaskSettings, *, is_local: bool) -> None:
 
 def setup(manager: Manager, store: DataStore | None) -> None:
     """It runs without a store too, to release the Tasks that remain from when there was one."""
-    tasks = manager.watch(Task)
+    tasks = watch_tasks(manager)
     tasks.add_index(_BY_ARCHIVE, _archives_of)
 
     async def delete_archive(task: Task, ctx: Context) -> None:
