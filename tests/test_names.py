@@ -16,4 +16,6 @@ def test_no_two_classes_of_the_source_share_a_name():
             for node in () if set(path.parents) & set(APART) else ast.parse(path.read_text()).body:
                 if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
                     places[node.name].append(str(path.relative_to(ROOT)))
+    # Users write these two with their package, and both names are public.
+    assert places.pop("Client") == ["controller/_client/client.py", "moorage/client/_blocking.py"]
     assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}

@@ -17,7 +17,7 @@ from controller.errors import Error, Forbidden, NotFound, UnknownKind
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import ALL_KINDS, KINDS, VIEWS, view_of
 from moorage._jobs.kinds.queued import explain_not_queued
-from moorage._jobs.reports import REPORT, REPORT_NAME, Reports
+from moorage._jobs.reports import QUEUE, REPORT, REPORT_NAME, Reports
 
 POD, _NAMESPACE = Kind("v1", "Pod"), Kind("v1", "Namespace")
 
@@ -177,8 +177,10 @@ class ClusterAccess:
                 raise not_found(f"the cluster has no namespace {namespace}. {fix}")
 
     def not_installed(self, kind: Kind) -> Error:
-        fix = "run `moorage install`" if kind in (*KINDS, REPORT) else "install their operator"
-        version = f" of {kind.api_version}" * (kind not in (*ALL_KINDS, REPORT))
+        fix = (
+            "run `moorage install`" if kind in (*KINDS, QUEUE, REPORT) else "install their operator"
+        )
+        version = f" of {kind.api_version}" * (kind not in (*ALL_KINDS, QUEUE, REPORT))
         return Error(
             f"the cluster at {self.client.server} has no {kind.name}s{version}. "
             f"Check --context, or have its administrator {fix}"

@@ -9,9 +9,7 @@ from mappers.labels import PLUGIN, labels_of
 from moorage._jobs.job import JobView
 from reconcilers.pods import POD, container_statuses, is_terminating, phase
 from reconcilers.times import created_at
-from reconcilers.workloads.pod_identity import RAY_SUBMITTER as RAY_SUBMITTER
 from reconcilers.workloads.pod_identity import index_of, main_container, role_of
-from reconcilers.workloads.pod_identity import label_number as label_number
 
 
 class Selectable(Protocol):

@@ -244,7 +244,17 @@ async def describe(cluster: ClusterAccess, job: JobView) -> list[StyledLine]:
     pods = pods_of(job, await cluster.pods_if_allowed(job) or ())
     failed = None if job.error_log else next((pod for pod in pods if pod.failed), None)
     log = await _end_of_log(cluster, failed) if failed else ""
+    if job.last_error and not (log or job.error_log):
+        log = await _end_of_saved_log(cluster, job)
     return detail(job, pods, time.time(), log, await cluster.reports_on(job))
+
+
+async def _end_of_saved_log(cluster: ClusterAccess, job: JobView) -> str:
+    from moorage._jobs.saved_logs import end_of_saved_log  # Its models are slow to import.
+
+    with suppress(Error):
+        return (await end_of_saved_log(cluster.client, job)).decode(errors="replace")
+    return ""
 
 
 async def _end_of_log(cluster: ClusterAccess, pod: PodView) -> str:

@@ -5,17 +5,17 @@ from moorage._jobs.logs import LogLine, LogNotice
 from moorage.client._blocking import Client, Job
 from moorage.client._client import AsyncClient
 from moorage.client._job import AsyncJob
-from moorage.client._status import Attempt, JobStatus, Pod
+from moorage.client._status import JobAttempt, JobPod, JobStatus
 
 __all__ = [
     "AsyncClient",
     "AsyncJob",
-    "Attempt",
     "Client",
     "Error",
     "Job",
+    "JobAttempt",
+    "JobPod",
     "JobStatus",
     "LogLine",
     "LogNotice",
-    "Pod",
 ]

@@ -10,7 +10,7 @@ from moorage._jobs.logs import LogLine, LogNotice
 from moorage.client._client import AsyncClient
 from moorage.client._job import AsyncJob
 from moorage.client._loop import LoopThread
-from moorage.client._status import JobStatus, Pod
+from moorage.client._status import JobPod, JobStatus
 
 if TYPE_CHECKING:
     from moorage.client._sources import Source
@@ -92,7 +92,7 @@ class Job:
         """Returns once the job has finished. Ctrl-C and `TimeoutError` end only the waiting."""
         return self._loop.call(self._job.wait, timeout)
 
-    def pods(self) -> list[Pod]:
+    def pods(self) -> list[JobPod]:
         return self._loop.call(self._job.pods)
 
     def logs(

@@ -10,7 +10,7 @@ from moorage._jobs.logs import LogLine, LogNotice, read_logs
 from moorage._jobs.pods import LogSelection, pods_of
 from moorage._jobs.reports import Reports
 from moorage._jobs.waiting import wait_for
-from moorage.client._status import JobStatus, Pod, pod_of, status_of
+from moorage.client._status import JobPod, JobStatus, pod_of, status_of
 
 
 class AsyncJob:
@@ -64,7 +64,7 @@ class AsyncJob:
             raise not_found(f"the {self._view} was deleted before it ended")
         return self.last_status
 
-    async def pods(self) -> list[Pod]:
+    async def pods(self) -> list[JobPod]:
         job = await self._reread()
         return [pod_of(pod) for pod in pods_of(job, await self._cluster().pods(job))]
 

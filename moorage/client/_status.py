@@ -12,7 +12,7 @@ from moorage._jobs.table import reason
 
 
 @dataclass(frozen=True)
-class Attempt:
+class JobAttempt:
     number: int
     started: datetime | None
     ended: datetime | None
@@ -22,7 +22,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Pod:
+class JobPod:
     name: str
     state: str
     """The STATUS that `kubectl get pods` would show."""
@@ -47,7 +47,7 @@ class JobStatus:
     position: int | None
     """Its place in the queue of the whole cluster, if it waits and the manager has reported one."""
     created: datetime = field(repr=False)
-    attempts: tuple[Attempt, ...] = field(repr=False)
+    attempts: tuple[JobAttempt, ...] = field(repr=False)
     """The last few attempts of a Task that is not an array. Other jobs record none."""
     object: Json = field(repr=False)
     """The whole object, as the API server stores it."""
@@ -68,13 +68,13 @@ def status_of(job: JobView, reports: Reports) -> JobStatus:
     )
 
 
-def pod_of(pod: PodView) -> Pod:
-    return Pod(pod.name, pod.state, pod.node, pod.attempt, pod.index, pod.role)
+def pod_of(pod: PodView) -> JobPod:
+    return JobPod(pod.name, pod.state, pod.node, pod.attempt, pod.index, pod.role)
 
 
-def _attempt(record: Json) -> Attempt:
+def _attempt(record: Json) -> JobAttempt:
     start, end, error = map(record.get, ("startTime", "endTime", "error"))
-    return Attempt(
+    return JobAttempt(
         number=record["number"],
         started=datetime.fromisoformat(start) if start else None,
         ended=datetime.fromisoformat(end) if end else None,

@@ -13,11 +13,11 @@ from moorage._jobs.lines import (
     short_duration,
     styled_state,
 )
-from moorage._jobs.pods import label_number
 from reconcilers.api import codes
 from reconcilers.api.codes import WrapperState, WrapperStep
 from reconcilers.api.summary import APPWRAPPER, condition_messages
 from reconcilers.times import seconds
+from reconcilers.workloads.pod_identity import label_number
 
 ITEMS = "spec", "resources", "GenericItems"
 _REQUEUED = WrapperState.RUNNING, WrapperStep.DELETING

@@ -10,13 +10,13 @@ from moorage._copies import clean_copy, put_in_queue
 from moorage._jobs import gpus
 from moorage._jobs.job import JobView
 from moorage._jobs.lines import INDENT, StyledLine, columns, short_duration, styled_state
-from moorage._jobs.pods import RAY_SUBMITTER
 from reconcilers.api import queued
 from reconcilers.api.summary import JobSummary
 from reconcilers.pods import POD
 from reconcilers.queued.summary import QueuedState, summarize_queued
 from reconcilers.times import seconds
 from reconcilers.workloads import set_suspended, true_conditions
+from reconcilers.workloads.pod_identity import RAY_SUBMITTER
 
 _JOB_NAME = "batch.kubernetes.io/job-name"
 _LONGEST_LABEL = 63

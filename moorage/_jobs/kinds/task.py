@@ -7,11 +7,11 @@ from mappers import labels
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds.task_gpus import gpus_of_task
 from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_duration, styled_state
-from moorage._jobs.pods import label_number
 from reconcilers.api.codes import TIMEOUT_EXTENDED, TaskPhase, TaskStep
 from reconcilers.api.summary import TASK
 from reconcilers.api.sweep import size_of
 from reconcilers.times import seconds
+from reconcilers.workloads.pod_identity import label_number
 
 
 class TaskView(JobView):
