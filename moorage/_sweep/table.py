@@ -16,6 +16,7 @@ from reconcilers.api.sweep import FEWER_ROWS, MOST_ROWS, NAME, NAME_RULE
 _DELIMITERS = "\t;,|"  # Of two that fit equally well, the first is less likely to be in a value.
 _FIRST_ROWS = 100  # These show the delimiter, and the header is among them.
 _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+_UNIT = re.compile(r"[-%]|\(.*\)|\[.*\]")
 _NUMBER_WITH_COMMA = re.compile(
     r"[-+]?([0-9]++([. \xa0\u202f][0-9]{3})*,[0-9]+([eE][-+]?[0-9]+)?"
     r"|[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?)"
@@ -146,10 +147,14 @@ def _refuse_other_text(header: _Row, body: Sequence[_Row], columns: dict[str, in
     if not body:
         raise _Problem(header.line, "there are no rows below the header. Add one for each member")
     first, *others = body
+    above_numbers = others and any(_is_numeric(others, column) for column in columns.values())
+    if above_numbers and all(map(_UNIT.fullmatch, first.filled)):
+        problem = "this could be the first row, or the units of the columns"
+        raise _Problem(first.line, f"{problem}. Remove it, or move it to the end")
     could_be_title = len(columns) == 1 or any(" " in cell.strip() for cell in header.filled)
     if others and could_be_title and _has_only_names(first):
         is_set_apart = first.follows_gap and not others[0].follows_gap
-        if is_set_apart or any(_is_numeric(others, column) for column in columns.values()):
+        if is_set_apart or above_numbers:
             raise _Problem(
                 first.line,
                 f"this could be the first row, or the header under the title on line {header.line}."

@@ -83,6 +83,7 @@ def test_one_column_and_odd_values_are_read_as_written(sweep, text, rows):
         ("text\nhello, world\nbye, world", "csv:2: this could be the header, or a row"),
         ("Sweep\nlr\n0.1\n0.2", "csv:2: this could be the first row, or the header"),
         ("My sweep,by Ann\nlr,seed\n0.1,1", "csv:2: this could be the first row, or the header"),
+        ("lr,time\n-,(s)\n0.1,5", "csv:2: this could be the first row, or the units"),
         ("0.1,1\n0.2,2", "csv:1: this should be the header, but '0.1'"),
         ("lr,Dropout (%)\n1,2", r"'Dropout \(%\)' cannot name a parameter"),
         ("a,a\n1,2", "two columns are called a"),
