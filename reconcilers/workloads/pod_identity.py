@@ -5,9 +5,9 @@ import re
 from controller import Json
 from mappers.labels import INDEX, annotations_of, labels_of
 from reconcilers.pods import DEFAULT_CONTAINER, failed_containers
+from reconcilers.workloads.pods import JOB_INDEX
 
 RAY_SUBMITTER = "ray-job-submitter"  # This names a container, since its pod has no role label.
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _ROLE_LABELS = (
     "dask.org/component",
     "ray.io/node-type",
@@ -19,7 +19,7 @@ _ROLE_LABELS = (
 
 def index_of(pod: Json) -> int | None:
     labels = labels_of(pod)
-    return label_number(labels.get(INDEX) or labels.get(_JOB_INDEX, ""))
+    return label_number(labels.get(INDEX) or labels.get(JOB_INDEX, ""))
 
 
 def role_of(pod: Json) -> str:
