@@ -100,14 +100,15 @@ def _without_title(rows: Sequence[_Row]) -> Sequence[_Row]:
     if rows[widest].follows_gap and is_wider and _has_only_names(rows[widest]):
         return rows[widest:]
     start = next(number for number, width in enumerate(widths) if width > 1)
-    first, header = rows[0], rows[start]
-    is_one_name = len(first.cells) == 1 and NAME.fullmatch(first.cells[0])
-    if start and (is_one_name or not _has_only_names(header)) and _has_only_names(first):
-        raise _Problem(
-            header.line,
-            f"this could be the header, or a row under the header {first.filled[0]!r}. Remove the "
-            "title above it, or put each value in quotes and write decimals with a point",
-        )
+    header = rows[start]
+    for title in filter(_has_only_names, rows[:start]):
+        is_bare_name = len(title.cells) == 1 and NAME.fullmatch(title.cells[0])
+        if is_bare_name or (title is rows[0] and _NUMBER.fullmatch(header.filled[0])):
+            raise _Problem(
+                header.line,
+                f"this could be the header, or a row under the header {title.filled[0]!r}. Remove "
+                "the title above it, or put each value in quotes and write decimals with a point",
+            )
     return rows[start:]
 
 
