@@ -2,13 +2,11 @@
 
 from controller import Json, Model
 from reconcilers.api.job import BadSpec
-from reconcilers.pods import POD
+from reconcilers.pods import DEFAULT_CONTAINER, POD
 from reconcilers.task.phases import Phase
 from reconcilers.task.plugin import Attempt, Observation, Plugin
 from reconcilers.task.pod.base import base_pod
 from reconcilers.task.pod.status import read_pod
-
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class PodConfig(Model):
@@ -23,7 +21,7 @@ def build(config: PodConfig, attempt: Attempt) -> Json:
             "remove it, and use spec.retries"
         )
     if pod.spec["containers"][0] is not pod.primary:  # so that kubectl logs shows the program's
-        pod.metadata.setdefault("annotations", {})[_DEFAULT_CONTAINER] = pod.primary["name"]
+        pod.metadata.setdefault("annotations", {})[DEFAULT_CONTAINER] = pod.primary["name"]
     return pod.template()
 
 
