@@ -17,7 +17,7 @@ _END = "\0"
 _EXCLUDES_FILE = re.compile(r'^\s*excludesfile\s*=\s*"?([^"#;\n]*[^"#;\s])', re.I | re.M)
 
 
-class Rule(NamedTuple):
+class IgnoreRule(NamedTuple):
     file: Path
     line: str
     pattern: re.Pattern[str]
@@ -29,8 +29,8 @@ class Rule(NamedTuple):
 class IgnoreRules:
     """Those that apply in one folder. The last match decides, and ours come after git's."""
 
-    of_git: tuple[Rule, ...] = ()
-    ours: tuple[Rule, ...] = ()
+    of_git: tuple[IgnoreRule, ...] = ()
+    ours: tuple[IgnoreRule, ...] = ()
 
     @classmethod
     def above(cls, folder: Path) -> Self:
@@ -51,7 +51,7 @@ class IgnoreRules:
             (*self.ours, *_read(folder / OWN_FILE, folder)),
         )
 
-    def ignoring(self, path: str, *, is_folder: bool) -> Rule | None:
+    def ignoring(self, path: str, *, is_folder: bool) -> IgnoreRule | None:
         """The rule that ignores an entry of this folder, given its absolute path."""
         path = path.replace("\n", "?") + _END
         name = path.rpartition("/")[2]
@@ -73,7 +73,7 @@ def _exclude_files(root: Path) -> list[Path]:
     return [of_user, git / "info" / "exclude"]
 
 
-def _read(file: Path, folder: Path) -> Iterator[Rule]:
+def _read(file: Path, folder: Path) -> Iterator[IgnoreRule]:
     start = len(str(folder).rstrip("/")) + 1
     for written in _text(file).splitlines():
         line = re.sub(r"(?<!\\)[ \t]+$", "", written)
@@ -84,7 +84,7 @@ def _read(file: Path, folder: Path) -> Iterator[Rule]:
         except (ValueError, re.error):  # Git also passes over a pattern that is not valid.
             continue
         for regex in filter(None, (each.regex for each in patterns)):
-            yield Rule(file, line, regex, start if "/" in glob else None)
+            yield IgnoreRule(file, line, regex, start if "/" in glob else None)
 
 
 def _text(file: Path) -> str:

@@ -160,7 +160,7 @@ def _open(root: str, options: dict[str, str]) -> "ObjectStore":
     try:
         if root.startswith("/"):
             return LocalStore()  # it has no prefix, since the root may not be mounted yet
-        return from_url(root, config=config, client_options=client, retry_config=retries)
+        return from_url(root, config=config, client_options=client or None, retry_config=retries)
     except BaseException as error:  # a Rust panic does not derive from Exception
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
