@@ -22,6 +22,7 @@ from reconcilers.task import (
     read_pod,
 )
 from reconcilers.task.plugins._common import RoleConfig, WorkersConfig, job_of, supporting_pod
+from reconcilers.task.pod.code import FOLDER
 from reconcilers.times import created_at, earliest
 from reconcilers.workloads import RunState, Verdict, verdicts, walk
 
@@ -64,7 +65,7 @@ def build(config: Dask, attempt: Attempt) -> Json:
 
 def _scheduler(config: DaskScheduler, attempt: Attempt) -> Json:
     pod = supporting_pod(attempt, config, "scheduler", interruptible=False)
-    pod.primary["args"] = ["dask", "scheduler"]
+    pod.primary["args"] = ["dask", "scheduler", *_imports_from_folder(attempt)]
     pod.primary["ports"] = [
         {"name": name, "containerPort": port, "protocol": "TCP"} for name, port in _PORTS.items()
     ]
@@ -82,6 +83,7 @@ def _scheduler(config: DaskScheduler, attempt: Attempt) -> Json:
 def _workers(config: DaskWorkers, attempt: Attempt) -> Json:
     pod = supporting_pod(attempt, config, "dask-worker")
     args = pod.primary["args"] = ["dask", "worker", "--name", "$(DASK_WORKER_NAME)"]
+    args += _imports_from_folder(attempt)
     resources = pod.primary.get("resources", {})
     amounts = resources.get("requests", {}) | resources.get("limits", {})
     for flag, resource in (("--nthreads", "cpu"), ("--memory-limit", "memory")):
@@ -89,6 +91,12 @@ def _workers(config: DaskWorkers, attempt: Attempt) -> Json:
         if amount := int(Quantity(amounts.get(resource, 0))):
             args += [flag, str(amount)]
     return _deployment_template(pod) | {"replicas": config.replicas}
+
+
+def _imports_from_folder(attempt: Attempt) -> list[str]:
+    """Dask pickles a module's functions by name. PYTHONPATH would replace that of the image."""
+    preload = f"import sys; sys.path.insert(0, {FOLDER!r})"
+    return ["--preload", preload] if attempt.task.spec.code else []
 
 
 def _deployment_template(pod: BasePod) -> Json:
