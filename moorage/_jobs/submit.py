@@ -60,9 +60,7 @@ async def submit(
     keys = sorted(pod_templates(documents))
     templates = {key: await _pod_template(cluster, *key) for key in keys}
     bases = [found or _empty_template(*key) for key, found in templates.items()]
-    submissions = prepare(documents, bases, priority)
-    refuse_cycles(submissions)
-    submissions = with_digest(await run_sync(with_archives, submissions, abandon_on_cancel=True))
+    submissions = await run_sync(_prepare, documents, bases, priority, abandon_on_cancel=True)
     if any(QUEUED in labels_of(each.obj) for each in submissions):
         await _check_installed(cluster)
     existing, new = await _split_existing(cluster, submissions)
@@ -82,6 +80,15 @@ async def submit(
         for each, found in existing
     ]
     return Submitted(unchanged, await create_all(cluster, new), notes)
+
+
+def _prepare(
+    documents: Sequence[Document], templates: Sequence[Json], priority: int | None
+) -> list[Submission]:
+    """A long file or a large folder takes seconds, so this runs in a thread."""
+    submissions = prepare(documents, templates, priority)
+    refuse_cycles(submissions)
+    return with_digest(with_archives(submissions))
 
 
 async def _dry_run(

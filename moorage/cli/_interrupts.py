@@ -23,26 +23,26 @@ def cancel_on_signal(*, stopped: str, abandoned: str) -> Iterator[None]:
     loop, scope, received = asyncio.get_running_loop(), anyio.CancelScope(), list[int]()
 
     def say(text: str) -> int:
-        with suppress(OSError, RuntimeError):  # The terminal may be gone, or be in use by a write.
+        with suppress(OSError):  # After SIGHUP, the terminal may be gone.
             note(f"interrupted by {signal.Signals(received[-1]).name}. {text}")
         return 128 + received[-1]
 
-    # This bypasses the event loop, so that a second signal works while the loop is blocked.
-    def handle(number: int, _: object) -> None:
+    def handle(number: int) -> None:
         received.append(number)
         if len(received) > 1:
             os._exit(say(abandoned))
-        loop.call_soon_threadsafe(scope.cancel)
+        scope.cancel()
 
     # Only the main thread gets signals, and under nohup SIGHUP must stay ignored.
     is_main = threading.current_thread() is threading.main_thread()
     handled = [each for each in _SIGNALS if is_main and signal.getsignal(each) != signal.SIG_IGN]
-    before = {each: signal.signal(each, handle) for each in handled}
+    for each in handled:
+        loop.add_signal_handler(each, handle, each)
     try:
         with scope:
             yield
     finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
+        for each in handled:
+            loop.remove_signal_handler(each)
     if scope.cancelled_caught:
         raise SystemExit(say(stopped))
