@@ -43,6 +43,7 @@ CREATES = {
     "task-dask": "DaskJob",
     "task-mpi": "MPIJob",
     "task-pod": "Pod",
+    "task-pytorch": "Job",
     "task-ray": "RayJob",
     "waiting": "Job",
 }
