@@ -57,9 +57,7 @@ async def test_a_job_that_cannot_start_says_why_at_once(h, tenant, manager):
 
 
 @pytest.mark.slow
-async def test_a_line_adds_a_task_each_time_and_a_file_only_what_is_missing(
-    h, tenant, manager
-):
+async def test_a_line_adds_a_task_each_time_and_a_file_only_what_is_missing(h, tenant, manager):
     line = "submit", "--image=job", "--gpus=9", "--", "train"
     assert await tenant.succeeds(*line) != await tenant.succeeds(*line)
 

@@ -47,7 +47,20 @@ def run(folder, env, *args):
 
 
 def check_a_printed_task_with_awkward_words(folder, env):
-    words = ["--", "--wait", "a b", "", "$(HOME)", "$$", "'\"\\", "*", "1e3", "no", "é\n", "{{ x }}"]
+    words = [
+        "--",
+        "--wait",
+        "a b",
+        "",
+        "$(HOME)",
+        "$$",
+        "'\"\\",
+        "*",
+        "1e3",
+        "no",
+        "é\n",
+        "{{ x }}",
+    ]
     (folder / "echo.py").write_text("import json, sys\nprint(json.dumps(sys.argv[1:]))")
     (folder / "echo.sh").write_text('#!/bin/bash\nexec python3 echo.py "$@" "$WORD"\n')
     line = "echo.sh", "--image=any", "--name=echo", "--env=WORD=$(HOME)", "--dry-run", "-oyaml"
@@ -62,7 +75,9 @@ async def test_the_page_leads_from_a_script_to_a_sweep_and_a_pipeline(moorage):
     start = re.search("`moorage (sandbox .*?)`", page)[1].split()
     (folder := moorage.folder / "project").mkdir()
     with moorage.running(*start) as (_, printed):
-        ready = await eventually(lambda: re.search("KUBECONFIG=(.*)", printed()), PATIENCE_S)
+        ready = await eventually(
+            lambda: re.search("KUBECONFIG=(.*)", printed()), timeout=PATIENCE_S
+        )
         path = f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}"
         env = moorage.env | {"KUBECONFIG": ready[1], "PATH": path}
         follow(folder, env)
