@@ -33,8 +33,10 @@ async def create_all(cluster: ClusterAccess, submissions: Sequence[Submission]) 
             with anyio.CancelScope(shield=True):
                 created.append(await create(cluster, each))
             await checkpoint()
+        # An upload can be long, so none begins before every object has been accepted.
+        for index, each in enumerate(submissions):
             if each.archive:
-                created[-1] = await _code.send(cluster.client, created[-1], each.archive)
+                created[index] = await _code.send(cluster.client, created[index], each.archive)
     except BaseException as error:
         if left := await _delete_again(cluster, created):
             cause = [str(error)] if isinstance(error, Error) else []

@@ -98,11 +98,11 @@ async def test_a_signal_takes_back_what_was_created_and_says_so(h, moorage, proj
     flags = f"--kubeconfig={h.sandbox.kubeconfig}", "-n", h.namespace
     with moorage.running("submit", "jobs.yaml", *flags) as (process, printed):
 
-        async def is_halfway():
+        async def is_created():
             assert not printed()
-            return await h.names(TASK) == ["a", "b"]
+            return await h.names(TASK) == ["a", "b", "c"]
 
-        await eventually(is_halfway, timeout=PATIENCE_S)
+        await eventually(is_created, timeout=PATIENCE_S)
         process.send_signal(number)
         assert await ended(process) == 128 + number
     said = (moorage.folder / "output").read_text()
@@ -111,7 +111,7 @@ async def test_a_signal_takes_back_what_was_created_and_says_so(h, moorage, proj
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("writes", [2, 3, 5])
+@pytest.mark.parametrize("writes", [2, 4, 5])
 @pytest.mark.parametrize(
     "signals", [[signal.SIGKILL], [signal.SIGINT, signal.SIGTERM]], ids=["kill", "twice"]
 )
