@@ -80,9 +80,11 @@ async def _say_who_waits(cluster: ClusterAccess, jobs: Sequence[JobView]) -> Non
     with patience, suppress(Error):  # The jobs exist in any case.
         await wait_for(cluster, jobs, until=_is_decided, on_update=keep)
     alike: dict[str, list[JobView]] = {}
-    for job in filter(_is_decided, seen):
+    for job in seen:
         summary = job.summary
-        if summary.waiting:
+        if not _is_decided(job):
+            alike.setdefault("waiting for the manager: see `moorage status`", []).append(job)
+        elif summary.waiting:
             alike.setdefault(f"waiting: {summary.message}", []).append(job)
         elif summary.finished and not summary.succeeded:
             alike.setdefault(f"{summary.state}: {summary.message}", []).append(job)

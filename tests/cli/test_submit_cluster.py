@@ -42,12 +42,15 @@ async def test_a_dry_run_leaves_to_the_manager_what_only_it_can_know(h, tenant):
     assert "is valid" in await tenant.succeeds("submit", "-", "--dry-run", file=file)
     file = task("a", dask={"workers": {"replicas": 1}})
     assert "DaskJob" in await tenant.refuses("submit", "-", "--dry-run", file=file)
-    assert "created" in await tenant.succeeds("submit", "-", file=file)
+    result = await tenant("submit", "-", file=file)
+    assert result.stdout == "task.moorage.dev/a created\n"
+    assert "the Task a is waiting for the manager" in result.stderr
 
 
 @pytest.mark.slow
-async def test_a_job_that_cannot_start_says_why_at_once(h, tenant, manager):
-    await tenant.succeeds("submit", "-", "--wait", file=task("once-the-manager-is-ready"))
+async def test_a_job_that_cannot_start_says_why_at_once(h, tenant, manager, monkeypatch):
+    for name in "_UNSEEN_TIMEOUT_S", "_DECISION_TIMEOUT_S":
+        monkeypatch.setattr(f"moorage.cli._submit_output.{name}", PATIENCE_S)
     file = task("a", gpus=9) + task("b", gpus=9, array={"size": 2}) + task("c", after=["typo"])
     result = await tenant("submit", "-", file=file)
     assert result.returncode == 0
