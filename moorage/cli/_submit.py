@@ -110,7 +110,7 @@ def submit_command(
     moorage submit --image IMAGE -- nvidia-smi -L
     moorage submit train.yaml
     """
-    words = ctx.meta.get(_WORDS, [])
+    words = ctx.meta[_WORDS]
     if not (file or words):
         ctx.fail("Name a script or a file of jobs, or write a command after --")
     if wait and dry_run:
