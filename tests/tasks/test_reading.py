@@ -220,3 +220,8 @@ def test_a_pod_whose_containers_have_all_exited_is_judged_once_the_kubelet_ends_
 def test_a_pod_that_its_node_never_takes_up_has_a_deadline():
     assert read(pod("Pending"), 299).recheck_at == START_S + 300
     assert verdict(read(pod("Pending"), 300)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")
+
+
+def test_an_init_container_that_succeeded_is_left_out_of_a_failure():
+    phase = read(pod("Failed", exited(1), init=exited(0)))
+    assert phase.failure.message == "container main exited with code 1 (Error)"

@@ -185,7 +185,10 @@ def _describe(pod: Json, exits: Mapping[str, Json]) -> str:
     status = pod["status"]
     source = status if status.get("reason") or status.get("message") else pods.disruption(pod)
     causes = [_joined(": ", source.get("reason"), source.get("message"))]
+    init = {each["name"] for each in status.get("initContainerStatuses", ())}
     for name, ended in exits.items():
+        if name in init and not (ended.get("exitCode") or _out_of_memory({name: ended})):
+            continue
         reason = f" ({ended['reason']})" if ended.get("reason") else ""
         last_line = (ended.get("message") or "").strip().rpartition("\n")[2][:_MAX_QUOTED]
         what = f"container {name} exited with code {ended.get('exitCode', 0)}{reason}"
