@@ -195,3 +195,23 @@ async def test_what_cannot_arrive_is_refused_with_its_cause(h, user, tmp_path):
         for archive in large, packed(tmp_path):
             with pytest.raises(Error, match="travels by a Secret, and the cluster refuses"):
                 await _code.check(viewer.client, h.namespace, archive)
+
+
+async def test_a_retry_that_was_interrupted_is_finished_by_the_next(h, user, tmp_path, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    async def die(*_):
+        raise Killed
+
+    archive = packed(tmp_path)
+    async with h.manager():
+        await _code.send(user.client, await create(user, "a", archive), archive)
+        expected = await output(h, "a")
+        with monkeypatch.context() as patched:
+            patched.setattr(_code, "inherit", die)
+            with pytest.raises(Killed):
+                await create_retry(user, await user.find("a"))
+        await in_phase(h, "a-retry-1", "WaitingForResources", reason="MissingCode")
+        assert (await create_retry(user, await user.find("a"))).job.name == "a-retry-1"
+        assert await output(h, "a-retry-1") == expected
