@@ -17,7 +17,10 @@ from reconcilers.task.data.store import BadPath, DataStore, StoreDown
 from reconcilers.task.settings import TaskSettings
 
 FINALIZER = "moorage.dev/code"
-AWAITED = "waits for its code: if the command that sends it was interrupted, run that again"
+AWAITED = (
+    "waits for its code: if the command that sends it was killed, run that again, and delete this "
+    "Task if its name was generated"
+)
 # Neither verb lets the manager read a Secret, as `patch` would.
 PERMISSION = allow(code.SECRET, ["create", "update"])
 _BY_ARCHIVE = "code-archive"
