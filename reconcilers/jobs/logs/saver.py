@@ -52,6 +52,7 @@ class SaveLogs(Protocol):
 class _PodSave:
     deadline: float
     """On the event loop's clock."""
+    job_attempt: int
     had_ended: bool
     may_go: bool = False
 
@@ -104,7 +105,8 @@ class LogSaver:
         for pod in pods:
             if (save := known.get(uid_of(pod))) and not _is_stale(save, pod):
                 may_go &= save.may_go
-                if not is_terminating(pod):  # Pods that keep appearing must not extend the wait.
+                # Pods that keep appearing must not extend the wait of one teardown.
+                if save.job_attempt == attempt and not is_terminating(pod):
                     deadline = min(deadline, save.deadline)
             elif runs := list(runs_of(pod, keep, attempt, primary)):
                 if INDEX not in labels_of(pod):  # An array's status says which members have run.
@@ -117,7 +119,7 @@ class LogSaver:
         for number, count in counts.items():
             saves.record.count_deleted(number, count)
         for pod, runs in sorted(new, key=lambda each: first_failure(each[0])):
-            save = saves.pods[uid_of(pod)] = _PodSave(deadline, has_ended(pod))
+            save = saves.pods[uid_of(pod)] = _PodSave(deadline, attempt, has_ended(pod))
             self._spawn(self._save_pod(saves, save, pod, runs, has_record=keep is not Keep.NONE))
         return may_go and deadline <= asyncio.get_running_loop().time()
 
