@@ -14,6 +14,7 @@ from moorage._jobs.cluster import ClusterAccess, jobs_among
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import view_of
 from moorage._jobs.parameters import rerun_notes
+from reconcilers.api.summary import TASK
 
 _LONGEST_NAME = 63
 _RETRY_OF = "moorage.dev/retry-of"
@@ -30,6 +31,8 @@ async def create_retry(cluster: ClusterAccess, job: JobView) -> Retry:
         if not job.summary.finished:
             raise ValueError(f"it is {job.summary.state}. Wait for it, or abort it")
         spec = job.retry_spec()
+        if job.kind == TASK and "after" in spec:
+            spec["after"] = [await _step_to_follow(cluster, job, name) for name in spec["after"]]
     except ValueError as error:
         raise Error(f"cannot retry the {job}: {error}") from None
     created = await _create_successor(cluster, job, spec)
@@ -41,6 +44,20 @@ async def create_retry(cluster: ClusterAccess, job: JobView) -> Retry:
             raise Error(f"cannot retry the {job}: {error}") from None
     successor = view_of(created)
     return Retry(successor, rerun_notes(successor))
+
+
+async def _step_to_follow(cluster: ClusterAccess, job: JobView, name: str) -> str:
+    """In place of a step that has failed, its retry. Raises `ValueError` if it needs one."""
+    found = await cluster.client.find(TASK, name, namespace=job.namespace)
+    if found is None or _may_succeed(step := view_of(found)):
+        return name
+    if retry := next(filter(_may_succeed, await _retries_of(cluster, step)), None):
+        return retry.name
+    raise ValueError(f"it comes after the {step}, which is {step.summary.state}. Retry that first")
+
+
+def _may_succeed(job: JobView) -> bool:
+    return job.summary.succeeded or not job.summary.finished
 
 
 async def _create_successor(cluster: ClusterAccess, job: JobView, spec: Json) -> Json:
@@ -62,9 +79,13 @@ async def _create_successor(cluster: ClusterAccess, job: JobView, spec: Json) ->
 
 async def _unfinished_retry(cluster: ClusterAccess, job: JobView) -> JobView | None:
     """Two retries that descend from one job would do the same work at once."""
-    namespace, family = job.metadata["namespace"], {RETRY_OF_UID: _first_uid(job)}
-    retries = await cluster.client.list(job.kind, namespace=namespace, labels=family)
-    return next((each for each in jobs_among(retries) if not each.summary.finished), None)
+    retries = await _retries_of(cluster, job)
+    return next((each for each in retries if not each.summary.finished), None)
+
+
+async def _retries_of(cluster: ClusterAccess, job: JobView) -> list[JobView]:
+    family = {RETRY_OF_UID: _first_uid(job)}
+    return jobs_among(await cluster.client.list(job.kind, namespace=job.namespace, labels=family))
 
 
 def _first_uid(job: JobView) -> str:

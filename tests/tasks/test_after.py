@@ -2,6 +2,7 @@
 
 import pytest
 
+import moorage
 from tests.batch.builders import FOREVER, MANUAL, runs
 from tests.batch.harness import POD
 from tests.tasks.paper import TASK, in_phase, pod_of, task
@@ -70,3 +71,19 @@ async def test_a_task_that_waits_for_another_can_be_suspended_and_aborted(h, man
     await h.admin.patch(created, {"spec": {"abort": True}})
     await in_phase(h, "waits", "Aborted")
     assert "the Task waits was aborted" in (await in_phase(h, "after", "Failed"))["message"]
+
+
+@pytest.mark.slow
+async def test_the_retry_of_a_step_follows_the_retry_of_the_step_before(h, manager):
+    await h.create(task("first", MANUAL))
+    await h.create(task("second", runs(0), after=["first"]))
+    await h.play(await pod_of(h, "first"), "Failed", 1)
+    await in_phase(h, "second", "Failed")
+    async with moorage.AsyncClient(h.namespace, kubeconfig=h.sandbox.kubeconfig) as client:
+        first, second = await client.get("first"), await client.get("second")
+        with pytest.raises(moorage.Error, match=r"the Task first, which is Failed\. Retry that"):
+            await second.retry()
+        await first.retry()
+        again = await second.retry()
+        await h.play(await pod_of(h, "first-retry-1"), "Succeeded")
+        assert (await again.wait()).succeeded
