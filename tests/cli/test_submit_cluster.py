@@ -2,6 +2,8 @@
 
 import os
 import signal
+from functools import partial
+from unittest.mock import patch
 
 import anyio
 import pytest
@@ -9,6 +11,7 @@ import yaml
 
 from controller.testing import Relay, eventually
 from moorage._code import is_pending
+from moorage._jobs.waiting import wait_for
 from reconcilers.api.code import LARGEST_IN_CLUSTER
 from tests.batch.conftest import account, cluster, h, manager
 from tests.batch.harness import TASK
@@ -77,6 +80,33 @@ async def test_a_line_adds_a_task_each_time_and_a_file_only_what_is_missing(h, t
     await tenant.succeeds("submit", "-", file=file)
     await h.until("c", lambda c: c["status"]["phase"] == "Failed", TASK)
     assert "has ended as Failed" in await tenant.refuses("submit", "-", file=file)
+
+
+@pytest.mark.slow
+async def test_a_job_that_is_being_taken_back_is_waited_for(h, tenant):
+    await tenant.succeeds("submit", "-", file=task("a"))
+    old = await h.admin.patch(await h.get("a", TASK), {"metadata": {"finalizers": ["test/pods"]}})
+    await h.admin.delete(old)
+    assert "still being deleted" in await tenant.refuses("submit", "-", file=task("a", retries=1))
+    with patch("moorage._jobs.submit.wait_for", wraps=wait_for) as waits:
+        async with anyio.create_task_group() as group:
+            group.start_soon(partial(tenant.succeeds, "submit", "-", file=task("a")))
+            await eventually(lambda: waits.called)
+            await h.admin.patch(await h.get("a", TASK), {"metadata": {"finalizers": None}})
+    assert (await h.get("a", TASK))["metadata"]["uid"] != old["metadata"]["uid"]
+
+
+@pytest.mark.slow
+async def test_a_dry_run_only_mentions_a_quota_since_the_queue_waits_for_it(h, tenant):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}}
+    await h.create(quota | {"spec": {"hard": {"pods": "0"}}})
+
+    async def mentioned():
+        result = await tenant("submit", "-", "--dry-run", file=task("a"))
+        return "exceeded quota: none" in result.stderr and result
+
+    result = await eventually(mentioned)
+    assert (result.returncode, result.stdout) == (0, "task.moorage.dev/a is valid (dry run)\n")
 
 
 @pytest.fixture
