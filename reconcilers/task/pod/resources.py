@@ -10,7 +10,7 @@ from reconcilers.task.settings import PodSettings
 
 FLYTE_NAMES = {"CPU": "cpu", "MEMORY": "memory", "EPHEMERAL_STORAGE": "ephemeral-storage"}
 _DROPPED = ("storage", "STORAGE")  # Flyte has this resource, but a container cannot ask for it
-_LEAST_SIZE = Quantity("1M")  # No container starts with less memory than this.
+_LEAST_MEMORY = Quantity("1M")  # No container starts with less than this.
 
 
 def resource_name(name: str, settings: PodSettings) -> str:
@@ -18,11 +18,11 @@ def resource_name(name: str, settings: PodSettings) -> str:
 
 
 def missing_unit(name: str, value: Any) -> str | None:
-    """For a size such as `memory: 16` or `16m`, returns the rest of a sentence about its field."""
-    if FLYTE_NAMES.get(name, name) not in ("memory", "ephemeral-storage"):
+    """For `memory: 16` or `16m`, returns the rest of a sentence about its field."""
+    if FLYTE_NAMES.get(name, name) != "memory":
         return None
     written = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,9})?)(m?)", str(value))
-    if not written or not Quantity(0) < Quantity(written[0]) < _LEAST_SIZE:
+    if not written or not Quantity(0) < Quantity(written[0]) < _LEAST_MEMORY:
         return None
     number, unit = written[1], "thousandths of a byte" if written[2] else "bytes"
     meant = f"{number}Mi" if written[2] else f"{number}Gi or {number}Mi"
