@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from controller import Json
 from controller.errors import AlreadyExists, Error
-from mappers.labels import RETRY_OF_UID
+from mappers.labels import ABORT, RETRY_OF_UID, SUSPENDED
 from moorage import _code
 from moorage._copies import user_metadata
 from moorage._jobs.cluster import ClusterAccess, jobs_among
@@ -95,7 +95,8 @@ def _first_uid(job: JobView) -> str:
 def _successor(job: JobView, name: str, spec: Json) -> Json:
     metadata: Json = user_metadata(job.retry_metadata()) | {"name": name}
     metadata.pop("generateName", None)
-    metadata["annotations"] = metadata.get("annotations", {}) | {_RETRY_OF: job.name}
+    kept = {k: v for k, v in metadata.get("annotations", {}).items() if k not in (ABORT, SUSPENDED)}
+    metadata["annotations"] = kept | {_RETRY_OF: job.name}
     metadata["labels"] = metadata.get("labels", {}) | {RETRY_OF_UID: _first_uid(job)}
     return {key: job.obj[key] for key in ("apiVersion", "kind")} | {
         "metadata": metadata,

@@ -1,5 +1,6 @@
 """An AppWrapper that its owner suspends or aborts."""
 
+import moorage
 from controller import Kind
 from reconcilers.api.summary import summarize
 from tests.batch.builders import pod, wrapper
@@ -34,3 +35,9 @@ async def test_it_spends_no_restart_on_a_suspension_and_keeps_its_volume_on_an_a
         assert (summary.state, summary.finished) == ("Aborted", True)
     await h.gone("p", POD)
     assert "deletionTimestamp" not in (await h.get("data", CLAIM))["metadata"]
+
+    await h.create(wrapper("again", pod("r"), metadata={"annotations": {ABORT: "true"}}))
+    await h.reaches("again", "Failed")
+    async with moorage.AsyncClient(h.namespace, kubeconfig=h.sandbox.kubeconfig) as client:
+        await (await client.get("again")).retry()
+    await h.reaches("again-retry-1", "Running/created")
