@@ -294,19 +294,49 @@ async def test_a_manager_that_is_stopped_while_it_saves_has_deleted_nothing(h, m
     assert (await read(h, "train"))[0] == ["the cause"]
 
 
-async def test_with_the_store_down_the_end_is_kept_and_an_event_says_why(h):
+@asynccontextmanager
+async def bucket(answer, monkeypatch):
+    """Yields the settings. The manager and the user both find the server in the environment."""
+    async with RawTestServer(answer) as server:
+        variables = {"ENDPOINT": str(server.make_url("")), "ALLOW_HTTP": "true", "REGION": "here"}
+        for name, value in (variables | {"ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": "x"}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        yield store("s3://bucket/root")
+
+
+async def test_logs_are_read_from_a_bucket_with_the_users_own_credentials(h, monkeypatch):
+    files, stamp = {}, "<LastModified>2026-01-01T00:00:00Z</LastModified>"
+
+    async def s3(request):
+        key = request.path.removeprefix("/bucket/")
+        if request.method == "PUT":
+            files[key] = await request.read()
+        if prefix := request.query.get("prefix"):
+            keys = (f"<Key>{key}</Key><Size>1</Size>" for key in files if key.startswith(prefix))
+            contents = "".join(f"<Contents>{each}{stamp}</Contents>" for each in keys)
+            return web.Response(text=f"<ListBucketResult>{contents}</ListBucketResult>")
+        return web.Response(body=files[key], headers={"ETag": "1"})
+
+    async with bucket(s3, monkeypatch) as settings, h.manager(settings):
+        await h.create(gang("train", pod("a", NUMBERS.format(30_000) + "exit(1)")))
+        await h.reaches("train", "Failed")
+        await pods_are_gone(h)
+        lines, notices, is_missing = await read(h, "train")
+    assert not is_missing, notices
+    assert lines == list(map(str, range(30_000)))
+    assert all(key.startswith(f"root/_logs/{h.namespace}/train/") for key in files)
+
+
+async def test_with_the_store_down_the_end_is_kept_and_an_event_says_why(h, monkeypatch):
     async def refuse(_):
         return web.Response(status=403)
 
-    async with RawTestServer(refuse) as server:
-        options = {"endpoint": str(server.make_url("")), "allow_http": "true", "region": "here"}
-        options |= {"access_key_id": "id", "secret_access_key": "secret"}
-        async with h.manager({"task": {"data": {"root": "s3://bucket/root", "options": options}}}):
-            await h.create(gang("train", pod("a", "exit('the cause')")))
-            await h.reaches("train", "Failed")
-            assert "the data store did not take it" in await not_saved(h)
-            await pods_are_gone(h)
-    assert (await read(h, "train"))[0] == ["the cause"]
+    async with bucket(refuse, monkeypatch) as settings, h.manager(settings):
+        await h.create(gang("train", pod("a", "exit('the cause')")))
+        await h.reaches("train", "Failed")
+        assert "the data store did not take it" in await not_saved(h)
+        await pods_are_gone(h)
+        assert (await read(h, "train"))[0] == ["the cause"]
 
 
 async def not_saved(h):
