@@ -26,6 +26,10 @@ _NAME_THE_TEMPLATE = (
 )
 
 
+class IncompletePod(Error):
+    """A Task's pod lacks a part, which only the manager's default PodTemplate could supply."""
+
+
 async def obstacles(client: Client, job: Submission, *, may_lack_parts: bool) -> list[Obstacle]:
     """Returns what the job would wait for. Raises `Error` for what would fail it.
 
@@ -84,8 +88,9 @@ def _only_lacks(error: ApiError) -> bool:
 
 def _mistake(job: Submission, path: KeyPath, error: ApiError) -> Error:
     message = _SAMPLE.sub("its pod", explain(job.document, path, error))
-    lacks_volume = job.is_task and _only_lacks(error) and "volumeMounts" in message
-    return Error(f"{message}\n{_NAME_THE_TEMPLATE}" if lacks_volume else message)
+    if not (job.is_task and _only_lacks(error)):
+        return Error(message)
+    return IncompletePod(message + f"\n{_NAME_THE_TEMPLATE}" * ("volumeMounts" in message))
 
 
 async def _missing_claims(client: Client, job: Submission) -> list[Obstacle]:

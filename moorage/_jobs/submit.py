@@ -13,7 +13,7 @@ from moorage import _code
 from moorage._jobs.cluster import ClusterAccess
 from moorage._jobs.companions import check_unchanged
 from moorage._jobs.creation import create, create_all
-from moorage._jobs.dry_run import obstacles
+from moorage._jobs.dry_run import IncompletePod, obstacles
 from moorage._jobs.folders import with_archives
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import VIEWS, view_of
@@ -26,6 +26,7 @@ from reconcilers.api.summary import TASK
 from reconcilers.pods import is_terminating
 
 _POD_TEMPLATE = Kind("v1", "PodTemplate")
+_UNLESS_SUPPLIED = "It will fail, unless your administrator's default PodTemplate has that"
 _DELETION_TIMEOUT_S = 60  # This is twice the default grace period of a pod.
 
 
@@ -65,13 +66,16 @@ async def submit(
         await _check_installed(cluster)
     existing, new = await _split_existing(cluster, submissions)
     unread = {key for key, found in templates.items() if not found}
-    tried = await _dry_run(cluster, new, unread)
+    tried, incomplete = await _dry_run(cluster, new, unread)
+    if dry_run and incomplete:
+        raise incomplete[0]
     unsent = [each for each, found in existing if _code.is_pending(found)] + new
     archives = {each.archive.digest: each.archive for each in unsent if each.archive}
     notes = [
         *(text for each in archives.values() for text in each.notes(dry_run=dry_run)),
         *(text for each in submissions for text in each.notes),
         *await unknown_names(cluster.client, submissions),
+        *(f"{' '.join(str(each).splitlines())}. {_UNLESS_SUPPLIED}" for each in incomplete),
     ]
     if dry_run:
         return replace(tried, unchanged=[obj for _, obj in existing], notes=notes + tried.notes)
@@ -93,19 +97,24 @@ def _prepare(
 
 async def _dry_run(
     cluster: ClusterAccess, submissions: Sequence[Submission], unread: set[tuple[str, str]]
-) -> Submitted:
+) -> tuple[Submitted, list[IncompletePod]]:
     """`unread` has the PodTemplates that the user may not read."""
-    objects, notes, refusals = [], list[str](), list[str]()
+    objects, notes, refusals, incomplete = [], list[str](), list[str](), []
     for each in submissions:
         document = each.document
         objects.append(await create(cluster, each, dry_run=True))
         if each.archive:
             await _code.check(cluster.client, each.namespace, each.archive)
         may_lack_parts = bool(unread & pod_templates([document]))
-        for obstacle in await obstacles(cluster.client, each, may_lack_parts=may_lack_parts):
+        try:
+            found = await obstacles(cluster.client, each, may_lack_parts=may_lack_parts)
+        except IncompletePod as error:
+            incomplete.append(error)
+            continue
+        for obstacle in found:
             text = f"{document.where()}: {document.title} would wait: {obstacle.cause}"
             (notes if obstacle.is_quota else refusals).append(text)  # The queue waits for quota.
-    return Submitted([], objects, notes, refusals)
+    return Submitted([], objects, notes, refusals), incomplete
 
 
 async def _split_existing(

@@ -48,6 +48,9 @@ async def test_a_dry_run_leaves_to_the_manager_what_only_it_can_know(h, tenant):
     result = await tenant("submit", "-", file=file)
     assert result.stdout == "task.moorage.dev/a created\n"
     assert "the Task a is waiting for the manager" in result.stderr
+    result = await tenant("submit", "-", file=task("b", container=MOUNT))
+    assert result.stdout == "task.moorage.dev/b created\n"
+    assert "unless your administrator's default PodTemplate has that" in result.stderr
 
 
 @pytest.mark.slow
