@@ -12,8 +12,10 @@ from controller.testing import eventually
 from reconcilers.task import BadSpec, ErrorKind, Observation, State
 from reconcilers.task.attempts import build, object_name, services
 from reconcilers.task.plugins.pytorch import plugin
+from tests.batch import builders
 from tests.batch.builders import MANUAL
 from tests.batch.harness import JOB, POD, TASK, container_status
+from tests.batch.pins import HELD, bound, held_pod, nodes_of, pin_of, release
 from tests.tasks.operators import RUNNING, T0, WITH_HELPER, exited, linked, pod, waiting
 from tests.tasks.paper import attempt, in_phase, task
 
@@ -314,3 +316,33 @@ async def test_it_waits_unadmitted_for_a_quota_of_services_and_gives_its_own_bac
     await in_phase(h, "first", "Succeeded")
     await h.create(task("second", pytorch={"nodes": 2}))
     await in_phase(h, "second", "Succeeded", attempt=0)
+
+
+@pytest.mark.slow
+async def test_its_pods_start_together_in_one_rack_and_one_that_is_replaced_is_no_failure(cluster):
+    h, rack = cluster, "example.com/rack"
+    await h.add_node("a", gpus=8, labels={rack: "a"})
+    await h.add_node("b1", gpus=8, labels={rack: "b"})
+    main = {"name": "main", "image": "example/job", "resources": {"limits": {"gpu": 8}}}
+    held = {"podTemplate": {"spec": {"containers": [main], **HELD}}, "primaryContainer": "main"}
+
+    async def both_pinned():
+        pods = [each for each in await h.list(POD) if pin_of(each)]
+        return len(pods) == 2 and pods
+
+    async with h.manager({"admission": {"strandedAfter": "1s"}}):
+        await h.create(task("train", topology={"required": rack}, pytorch={"nodes": 2}, **held))
+        await h.until("train", lambda t: rack in t.get("status", {}).get("message", ""), TASK)
+        assert await h.names(JOB) == await h.names(SERVICE) == []
+        for name in "b2", "b3":
+            await h.add_node(name, gpus=8, labels={rack: "b"})
+        refused, other = await eventually(both_pinned)
+        await h.create(builders.pod("stranger", gpus=1, nodeName=pin_of(refused)))
+        await h.until("stranger", lambda found: found["status"]["phase"] == "Running", POD)
+        for each in refused, other:
+            await release(h, each)
+        await h.gone(refused["metadata"]["name"], POD)
+        await release(h, await held_pod(h))
+        await in_phase(h, "train", "Succeeded", attempt=0)
+    ranks = await bound(h, 2, **{"moorage.dev/task": "train"})
+    assert set(nodes_of(ranks)) <= {"b1", "b2", "b3"} - {pin_of(refused)}
