@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 
 _INSTALL_TIMEOUT_S = 900
-_FROM_CONDA_FORGE = """
+FROM_CONDA_FORGE = """
 import asyncio, os, sys, rattler
 
 async def install(prefix, *packages):
@@ -37,7 +37,7 @@ def conda_environment(name, *packages) -> Path:
     """The same, for programs from conda-forge."""
 
     def build(root):  # in a process of its own, so that rattler's threads end with it
-        command = [sys.executable, "-c", _FROM_CONDA_FORGE, root, *packages]
+        command = [sys.executable, "-c", FROM_CONDA_FORGE, root, *packages]
         subprocess.run(command, check=True, timeout=_INSTALL_TIMEOUT_S)
 
     return cached(name, sorted(packages), build) / "bin"

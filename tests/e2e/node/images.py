@@ -1,5 +1,6 @@
-"""The node's images. They are made from Debian and PyPI, so no image registry is needed."""
+"""The node's images. They are made from Debian, PyPI and conda-forge: no registry is needed."""
 
+import json
 import os
 import shutil
 import ssl
@@ -7,13 +8,14 @@ import subprocess
 from pathlib import Path
 
 from tests.batch.harness import ROOT
-from tests.e2e.environments import cached
+from tests.e2e.environments import FROM_CONDA_FORGE, cached
 
 MOORAGE = "localhost/moorage:e2e"
 DASK = "localhost/dask:e2e"
 DASK_VERSION = "2026.3.0"
 RAY, MPI = "localhost/ray:e2e", "localhost/mpi:e2e"
 RAY_VERSION = "2.61.0"
+PYTORCH, PYTORCH_VERSION = "localhost/pytorch:e2e", "2.14.1"
 PAUSE = "localhost/pause:e2e"
 _BASE = "localhost/python:e2e"
 
@@ -39,6 +41,16 @@ _OPERATOR_RECIPES = {
     "RUN mkdir -p /run/sshd && echo 'StrictModes no' >> /etc/ssh/sshd_config && "
     "printf 'StrictHostKeyChecking no\\nUserKnownHostsFile /dev/null\\n' >> /etc/ssh/ssh_config",
 }
+# PyPI's build comes with several gigabytes of CUDA, so this one is conda-forge's.
+_INSTALL_PYTORCH = (
+    "python3 -m venv /tmp/v && /tmp/v/bin/pip install -q --no-cache-dir py-rattler && "
+    f'HOME=/tmp /tmp/v/bin/python -c "$0" /opt/torch pytorch-cpu={PYTORCH_VERSION} && '
+    "rm -r /tmp/v /tmp/.cache"
+)
+_PYTORCH_RECIPES = {
+    PYTORCH: "FROM scratch\nADD base.tar /\nENV PATH=/opt/torch/bin:/usr/bin\n"
+    f"RUN {json.dumps(['sh', '-c', _INSTALL_PYTORCH, FROM_CONDA_FORGE])}"
+}
 _STORAGE = """
 [storage]
 driver = "overlay"
@@ -50,13 +62,15 @@ skip_mount_home = "true"
 
 
 def build(scratch: Path) -> list[Path]:
-    """The archives of all three. Only ours is built every time, from cached layers."""
+    """The archives of all four. Only ours is built every time, from cached layers."""
+    pytorch = _built("pytorch-image", {"base.tar": _ROOTS["base.tar"]}, _PYTORCH_RECIPES)
     folder = _built("images", _ROOTS, _RECIPES)
     options = " ".join(["--layers", *_build_options()])
     variables = ["BUILDER=buildah", f"IMAGE={MOORAGE}", f"BASE={_BASE}", f"BUILD_ARGS={options}"]
     _run(folder, "make", "-C", ROOT, "image", *variables)
     _export(folder, MOORAGE, scratch / "moorage.tar")
-    return [_archive(folder, PAUSE), _archive(folder, DASK), scratch / "moorage.tar"]
+    others = _archive(folder, PAUSE), _archive(folder, DASK), _archive(pytorch, PYTORCH)
+    return [*others, scratch / "moorage.tar"]
 
 
 def for_operators() -> list[Path]:
