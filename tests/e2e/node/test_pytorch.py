@@ -90,7 +90,7 @@ async def test_status_shows_the_traceback_of_the_rank_that_raised(h, moorage):
 
 async def test_a_rank_that_crashes_is_named_although_another_in_its_pod_raised(h, moorage):
     ranks = "--env", "PET_NPROC_PER_NODE=2"
-    moorage.succeeds(*SUBMIT, "--name", "train", *ranks, "--", "--crash")
+    assert moorage(*SUBMIT, "--name", "train", *ranks, "--wait", "--", "--crash").returncode
     status = await h.ends("train", "Failed")
     assert status["error"]["message"].startswith("rank 3 was killed by signal 11")
 
@@ -108,8 +108,7 @@ async def test_a_failed_pods_log_outlasts_it(h, moorage):
     flags = "--image", h.cluster.image, "--nodes", "2", "--cpus", "0.5", "--retries", "1"
     script = "seq 500; echo node $PET_NODE_RANK; exit $PET_NODE_RANK"
     assert moorage("submit", *flags, "--name", "a", "--wait", "--", "sh", "-c", script).returncode
-    await h.pods(2, labels={"moorage.dev/attempt": "1"})
-    await h.pods(0, labels={"moorage.dev/attempt": "0"})
+    assert {pod["metadata"]["labels"]["moorage.dev/attempt"] for pod in await h.pods(2)} == {"1"}
     log = moorage.succeeds("logs", "a", "--attempt", "0", "--index", "1")
     assert log.splitlines() == [*map(str, range(1, 501)), "node 1"]
 
