@@ -20,7 +20,10 @@ from benchmarks.trace.jobs import TraceError
 from controller import logs
 from controller.testing._programs import KUBERNETES
 
-SUITES = "burst backlog reaction array kueue greeter caching scale admission status trace".split()  # noqa: SIM905
+SUITES = (
+    *("burst", "backlog", "reaction", "array", "sweep", "kueue", "greeter", "caching", "scale"),
+    *("admission", "status", "trace"),
+)
 PAGE = ROOT / "docs" / "performance.md"
 _REPEATS, _TRACE_NODES = 3, 192
 _REFERENCE = Path(os.environ.get("MOORAGE_REFERENCE", ROOT.parent / "shared"))

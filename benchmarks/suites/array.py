@@ -36,12 +36,12 @@ async def run(repeats: int) -> list[Figure]:
 
 
 async def _array(cluster: BenchCluster, program: Program) -> tuple[float, float, float]:
-    await program.during(_complete(cluster, TASKS, objects.array("warm-up", WARM_UP, PARALLELISM)))
+    await program.during(complete(cluster, TASKS, objects.array("warm-up", WARM_UP, PARALLELISM)))
     await program.settle()
     writes, cpu = cluster.writes(MANAGER), program.cpu
     cleaned = await cluster.expect(TASKS, _is_cleaned_up)
     seconds = await program.during(
-        _complete(cluster, TASKS, objects.array("sweep", SIZE, PARALLELISM))
+        complete(cluster, TASKS, objects.array("sweep", SIZE, PARALLELISM))
     )
     await program.during(cleaned)
     await program.settle()
@@ -60,15 +60,15 @@ async def _indexed_job(cluster: BenchCluster) -> tuple[float, float]:
         spec = {"completionMode": "Indexed", "template": template, **counts}
         return {"metadata": {"name": name}, "spec": spec}
 
-    await _complete(cluster, JOBS, job("warm-up", WARM_UP))
+    await complete(cluster, JOBS, job("warm-up", WARM_UP))
     before = len(cluster.sandbox.requests(JOB_CONTROLLER))
-    seconds = await _complete(cluster, JOBS, job("sweep", SIZE))
+    seconds = await complete(cluster, JOBS, job("sweep", SIZE))
     requests = cluster.sandbox.requests(JOB_CONTROLLER)[before:]
     writes = sum(each.is_write and each.namespace == "default" for each in requests)
     return SIZE / seconds, writes / SIZE
 
 
-async def _complete(cluster: BenchCluster, path: str, obj: Json) -> float:
+async def complete(cluster: BenchCluster, path: str, obj: Json) -> float:
     name = obj["metadata"]["name"]
     done = await cluster.expect(path, lambda o: o["metadata"]["name"] == name and _is_complete(o))
     started = time.perf_counter()
