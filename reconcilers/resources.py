@@ -140,8 +140,12 @@ def _pod_total(spec: Json, fields: tuple[str, ...]) -> Amounts:
     return add(total, {k: v for k, v in overhead.items() if "requests" in fields or k in total})
 
 
+def is_gpu(resource: str) -> bool:
+    return re.search(GPU_RESOURCE, resource) is not None
+
+
 def gpus_in(requests: Iterable[tuple[str, int]]) -> int:
-    return sum(amount for name, amount in requests if re.search(GPU_RESOURCE, name)) // ONE
+    return sum(amount for name, amount in requests if is_gpu(name)) // ONE
 
 
 def gpus_of(spec: Json) -> int:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from controller import Json
-from reconcilers.resources import ONE, amounts, clamp_quantities, pod_requests
+from reconcilers.resources import ONE, amounts, clamp_quantities, gpus_in, gpus_of, is_gpu
 from reconcilers.workloads import pod_sets
 
 
@@ -36,10 +36,10 @@ def in_namespace(namespace: str, pods: Iterable[Json], quotas: Sequence[Json]) -
     """Returns the line for a tenant, which is empty if the namespace has no GPU pod or quota."""
     used = sum(map(of_pod, pods))
     left = [
-        (max(_count({key: hard}) - _count({key: status.get("used", {}).get(key, 0)}), 0), name)
+        (max(_count({gpu: hard}) - _count({gpu: status.get("used", {}).get(key, 0)}), 0), name)
         for name, status in ((q["metadata"]["name"], q.get("status", {})) for q in quotas)
         for key, hard in status.get("hard", {}).items()
-        if is_gpu(key)
+        if is_gpu(gpu := key.removeprefix("requests."))
     ]
     if left:
         return f"GPUs: {used} used in {namespace}, {min(left)[0]} free in its quota {min(left)[1]}"
@@ -63,20 +63,14 @@ def of_workload(obj: Json) -> int:
     return by_stage.pop(None, 0) + max(by_stage.values(), default=0)
 
 
-def is_gpu(resource: str) -> bool:
-    """Matches NVIDIA's and AMD's resources, since a user cannot read the manager's setting."""
-    return resource.endswith("/gpu")
-
-
 def _count(quantities: Json | None) -> int:
     gpus = {name: value for name, value in (quantities or {}).items() if is_gpu(name)}
     clamp_quantities(gpus)
-    return sum(amounts(gpus).values()) // ONE
+    return gpus_in(amounts(gpus).items())
 
 
 def of_pod(pod: Json) -> int:
     try:
-        requests = pod_requests(pod["spec"])
+        return gpus_of(pod["spec"])
     except ValueError:  # The server accepts a quantity such as 1e400, which no node has.
         return 0
-    return sum(amount for name, amount in requests.items() if is_gpu(name)) // ONE

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from controller import Json, Quantity
-from moorage._jobs.gpus import is_gpu
 from moorage._jobs.lines import INDENT, StyledLine, columns
 from moorage._jobs.reports import UNKNOWN, count_of_jobs
+from reconcilers.resources import is_gpu
 
 _BAR_WIDTH = 20  # characters
 _MOST_NAMESPACES = 5

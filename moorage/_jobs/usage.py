@@ -15,11 +15,11 @@ from controller import Json
 from controller.errors import Error
 from controller.logs import printable
 from moorage._jobs.cluster import ClusterAccess
-from moorage._jobs.gpus import is_gpu
 from moorage._jobs.lines import StyledLine, columns, heading
 from moorage._jobs.screen import Screen, note
 from reconcilers.api.queue import ReportedUsage
 from reconcilers.api.usage import DAYS_KEPT, UsageHistory
+from reconcilers.resources import is_gpu
 
 _UNIT_S = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _TERM = r"([0-9]{1,9}(?:\.[0-9]+)?)([wdhms])"
