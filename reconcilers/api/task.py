@@ -296,6 +296,11 @@ class Task(Resource, api_version="moorage.dev/v1alpha1"):
         return self.status.phase in (TaskPhase.SUCCEEDED, TaskPhase.FAILED, TaskPhase.ABORTED)
 
     @property
+    def has_started(self) -> bool:
+        """Checks that an upgrade has added spare such a Task, which must go on."""
+        return bool(self.status.step or self.status.attempt)
+
+    @property
     def unmet_dependencies(self) -> list[str]:
         return not_among(self.spec.after, self.status.met_dependencies)
 

@@ -102,6 +102,13 @@ def test_a_parameter_in_a_task_that_is_no_array_is_refused():
         build(pod_plugin, attempt(running("{{ .params.lr }}"), pod_plugin))
 
 
+@pytest.mark.parametrize("block", [{}, {"array": {"size": 1}}])
+def test_a_task_that_started_before_there_were_parameters_keeps_such_text(block):
+    chosen, container = plugin if block else pod_plugin, {"image": "x", "args": ["{{ .params.a }}"]}
+    pod = build(chosen, attempt({"container": container, **block}, chosen, step="creating"))
+    assert pod["spec"]["containers"][0]["args"] == ["{{ .params.a }}"]
+
+
 def test_only_a_long_sweep_saves_its_progress_less_often():
     assert ArrayConfig(size=MOST_MEMBERS).save_interval == ArrayConfig(**LR).save_interval == 1
     assert 19 < ArrayConfig(rows=[{"a": "x" * 90}] * MOST_ROWS).save_interval < 21

@@ -140,7 +140,8 @@ def build(config: ArrayConfig, attempt: Attempt) -> Json:
         attempt = member_of(attempt, first, 0, interruptible=attempt.interruptible)
     pod, settings = base_pod(attempt), attempt.settings.array
     assert attempt.index is not None
-    parameters.add(pod, config.sweep.params(attempt.index) if config.sweep else {})
+    if config.sweep or not attempt.task.has_started:
+        parameters.add(pod, config.sweep.params(attempt.index) if config.sweep else {})
     ours = {_INDEX_VARIABLE: str(attempt.index), "BATCH_JOB_ARRAY_INDEX_VAR_NAME": _INDEX_VARIABLE}
     # First, so that the container's own variables can refer to the index.
     pod.primary["env"] = [{"name": name, "value": value} for name, value in ours.items()] + [

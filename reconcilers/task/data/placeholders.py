@@ -63,8 +63,9 @@ def _value(name: str, attempt: Attempt) -> str | None:
     match name.lower():
         case lower if lower.startswith(_INPUT):  # an input's own name is case-sensitive
             return _input(name[len(_INPUT) :], attempt, data)
-        case lower if lower.startswith(PARAMS) and attempt.index is None:
-            raise BadSpec(NO_PARAMS)  # an array fills them in itself, also in variables
+        case lower if lower.startswith(PARAMS):  # An array fills them in itself.
+            if attempt.index is None and not attempt.task.has_started:
+                raise BadSpec(NO_PARAMS)
         case "namespace":
             return attempt.task.metadata.namespace
         case "perretryuniquekey":

@@ -76,8 +76,7 @@ def task_pod_spec(attempt: Attempt) -> tuple[Json, dict[str, str]]:
         raise BadSpec("spec: give either container or podTemplate")
     if task.volumes:
         spec.setdefault("volumes", []).extend(_checked(task.volumes, [_NAMED], "spec.volumes"))
-    status = attempt.task.status
-    if not (status.step or status.attempt):  # An upgrade must not fail a Task that has started.
+    if not attempt.task.has_started:
         _check_units(spec, fields)
     return spec, fields
 
