@@ -90,7 +90,8 @@ class Process:
             AdmissionQueue(world.settings, world.policies),
             JobAdapter(world.shapes),
         )
-        framework = JobFramework(self, self.queue, JobMetrics(self))
+        no_logs = SimpleNamespace(save=lambda *_: True)  # These jobs' pods have none.
+        framework = JobFramework(self, self.queue, JobMetrics(self), logs=no_logs)
         self._reconciler = framework.add(self.adapter, name="job", watches=())
 
     def add(self, work):

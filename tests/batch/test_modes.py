@@ -27,8 +27,8 @@ async def test_each_half_does_its_own_steps_under_its_own_lease(h):
             await h.reaches("a", "Running/created")
             assert (dispatcher.is_leader, runner.is_leader) == (True, True)
             assert watched(dispatcher).isdisjoint({"Service", "Deployment"})
-            jobs = [str(each.scope) for each in dispatcher._cache if each.kind.name == "Job"]
-            assert jobs == ["labels='moorage.dev/queued=true'"]  # and none that is wrapped
+            jobs = {str(each.scope.labels) for each in dispatcher._cache if each.kind.name == "Job"}
+            assert jobs == {"moorage.dev/queued=true", "moorage.dev/run"}  # the latter for pytorch
             assert watched(runner).isdisjoint({"Node", "ResourceQuota", "Task", "ClusterInfo"})
 
             await h.create(wrapper("urgent", pod("urgent", MANUAL, gpus=8), priority=1))

@@ -111,7 +111,8 @@ def test_a_task_s_gpus_are_those_of_the_pods_that_it_would_create(block, has_sid
         containers = [main | ONE, {"name": "side", "image": "job", **ONE}]
         spec = {"podTemplate": {"spec": {"containers": containers}}, "primaryContainer": "main"}
     obj = job("a").obj | {"apiVersion": "moorage.dev/v1alpha1", "spec": spec | block}
-    (built,), _ = render([Document(obj, {(): "test"})], Settings())
+    objects, _ = render([Document(obj, {(): "test"})], Settings())
+    (built,) = (each for each in objects if each["kind"] != "Service")
     wanted = sum(each.count * gpus.of_pod(each.template) for each in pod_sets(built))
     assert view_of(obj).gpus == str(wanted)
 
