@@ -4,6 +4,7 @@ import secrets
 
 import looptime
 import pytest
+import uvloop
 from hypothesis import settings
 
 pytest_plugins = ["controller.testing.plugin"]
@@ -21,6 +22,17 @@ ACTIVE = (
     ("apis/batch/v1", "jobs"),
     ("api/v1", "pods"),
 )
+
+
+class Loop(uvloop.Loop):
+    def call_exception_handler(self, context):
+        """uvloop may write a last TLS record to a socket that it has closed, and report that.
+
+        The request has had its own error by then. anyio would fail whichever test was running.
+        """
+        is_tls = context["message"] == "Fatal error on SSL protocol"
+        if not (is_tls and str(context["exception"]).endswith("the handler is closed")):
+            super().call_exception_handler(context)
 
 
 def pytest_configure(config):
@@ -44,7 +56,7 @@ def anyio_backend(request):
     if request.node.get_closest_marker("virtual_time"):
         return "asyncio", {"loop_factory": looptime.new_event_loop}
     if "cluster" in request.fixturenames:  # the loop that `moorage run` has, and the cheaper one
-        return "asyncio", {"use_uvloop": True}
+        return "asyncio", {"loop_factory": Loop}
     return "asyncio"
 
 
