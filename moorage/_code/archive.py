@@ -11,7 +11,7 @@ from pathlib import Path
 
 from controller import Json
 from controller.errors import ConfigError
-from moorage._code.exclusions import Reason, has_private_key
+from moorage._code.exclusions import Reason, has_credential
 from moorage._code.ignore import OWN_FILE
 from moorage._code.selection import Entry, Selection, select, top_of
 from moorage._code.words import in_units, listed
@@ -74,7 +74,7 @@ def pack(folder: Path, script: str | None = None) -> Archive:
         reason = selection.left_out.get(script, "no such file")
         raise ConfigError(
             f"{folder / script} cannot be sent ({reason}). "
-            "Name a regular file that holds no private key"
+            "Name a regular file that holds no key or token"
         )
     if all(stat.S_ISDIR(each.mode) for each in selection.entries):
         raise ConfigError(f"{folder} has no file to send. Check the path, and the ignore files")
@@ -95,7 +95,7 @@ def _write(selection: Selection) -> bytes:
                 tar.addfile(_header(entry, tarfile.DIRTYPE))
             elif stat.S_ISLNK(entry.mode):
                 continue
-            elif has_private_key(content := _read(folder, entry)):
+            elif has_credential(content := _read(folder, entry)):
                 left_out[entry.name] = Reason.CREDENTIALS
                 continue
             else:

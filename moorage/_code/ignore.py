@@ -36,8 +36,8 @@ class IgnoreRules:
     def above(cls, folder: Path) -> Self:
         """The user's own rules, and those from the root of the repository down to the folder."""
         lineage = [folder, *folder.parents]
-        root = next((each for each in lineage if (each / ".git").exists()), folder)
-        rules = cls(tuple(rule for file in _exclude_files(root) for rule in _read(file, root)))
+        root = next(filter(_is_repository, lineage), folder)
+        rules = cls() if _is_repository(root) else cls(_excludes(root))
         for child in reversed(lineage[: lineage.index(root)]):
             rules = rules.within(child.parent)
             if rule := rules.ignoring(str(child), is_folder=True):  # and so all that is in it
@@ -46,8 +46,9 @@ class IgnoreRules:
         return rules
 
     def within(self, folder: Path) -> Self:
+        excludes = _excludes(folder) if _is_repository(folder) else ()
         return type(self)(
-            (*self.of_git, *_read(folder / _GIT_FILE, folder)),
+            (*self.of_git, *excludes, *_read(folder / _GIT_FILE, folder)),
             (*self.ours, *_read(folder / OWN_FILE, folder)),
         )
 
@@ -62,7 +63,12 @@ class IgnoreRules:
         return None
 
 
-def _exclude_files(root: Path) -> list[Path]:
+def _is_repository(folder: Path) -> bool:
+    return (folder / ".git").exists()
+
+
+def _excludes(root: Path) -> tuple[IgnoreRule, ...]:
+    """The user's own rules, and those that a repository keeps outside its tracked files."""
     git = root / ".git"
     if link := _text(git).partition("gitdir:")[2].strip():  # of a submodule or a worktree
         git = root / link / _text(root / link / "commondir").strip()
@@ -70,7 +76,7 @@ def _exclude_files(root: Path) -> list[Path]:
     configs = own / "config", Path.home() / ".gitconfig", git / "config"
     named = [name for config in configs for name in _EXCLUDES_FILE.findall(_text(config))]
     of_user = root / Path(named[-1]).expanduser() if named else own / "ignore"
-    return [of_user, git / "info" / "exclude"]
+    return (*_read(of_user, root), *_read(git / "info" / "exclude", root))
 
 
 def _read(file: Path, folder: Path) -> Iterator[IgnoreRule]:

@@ -71,6 +71,32 @@ def test_credentials_environments_and_caches_stay_whatever_the_ignore_files_say(
     ]
 
 
+def test_copies_of_credentials_and_files_of_one_token_stay(folder):
+    copies = [".env~", "#.env#", ".prod.env.swp", ".netrc.swp", "tls.key.bak", "kaggle (1).json"]
+    named = [".hf_token", "openai_api_key.txt", "ann_accessKeys.csv", ".dvc/config.local"]
+    token = "hf_" + "aB3" * 11
+    by_content = {
+        "token.txt": f"\ufeff{token}\r\n",
+        "login.sh": f"export HF_TOKEN='{token}'\n",
+        "cluster": f"current-context: a\nusers:\n- user:\n    token: {'aB3' * 9}\n",
+    }
+    kept = {
+        "tokens.txt": "<blk> 0\n",
+        "name.txt": "sk-learn-random-forest-baseline\n",
+        "download.py": f"import hub\nhub.login('{token}')\n",
+        "api_key.py": "",
+        "train.py~": "",
+        ".dvc/config": "",
+    }
+    write(folder, dict.fromkeys([*copies, *named, "secrets/db.txt"], "x") | by_content | kept)
+    assert sent(folder) == {"train.py", *kept}
+
+
+def test_a_repository_inside_the_folder_has_its_own_excludes(folder):
+    write(folder, {"lib/.git/info/exclude": "/notes\n", "lib/notes": "", "lib/a": "", "notes": ""})
+    assert sent(folder) == {"train.py", "lib/a", "notes"}
+
+
 def test_only_a_link_to_what_is_sent_is_kept(folder, tmp_path):
     write(tmp_path, {"outside/data": "x", "project/.env": "x", "project/lib/a.py": ""})
     inside = {"absolute": folder / "lib/a.py", "package": "lib", "lib/top": ".."}
