@@ -116,11 +116,21 @@ def dotted(path: KeyPath) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
 
 
-class _Loader(yaml.BaseLoader):
-    """Makes nodes, and leaves the meaning of scalars to `_ValueBuilder`."""
+class _Resolver:
+    """Leaves the meaning of scalars to `_ValueBuilder`."""
 
     def resolve(self, kind: type[yaml.Node], value: str, implicit: Any) -> str:
         return _UNQUOTED if kind is yaml.ScalarNode and implicit[0] else _TAG + "str"
+
+
+if yaml.__with_libyaml__:
+
+    class _FastLoader(_Resolver, yaml.CBaseLoader):
+        """It is many times faster, but refuses the surrogate pairs that escape an emoji in JSON."""
+
+
+class _Loader(_Resolver, yaml.BaseLoader):
+    """Reads what libyaml refuses, and its errors have the text that `_explain` needs."""
 
     def scan_to_next_token(self) -> None:
         """A tab may go wherever it is not YAML's indentation, as in Go, and so anywhere in JSON."""
@@ -144,9 +154,16 @@ class _ControlCharacter(yaml.YAMLError):
 
 
 def _compose(source: str, data: bytes | str, most_items: Mapping[KeyPath, int]) -> list[yaml.Node]:
+    def nodes(loader: Any) -> list[yaml.Node]:
+        # The limits are checked first, since a million nodes take minutes and a gigabyte.
+        _check_size(source, _count_items(source, yaml.parse(data, loader), most_items))
+        return list(yaml.compose_all(data, loader))
+
+    if yaml.__with_libyaml__:
+        with suppress(yaml.YAMLError, UnicodeError):
+            return nodes(_FastLoader)
     try:
-        _check_size(source, data, most_items)
-        return list(yaml.compose_all(data, _Loader))
+        return nodes(_Loader)
     except yaml.MarkedYAMLError as error:
         raise NotYaml(_explain(source, error)) from None
     except _ControlCharacter as error:
@@ -192,17 +209,6 @@ class _ExpandedSize:
     levels: int = 0
 
 
-def _check_size(source: str, data: bytes | str, most_items: Mapping[KeyPath, int]) -> None:
-    """Check the limits before any node is made. A million nodes take minutes and a gigabyte."""
-    # libyaml is many times faster, but refuses the surrogate pairs in which JSON escapes an emoji.
-    if yaml.__with_libyaml__:
-        with suppress(yaml.YAMLError, UnicodeError):
-            return _measure(
-                source, _count_items(source, yaml.parse(data, yaml.CBaseLoader), most_items)
-            )
-    return _measure(source, _count_items(source, yaml.parse(data, _Loader), most_items))
-
-
 def _count_items(
     source: str, events: Iterable[yaml.Event], most_items: Mapping[KeyPath, int]
 ) -> Iterator[yaml.Event]:
@@ -227,7 +233,7 @@ def _count_items(
         yield event
 
 
-def _measure(source: str, events: Iterable[yaml.Event]) -> None:
+def _check_size(source: str, events: Iterable[yaml.Event]) -> None:
     values = characters = 0
     # An anchor's size is None until its value has ended.
     anchored: dict[str | None, _ExpandedSize | None] = {}
