@@ -1,7 +1,9 @@
 """Reads the file of `moorage submit --sweep`. Every value stays text, as it is spelt there."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Set
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +14,40 @@ from moorage._config.file import read_bytes
 from moorage._sweep.table import parse_table
 from reconcilers.api.sweep import FIELDS, MOST_ROWS, BadSweep, Sweep, check_stored_size
 
+_TABLES, _DOCUMENTS = (".csv", ".tsv", ".txt"), (".json", ".yaml", ".yml")
+_PLACES_OF_ROWS: list[KeyPath] = [(), ("rows",)]
 _FORMS = "Write a list of rows, as in [{lr: 0.1}, {lr: 0.2}], or a grid, as in {lr: [0.1, 0.2]}"
 
 
-def read_sweep(file: Path) -> Json:
-    """Returns a Task's `array` block, with `rows` or `grid`. Raises `ConfigError`."""
-    if (parse := _PARSERS.get(file.suffix.lower())) is None:
+def read_sweep(file: Path, used: Set[str] = frozenset()) -> Json:
+    """Returns a Task's `array` block, with `rows` or `grid`. Raises `ConfigError`.
+
+    `used` has the variables of the parameters that the Task refers to. They tell a table's header
+    from a title.
+    """
+    if (suffix := file.suffix.lower()) not in _TABLES + _DOCUMENTS:
         raise ConfigError(
             f"cannot tell the format of {file}. Save the sweep as .csv, .tsv, .json or .yaml"
         )
-    parsed = parse(str(file), _decoded(file, read_bytes(file, "Check --sweep")))
+    text = _decoded(file, read_bytes(file, "Check --sweep"))
+    if suffix in _TABLES:
+        return _checked(file, parse_table(str(file), text, used))
+    # JSON's own parser is far quicker. YAML's reads JSON too, and knows the line of a mistake.
+    with suppress(ValueError, RecursionError):
+        return _block(_unwrapped(_parse_json(text))[1])
+    most_items = dict.fromkeys(_PLACES_OF_ROWS, MOST_ROWS)
+    return _checked(file, load(str(file), text, str, most_items=most_items))
+
+
+def _checked(file: Path, parsed: Parsed) -> Json:
     prefix, value = _unwrapped(parsed.value)
     try:
-        block = _block(value)
-        Sweep(block.get("grid", {}), block.get("rows", ())).check()
-        check_stored_size(block)
+        return _block(value)
     except BadSweep as error:
         path = error.path[1:]
         known = (parsed.origins.get((*prefix, *path[:end])) for end in range(len(path), 0, -1))
         where = next(filter(None, known), file)
         raise ConfigError(f"{where}: {_in_words(path)} {error.problem}") from None
-    return block
 
 
 def _decoded(file: Path, data: bytes) -> str:
@@ -45,8 +60,24 @@ def _decoded(file: Path, data: bytes) -> str:
         raise ConfigError(f"{file}:{line}: this is not UTF-8. {fix}") from None
 
 
-def _parse_yaml(source: str, text: str) -> Parsed:
-    return load(source, text, str, most_items=dict.fromkeys([(), ("rows",)], MOST_ROWS))
+def _parse_json(text: str) -> Any:
+    """Numbers keep their spelling. Raises `ValueError`, also for a repeated name or many rows."""
+    mappings = count()
+
+    def mapping(pairs: list[tuple[str, Any]]) -> Json:
+        if next(mappings) > MOST_ROWS or len(dict(pairs)) < len(pairs):
+            raise ValueError("there are too many rows, or a name is repeated")
+        return {name: _with_text_constants(value) for name, value in pairs}
+
+    return json.loads(
+        text, object_pairs_hook=mapping, parse_int=str, parse_float=str, parse_constant=str
+    )
+
+
+def _with_text_constants(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_text_constants, value))
+    return json.dumps(value) if isinstance(value, bool | None) else value
 
 
 def _unwrapped(value: Any) -> tuple[KeyPath, Any]:
@@ -60,6 +91,14 @@ def _unwrapped(value: Any) -> tuple[KeyPath, Any]:
 
 
 def _block(value: Any) -> Json:
+    """Raises `BadSweep`."""
+    block = _grid_or_rows(value)
+    Sweep(block.get("grid", {}), block.get("rows", ())).check()
+    check_stored_size(block)
+    return block
+
+
+def _grid_or_rows(value: Any) -> Json:
     if not value:
         raise BadSweep((), f"is empty. {_FORMS}")
     if isinstance(value, dict):
@@ -90,9 +129,3 @@ def _in_words(path: KeyPath) -> str:
         case (int(), name):
             return str(name)
     return dotted(path) or "the sweep"
-
-
-_PARSERS: dict[str, Callable[[str, str], Parsed]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), parse_table),
-    **dict.fromkeys((".json", ".yaml", ".yml"), _parse_yaml),
-}

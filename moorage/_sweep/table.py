@@ -4,17 +4,18 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from controller._yaml import KeyPath, Parsed
 from controller.errors import ConfigError
-from reconcilers.api.sweep import FEWER_ROWS, MOST_ROWS, NAME, NAME_RULE
+from reconcilers.api.sweep import FEWER_ROWS, MOST_ROWS, NAME, NAME_RULE, variable_of
 
 _DELIMITERS = "\t;,|"  # Of two that fit equally well, the first is less likely to be in a value.
 _FIRST_ROWS = 100  # These show the delimiter, and the header is among them.
+_MOST_TITLE_ROWS = 5
 _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 _UNIT = re.compile(r"[-%]|\(.*\)|\[.*\]")
 _NUMBER_WITH_COMMA = re.compile(
@@ -39,8 +40,11 @@ class _Problem(Exception):
         self.line, self.text = line, text
 
 
-def parse_table(source: str, text: str) -> Parsed:
-    """The value is a list with a mapping for each row. Raises `ConfigError`."""
+def parse_table(source: str, text: str, used: Set[str]) -> Parsed:
+    """The value is a list with a mapping for each row. Raises `ConfigError`.
+
+    `used` has the variables of the parameters that the Task refers to.
+    """
     text = io.StringIO(text, newline=None).read()
     # Excel reads a first line such as `sep=;` as the name of the delimiter.
     if hint := re.match(r'(?i)"?sep=([^\w\n"])"?[,;]*(?=\n)', text):
@@ -49,12 +53,14 @@ def parse_table(source: str, text: str) -> Parsed:
     try:
         if not (rows := list(islice(_rows(text, delimiter), MOST_ROWS + _FIRST_ROWS))):
             raise _Problem(1, "the file is empty. Write a header of names, and rows below it")
-        header, *body = _without_title(rows)
+        header, *body = _without_title(rows, used)
         columns = _columns(header)
         if len(rows) == MOST_ROWS + _FIRST_ROWS:
             problem = f"the sweep has over {MOST_ROWS:,} rows, the limit. {FEWER_ROWS}"
             raise _Problem(header.line, problem)
         _refuse_other_text(header, body, columns)
+        if not _is_used(header, used):
+            _refuse_possible_title(header, body, columns, used)
         values = [_values(row, header, columns) for row in body]
     except _Problem as problem:
         raise ConfigError(f"{source}:{problem.line}: {problem.text}") from None
@@ -89,7 +95,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
         raise _Problem(line, f"this is not valid CSV ({error}). {fix}") from None
 
 
-def _without_title(rows: Sequence[_Row]) -> Sequence[_Row]:
+def _without_title(rows: Sequence[_Row], used: Set[str]) -> Sequence[_Row]:
     """A title is a single cell above a wider table, or narrower rows above an empty one."""
     widths = [len(row.filled) for row in rows[:_FIRST_ROWS]]
     if max(widths) == 1:
@@ -101,9 +107,12 @@ def _without_title(rows: Sequence[_Row]) -> Sequence[_Row]:
         return rows[widest:]
     start = next(number for number, width in enumerate(widths) if width > 1)
     header = rows[start]
+    if _is_used(header, used):
+        return rows[start:]
     for title in filter(_has_only_names, rows[:start]):
         is_bare_name = len(title.cells) == 1 and NAME.fullmatch(title.cells[0])
-        if is_bare_name or (title is rows[0] and _NUMBER.fullmatch(header.filled[0])):
+        is_above_number = title is rows[0] and _NUMBER.fullmatch(header.filled[0])
+        if is_bare_name or is_above_number or _is_used(title, used):
             raise _Problem(
                 header.line,
                 f"this could be the header, or a row under the header {title.filled[0]!r}. Remove "
@@ -126,6 +135,11 @@ def _has_only_names(row: _Row) -> bool:
     return all(NAME.fullmatch(_name(cell)) for cell in row.filled)
 
 
+def _is_used(row: _Row, used: Set[str]) -> bool:
+    """Whether it names a parameter that the Task refers to, as the header would."""
+    return any(variable_of(_name(cell)) in used for cell in row.filled)
+
+
 def _name(cell: str) -> str:
     return "_".join(cell.split())
 
@@ -144,7 +158,7 @@ def _columns(header: _Row) -> dict[str, int]:
 
 
 def _refuse_other_text(header: _Row, body: Sequence[_Row], columns: dict[str, int]) -> None:
-    """A header or a note that was taken for a row would run as a member."""
+    """A row of units or a note that was taken for a row would run as a member."""
     if not body:
         raise _Problem(header.line, "there are no rows below the header. Add one for each member")
     first, *others = body
@@ -152,20 +166,43 @@ def _refuse_other_text(header: _Row, body: Sequence[_Row], columns: dict[str, in
     if above_numbers and all(map(_UNIT.fullmatch, first.filled)):
         problem = "this could be the first row, or the units of the columns"
         raise _Problem(first.line, f"{problem}. Remove it, or move it to the end")
-    could_be_title = len(columns) == 1 or any(" " in cell.strip() for cell in header.filled)
-    if others and could_be_title and _has_only_names(first):
-        is_set_apart = first.follows_gap and not others[0].follows_gap
-        if is_set_apart or above_numbers:
-            raise _Problem(
-                first.line,
-                f"this could be the first row, or the header under the title on line {header.line}."
-                " Remove the title, or move this row to the end and remove empty rows",
-            )
     for before, row in pairwise(body):
         is_set_apart = row.follows_gap and not before.follows_gap
         if is_set_apart and len(row.filled) == 1 < len(before.filled):
             problem = f"{row.filled[0]!r:.70} could be a note, or a row with empty values"
             raise _Problem(row.line, f"{problem}. Remove it, or the empty row above it")
+
+
+def _refuse_possible_title(
+    header: _Row, body: Sequence[_Row], columns: dict[str, int], used: Set[str]
+) -> None:
+    """If what was taken for the header is a title, the true header would run as a member."""
+    spaced = next((cell.strip() for cell in header.filled if " " in cell.strip()), None)
+    # Above one column, further lines of a title are as wide as the table.
+    for number, row in enumerate(body[: _MOST_TITLE_ROWS if len(columns) == 1 else 1]):
+        below = body[number + 1 :]
+        recurs = any(_has_same_value(row, other) for other in below)
+        if not below or recurs or not _has_only_names(row):
+            continue
+        is_set_apart = row.follows_gap and not below[0].follows_gap
+        is_above_numbers = any(_is_numeric(below, column) for column in columns.values())
+        if spaced or _is_used(row, used) or (number == 0 and (is_set_apart or is_above_numbers)):
+            fixes = {
+                f"write {spaced!r} as {_name(spaced or '')}": spaced,
+                "remove the empty row above this one": is_set_apart,
+                "move this row to the end": is_above_numbers,
+            }
+            fix = " and ".join(text for text, applies in fixes.items() if applies)
+            raise _Problem(
+                row.line,
+                f"this could be a row, or the header under a title on line {header.line}. "
+                "If that line is a title, remove it. If it is the header, "
+                + (fix or f"use its names in the command, as in {{{{ .params.{min(columns)} }}}}"),
+            )
+
+
+def _has_same_value(row: _Row, other: _Row) -> bool:
+    return any(cell and cell == each for cell, each in zip(row.cells, other.cells, strict=False))
 
 
 def _is_numeric(rows: Sequence[_Row], column: int) -> bool:

@@ -162,6 +162,16 @@ def test_a_sweep_replaces_the_members_of_a_files_one_task(here):
     [task], notes = with_sweep(read(str(file)), sweep)
     rows = [{"learning_rate": "0.10", "seed": "1"}]
     assert task.obj["spec"]["array"] == {"parallelism": 2, "rows": rows}
-    assert notes == [f"{sweep} gives 1 member, with learning_rate, seed"]
+    assert notes[0] == f"{sweep} gives 1 member, with learning_rate, seed"
+    assert "only as variables, such as PARAM_LEARNING_RATE" in notes[1]
     with pytest.raises(ConfigError, match="one Task, and this one has 2"):
         with_sweep(read(str(file)) * 2, sweep)
+
+
+@pytest.mark.parametrize("word", ["--m={{ .params.model }}", "echo\n$PARAM_MODEL"])
+def test_a_command_that_names_a_parameter_settles_which_line_is_the_header(here, word):
+    (sweep := here / "runs.csv").write_text("Experiments\nmodel,data\nbert,wiki\n")
+    document, _ = task_of(None, ["run", word], TaskFlags(image="i"), None)
+    [task], notes = with_sweep([document], sweep)
+    assert task.obj["spec"]["array"] == {"rows": [{"model": "bert", "data": "wiki"}]}
+    assert notes == [f"{sweep} gives 1 member, with data, model"]

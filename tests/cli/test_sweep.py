@@ -45,10 +45,10 @@ SAVED = {
 
 @pytest.fixture
 def sweep(tmp_path):
-    def read_saved(content, suffix="csv"):
+    def read_saved(content, suffix="csv", used=frozenset()):
         file = tmp_path / f"sweep.{suffix}"
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_sweep(file)
+        return read_sweep(file, used)
 
     return read_saved
 
@@ -84,8 +84,13 @@ def test_one_column_and_odd_values_are_read_as_written(sweep, text, rows):
         ("My sweep\ntext\nhello, world\nbye, world", "csv:3: .* under the header 'text'"),
         ("learning rate\n0,1\n0,2", "csv:2: .* write decimals with a point"),
         ("My sweep\nlr,Dropout (%)\n1,2", "csv:2: this should be the header"),
-        ("Sweep\nlr\n0.1\n0.2", "csv:2: this could be the first row, or the header"),
-        ("My sweep,by Ann\nlr,seed\n0.1,1", "csv:2: this could be the first row, or the header"),
+        ("Sweep\nlr\n0.1\n0.2", "csv:2: this could be a row, or the header"),
+        ("My sweep,by Ann\nlr,seed\n0.1,1", "csv:2: this could be a row, or the header"),
+        ("My sweep\nmodel\nbert\ngpt", "csv:2: .* title on line 1.* 'My sweep' as My_sweep"),
+        ("My sweep\nDate: May\nmodel\nbert", "csv:3: .* under a title on line 1"),
+        ("Sweep, second try\nmodel,data\nbert,wiki", "csv:2: .* under a title on line 1"),
+        ("Author,Ann\n\nmodel,data\nbert,wiki", "csv:3: .* remove the empty row above"),
+        ("Author,Ann\nlr,seed\n0.1,1", "csv:2: .* move this row to the end"),
         ("lr,time\n-,(s)\n0.1,5", "csv:2: this could be the first row, or the units"),
         ("0.1,1\n0.2,2", "csv:1: this should be the header, but '0.1'"),
         ("lr,Dropout (%)\n1,2", r"'Dropout \(%\)' cannot name a parameter"),
@@ -108,6 +113,28 @@ def test_an_ambiguous_csv_is_refused_with_its_line(sweep, content, message):
         sweep(content)
 
 
+def test_the_names_that_the_task_uses_tell_a_header_from_a_title(sweep):
+    rows = {"rows": [{"model_name": "bert", "data": "wiki"}, {"model_name": "gpt", "data": "c4"}]}
+    table, used = "model name,data\nbert,wiki\ngpt,c4", {"PARAM_DATA"}
+    assert sweep(table, used=used) == sweep(f"Experiments\n{table}", used=used) == rows
+    for titled in "Sweep\ndata\nwiki\nc4", "Author,Ann\nmodel,data\nbert,wiki":
+        with pytest.raises(ConfigError, match=r"csv:2: .* under a title on line 1"):
+            sweep(titled, used=used)
+    with pytest.raises(ConfigError, match="under the header 'a prompt'"):
+        sweep("a prompt\nhello, world\nbye, world", used={"PARAM_A_PROMPT"})
+
+
+def test_a_row_whose_value_recurs_in_its_column_is_no_header(sweep):
+    rows = [{"model_name": "bert", "data": "wiki"}, {"model_name": "bert", "data": "c4"}]
+    assert sweep("model name,data\nbert,wiki\nbert,c4") == {"rows": rows}
+
+
+def test_json_reads_as_it_does_in_a_yaml_file(sweep):
+    text = '{"a": [1.50, -0, 1E5, NaN, null, false, "\\ud83d\\ude00"], "b": true}'
+    grid = {"a": ["1.50", "-0", "1E5", "NaN", "null", "false", "😀"], "b": ["true"]}
+    assert sweep(text, "json") == sweep(f"# This is no JSON.\n{text}", "yaml") == {"grid": grid}
+
+
 def test_json_and_yaml_keep_the_spelling_of_values(sweep):
     grid = {"grid": {"lr": ["0.10", "1e-3"], "on": ["no", "null"], "id": ["007"]}}
     assert sweep("lr: [0.10, 1e-3]\non: [no, null]\nid: 007", "yaml") == grid
@@ -125,6 +152,9 @@ def test_json_and_yaml_keep_the_spelling_of_values(sweep):
         ("- {a: 1}\n- {a: [1]}", "yaml", "yaml:2: a is a list or a mapping"),
         ("a: [1]\nb: []", "yaml", "yaml:2: b has no values"),
         ("[1, 2]", "json", "json:1: this row has no names"),
+        ('[{"a": 1},\n{"a": 1, "a": 2}]', "json", r"json:2: \[1\].a is already set"),
+        ('[{"a": "\\ud83d"}]', "json", "json:1: .* half of a character"),
+        pytest.param("[" * 9999, "json", "nested over 100 levels", id="deep"),
         ("[{}]", "json", "has 0 parameters"),
         ("[]", "json", "the sweep is empty"),
         ("a,b", "xlsx", "Save the sweep as .csv"),
