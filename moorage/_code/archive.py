@@ -48,8 +48,8 @@ class Archive:
         ]
         if selection.is_shared:
             notes.append(
-                "of a home or temporary folder, only the script and the Python files beside it "
-                "are sent. To send more, give the program a folder of its own"
+                "this is a personal or temporary folder, so only the script and the Python files "
+                "beside it are sent. To send more, give the program a folder of its own"
             )
         for reason in Reason:
             if paths := [path for path, why in selection.left_out.items() if why is reason]:

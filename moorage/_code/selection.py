@@ -15,6 +15,7 @@ from moorage._code.words import in_units
 LARGEST_FOLDER = 256 * 2**20  # bytes. Each pod unpacks it, while its GPUs wait
 MOST_ENTRIES = 20_000
 _LARGEST_NAMED = 3
+_PERSONAL_FOLDERS = "Desktop", "Documents", "Downloads"
 HOW_TO_SHRINK = f"List what the program does not need in {OWN_FILE}, and keep data on a volume"
 
 
@@ -37,8 +38,8 @@ class Selection:
 
 def select(folder: Path, script: str | None) -> Selection:
     """`folder` is absolute and has no links. Raises `ConfigError` and `OSError`."""
-    is_shared = Path.home().resolve().is_relative_to(folder) or folder.stat().st_mode & stat.S_ISVTX
-    selection, pending = Selection(folder, bool(is_shared)), [("", IgnoreRules.above(folder))]
+    is_shared = _is_shared(folder)
+    selection, pending = Selection(folder, is_shared), [("", IgnoreRules.above(folder))]
     while pending:
         prefix, rules = pending.pop()
         rules = rules.within(folder / prefix)
@@ -69,6 +70,13 @@ def largest_parts(entries: list[Entry]) -> str:
         sizes[top_of(each)] += each.size
     largest = sizes.most_common(_LARGEST_NAMED)
     return ", ".join(f"{name} ({in_units(size)})" for name, size in largest)
+
+
+def _is_shared(folder: Path) -> bool:
+    home = Path.home().resolve()
+    is_personal = any(folder == (home / name).resolve() for name in _PERSONAL_FOLDERS)
+    is_temporary = bool(folder.stat().st_mode & stat.S_ISVTX)
+    return home.is_relative_to(folder) or is_personal or is_temporary
 
 
 def _why_left_out(found: os.DirEntry[str], rules: IgnoreRules, *, is_script: bool) -> Reason | None:

@@ -164,7 +164,7 @@ def test_a_script_that_would_be_left_out_is_refused_with_the_fix(tmp_path):
 
 def test_of_a_home_or_temporary_folder_only_the_programs_go(home, folder):
     folder.chmod(0o1777)
-    for shared in home, folder:
+    for shared in home, home / "Downloads", folder:
         write(shared, dict.fromkeys(["run.sh", "train.py", "taxes.pdf", "other/a.py"], ""))
         assert sent(shared, "run.sh") == {"run.sh", "train.py"}
         assert "give the program a folder of its own" in pack(shared).notes()[1]
