@@ -310,8 +310,8 @@ class _ValueBuilder:
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                where = self._where(key)
-                raise NotYaml(f"{where}: a key must be a word. Is a template left unfilled?")
+                fix = "Put a value with {{ in quotes, or fill in the template first"
+                raise NotYaml(f"{self._where(key)}: a key must be a word. {fix}")
             if (key.tag, key.value) == (_UNQUOTED, "<<") or key.tag == _TAG + "merge":
                 # In a list of merged mappings, the first takes precedence.
                 for each in reversed(self._merged(key, value)):

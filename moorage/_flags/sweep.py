@@ -10,11 +10,11 @@ from moorage._render.documents import Document
 from moorage._render.kinds import kind_of
 from moorage._sweep import read_sweep
 from reconcilers.api.summary import TASK
-from reconcilers.api.sweep import FIELDS, NAME, Sweep, variable_of
+from reconcilers.api.sweep import FIELDS, Sweep, variable_of
+from reconcilers.task.array.parameters import variables_in
 
 _ARRAY = "spec", "array"
 _REPLACED = "size", "indexes", *FIELDS
-_REFERENCE = re.compile(rf"(?:\bPARAM_(\w+)|\{{\{{\s*[.$](?i:params)\.({NAME.pattern}))")
 
 
 def with_sweep(documents: Sequence[Document], file: Path) -> tuple[list[Document], list[str]]:
@@ -29,8 +29,8 @@ def with_sweep(documents: Sequence[Document], file: Path) -> tuple[list[Document
     spec = task.obj.get("spec")
     if not isinstance(spec, dict) or not isinstance(own := spec.get("array") or {}, dict):
         return list(documents), []  # The Task's own checks say what is wrong.
-    references = _REFERENCE.findall(str(spec | {"array": None}))
-    used = {variable_of(in_variable or name) for in_variable, name in references}
+    text = str(spec | {"array": None})
+    used = variables_in(text) | set(re.findall(r"\bPARAM_\w+", text))
     block = read_sweep(file, used)
     array = {key: value for key, value in own.items() if key not in _REPLACED} | block
     origins = {path: at for path, at in task.origins.items() if path[2:3] != tuple(block)}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -61,10 +62,12 @@ def task_of(
         flags.refuse_with(file, words)
     if not flags.image:
         raise ConfigError("--image is missing. Name the image to run in, such as python:3.13")
+    _refuse_split_placeholder(words)
     folder, script = _folder_and_script(file)
     if script:
         command, notes = command_of(script, distributed=flags.nodes is not None)
     elif words:
+        _check_program(words[0])
         command, notes = [], [] if folder else _files_not_sent(words)
     else:
         raise ConfigError("there is nothing to run. Name a script, or write a command after --")
@@ -101,6 +104,27 @@ def _folder_and_script(file: str | None) -> tuple[Path | None, Path | None]:
         return None, None
     path = Path(_as_text(file))
     return (path, None) if os.path.isdir(path) else (path.parent, path)  # noqa: PTH112
+
+
+def _refuse_split_placeholder(words: Sequence[str]) -> None:
+    """The user's shell splits one that has no quotes, and its parts would not be filled in."""
+    for word, following in pairwise(words):
+        if word.endswith("{{") and re.match(r"\.\w", following):
+            whole = f"{{{{ {following.partition('}')[0]} }}}}"
+            raise ConfigError(f"your shell has split {whole} into words. Write '{whole}'")
+
+
+def _check_program(word: str) -> None:
+    """Otherwise these would show only once the Task has had its turn in the queue."""
+    if word.startswith("-"):
+        fix = "A command replaces the image's entrypoint, so name the program first"
+    elif re.match(r"\w+=", word):
+        fix = "Set a variable with --env"
+    elif re.match(r"[^/ ]+ |\S+ -", word):
+        fix = "No shell splits it, so leave out the quotes, or write sh -c before it"
+    else:
+        return
+    raise ConfigError(f"the word after -- must be a program, and {word!r:.70} is not. {fix}")
 
 
 def _files_not_sent(words: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ from moorage._render.objects import render_each
 from moorage._render.queued import companion, queued_job
 from moorage._render.schema import without_nulls
 from moorage._render.v1beta2 import refuse_v1beta2
+from moorage._sweep.shell import shell_notes
 from moorage.manifests import crds
 from moorage.settings import Settings
 from reconcilers.api.queued import priority_of
@@ -135,7 +136,7 @@ def _own_jobs(
         if priority is not None:
             job["spec"] = job.get("spec", {"resources": {}}) | {"priority": priority}
         own = dict(zip(VIEWS[kind].child_paths(job), children, strict=False))
-        yield Submission(document, job, own)
+        yield Submission(document, job, own, shell_notes(job) if kind == TASK.name else ())
 
 
 def _labelled_job(document: Document, priority: int | None) -> Submission:

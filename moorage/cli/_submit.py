@@ -35,7 +35,9 @@ class WordsAfterDashes(TyperCommand):
         try:
             return super().parse_args(ctx, args[:end])
         except typer.TyperException as error:
-            if "--image" in args and end == len(args):
+            # A near miss of one of our own flags, such as --gpu, gets that flag's name instead.
+            is_near_miss = set(getattr(error, "possibilities", None) or ()) - {"--help"}
+            if "--image" in args and end == len(args) and not is_near_miss:
                 error.message += ". The program's own arguments go after --"
             raise
 
@@ -130,7 +132,7 @@ def submit_command(
     flags = TaskFlags(image, name, gpus, cpus, memory, nodes, time, retries, env, after)
     if nodes and sweep:
         raise typer.BadParameter("each member of a sweep is one pod.", param_hint="--nodes")
-    if is_written := is_program(file, words, flags):
+    if is_written := is_program(file, words, flags) or Path(str(file)).is_dir():
         if task or inputs or inputs_file or code:
             ctx.fail("--task, --input, --inputs and --code are only for a flytekit package")
         document, notes = task_of(file, words, flags, priority)

@@ -95,6 +95,26 @@ def test_a_command_sends_files_only_if_a_folder_is_named(here):
     assert (task["spec"]["code"], notes) == ({"folder": "src"}, [])
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["a", "--lr={{", ".params.lr", "}}"], "shell has split .* Write '{{ .params.lr }}'"),
+        (["python train.py"], "No shell splits it"),
+        (["./run.sh --fast"], "No shell splits it"),
+        (["--lr", "0.1"], "replaces the image's entrypoint"),
+        (["A=1", "python"], "Set a variable with --env"),
+    ],
+)
+def test_words_that_could_only_fail_in_the_pod_are_refused(words, message):
+    with pytest.raises(ConfigError, match=message):
+        written(None, *words)
+
+
+def test_a_programs_path_may_have_a_space():
+    words = ["/opt/My Tools/run", "{{", "a"]
+    assert written(None, *words)[0]["spec"]["container"]["command"] == words
+
+
 def test_slurms_directives_are_not_ignored_in_silence(here):
     (here / "a.sh").write_text("#!/bin/bash\n#SBATCH --gpus=8\n")
     assert "#SBATCH lines of a.sh have no effect" in written("a.sh")[1][0]
@@ -102,9 +122,9 @@ def test_slurms_directives_are_not_ignored_in_silence(here):
 
 @given(st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(["1e3", "no"]), min_size=1))
 def test_a_printed_task_keeps_every_word(words):
-    task, _ = written(None, *words)
+    task, _ = written(None, "run", *words)
     [parsed] = load_all("printed", to_yaml([task]).encode(), as_kubectl)
-    assert parsed.value["spec"]["container"]["command"] == words
+    assert parsed.value["spec"]["container"]["command"] == ["run", *words]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +155,8 @@ def test_time_takes_durations_and_slurms_forms(text, timeout):
         ("--image i --env =1 -- a", "cannot have the name ''"),
         ("--image i -- \udcff", "is not UTF-8"),
         ("--image i train.py --lr 1", "--lr. The program's own arguments go after --"),
+        ("--image i train.py --gpu 1", r"--gpu \(Possible options: .*--gpus"),
+        (".", "--image is missing"),
         ("--image i", "Name a script or a file of jobs"),
         ("--image i .", "nothing to run"),
         ("--image i hostname", "no script hostname. To run a program that the image has"),

@@ -10,7 +10,9 @@ from moorage._jobs.detail import detail
 from moorage._jobs.kinds import view_of
 from moorage._jobs.lines import text_of
 from moorage._jobs.retry_spec import spec_of_retry
+from moorage._jobs.submission import prepare
 from moorage._render import read
+from moorage._render.documents import Document
 from moorage._sweep import read_sweep
 from moorage._sweep.inline import with_text_values
 from reconcilers.task import Task
@@ -181,6 +183,24 @@ def test_too_many_rows_are_refused_before_the_rest_is_read(sweep, tmp_path):
 def test_a_program_may_give_numbers_as_values():
     made = with_text_values(task("a", array={"grid": {"a": (0.5, 2, True, "x")}, "parallelism": 2}))
     assert made["spec"]["array"] == {"grid": {"a": ["0.5", "2", "true", "x"]}, "parallelism": 2}
+
+
+@pytest.mark.parametrize(
+    ("command", "is_noted"),
+    [
+        (["/bin/bash", "-ec", "run {{ .params.text }} {{ .params.lr }}"], True),
+        (["sh", "-c", 'run "$PARAM_TEXT" {{ .params.lr }}'], False),
+        (["sh", "-c", 'run "$0"', "{{ .params.text }}"], False),
+        (["run", "-c", "{{ .params.text }}"], False),
+    ],
+)
+def test_submit_notes_a_value_that_a_shell_would_interpret(command, is_noted):
+    rows = [{"lr": "0.1", "text": "a b"}, {"lr": "0.2", "text": "it's $5"}]
+    job = task("a", array={"rows": rows}, container={"image": "i", "command": command})
+    job["metadata"]["namespace"] = "n"
+    [submission] = prepare([Document(job, {(): "file"})], [], None)
+    ending = """such as "it's $5". To keep it text, write "$PARAM_TEXT\""""
+    assert [note.endswith(ending) for note in submission.notes] == [True] * is_noted
 
 
 def test_status_names_every_failed_member_that_it_can_and_escapes_values():

@@ -100,6 +100,11 @@ def test_a_sweep_that_cannot_work_is_refused_with_its_cause(block, spec, message
 def test_a_parameter_in_a_task_that_is_no_array_is_refused():
     with pytest.raises(BadSpec, match=r"command\[0\]: .* has no parameters"):
         build(pod_plugin, attempt(running("{{ .params.lr }}"), pod_plugin))
+    spec = {"env": {"LR": "{{ .params.lr }}"}}
+    with pytest.raises(BadSpec, match=r"the variable LR: .* has no parameters"):
+        build(pod_plugin, attempt(spec, pod_plugin))
+    pod = build(pod_plugin, attempt(spec, pod_plugin, step="creating"))
+    assert {"name": "LR", "value": "{{ .params.lr }}"} in pod["spec"]["containers"][0]["env"]
 
 
 @pytest.mark.parametrize("block", [{}, {"array": {"size": 1}}])

@@ -47,6 +47,11 @@ def add(pod: BasePod, params: Mapping[str, str]) -> None:
     _refuse_elsewhere(pod)
 
 
+def variables_in(text: str) -> set[str]:
+    """The variable of each parameter whose placeholder is in the text."""
+    return {variable_of(match[3].strip()) for match in _PLACEHOLDER.finditer(text)}
+
+
 def _fill(text: str, variables: Mapping[str, str], params: Mapping[str, str]) -> str:
     """The text is as the kubelet will read it, for which `$$` stands for `$`."""
     length = len(text)

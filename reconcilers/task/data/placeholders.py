@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from controller import Json
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import TaskData, TaskSpec
 from reconcilers.task.data.locations import INPUTS, TEMPLATE, Locations
@@ -36,6 +37,16 @@ def fill_word(word: str, attempt: Attempt, field: str) -> str:
         return match[0] if value is None else value
 
     return _PLACEHOLDER.sub(value_of, word)
+
+
+def refuse_params(variables: Iterable[Json], attempt: Attempt) -> None:
+    """Only an array fills in parameters, so any other Task would get the placeholder as a value."""
+    if attempt.index is not None or attempt.task.has_started:
+        return
+    for each in variables:
+        for match in _PLACEHOLDER.finditer(str(each.get("value"))):
+            if match[1].lower().startswith(PARAMS):
+                raise BadSpec(f"the variable {each['name']}: {match[0][:100]}: {NO_PARAMS}")
 
 
 def names_in(spec: TaskSpec) -> set[str]:

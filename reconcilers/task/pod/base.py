@@ -10,7 +10,7 @@ from mappers.labels import APPWRAPPER
 from reconcilers.api.code import REQUEST, SENT
 from reconcilers.api.job import BadSpec
 from reconcilers.api.task import Resources
-from reconcilers.task.data.placeholders import escape, fill_word
+from reconcilers.task.data.placeholders import escape, fill_word, refuse_params
 from reconcilers.task.plugin import Attempt
 from reconcilers.task.pod import code, placement, validation
 from reconcilers.task.pod.environment import environment, without_overridden
@@ -81,6 +81,7 @@ def base_pod(
     for container in spec["containers"]:
         _fill_command(container, attempt, fields[container["name"]])
         container["env"] = container.get("env", []) + environment(attempt)
+        refuse_params(container["env"], attempt)
     words = {part: primary[part] for part in _COMMAND if primary.get(part)}
     primary.update({part: [escape(word) for word in words[part]] for part in words})
 
