@@ -107,8 +107,10 @@ class AdmissionQueue:
         gang = self.state.gangs.get(id)
         if gang is None or id not in self._owners:
             return None
-        if self._owners[id][0].stage is not Stage.WAITING:
-            return gang.eviction or gang.extension
+        if (claim := self._owners[id][0]).stage is not Stage.WAITING:
+            # The owner may have changed its limit again, which the next cycle will answer.
+            is_current = gang.extension and gang.extension.time_limit == claim.time_limit
+            return gang.eviction or (gang.extension if is_current else None)
         if id in self._unseen or id in self._undecided or id in self.state.paused:
             return None
         decisions = self.decisions

@@ -54,6 +54,8 @@ class ElasticPodSet:
 
     def update(self, priority: int, time_limit: float, *, is_checked: bool) -> None:
         """These are the job's, and hold for all of its pods."""
+        if time_limit != self._stated:
+            self._extensions.clear()
         if (priority, time_limit, is_checked) != (self._priority, self._stated, self._is_checked):
             self._priority, self._stated, self._is_checked = priority, time_limit, is_checked
             self._file_all()
@@ -112,7 +114,9 @@ class ElasticPodSet:
                         yield index, decision
                     case Extension():
                         self._extensions[index] = decision
-                        self.time_limit = pod.status.time_limit_seconds
+                        # A restart gives every pod this limit, and must not take time from one.
+                        if not decision.refusal:
+                            self.time_limit = pod.status.time_limit_seconds
                         self._file(index, pod)
                     case Evict():
                         self._follow_may_preempt(pod.status)

@@ -107,7 +107,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
             return None
         wake = await self._advance(draft)
         if may_expire and not self._dependencies.delays_expiry(task):
-            return await cleanup.expire(draft, self._settings)
+            return await cleanup.expire(draft, self._settings, self._pods)
         return wake
 
     async def _must_wait(self, draft: TaskDraft) -> bool:
@@ -122,6 +122,7 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
 
     async def _advance(self, draft: TaskDraft) -> float | None:
         task, name = draft.obj, _plugin_name(draft.obj)
+        draft.follow_timeout()
         if name != self._plugin.name:
             if task.spec.abort and not (task.status.step or task.finished):
                 draft.abort(task.metadata.name)  # only the plugin could stop what runs
@@ -153,6 +154,10 @@ class TaskAdapter(Adapter[Task, TaskDraft]):
     def forget(self, key: Key) -> None:
         for executor in filter(None, (self._local, self._remote)):
             executor.forget(key)
+
+    async def _pods(self, task: Task) -> list[Json]:
+        """Those of its latest attempt in our own cluster."""
+        return await self._local.pods(task)
 
     def _executor(self, task: Task) -> Executor:
         return self._remote if self._remote and self._remote.takes(task) else self._local

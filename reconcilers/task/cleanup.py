@@ -1,17 +1,18 @@
 """Stops an attempt that has ended. The last attempt's ended pods stay, for their logs."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from controller import Json
 from controller.errors import NotFound
 from controller.meta import is_controlled_by, owner_reference
-from mappers.labels import TASK_UID
 from reconcilers.api.codes import TaskPhase
 from reconcilers.api.job import BadSpec
+from reconcilers.api.task import Task
 from reconcilers.jobs import Remaining, tear_down
 from reconcilers.jobs.logs import Keep
 from reconcilers.jobs.owned import uid_of
-from reconcilers.pods import POD, has_ended, is_terminating, phase
+from reconcilers.pods import has_ended, is_terminating, phase
 from reconcilers.task import attempts
 from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
@@ -76,7 +77,9 @@ def _save_logs(draft: TaskDraft, executor: Executor, pods: list[Json]) -> bool:
     return not executor.is_local or draft.save_logs(pods, keep, draft.obj.spec.primary_container)
 
 
-async def expire(draft: TaskDraft, settings: TaskSettings) -> float | None:
+async def expire(
+    draft: TaskDraft, settings: TaskSettings, list_pods: Callable[[Task], Awaitable[list[Json]]]
+) -> float | None:
     """Delete a finished Task if its time to live is over, or return when it will be."""
     try:
         own = attempts.duration(draft.obj.spec.ttl_after_finished, "ttlAfterFinished")
@@ -88,8 +91,7 @@ async def expire(draft: TaskDraft, settings: TaskSettings) -> float | None:
         return due
     await draft.save()
     if settings.data.root:  # Only the store outlasts the Task.
-        own_pods = {TASK_UID: draft.obj.metadata.uid}
-        pods = await draft.ctx.client.list(POD, namespace=draft.obj.key.namespace, labels=own_pods)
+        pods = await list_pods(draft.obj)
         if not draft.save_logs(pods, Keep.NONE, draft.obj.spec.primary_container):
             return None
     await draft.ctx.client.delete(draft.obj, if_unchanged=True, missing_ok=True)

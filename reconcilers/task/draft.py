@@ -1,6 +1,8 @@
 """Changes to a Task's status: its phase, how its attempts ended, and whether one is left."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from math import ceil
 
 from controller.meta import find_condition
 from reconcilers.admission import Evict, Extension
@@ -27,6 +29,7 @@ from reconcilers.api.task import (
 from reconcilers.jobs import Draft
 from reconcilers.jobs.backoff import note_end, pause_in_words
 from reconcilers.settings import format_duration
+from reconcilers.task.attempts import time_limit
 from reconcilers.task.phases import ErrorKind, Exit, Failure, Phase, State
 from reconcilers.task.settings import TaskSettings
 from reconcilers.times import seconds
@@ -129,14 +132,26 @@ class TaskDraft(Draft[Task]):
         elif shown and shown.status == "True":
             self.set_condition(SUSPENDED, False, "Finished" if self.obj.finished else "Resumed", "")
 
-    def show_extension(self, extension: Extension) -> None:
+    def show_extension(self, extension: Extension | None) -> None:
         """The queue's answer to a `timeout` that was raised during an attempt."""
+        if extension is None:
+            self.remove_conditions(TIMEOUT_EXTENDED)
+            return
         limit = format_duration(extension.time_limit)
         if extension.refusal:
             message = f"it cannot run for {limit}: {extension.refusal}"
             self.set_condition(TIMEOUT_EXTENDED, False, "Refused", message)
         else:
             self.set_condition(TIMEOUT_EXTENDED, True, "Extended", f"it may run for {limit}")
+
+    def follow_timeout(self) -> None:
+        """Removes the answer to a raise that has been taken back."""
+        if shown := find_condition(self.status.conditions, TIMEOUT_EXTENDED):
+            stated, granted = 0, self.status.time_limit_seconds or 0
+            with suppress(BadSpec):  # The attempt keeps the limit that it has.
+                stated = ceil(time_limit(self.obj))
+            if 0 < stated < granted or (shown.status == "False" and stated <= granted):
+                self.show_extension(None)
 
     def abort(self, name: str) -> None:
         if self.status.step in (TaskStep.CREATING, TaskStep.CREATED, TaskStep.READING):

@@ -1,5 +1,7 @@
 """Time limits that are raised while a job runs."""
 
+import pytest
+
 from tests.admission.test_backfill import HOUR
 from tests.admission.world import GPU, World, pods
 
@@ -56,3 +58,27 @@ def test_a_limit_is_not_raised_into_reserved_quota():
     world.submit("next", pods(1, 4))
     world.decide()
     assert raise_limit(world, "runs", 2 * HOUR).startswith("its quota is reserved for next")
+
+
+@pytest.mark.parametrize("fit", ["nodes", "total"])
+def test_a_job_that_backfills_gets_no_more_time_before_it_has_created_its_pods(fit):
+    world = World(holdAfter="0s", fit=fit)
+    world.node("n1")
+    admitted(world, "long", 4, "n1", 3 * HOUR)
+    world.submit("big", pods(1, 8))
+    world.decide()
+    world.submit("short", pods(1, 2), limit=HOUR)
+    assert world.decide() == ["short"]
+    assert raise_limit(world, "short", 9 * HOUR).startswith("its capacity is reserved for big")
+
+
+def test_pods_that_are_planned_for_other_nodes_are_no_obstacle():
+    world = World(holdAfter="0s")
+    world.node("n1")
+    admitted(world, "long", 7, "n1", 3 * HOUR)
+    world.node("n2", gpus=2)
+    world.submit("big", pods(1, 8))
+    world.submit("short", pods(1, 2), limit=HOUR)
+    assert world.decide() == ["short"]
+    assert "has reserved" in world.why("big")
+    assert raise_limit(world, "short", 9 * HOUR) == ""

@@ -87,3 +87,12 @@ async def test_the_retry_of_a_step_follows_the_retry_of_the_step_before(h, manag
         again = await second.retry()
         await h.play(await pod_of(h, "first-retry-1"), "Succeeded")
         assert (await again.wait()).succeeded
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("block", [{}, {"array": {"size": 2}}, {"pytorch": {"nodes": 2}}])
+async def test_a_task_that_fails_for_the_one_before_it_still_expires(h, manager, block):
+    await h.create(task("second", after=["first"], ttlAfterFinished="0s", **block))
+    await in_phase(h, "second", "Queued", reason="Dependency")
+    await h.create(task("first", runs(0, exit_code=1)))
+    await h.gone("second", TASK)

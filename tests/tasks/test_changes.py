@@ -80,10 +80,17 @@ async def test_a_timeout_is_raised_once_that_takes_nothing_reserved(h, block):
         assert f"it cannot run for 3h: its capacity is reserved for Task {h.namespace}/big" in why
         assert status["timeLimitSeconds"] == 3600
 
+        await change(h, "t", timeout="1h")
+        await h.until("t", lambda t: not condition(t, "TimeoutExtended"), TASK)
+        await change(h, "t", timeout="3h")
+        await answer(h, "t", "False")
+
         await h.delete("big", TASK)
         status, _ = await answer(h, "t", "True")
         assert status["timeLimitSeconds"] == 3 * 3600
         assert await h.names(POD) == pods
+        await change(h, "t", timeout="2h")
+        await h.until("t", lambda t: not condition(t, "TimeoutExtended"), TASK)
 
         with pytest.raises(Invalid, match="spec"):
             await change(h, "t", timeout="9999999h")

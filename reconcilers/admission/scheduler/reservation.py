@@ -146,8 +146,7 @@ class Backfill:
 
     def why_not_until(self, gang: Gang, until: float) -> str:
         def is_in_the_way(reserved: _Reserved) -> bool:
-            barred, pods = reserved.barred, gang.pods.values()
-            is_there = barred.quotas or any(barred.excludes(pod.node, pod) for pod in pods)
+            is_there = reserved.barred.quotas or self._may_occupy(gang, reserved.barred)
             return bool(is_there) and not until <= reserved.start < inf
 
         in_the_way = filter(is_in_the_way, self._that_concern(gang))
@@ -155,6 +154,16 @@ class Backfill:
             return ""
         since = f" from {_in_words(reserved.start)}" if reserved.start < inf else ""
         return f"its {reserved.what} is reserved for {_holder_as_seen_by(reserved, gang)}{since}"
+
+    def _may_occupy(self, gang: Gang, barred: Barred) -> bool:
+        """Pods that are still to come count too, or a job could backfill and then stay for ever."""
+        if any(barred.excludes(pod.node, pod) for pod in gang.pods.values()):
+            return True
+        if (owed := self._state.outstanding.get(gang)) is None:
+            return False
+        if planned := self._snapshot.promised[gang].nodes:
+            return any(barred.excludes(node, pod) for pod in planned for node in planned[pod])
+        return bool(owed.demand.unbound or owed.demand.later or owed.gated)  # They have no plan.
 
     def _that_concern(self, gang: Gang) -> list[_Reserved]:
         of_quota = self._of_quota.get(self._state.queue_of(gang).name) if self._of_quota else None

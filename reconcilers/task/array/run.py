@@ -220,8 +220,7 @@ class ArrayRun:
         if not status.step:
             status.step, status.start_time = TaskStep.CREATED, draft.ctx.now()
         members.pods.before_save(draft, self._metrics)
-        if extension := members.pods.extension:
-            draft.show_extension(extension)
+        draft.show_extension(members.pods.extension)
         while state.disruptions:
             failure = state.disruptions.pop()
             draft.warn(failure.code, f"{failure.message}, and its index runs again")
