@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from controller.errors import Error, TransportError, Unauthorized
@@ -14,6 +15,7 @@ from moorage.client import AsyncClient, AsyncJob
 from moorage.client._client import cluster_of
 from moorage.client._job import last_view
 from reconcilers.api.codes import TaskPhase
+from reconcilers.api.summary import TASK
 from reconcilers.times import created_at
 
 _QUIET_S = 5  # After this long, `delete` says what it waits for.
@@ -58,9 +60,10 @@ async def retry(client: AsyncClient, targets: Targets) -> None:
         _report(created, True, "created")
 
     # A job's retry may be in another state than the job, so all of them are listed.
-    others = [] if targets.names else await client.jobs()
-    due = _awaiting_retry([last_view(job) for job in others])
-    await _for_each(await _choose(client, targets, "retry", lambda job: job.uid in due), act)
+    listed = [] if len(targets.names) == 1 else [last_view(job) for job in await client.jobs()]
+    due = _awaiting_retry(listed)
+    jobs = await _choose(client, targets, "retry", lambda job: job.uid in due)
+    await _for_each(_steps_in_order(jobs, listed), act)
 
 
 async def delete(client: AsyncClient, targets: Targets, *, wait: bool) -> None:
@@ -93,9 +96,28 @@ async def _choose(
 def _awaiting_retry(jobs: Sequence[JobView]) -> set[str]:
     """Of a job and its retries, only the newest has work left, and only if it did not succeed."""
     by_age = sorted(jobs, key=lambda job: (created_at(job.obj), len(job.name), job.name))
-    newest = {labels_of(job.obj).get(RETRY_OF_UID, job.uid): job for job in by_age}
+    newest = {_original(job): job for job in by_age}
     unsuccessful = TaskPhase.FAILED, TaskPhase.ABORTED
     return {job.uid for job in newest.values() if job.summary.state in unsuccessful}
+
+
+def _steps_in_order(jobs: list[AsyncJob], listed: Sequence[JobView]) -> list[AsyncJob]:
+    """A step's retry follows that of the step before it, which must therefore exist first."""
+    originals = {job.name: _original(job) for job in listed if job.kind == TASK}
+    steps = TopologicalSorter[str]()
+    for job in map(last_view, jobs):
+        after = job.spec.get("after", ()) if job.kind == TASK else ()
+        steps.add(_original(job), *filter(None, map(originals.get, after)))
+    try:
+        places = {uid: place for place, uid in enumerate(steps.static_order())}
+    except CycleError:  # The steps of the cycle will each be refused, and the other jobs go on.
+        return jobs
+    return sorted(jobs, key=lambda job: places[_original(last_view(job))])
+
+
+def _original(job: JobView) -> str:
+    """The UID of the job that was submitted, of which this may be a retry."""
+    return labels_of(job.obj).get(RETRY_OF_UID, job.uid)
 
 
 def _stoppable(jobs: list[AsyncJob], targets: Targets) -> list[AsyncJob]:
