@@ -4,7 +4,7 @@ import asyncio
 import difflib
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -161,20 +161,23 @@ class ClusterAccess:
         if not listing.found:
             raise errors[0]
         if not (name or any(listing.found.values())):
-            await self._check_exists(namespace)
+            listing.left_out.extend(await self._check_exists(namespace))
         return listing
 
-    async def _check_exists(self, namespace: str) -> None:
+    async def _check_exists(self, namespace: str) -> list[str]:
         """The server answers a list in a namespace that does not exist with no items.
 
-        A user who may list jobs and may not read namespaces gets the benefit of the doubt.
+        A user who may list jobs and may not read namespaces gets a note in place of the error.
         """
-        with suppress(Forbidden):
-            if namespace and await self.client.find(_NAMESPACE, namespace) is None:
-                others = await self.read_if_allowed(ListQuery(_NAMESPACE)) or ()
-                names = [each["metadata"]["name"] for each in others]
-                fix = _did_you_mean(namespace, names) or "Check -n and --context"
-                raise not_found(f"the cluster has no namespace {namespace}. {fix}")
+        try:
+            if not namespace or await self.client.find(_NAMESPACE, namespace):
+                return []
+        except Forbidden:
+            return [f"you may not read namespaces, so it is not known whether {namespace} exists"]
+        others = await self.read_if_allowed(ListQuery(_NAMESPACE)) or ()
+        names = [each["metadata"]["name"] for each in others]
+        fix = _did_you_mean(namespace, names) or "Check -n and --context"
+        raise not_found(f"the cluster has no namespace {namespace}. {fix}")
 
     def not_installed(self, kind: Kind) -> Error:
         fix = (

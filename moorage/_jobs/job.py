@@ -164,6 +164,11 @@ class JobView(ABC):
         return not self.summary.finished
 
     @property
+    def has_started(self) -> bool:
+        """Whether a pod of it may ever have run."""
+        return bool(self.attempt) or not self.summary.is_queued
+
+    @property
     def attempts(self) -> list[Json]:
         """The records of the last few attempts. That of the current one has no `endTime`."""
         return []
@@ -177,6 +182,11 @@ class JobView(ABC):
     def error_log(self) -> str:
         """The saved end of the log of the attempt that `last_error` is about."""
         return ""
+
+    @property
+    def pods_that_ran(self) -> int:
+        """How many pods its latest attempt has run for certain. An array has its own counts."""
+        return 0
 
     def details(self) -> dict[str, str]:
         """Returns further rows for the top of `moorage status NAME`."""

@@ -16,7 +16,9 @@ from moorage._jobs.pods import LogSelection, PodView, choose, in_order, pods_of
 from moorage._jobs.saved_logs import LogArchive, SavedPod
 from reconcilers.api.saved_logs import TAIL_BYTES, LogId
 
-_LONGEST_LINE = 64 * 2**10  # bytes that are held while a line has no end
+# These are the bytes that are held while a line has no end. The first is above the 10 MiB of a
+# kubelet's log. A progress bar that is followed may never end its line, and must still be seen.
+_LONGEST_LINE, _LONGEST_PROGRESS_BAR = 16 * 2**20, 64 * 2**10
 _MOST_STREAMS = 100  # Each is a connection through the API server to a node.
 _Emit: TypeAlias = Callable[[Sequence[LogEntry]], Awaitable[None]]
 
@@ -130,7 +132,8 @@ class LogReader:
                 if current is None or job.summary.finished or passed or job.spoke:
                     break
                 message = job.summary.message
-                if not started and job.summary.is_queued and message not in ("", last_message):
+                is_waiting = job.summary.is_queued or not self._live
+                if not started and is_waiting and message not in ("", last_message):
                     await self._tell(f"the {job} is waiting: {(last_message := message)}")
 
     async def _copy(self, pod: PodView, container: str, *, prefix: bool, follow: bool) -> None:
@@ -143,7 +146,7 @@ class LogReader:
         try:
             async with self._streams, stream as log:
                 self._shown.add(pod.uid)
-                async for lines in _lines(log, pod.name, prefix=prefix):
+                async for lines in _lines(log, pod.name, prefix=prefix, follow=follow):
                     await self._emit(lines)
         except BadRequest as error:  # Its container has not started after all.
             await self._tell(f"{pod.name} has no log: {error}")
@@ -210,12 +213,15 @@ class LogReader:
     async def _copy_from_status(self) -> bool:
         """A Task's status has the last few lines of a failed attempt, whoever deleted its pods."""
         job, wanted = self._job, self._selection.attempt
+        if self._selection != LogSelection(wanted):  # Those lines may be another container's.
+            return False
         for attempt, log in reversed(job.saved_logs.items()):
             if wanted == attempt or (wanted is None and not job.summary.succeeded):
                 await self._tell(
                     f"the pods of attempt {attempt} are gone. This is the end of its log"
                 )
-                await self._emit([LogLine(text, "") for text in log.removesuffix("\n").split("\n")])
+                lines = deque(log.removesuffix("\n").split("\n"), maxlen=self._tail)
+                await self._emit([LogLine(text, "") for text in lines])
                 return True
         return False
 
@@ -224,22 +230,24 @@ class LogReader:
 
 
 async def _lines(
-    chunks: AsyncIterator[bytes], pod: str, *, prefix: bool
+    chunks: AsyncIterator[bytes], pod: str, *, prefix: bool, follow: bool = False
 ) -> AsyncIterator[list[LogLine]]:
     head = f"[{pod}] " if prefix else ""
-    async for lines in _whole_lines(chunks):
+    async for lines in _whole_lines(chunks, follow=follow):
         texts = lines.decode(errors="backslashreplace").split("\n")
         yield [LogLine(text, pod, head) for text in texts]
 
 
-async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    rest = b""
+async def _whole_lines(chunks: AsyncIterator[bytes], *, follow: bool) -> AsyncIterator[bytearray]:
+    rest = bytearray()
     async for chunk in chunks:
-        lines, newline, rest = (rest + chunk).rpartition(b"\n")
+        lines, newline, end = chunk.rpartition(b"\n")
         if newline:
-            yield lines
-        if len(rest) > _LONGEST_LINE:
+            yield rest + lines
+            rest = bytearray()
+        rest += end
+        if len(rest) > (_LONGEST_PROGRESS_BAR if follow and b"\r" in end else _LONGEST_LINE):
             yield rest
-            rest = b""
+            rest = bytearray()
     if rest:
         yield rest

@@ -34,16 +34,18 @@ def gone(
             return ""
         indexes = ranges.show(ranges.merged(missing), _LONGEST_INDEXES)
         if len(missing) == 1:
-            return f"the log of the member {indexes} is gone. {_why_gone(archive)}"
+            return f"the log of the member {indexes} is gone. {_why_gone(job, archive)}"
         members = f"{len(missing)} of the {len(ended)} members that have ended"
-        return f"the logs of {members} are gone: {indexes}. {_why_gone(archive)}"
+        return f"the logs of {members} are gone: {indexes}. {_why_gone(job, archive)}"
     if pods and selection.index is None and selection.role is None:
         attempt = max(pod.attempt for pod in pods)
-        deleted = archive.deleted_pods.get(str(attempt), 0)
-        if (count := deleted - sum(pod.attempt == attempt for pod in pods)) > 0:
+        expected = archive.deleted_pods.get(str(attempt), 0)
+        if attempt == job.attempt:
+            expected = max(expected, job.pods_that_ran)
+        if (count := expected - sum(pod.attempt == attempt for pod in pods)) > 0:
             logs = f"the logs of {count} more pods" if count > 1 else "the log of 1 more pod"
             verb = "are" if count > 1 else "is"
-            return f"{logs} of attempt {attempt} {verb} gone. {_why_gone(archive)}"
+            return f"{logs} of attempt {attempt} {verb} gone. {_why_gone(job, archive)}"
     return ""
 
 
@@ -60,11 +62,15 @@ def why_none(job: JobView, selection: LogSelection, pods: Sequence[PodView | Sav
     if selection.role and choose(pods, LogSelection(selection.attempt, selection.index)):
         roles = sorted({role for pod in pods for role in (pod.role, *pod.containers) if role})
         return f"the {job} has no log of a role {selection.role}. Choose from {', '.join(roles)}"
-    if job.summary.is_queued and not (job.attempt or job.array):
+    if not (job.has_started or pods):
         reason = job.summary.message or "it is new"
+        if job.summary.finished:
+            return f"the {job} has no log, since it ended before it could start: {reason}"
         return f"the {job} has not started: {reason}. Use -f to wait for it"
-    if not job.array and (selection.attempt or 0) > job.attempt:
-        return f"the {job} has had no attempt {selection.attempt}. Its latest is {job.attempt}"
+    # A Task that waits between two attempts has the number of the next one already.
+    last = job.attempts[-1]["number"] if job.attempts else job.attempt
+    if not job.array and (selection.attempt or 0) > last:
+        return f"the {job} has had no attempt {selection.attempt}. Its latest is {last}"
     return ""
 
 
@@ -73,12 +79,15 @@ def all_gone(job: JobView, selection: LogSelection, archive: LogArchive) -> str:
     saved = {pod.attempt for pod in archive.pods if selection.index in (None, pod.index)}
     others = ", ".join(map(str, sorted(saved - {selection.attempt})))
     hint = f". Logs are saved for --attempt {others}" if others else ""
-    return f"the {job} has no pods{which}, and no log of them is left. {_why_gone(archive)}{hint}"
+    why = _why_gone(job, archive)
+    return f"the {job} has no pods{which}, and no log of them is left. {why}{hint}"
 
 
-def _why_gone(archive: LogArchive) -> str:
+def _why_gone(job: JobView, archive: LogArchive) -> str:
     if archive.problem:
         return archive.problem[0].upper() + archive.problem[1:]
     if archive.uri:
         return f"Nothing was saved in {archive.uri}, or it has been removed"
-    return _WITH_NO_STORE
+    if job.array or archive.entries:
+        return _WITH_NO_STORE
+    return f"The manager saves only the logs of pods that it deletes itself. {_WITH_NO_STORE}"

@@ -51,7 +51,8 @@ class AsyncClient:
     async def submit(self, job: Source, *, priority: int | None = None) -> AsyncJob:
         """Queues one job: a model, a dict or the path of a file. A dict with no kind is a Task."""
         documents = await _read(job)
-        if (count := sum(str(each.obj.get("kind")) in VIEWS for each in documents)) > 1:
+        count = sum(str(each.obj.get("kind")) in VIEWS for each in documents)
+        if count > 1 or not documents:
             raise Error(f"submit takes one job, and was given {count}. Use submit_all")
         return (await self._submit(documents, priority))[0]
 

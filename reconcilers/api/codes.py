@@ -9,6 +9,9 @@ PENDING, HEALING, WARMING_UP, KEPT = "Pending", "Healing", "WarmingUp", "KeptFor
 DELETION_BLOCKED, RESOURCES_DELETED = "DeletionBlocked", "ResourcesDeleted"
 CLUSTER_DOWN = "ClusterDown"
 
+# The reasons of the transitions of an AppWrapper that its owner has asked for.
+MOVE_SUSPENDED, MOVE_RESUMED = "suspended", "resumed"
+
 
 class WaitReason(StrEnum):
     INSUFFICIENT_RESOURCES = "InsufficientResources"

@@ -4,6 +4,8 @@ from controller.meta import find_condition
 from mappers.labels import ABORT, SUSPENDED
 from reconcilers.api.appwrapper import Role
 from reconcilers.api.codes import (
+    MOVE_RESUMED,
+    MOVE_SUSPENDED,
     PENDING,
     RequeueReason,
     TaskPhase,
@@ -26,7 +28,7 @@ def follow_owner(draft: WrapperDraft) -> None:
         draft.fail_as_dispatcher(TaskPhase.ABORTED, f"the annotation {ABORT} was set")
     elif wrapper.asks_to_suspend and runs:
         draft.status.requeue_timestamp = draft.ctx.now()
-        draft.move(Role.DISPATCHER, state, WrapperStep.DELETING, "suspended")
+        draft.move(Role.DISPATCHER, state, WrapperStep.DELETING, MOVE_SUSPENDED)
         note_end(draft.status, RequeueReason.SUSPENDED, 0.0)
     elif wrapper.asks_to_suspend and waits:
         if state == WrapperState.NEW:
@@ -35,7 +37,7 @@ def follow_owner(draft: WrapperDraft) -> None:
         note_end(draft.status, RequeueReason.SUSPENDED, 0.0)
     elif waits and _shows_suspension(draft):
         draft.status.requeue_timestamp = draft.ctx.now()
-        draft.move(Role.DISPATCHER, WrapperState.PENDING, reason="resumed")
+        draft.move(Role.DISPATCHER, WrapperState.PENDING, reason=MOVE_RESUMED)
         draft.set_condition(PENDING, True, WaitReason.REQUEUED, "resumed")
 
 

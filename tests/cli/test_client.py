@@ -96,6 +96,7 @@ async def test_the_blocking_client_works_in_a_running_loop_and_refuses_bad_input
         ("train.py", ConfigError, "is a script. Submit a Task whose spec.code.folder"),
         ("absent.yaml", ConfigError, "absent.yaml"),
         ([job("a"), job("b")], moorage.Error, "was given 2. Use submit_all"),
+        ([], moorage.Error, "was given 0"),
         (None, TypeError, "a Task, a dict or a path, not NoneType"),
     ]:
         with pytest.raises(error, match=message):

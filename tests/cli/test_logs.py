@@ -1,6 +1,9 @@
 """Logs that outlast their pods, with simulated pods. tests/e2e/test_saved_logs.py has real ones."""
 
+import asyncio
+
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,11 +15,12 @@ from reconcilers.jobs.logs import record
 from reconcilers.task.data.logs import StoredLogs
 from reconcilers.task.settings import DataSettings
 from tests.batch import builders
-from tests.batch.conftest import account, cluster, h
+from tests.batch.conftest import account, cluster, h, manager
 from tests.batch.harness import MANAGER, POD, TASK
 from tests.cli.test_verbs import RBAC, SIMULATED, task, tenant
+from tests.tasks.paper import in_phase
 
-__all__ = ["account", "cluster", "h", "tenant"]
+__all__ = ["account", "cluster", "h", "manager", "tenant"]
 
 SAVED_LOGS = Kind(TASK.api_version, "SavedLogs")
 
@@ -104,3 +108,32 @@ async def test_with_no_store_failures_are_kept_and_what_is_gone_is_said(h, tenan
     assert await tenant.succeeds("logs", "gang", "--tail=0") == ""
     (saved,) = await h.list(SAVED_LOGS)
     assert [owner["uid"] for owner in saved["metadata"]["ownerReferences"]] == [uid]
+
+
+@pytest.mark.slow
+async def test_a_job_that_never_started_says_so_and_not_that_its_log_is_gone(h, tenant, manager):
+    file = task("second", after=["first"]) + task("sweep", after=["first"], array={"size": 2})
+    await tenant.succeeds("submit", "-", file=file)
+    for name in "second", "sweep":
+        await in_phase(h, name, "Queued", reason="Dependency")
+        assert "has not started: waits for the Task first" in await tenant.refuses("logs", name)
+    following = asyncio.create_task(tenant("logs", "second", "-f"))
+    await eventually(lambda: is_watching_pods(h))
+    await h.create(yaml.safe_load(task("first", exit_code=1)))
+    said = (await following).stderr
+    assert "is waiting: waits for the Task first" in said
+    assert "it ended before it could start: DependencyFailed" in said
+
+
+def is_watching_pods(h):
+    asked = h.sandbox.requests(f"system:serviceaccount:{h.namespace}:default")
+    return any((each.verb, each.resource) == ("watch", "pods") for each in asked)
+
+
+@pytest.mark.slow
+async def test_a_node_whose_pod_someone_has_removed_is_missed(h, tenant, manager):
+    await tenant.succeeds("submit", "-", "--wait", file=task("train", pytorch={"nodes": 2}))
+    await h.delete(removed := (await h.names(POD))[0], POD)
+    await h.gone(removed, POD)
+    result = await tenant("logs", "train")
+    assert (result.returncode, "the log of 1 more pod" in result.stderr) == (1, True)

@@ -263,6 +263,8 @@ async def test_verbs_choose_jobs_of_every_kind_by_label_and_by_state(h, tenant, 
     assert (await tenant.succeeds("suspend", "task")).endswith("/task is already suspended\n")
     assert (await tenant.succeeds("resume", "--all")).count(" resumed\n") == 3
     await all_become("running")
+    for name in "task", "wrapper":
+        assert "Last error" not in await tenant.succeeds("status", name)
     assert (await tenant.succeeds("resume", "job")).endswith("/job is not suspended\n")
 
     await h.until("other", lambda t: t["status"]["phase"] == "Failed", TASK)
@@ -282,6 +284,18 @@ async def test_verbs_choose_jobs_of_every_kind_by_label_and_by_state(h, tenant, 
     assert await listed() == []
 
 
+@pytest.mark.slow
+async def test_a_pipeline_is_retried_in_the_order_of_its_steps(h, tenant, manager):
+    file = task("a", after=["b"]) + task("b", after=["c"]) + task("c", run_for="forever")
+    await tenant.succeeds("submit", "-", file=file)
+    chosen = {"": ["a", "b", "c"], "-retry-1": ["--all"]}
+    for number, (suffix, targets) in enumerate(chosen.items(), 1):
+        await tenant.succeeds("abort", f"c{suffix}")
+        await h.until(f"a{suffix}", lambda t: t.get("status", {}).get("phase") == "Failed", TASK)
+        created = [f"task.moorage.dev/{name}-retry-{number} created" for name in "cba"]
+        assert words(await tenant.succeeds("retry", *targets)) == created
+
+
 async def test_a_namespace_that_does_not_exist_is_an_error(h, tenant):
     admin, misspelt = f"--kubeconfig={h.sandbox.kubeconfig}", f"{h.namespace}x"
     for command in ["status"], ["status", "a"], ["delete", "--all"], ["usage"], ["queues"]:
@@ -296,6 +310,7 @@ async def test_a_namespace_that_does_not_exist_is_an_error(h, tenant):
     await eventually(lambda: can_read().returncode)
     result = await tenant("status")
     assert (result.returncode, "there are no jobs" in result.stderr) == (0, True)
+    assert f"it is not known whether {h.namespace} exists" in result.stderr
 
 
 @pytest.mark.parametrize(

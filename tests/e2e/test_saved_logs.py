@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from controller import Client
-from controller.errors import Forbidden
+from controller.errors import Error, Forbidden
 from controller.manifests import to_yaml
 from controller.testing import Sandbox, eventually
 from moorage import manifests
@@ -182,10 +182,14 @@ async def test_a_store_has_every_members_whole_log_and_the_job_one_object(h, tmp
         lines, _, is_missing = await read(h, "wide", attempt=0)
         assert ([line.split()[0] for line in lines], is_missing) == (numbers, False)
 
-        await h.create(task("brief", "print('expired')", ttlAfterFinished="0s"))
-        await h.gone("brief", TASK)
-    (file,) = (tmp_path / "_logs" / h.namespace / "brief").rglob("*.log")
-    assert file.read_text() == "expired\n"
+        blocks = {"brief": {}, "member": {"array": {"size": 1}}, "rank": {"pytorch": {}}}
+        for name, block in blocks.items():
+            await h.create(task(name, "print('expired')", ttlAfterFinished="0s", **block))
+        for name in blocks:
+            await h.gone(name, TASK)
+    for name in blocks:
+        (file,) = (tmp_path / "_logs" / h.namespace / name).rglob("*.log")
+        assert file.read_text() == "expired\n"
     assert [each.name for each in tmp_path.iterdir()] == ["_logs"]
 
     (tmp_path / "_logs").rename(tmp_path / "out-of-reach")
@@ -357,3 +361,21 @@ async def test_a_manager_with_the_role_of_an_earlier_version_runs_jobs_and_says_
             await pods_are_gone(h)
     finally:
         apply(h.sandbox, *manifests.rbac(Settings()))
+
+
+async def test_a_long_line_stays_one_line(h):
+    async with h.manager():
+        await h.create(task("result", "print('é' * 300_000)"))
+        await finished(h, "result")
+        assert (await read(h, "result"))[0] == ["é" * 300_000]
+
+
+async def test_the_lines_in_a_tasks_status_keep_to_tail_and_pass_for_no_other_pods(h):
+    async with h.manager({"logs": {"save": False}}):
+        await h.create(task("train", NUMBERS.format(5) + "exit(1)", pytorch={"nodes": 1}))
+        await finished(h, "train")
+        await h.delete((await h.names(POD))[0], POD)
+        await pods_are_gone(h)
+    assert (await read(h, "train", tail=2))[0] == ["3", "4"]
+    with pytest.raises(Error, match="no log of them is left"):
+        await read(h, "train", role="sidecar")

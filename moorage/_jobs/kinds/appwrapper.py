@@ -20,6 +20,7 @@ from reconcilers.times import seconds
 from reconcilers.workloads.pod_identity import label_number
 
 ITEMS = "spec", "resources", "GenericItems"
+_BY_ITS_OWNER = codes.MOVE_SUSPENDED, codes.MOVE_RESUMED
 _REQUEUED = WrapperState.RUNNING, WrapperStep.DELETING
 
 
@@ -54,7 +55,12 @@ class AppWrapperView(JobView):
         if self.summary.succeeded:
             return ""
         reasons = (each.get("reason") for each in reversed(self.status.get("transitions") or ()))
-        return condition_messages(self.obj).get(codes.FAILED) or next(filter(None, reasons), "")
+        errors = (each for each in reasons if each and each not in _BY_ITS_OWNER)
+        return condition_messages(self.obj).get(codes.FAILED) or next(errors, "")
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self.attempt or self.status.get("dispatchTimestamp"))
 
     def history(self, now: float) -> list[StyledLine]:
         """Leaves out the steps by which the dispatcher and the runner hand the job over."""

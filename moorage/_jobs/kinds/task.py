@@ -7,7 +7,7 @@ from mappers import labels
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds.task_gpus import gpus_of_task
 from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_duration, styled_state
-from reconcilers.api.codes import TIMEOUT_EXTENDED, TaskPhase, TaskStep
+from reconcilers.api.codes import SUSPENDED, TIMEOUT_EXTENDED, TaskPhase, TaskStep
 from reconcilers.api.summary import TASK
 from reconcilers.api.sweep import size_of
 from reconcilers.times import seconds
@@ -36,7 +36,23 @@ class TaskView(JobView):
     @property
     def last_error(self) -> str:
         error = self.status.get("error")
-        return f"{error['code']}: {error['message']}" if error else ""
+        if not error or error["code"] == SUSPENDED:
+            return ""
+        return f"{error['code']}: {error['message']}"
+
+    @property
+    def has_started(self) -> bool:
+        if any(each.get("startTime") for each in self._attempts):
+            return True
+        if self.summary.finished:
+            return "startTime" in self.status
+        has_results = self.array and (self.array["succeeded"] or self.array["failed"])
+        return bool(has_results) or self.summary.state == TaskPhase.RUNNING
+
+    @property
+    def pods_that_ran(self) -> int:
+        is_known = "pytorch" in self.spec and self.summary.succeeded
+        return self.spec["pytorch"].get("nodes", 1) if is_known else 0
 
     @property
     def attempts(self) -> list[Json]:
