@@ -18,7 +18,7 @@ from reconcilers.task.draft import TaskDraft
 from reconcilers.task.executor import Executor
 from reconcilers.task.settings import TaskSettings
 from reconcilers.times import seconds
-from reconcilers.workloads import Outcome, workload_of
+from reconcilers.workloads import JOB_TRACKING, Outcome, workload_of
 
 _OPERATOR_LAG_S = 15.0  # for an operator to notice what we saw in a pod, and clean up by itself
 
@@ -58,8 +58,8 @@ async def stop(draft: TaskDraft, executor: Executor) -> Remaining | None:
         if exited and kept and workload_of(obj) and draft.now < ended_at + _OPERATOR_LAG_S:
             return Remaining(ended_at + _OPERATOR_LAG_S)
         for pod in kept:
-            if not is_controlled_by(pod, task):  # or it would go with the object
-                await _patch(draft, pod, {"metadata": {"ownerReferences": [owner_reference(task)]}})
+            if not is_controlled_by(pod, task):
+                await _adopt(draft, pod)
 
     async def other_pods() -> list[Json]:
         return [pod for pod in await executor.pods(task) if uid_of(pod) not in kept_uids]
@@ -96,6 +96,15 @@ async def expire(
             return None
     await draft.ctx.client.delete(draft.obj, if_unchanged=True, missing_ok=True)
     return None
+
+
+async def _adopt(draft: TaskDraft, pod: Json) -> None:
+    """Without this, the pod would go with the attempt's object."""
+    metadata: Json = {"ownerReferences": [owner_reference(draft.obj)]}
+    # The Job controller never takes its finalizer off a pod that has another controller.
+    if JOB_TRACKING in (finalizers := pod["metadata"].get("finalizers", ())):
+        metadata["finalizers"] = [name for name in finalizers if name != JOB_TRACKING]
+    await _patch(draft, pod, {"metadata": metadata})
 
 
 async def _patch(draft: TaskDraft, pod: Json, patch: Json) -> None:

@@ -304,6 +304,16 @@ async def test_a_drain_spends_no_retry_and_then_the_raising_rank_fails_the_task(
 
 
 @pytest.mark.slow
+async def test_the_pod_that_is_kept_after_a_timeout_can_be_deleted(h, manager):
+    await h.create(task("train", builders.FOREVER, pytorch={"nodes": 2}, timeout="3s"))
+    await in_phase(h, "train", "Failed", step=None)
+    (kept,) = await h.list(POD)
+    assert "finalizers" not in kept["metadata"]
+    await h.admin.delete(kept)
+    await h.gone(kept["metadata"]["name"], POD)
+
+
+@pytest.mark.slow
 async def test_it_waits_unadmitted_for_a_quota_of_services_and_gives_its_own_back(h, manager):
     head = {"apiVersion": "v1", "kind": QUOTA.name, "metadata": {"name": "few"}}
     await h.create(head | {"spec": {"hard": {"services": "0"}}})
