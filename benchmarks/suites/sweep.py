@@ -115,7 +115,7 @@ async def _command(cluster: BenchCluster, folder: Path, size: int, *, trace: boo
         f"read a row of {FORMATS[suffix]}": [
             partial(read, _write(folder, rows, suffix)) for rows in (1, size)
         ]
-        for suffix in ("csv", "yaml")  # JSON is read as YAML is.
+        for suffix in FORMATS
     }
     steps["submit a row"] = [partial(submit, _rows(rows)) for rows in (1, size)]
     async with moorage.AsyncClient("default", kubeconfig=cluster.operator) as client:
