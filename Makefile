@@ -43,10 +43,10 @@ format: $(READY) ## Fix what the linter and the formatter can
 manifests: $(READY) ## Regenerate the built-in models, config/ and the API reference
 	$(BIN)/python -m controller._codegen
 	$(BIN)/python -m moorage.manifests config
-	$(BIN)/python docs/write_reference.py
+	$(BIN)/python tools/write_reference.py
 
 picture: $(READY) ## Record docs/demo.svg from a run of the demo
-	$(BIN)/python docs/record_demo.py
+	$(BIN)/python tools/record_demo.py
 
 lock: $(READY) ## Pin the dependencies of pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

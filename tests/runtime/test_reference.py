@@ -3,8 +3,8 @@
 import importlib
 import inspect
 
-from docs.write_reference import INTERNAL, MODULES, PAGE, render
 from tests.runtime.test_public_names import PUBLIC
+from tools.write_reference import INTERNAL, MODULES, PAGE, render
 
 
 def test_the_reference_is_up_to_date():

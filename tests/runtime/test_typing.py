@@ -4,8 +4,8 @@ import builtins
 import re
 import typing
 
-from docs.write_reference import render
 from tests.runtime.programs import strict_mypy
+from tools.write_reference import render
 
 TYPE_VARIABLES = {"C", "R", "S", "Served", "Stored", "T"}
 OTHER_LIBRARIES = """AbstractContextManager AwareDatetime BaseModel CollectorRegistry Field

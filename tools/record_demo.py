@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
+PICTURE = Path(__file__).parents[1] / "docs/demo.svg"
 COLUMNS, ROWS = 110, 38
 TERMINAL = {"TERM": "xterm-256color", "COLUMNS": str(COLUMNS), "FORCE_COLOR": "1", "NO_COLOR": ""}
 ERASE, UP = "\x1b[2K", "\x1b[1A"  # all that rich needs to redraw a table
@@ -72,4 +73,4 @@ if __name__ == "__main__":
         )
     # In the last of them, the lines of events are a frame ahead of the table.
     middle = waiting[len(waiting) // 2]
-    Path(__file__).with_name("demo.svg").write_text(draw(middle), encoding="utf-8")
+    PICTURE.write_text(draw(middle), encoding="utf-8")
