@@ -38,7 +38,7 @@ def detail(
     error, outputs = job.last_error, job.status.get("outputs")
     log, sweep = job.error_log or log, sweep_of(job)
     sections = {
-        job.history_title: job.history(now),
+        job.history_title: columns(job.history(now), INDENT),
         "Failed members" if sweep else "Errors by index": _array_errors(job.array, sweep),
         "Pods": _pods(pods, sweep),
         "Last error": [] if job.array else _quoted(error),

@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 from controller import Client, Json, Kind
 from controller._yaml import KeyPath
 from mappers import labels
-from moorage._jobs.lines import StyledLine
+from moorage._jobs.lines import Row
 from reconcilers.api.summary import NEW, JobSummary, summarize
 from reconcilers.queued.summary import QueuedState
 
@@ -102,8 +102,13 @@ class JobView(ABC):
     def last_error(self) -> str: ...
 
     @abstractmethod
-    def history(self, now: float) -> list[StyledLine]:
-        """Returns the lines that `moorage status NAME` shows under `history_title`."""
+    def history(self, now: float) -> list[Row]:
+        """Returns the table that is shown under `history_title`."""
+
+    @property
+    @abstractmethod
+    def started_at(self) -> float:
+        """When its current attempt was admitted. It means nothing while the job waits."""
 
     @abstractmethod
     async def abort(self, client: Client) -> None:
@@ -114,6 +119,11 @@ class JobView(ABC):
         """Returns the spec of a new job that retries this one. Raises `ValueError` if none can."""
 
     # A kind overrides these only if it has the feature.
+
+    @property
+    def queue_status(self) -> Json:
+        """Where the job has the fields of `QueueStatus`, such as its deadline."""
+        return self.status
 
     @property
     def is_suspended(self) -> bool:

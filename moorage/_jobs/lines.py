@@ -11,6 +11,7 @@ from reconcilers.queued.summary import QueuedState
 StyledText: TypeAlias = tuple[str, str]
 """The text, and the name of its style in rich."""
 StyledLine: TypeAlias = list[StyledText]
+Row: TypeAlias = list[StyledText | str]
 
 COLOURS: dict[str, str] = {
     **dict.fromkeys(
@@ -48,7 +49,7 @@ def _padded(column: Sequence[StyledText]) -> list[StyledText]:
     return [padded[cell] for cell in column]
 
 
-def heading(*names: str) -> list[StyledText | str]:
+def heading(*names: str) -> Row:
     return [(name, "bold") for name in names]
 
 

@@ -8,8 +8,8 @@ from os.path import commonprefix
 from controller import Json
 from moorage._jobs.job import JobView
 from moorage._jobs.lines import (
+    Row,
     StyledLine,
-    StyledText,
     columns,
     heading,
     short_duration,
@@ -58,7 +58,7 @@ def grouped_table(
         if len(group) > 1:
             prefix = commonprefix([each.name for each in group])  # noqa: RUF071 (not paths)
             name = f"{prefix}* ({len(group)} jobs)"
-        row: list[StyledText | str] = [job.namespace, name, job.kind.name]
+        row: Row = [job.namespace, name, job.kind.name]
         row.append(styled_state(job.summary.state))
         if reports:
             row += reports.position(job), str(reports.priority(job))

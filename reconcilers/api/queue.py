@@ -11,6 +11,8 @@ from reconcilers.api.job import GoDuration, Int32, with_rule
 REPORT_NAME = "moorage"
 JOBS_REPORTED = 100
 """How many of a namespace's waiting jobs its report lists."""
+NODES_REPORTED = 1000
+"""How many of a reservation's nodes a report lists."""
 
 _Amount: TypeAlias = Annotated[
     Quantity,
@@ -186,6 +188,15 @@ class WaitingJob(Model):
     are ahead."""
 
 
+class ReservedNodes(Model):
+    """The nodes that are kept for a waiting job."""
+
+    kind: str
+    name: str
+    nodes: list[str]
+    """The first 1,000, by name."""
+
+
 class QueueReport(
     Resource,
     api_version="moorage.dev/v1alpha1",
@@ -203,3 +214,5 @@ class QueueReport(
     """Of this namespace."""
     waiting: list[WaitingJob] = Field(default_factory=list)
     """The first 100 of its waiting jobs."""
+    reservations: list[ReservedNodes] | None = None
+    """Those of its waiting jobs that have reserved nodes."""

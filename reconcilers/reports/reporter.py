@@ -95,6 +95,7 @@ class Reporter:
             usage=history.to_report(self._teams.half_life) if history else None,
             waiting_jobs=len(survey.lineup.jobs.get(namespace, ())),
             waiting=survey.first_waiting(namespace),
+            reservations=survey.reservations.get(namespace),
         )
         if stored is None:
             with suppress(NotFound):  # its namespace has gone

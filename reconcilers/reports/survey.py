@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from math import ceil
 
 from controller import Key, Quantity
@@ -16,7 +17,14 @@ from reconcilers.admission.queues import QueueIndex, QueueInfo
 from reconcilers.admission.shapes import PODS
 from reconcilers.admission.state import Pausable
 from reconcilers.admission.teams import Shares
-from reconcilers.api.queue import JOBS_REPORTED, QueueStanding, QuotaUse, WaitingJob
+from reconcilers.api.queue import (
+    JOBS_REPORTED,
+    NODES_REPORTED,
+    QueueStanding,
+    QuotaUse,
+    ReservedNodes,
+    WaitingJob,
+)
 from reconcilers.resources import Amounts, add, quantity
 
 
@@ -32,6 +40,8 @@ class Survey:
     """Jobs, by queue."""
     unmet: set[str] = field(default_factory=set)
     scattered: Amounts = field(default_factory=dict)
+    reservations: dict[str, list[ReservedNodes]] = field(default_factory=dict)
+    """By namespace."""
 
     def standing(self, queue: QueueInfo) -> QueueStanding:
         use = self.shares.use.get(queue.name, {})
@@ -59,10 +69,13 @@ class Survey:
 
     def first_waiting(self, namespace: str) -> list[WaitingJob]:
         standings = self.lineup.jobs.get(namespace, ())[:JOBS_REPORTED]
-        estimated = {gang.claim.id for gang in self.lineup.first_gangs} if standings else set()
-        return [self._waiting_job(each, estimated) for each in standings]
+        return list(map(self._waiting_job, standings))
 
-    def _waiting_job(self, standing: Standing, estimated: set[Key]) -> WaitingJob:
+    @cached_property
+    def _estimated(self) -> set[Key]:
+        return {gang.claim.id for gang in self.lineup.first_gangs}
+
+    def _waiting_job(self, standing: Standing) -> WaitingJob:
         gang, position, ahead, behind = standing
         id, (kind, name) = gang.claim.id, gang.claim.job
         job = WaitingJob(
@@ -75,7 +88,7 @@ class Survey:
         )
         if id in self.starts:  # to the minute, so that it does not change for nothing
             job.estimated_start = datetime.fromtimestamp(ceil(self.starts[id] / 60) * 60, UTC)
-        elif id in estimated:
+        elif id in self._estimated:
             job.no_estimate = "NoTimeLimit" if id in self.in_line else "CannotStart"
         else:
             job.no_estimate = "TooFarBack"
@@ -100,6 +113,10 @@ async def take_survey(teams: Teams, clusters: Sequence[AdmissionQueue], now: flo
             survey.in_line.update(filter(cluster.is_in_line, order))
             survey.unmet |= cluster.decisions.unmet
             add(survey.scattered, cluster.decisions.scattered)
+            for gang, nodes in cluster.decisions.reserved_nodes.items():
+                (kind, name), listed = gang.claim.job, sorted(nodes)[:NODES_REPORTED]
+                of_namespace = survey.reservations.setdefault(gang.claim.id.namespace, [])
+                of_namespace.append(ReservedNodes(kind=kind, name=name, nodes=listed))
     return survey
 
 

@@ -184,6 +184,26 @@ spec:
               - priority
               type: object
             type: array
+          reservations:
+            description: Those of its waiting jobs that have reserved nodes.
+            items:
+              description: The nodes that are kept for a waiting job.
+              properties:
+                kind:
+                  type: string
+                name:
+                  type: string
+                nodes:
+                  description: The first 1,000, by name.
+                  items:
+                    type: string
+                  type: array
+              required:
+              - kind
+              - name
+              - nodes
+              type: object
+            type: array
         required:
         - queue
         type: object

@@ -6,10 +6,7 @@ from mappers import labels
 from moorage._jobs import gpus
 from moorage._jobs.job import JobView
 from moorage._jobs.lines import (
-    INDENT,
-    StyledLine,
-    StyledText,
-    columns,
+    Row,
     short_duration,
     styled_state,
 )
@@ -62,9 +59,13 @@ class AppWrapperView(JobView):
     def has_started(self) -> bool:
         return bool(self.attempt or self.status.get("dispatchTimestamp"))
 
-    def history(self, now: float) -> list[StyledLine]:
+    @property
+    def started_at(self) -> float:
+        return seconds(self.status.get("dispatchTimestamp"))
+
+    def history(self, now: float) -> list[Row]:
         """Leaves out the steps by which the dispatcher and the runner hand the job over."""
-        rows: list[list[StyledText | str]] = []
+        rows: list[Row] = []
         previous = None
         for each in self.status.get("transitions") or ():
             if each["state"] != previous or each.get("reason"):
@@ -73,7 +74,7 @@ class AppWrapperView(JobView):
                 reason = each.get("reason", "").partition("\n")[0]
                 rows.append([f"{short_duration(now - seconds(each['time']))} ago", label, reason])
             previous = each["state"]
-        return columns(rows, INDENT)
+        return rows
 
     async def abort(self, client: Client) -> None:
         await self._patch(client, {"metadata": {"annotations": {labels.ABORT: "true"}}})

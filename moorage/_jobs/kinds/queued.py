@@ -9,7 +9,7 @@ from mappers.labels import QUEUED, RUN, SUSPENDED, TIME_LIMIT, annotations_of, l
 from moorage._copies import clean_copy, put_in_queue
 from moorage._jobs import gpus
 from moorage._jobs.job import JobView
-from moorage._jobs.lines import INDENT, StyledLine, columns, short_duration, styled_state
+from moorage._jobs.lines import Row, short_duration, styled_state
 from reconcilers.api import queued
 from reconcilers.api.summary import JobSummary
 from reconcilers.pods import POD
@@ -48,11 +48,11 @@ class QueuedView(JobView):
 
     @property
     def attempt(self) -> int:
-        return self._record.get("attempt") or 0
+        return self.queue_status.get("attempt") or 0
 
     @property
     def is_unseen(self) -> bool:
-        return self.summary.state == QueuedState.QUEUED and not self._record
+        return self.summary.state == QueuedState.QUEUED and not self.queue_status
 
     @property
     def pod_selectors(self) -> list[str]:
@@ -71,15 +71,19 @@ class QueuedView(JobView):
     def last_error(self) -> str:
         return self.summary.message if self.summary.state == QueuedState.FAILED else ""
 
-    def history(self, now: float) -> list[StyledLine]:
+    @property
+    def started_at(self) -> float:
+        return seconds(self.queue_status.get("since"))
+
+    def history(self, now: float) -> list[Row]:
         """Its own controller writes these, and we keep no history of our own."""
-        rows = []
+        rows: list[Row] = []
         for name, condition in true_conditions(self.obj).items():
             since = seconds(condition.get("lastTransitionTime"))
             age = f"{short_duration(now - since)} ago" if since else "-"
             why = str(condition.get("message") or condition.get("reason") or "")
-            rows.append((age, styled_state(name), why.partition("\n")[0]))
-        return columns(rows, INDENT)
+            rows.append([age, styled_state(name), why.partition("\n")[0]])
+        return rows
 
     def details(self) -> dict[str, str]:
         rows = {"Attempt": self.attempt, "Time limit": annotations_of(self.obj).get(TIME_LIMIT)}
@@ -98,7 +102,7 @@ class QueuedView(JobView):
         return dict(self._copy["metadata"])
 
     @cached_property
-    def _record(self) -> Json:
+    def queue_status(self) -> Json:
         return queued.record_of(self.obj)
 
     @cached_property
@@ -157,7 +161,7 @@ class MPIJobView(QueuedView):
 class SinglePodView(QueuedView):
     kind = POD
 
-    def history(self, now: float) -> list[StyledLine]:
+    def history(self, now: float) -> list[Row]:
         return []  # A pod's conditions say less than its state in the list of pods.
 
     def check_stop(self) -> None:

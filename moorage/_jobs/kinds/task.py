@@ -6,7 +6,7 @@ from controller.errors import Error
 from mappers import labels
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds.task_gpus import gpus_of_task
-from moorage._jobs.lines import INDENT, StyledLine, columns, heading, short_duration, styled_state
+from moorage._jobs.lines import Row, heading, short_duration, styled_state
 from reconcilers.api.codes import SUSPENDED, TIMEOUT_EXTENDED, TaskPhase, TaskStep
 from reconcilers.api.summary import TASK
 from reconcilers.api.sweep import size_of
@@ -64,7 +64,11 @@ class TaskView(JobView):
             records.append({"number": self.attempt, "startTime": self.status.get("startTime")})
         return records
 
-    def history(self, now: float) -> list[StyledLine]:
+    @property
+    def started_at(self) -> float:
+        return seconds(self.status.get("startTime"))
+
+    def history(self, now: float) -> list[Row]:
         records = self.attempts
         rows = [heading("ATTEMPT", "STARTED", "TOOK", "NODE", "EXIT", "RESULT")]
         for each in records:
@@ -80,7 +84,7 @@ class TaskView(JobView):
                     (each["error"]["code"], "red") if "error" in each else result,
                 ]
             )
-        return columns(rows, INDENT) if records else []
+        return rows if records else []
 
     async def abort(self, client: Client) -> None:
         await self._patch(client, {"spec": {"abort": True}})

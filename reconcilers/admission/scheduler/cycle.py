@@ -5,7 +5,7 @@ of distinct shapes and of admissions, and not the length of the queue.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -63,6 +63,7 @@ class Decisions:
     """The queues with a gang that fits within their guarantee, and has to wait for capacity."""
     scattered: Amounts = field(default_factory=dict)
     """The devices that are free on nodes with too few of them for any pod that waits."""
+    reserved_nodes: dict[Gang, Set[str]] = field(default_factory=dict)
     deadline: float | None = None
     """When time alone will change the outcome."""
 
@@ -86,6 +87,7 @@ def schedule(state: ClusterState, policies: Policies, now: float) -> Pausable[De
         yield
     yield from cycle.answer_extensions()
     cycle.count_scattered()
+    cycle.decisions.reserved_nodes = cycle.reservation.reserved_nodes()
     cycle.decisions.deadline = min(deadlines + cycle.snapshot.deadlines, default=None)
     return cycle.decisions
 
@@ -101,8 +103,8 @@ class _Cycle:
             RequeueReason.PREEMPTED: policies.preemption,
         }
         self._evictors = {why: rule(snapshot, self.ordering) for why, rule in rules.items() if rule}
-        self._reservation = policies.reservation(snapshot)
-        snapshot.barred = self._reservation.barred
+        self.reservation = policies.reservation(snapshot)
+        snapshot.barred = self.reservation.barred
         self._explainer = Explainer(snapshot)
         self._state = state
         self._job_of: dict[Gang, Gang] = {}  # for the gangs of one that stand for growth
@@ -144,7 +146,7 @@ class _Cycle:
         self._evictors = {}  # its leaving may make any victim needless
 
     def order_waiting(self) -> Pausable[None]:
-        yield from self._reservation.renew()
+        yield from self.reservation.renew()
         if self._state.settings.fit == "off":
             owed = self._state.outstanding.items()
             self._pending.update(gang.claim.uid for gang, each in owed if each.demand.unbound)
@@ -168,7 +170,7 @@ class _Cycle:
             if isinstance(plan, Assignment):
                 return self._admit(gang, plan)
             yield
-            why = self._reservation.explain(gang, demand, plan)
+            why = self.reservation.explain(gang, demand, plan)
             diagnosis = self._explainer.diagnose(demand, why)
             if self._reserve(gang, demand, diagnosis.wait):
                 return None
@@ -186,7 +188,7 @@ class _Cycle:
             cause = f"{diagnosis.wait.cause}, and no borrower can be evicted for its guarantee yet"
             diagnosis = diagnosis._replace(wait=replace(diagnosis.wait, cause=cause))
         self._leave_waiting(gang, diagnosis.wait)
-        if holding := (yield from self._reservation.hold(gang, demand, diagnosis)):
+        if holding := (yield from self.reservation.hold(gang, demand, diagnosis)):
             self._tell(gang, holding)
 
     def answer_extensions(self) -> Pausable[None]:
@@ -195,7 +197,7 @@ class _Cycle:
             claim, queue = gang.claim, self._state.queue_of(gang)
             until = claim.deadline + claim.extension
             refusal = queue.why_too_long(claim.time_limit)
-            refusal = refusal or self._reservation.why_not_until(gang, until)
+            refusal = refusal or self.reservation.why_not_until(gang, until)
             if (answer := Extension(claim.time_limit, refusal)) != gang.extension:
                 self.decisions.actions.setdefault(claim.id, answer)
             yield
@@ -250,7 +252,7 @@ class _Cycle:
         self._served(gang, plan)
 
     def _reserve(self, gang: Gang, demand: Demand, wait: Wait) -> bool:
-        if plan := self._reservation.reserve(gang, demand):
+        if plan := self.reservation.reserve(gang, demand):
             self._tell(gang, replace(wait, has_reservation=True))
             self._served(gang, plan)
         return plan is not None
@@ -291,7 +293,7 @@ class _Cycle:
 
     def _served(self, gang: Gang, plan: Assignment) -> None:
         self.ordering.charge(gang, plan.cost)
-        self._reservation.release(gang)
+        self.reservation.release(gang)
         self._push_next(self._younger_peers.pop(gang))
 
     def _push_next(self, peers: Iterator[Gang]) -> None:

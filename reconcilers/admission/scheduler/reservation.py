@@ -51,6 +51,9 @@ class Reservation(Protocol):
     def why_not_until(self, gang: Gang, until: float) -> str:
         """Why an admitted gang may not keep its capacity until then. It is empty if it may."""
 
+    def reserved_nodes(self) -> dict[Gang, Set[str]]:
+        """The nodes that are reserved at the end of the cycle, by the gang that they are for."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Reserved:
@@ -154,6 +157,11 @@ class Backfill:
             return ""
         since = f" from {_in_words(reserved.start)}" if reserved.start < inf else ""
         return f"its {reserved.what} is reserved for {_holder_as_seen_by(reserved, gang)}{since}"
+
+    def reserved_nodes(self) -> dict[Gang, Set[str]]:
+        # A reservation keeps the same nodes for each of its resources.
+        kept = self._of_nodes.items()
+        return {gang: next(iter(each.barred.nodes.values()), frozenset()) for gang, each in kept}
 
     def _may_occupy(self, gang: Gang, barred: Barred) -> bool:
         """Pods that are still to come count too, or a job could backfill and then stay for ever."""
