@@ -1,7 +1,6 @@
 """Checks CRDs and permissions at start. A missing one would otherwise show only much later."""
 
 import asyncio
-import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import structlog
 import tenacity
 
 from controller import Client, Connection, Json, Kind
+from controller._http import in_cluster
 from controller.errors import (
     ApiError,
     Forbidden,
@@ -19,7 +19,7 @@ from controller.errors import (
     Unauthorized,
     UnknownKind,
 )
-from controller.manifests import ELECT, Permission, allow
+from controller.manifests import ELECT, REVIEW, Permission, allow
 from moorage import _leases, manifests, wiring
 from moorage._install import CRD
 from moorage._staleness import difference
@@ -31,6 +31,10 @@ _ADD_PLUGIN = "Give it that plugin's package or that version. Tasks that need ei
 _NO_LEASE = (
     "The Lease keeps two managers from acting at once. If you are sure that this is the only one, "
     "--leader-elect=false runs without it."
+)
+_PLAIN_METRICS = (
+    "The reviews check who reads /metrics. With --metrics-secure=false they are not needed, and "
+    "anyone who can reach the port reads it."
 )
 _REVIEWS_AT_ONCE = 16  # A namespace needs about a hundred, which the server answers from memory.
 _TRIES, _RETRY_S = 5, 0.2
@@ -62,6 +66,8 @@ async def preflight(settings: Settings, connection: Connection) -> None:
             message = _explain(await _user(client), denied, manifests.name_for(settings))
             if settings.leader_elect is None and any(a.resource == ELECT.resource for a in denied):
                 message += f"\n{_NO_LEASE}"
+            if any(a.resource == each.resource for a in denied for each in REVIEW):
+                message += f"\n{_PLAIN_METRICS}"
             raise StartupError(message)
         await _check_schemas(client)
         await _check_log_saving(client, settings)
@@ -105,8 +111,10 @@ async def _check_schemas(client: Client) -> None:
 
 def _needed(settings: Settings, home: str) -> list[_Access]:
     scopes = manifests.scopes(settings)
+    in_pod = in_cluster()
+    if settings.secures_metrics(in_pod=in_pod):
+        scopes[""] += REVIEW
     # Outside a pod the Lease has no default namespace, and the manager itself reports that.
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     if (election := _leases.election(settings)) and (election.namespace or in_pod):
         scopes.setdefault(election.namespace or home, []).append(ELECT)
     return _accesses(scopes, wiring.lease(settings))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -32,6 +33,13 @@ def _known_level(level: str) -> str:
     return level
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 _Namespace = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
 _LogLevel = Annotated[str, AfterValidator(_known_level)]
 _Sources = tuple[PydanticBaseSettingsSource, ...]
@@ -58,8 +66,9 @@ class Settings(BaseSettings):
     """The dispatcher is a hub, or the runner a spoke."""
     metrics_bind_address: str = ":8080"
     """Where `/metrics` is served. 0 turns it off."""
-    metrics_secure: bool = False
-    """Serves `/metrics` over HTTPS, and only to those whom the cluster allows to get it."""
+    metrics_secure: bool | None = None
+    """Serves `/metrics` over HTTPS, and only to those whom the cluster allows to get it. The
+    default is true, except on loopback with no certificate."""
     metrics_cert_path: str | None = None
     """The folder of its certificate. The default is a self-signed one."""
     metrics_cert_name: str = "tls.crt"
@@ -88,6 +97,15 @@ class Settings(BaseSettings):
     logs: LogSavingSettings = Field(default_factory=LogSavingSettings)
     queued: QueuedSettings = Field(default_factory=QueuedSettings)
     task: TaskSettings = Field(default_factory=TaskSettings)
+
+    def secures_metrics(self, *, in_pod: bool) -> bool:
+        """An address with no host is every interface in a pod, and loopback elsewhere."""
+        if self.metrics_bind_address in ("", "0"):
+            return False
+        if self.metrics_secure is not None:
+            return self.metrics_secure
+        host = self.metrics_bind_address.rpartition(":")[0].strip("[]")
+        return bool(self.metrics_cert_path) or (not _is_loopback(host) if host else in_pod)
 
     @classmethod
     def settings_customise_sources(
@@ -127,8 +145,8 @@ def load(
         merged = Layered()
     except ValidationError as error:
         raise ConfigError(explain(Settings, error, strongest_first)) from None
-    if merged.metrics_cert_path and not merged.metrics_secure:
-        raise ConfigError("metricsCertPath has no effect: set metricsSecure, or --metrics-secure")
+    if merged.metrics_cert_path and merged.metrics_secure is False:
+        raise ConfigError("metricsCertPath has no effect with metricsSecure: false: remove either")
     _check_clusters(merged)
     return Settings.model_construct(merged.model_fields_set, **dict(merged))
 

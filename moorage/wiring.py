@@ -1,10 +1,10 @@
 """Puts the reconcilers together. The CRDs and the manager's role follow from what is named here."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 
 from controller import Connection, Json, Kind, LeaderElection, Manager, Resource, SecureMetrics
-from controller.manifests import REVIEW, Permission, crd
+from controller._http import in_cluster
+from controller.manifests import Permission, crd
 from controller.webhooks import WebhookServer
 from moorage.settings import Settings
 from reconcilers import admission, reports
@@ -40,7 +40,7 @@ def crds(other_blocks: Collection[str] = ()) -> list[Json]:
 
 
 def permissions(settings: Settings) -> list[Permission]:
-    needed = [*wrappers.COMMON, queued.MAY_ADMIT, *(REVIEW if settings.metrics_secure else ())]
+    needed = [*wrappers.COMMON, queued.MAY_ADMIT]
     if settings.mode != "runner":
         needed += [*admission.PERMISSIONS, *gates.PERMISSIONS, *tasks.permissions(installed())]
         needed += [*reports.PERMISSIONS, *queued.PERMISSIONS]
@@ -91,12 +91,13 @@ def build(
     secure = SecureMetrics(
         settings.metrics_cert_path, settings.metrics_cert_name, settings.metrics_cert_key
     )
+    is_secure = settings.secures_metrics(in_pod=in_cluster())
     manager = Manager(
         "moorage",
         connection=connection,
         namespaces=namespaces,
         metrics_address=metrics_address,
-        secure_metrics=secure if settings.metrics_secure else None,
+        secure_metrics=secure if is_secure else None,
         probe_address=probe_address,
         webhook_server=WebhookServer(settings.webhook_bind_address or "0"),
         leader_election=election or leader_election(settings),
@@ -123,19 +124,4 @@ def build(
     queued.setup(jobs, queue, settings.queued, namespaces)
     for webhook in webhooks():
         manager.add(webhook)
-    _wait_for_cache_to_be_ready(manager)
     return manager
-
-
-def _wait_for_cache_to_be_ready(manager: Manager) -> None:
-    """A rollout must not go on to the next pod before this one could lead.
-
-    The library would call a manager with webhooks ready earlier, but ours need not be reached.
-    """
-    has_filled = asyncio.Event()
-
-    async def note() -> None:
-        has_filled.set()
-
-    manager.add(note, leader_only=False)
-    manager.add_ready_check("cache", has_filled.is_set)

@@ -8,3 +8,11 @@ configMapGenerator:
   behavior: replace
   files:
   - settings.yaml
+patches:
+# With plain metrics the manager checks no scraper's token, and needs no right to.
+- target: {name: moorage-metrics-auth}
+  patch: |-
+    $patch: delete
+    apiVersion: v1
+    kind: Any
+    metadata: {name: any}

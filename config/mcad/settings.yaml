@@ -1,4 +1,5 @@
 # MCAD's choices, where Moorage's defaults differ: moorage run --config settings.yaml
+metricsSecure: false
 admission:
   demand: declared
   holdFor: 0s

@@ -14,3 +14,11 @@ spec:
   - port: metrics
     path: /metrics
     interval: 30s
+    scheme: https
+    authorization:
+      credentials:
+        name: moorage-metrics-reader
+        key: token
+    tlsConfig:
+      # For the self-signed certificate. With metricsCertPath, give ca and serverName instead.
+      insecureSkipVerify: true

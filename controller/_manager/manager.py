@@ -273,9 +273,9 @@ class Manager(Watchable):
         options, api, check_lease = self._options, self._api, self._leadership.check_lease
         self._webhooks.warn_if_unreachable()
         if self._webhooks.is_enabled():
-            # A Service sends requests only to ready pods, and the cache may need a conversion.
             self._ready.setdefault("webhooks", self._webhooks.is_ready)
-        else:
+        # A Service sends requests only to ready pods, and the cache may need a conversion to fill.
+        if not (self._webhooks.is_enabled() and options.webhooks.versions):
             self._ready.setdefault("cache", lambda: self._cache.synced)
         probes, metrics = probe_app(self._health, self._ready), options.metrics_address or ""
         enter = stack.enter_async_context

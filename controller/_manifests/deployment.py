@@ -1,21 +1,19 @@
 """The Deployment that runs an operator in a cluster."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from controller._manifests.container import check_image, container_ports
 from controller._manifests.installation import Installation
 from controller._objects.kinds import Json
 
 CERTIFICATE_FOLDER = "/etc/webhook-certificate"
-_IMAGE = r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*"
 _FLAGS = {
     "metrics": "--metrics-bind-address",
     "health": "--health-probe-bind-address",
     "webhook": "--webhook-bind-address",
 }
-_EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
 # This is distroless' `nonroot`. It is a number so that the kubelet can verify runAsNonRoot.
 _USER = 65532
 # After the grace period, the manager needs this long to release the Lease and send Events.
@@ -24,7 +22,7 @@ _EXIT_S = 5
 
 @dataclass(frozen=True)
 class OperatorDeployment:
-    """The settings of an operator's pods. It raises `ValueError` for those that cannot work."""
+    """The settings of an operator's pods. It raises `ConfigError` for those that cannot work."""
 
     installation: Installation
     image: str
@@ -39,11 +37,7 @@ class OperatorDeployment:
 
     def manifest(self) -> Json:
         name = self.installation.name
-        if not re.fullmatch(_IMAGE, self.image):
-            raise ValueError(
-                f"--image: {self.image!r} is not an image: "
-                f"write one such as registry.example/{name}:1"
-            )
+        check_image(self.image, name)
         return self.installation.namespaced("apps/v1", "Deployment", name, spec=self._spec())
 
     def _spec(self) -> Json:
@@ -75,7 +69,7 @@ class OperatorDeployment:
         }
 
     def _container(self) -> Json:
-        ports = self._ports()
+        ports = container_ports(self.addresses, _FLAGS)
         probes = {"readinessProbe": _probe("/readyz", 5), "livenessProbe": _probe("/healthz", 20)}
         args = [
             *self.args,
@@ -105,18 +99,6 @@ class OperatorDeployment:
             "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
         }
 
-    def _ports(self) -> dict[str, int]:
-        ports: dict[str, int] = {}
-        for name, address in self.addresses.items():
-            if port := _port(_FLAGS[name], address):
-                for other in (each for each in ports if ports[each] == port):
-                    raise ValueError(
-                        f"{_FLAGS[other]} and {_FLAGS[name]} both have the port {port}: "
-                        "choose another"
-                    )
-                ports[name] = port
-        return ports
-
 
 def _probe(path: str, period: int) -> Json:
     return {
@@ -124,15 +106,3 @@ def _probe(path: str, period: int) -> Json:
         "periodSeconds": period,
         "timeoutSeconds": 5,
     }
-
-
-def _port(flag: str, address: str) -> int | None:
-    if address in ("", "0"):
-        return None
-    found = re.fullmatch(r"(.*):([0-9]{1,5})", address)
-    if not found or found[1] not in _EVERY_INTERFACE or not 0 < int(found[2]) < 2**16:
-        raise ValueError(
-            f"{flag}: nothing outside the pod could reach {address!r}: "
-            "write only a port, as in :8080, or 0 to turn it off"
-        )
-    return int(found[2])

@@ -46,7 +46,11 @@ def run_command(
         str | None, Option(metavar="ADDRESS", help="For /metrics; 0 is off. Default: :8080.")
     ] = None,
     metrics_secure: Annotated[
-        str | None, Option(metavar="[=BOOL]", help="Serve /metrics over HTTPS, with authorization.")
+        str | None,
+        Option(
+            metavar="[=BOOL]",
+            help="HTTPS with authorization. Default: true, except on loopback.",
+        ),
     ] = None,
     metrics_cert_path: Annotated[
         str | None, Option(metavar="FOLDER", help="Holds the certificate. Default: self-signed.")

@@ -1,9 +1,7 @@
 """The manager's pods, and what keeps them available and reachable."""
 
-import re
-
 from controller import Json
-from controller.errors import ConfigError
+from controller._manifests.container import check_image, container_ports
 from controller.manifests import for_webhooks
 from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, metadata, name_for
 from moorage.manifests._settings import FILE, SECRET, config_map
@@ -17,16 +15,17 @@ _STARTUP_S = SYNC_TIMEOUT_S + 60  # The manager must give up before the probe do
 _STARTUP_POLL_S = 2
 _WEBHOOK_ADDRESS = ":9443"
 _CLUSTERS = "moorage-clusters"  # This Secret has the credentials for other clusters.
-_EVERY_INTERFACE = ("", "0.0.0.0", "[::]")
-_IMAGE = re.compile(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*")
+ADDRESS_KEYS = {
+    "metrics": "metricsBindAddress",
+    "health": "healthProbeBindAddress",
+    "webhook": "webhookBindAddress",
+}
+"""The setting that gives each port's address."""
 
 
 def deployment(settings: Settings, image: str) -> list[Json]:
     """Raises `ConfigError` for settings that cannot work in a pod, or do not belong there."""
-    if not _IMAGE.fullmatch(image):
-        raise ConfigError(
-            f"--image: {image!r} is not an image: write one such as registry.example/moorage:1"
-        )
+    check_image(image, ACCOUNT)
     ports, settings_map = _ports(settings), config_map(settings)
     name, container = name_for(settings), _container(image, ports)
     if "webhook" in ports and settings.webhook_bind_address is None:
@@ -143,28 +142,19 @@ def _probes() -> Json:
     }
 
 
+def addresses(settings: Settings) -> dict[str, str]:
+    """What each port of the pod is bound to."""
+    given = settings.webhook_bind_address
+    webhook = _WEBHOOK_ADDRESS if given is None else given
+    return {
+        "metrics": settings.metrics_bind_address,
+        "health": settings.health_probe_bind_address,
+        "webhook": "0" if settings.mode == "runner" else webhook,
+    }
+
+
 def _ports(settings: Settings) -> dict[str, int]:
-    ports: dict[str, int] = {}
-    keys: dict[int, str] = {}
-    has_queue = settings.mode != "runner"
-    webhook = (settings.webhook_bind_address or _WEBHOOK_ADDRESS) if has_queue else ""
-    for name, key, address in (
-        ("metrics", "metricsBindAddress", settings.metrics_bind_address),
-        ("health", "healthProbeBindAddress", settings.health_probe_bind_address),
-        ("webhook", "webhookBindAddress", webhook),
-    ):
-        if address in ("", "0"):
-            continue
-        found = re.fullmatch(r"(.*):([0-9]{1,5})", address)
-        if not found or found[1] not in _EVERY_INTERFACE or not 0 < int(found[2]) < 2**16:
-            raise ConfigError(
-                f"{key}: nothing outside the pod could reach {address!r}: "
-                "write only a port, as in :8080, or 0 to turn it off"
-            )
-        if (other := keys.setdefault(int(found[2]), key)) != key:
-            raise ConfigError(f"{key}: {other} has the same port: choose another")
-        ports[name] = int(found[2])
-    return ports
+    return container_ports(addresses(settings), ADDRESS_KEYS)
 
 
 def _selector(name: str) -> Json:

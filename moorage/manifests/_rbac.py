@@ -1,7 +1,7 @@
 """The manager's identity, and no more rights than its settings call for."""
 
 from controller import Json
-from controller.manifests import ELECT, READ, Permission, allow, cluster_role
+from controller.manifests import ELECT, READ, REVIEW, Permission, allow, cluster_role
 from moorage import wiring
 from moorage.manifests._names import ACCOUNT, NAMESPACE, metadata, name_for
 from moorage.settings import Settings
@@ -12,7 +12,6 @@ _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
 _READ_EVERYWHERE = {(kind.group, kind.plural) for kind in CLUSTER_WIDE}
 _OF_QUEUES = {("moorage.dev", "queues"), ("moorage.dev", "queues/status")}
-_REVIEW_GROUPS = {"authentication.k8s.io", "authorization.k8s.io"}  # Reviews have no namespace.
 _POD_SECURITY = {
     f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "audit", "warn")
 }
@@ -32,7 +31,7 @@ def _scoped(permissions: list[Permission], settings: Settings) -> dict[str, list
     for group, resource, verbs in permissions:
         for verb in verbs:
             is_read = verb in READ and (group, resource) in _READ_EVERYWHERE
-            is_wide = is_read or group in _REVIEW_GROUPS or (group, resource) in _OF_QUEUES
+            is_wide = is_read or (group, resource) in _OF_QUEUES
             for namespace in (() if is_wide else settings.namespaces) or [_EVERYWHERE]:
                 needed.setdefault(namespace, []).append(Permission(group, resource, (verb,)))
     return needed
@@ -49,6 +48,9 @@ def rbac(settings: Settings) -> list[Json]:
         *_account(name, _scoped(used, settings), _read_own_crds()),
         *_grant(f"{name}-leader-election", elections, [ELECT], name),
     ]
+    # This role is apart from the manager's, so that an overlay with plain metrics can leave it out.
+    if settings.secures_metrics(in_pod=True):
+        objects += _grant(f"{name}-metrics-auth", _EVERYWHERE, list(REVIEW), name)
     if settings.mode == "runner" and settings.multicluster:  # The hub connects as this account.
         of_hub = _scoped(spoke_access_permissions(settings.app_wrapper), settings)
         objects += _account(f"{ACCOUNT}-hub", of_hub)

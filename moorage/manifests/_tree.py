@@ -78,7 +78,8 @@ def _manager(settings: Settings) -> dict[str, str]:
 def _by_kind(objects: list[Json]) -> dict[str, list[Json]]:
     grouped: dict[str, list[Json]] = {}
     for each in objects:
-        grouped.setdefault(_FILES[each["kind"]], []).append(each)
+        prefix = "metrics_auth_" if each["metadata"]["name"].endswith("-metrics-auth") else ""
+        grouped.setdefault(prefix + _FILES[each["kind"]], []).append(each)
     return grouped
 
 

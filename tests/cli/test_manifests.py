@@ -118,6 +118,7 @@ def test_ports_follow_the_settings(printed):
 
     off = printed({"metricsBindAddress": 0, "healthProbeBindAddress": 0})
     assert service_ports(off) == {443}  # Only the webhook's Service is left.
+    assert service_ports(printed({"webhookBindAddress": ""})) == {8080}
     assert not [key for key in pod_of(off)["containers"][0] if key.endswith("Probe")]
 
 
@@ -156,7 +157,10 @@ def test_other_options_of_the_store_do(printed):
 
 def test_with_namespaces_only_the_status_of_queues_is_writable_cluster_wide():
     objects = manifests.rbac(Settings(namespaces=("a", "b")))
-    (wide,) = (each["rules"] for each in objects if each["kind"] == "ClusterRole")
+    roles = {o["metadata"]["name"]: o["rules"] for o in objects if o["kind"] == "ClusterRole"}
+    reviews = [name for rule in roles.pop("moorage-metrics-auth") for name in rule["resources"]]
+    assert reviews == ["tokenreviews", "subjectaccessreviews"]  # These store nothing.
+    (wide,) = roles.values()
     written = [rule for rule in wide if set(rule["verbs"]) - {"get", "list", "watch"}]
     assert [(rule["resources"], rule["verbs"]) for rule in written] == [
         (["queues"], ["admit", "get", "list", "watch"]),  # Only the admission policy asks for this.

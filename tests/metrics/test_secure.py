@@ -1,6 +1,5 @@
 """Secured `/metrics`, with real tokens and the real API server's verdicts."""
 
-import os
 import ssl
 from pathlib import Path
 
@@ -11,31 +10,31 @@ import yaml
 
 from controller import Manager, SecureMetrics
 from controller._serving import reviews as _reviews
-from controller.errors import ConfigError
-from moorage import wiring
-from moorage.settings import load
+from controller.errors import ConfigError, StartupError
+from moorage import manifests, wiring
+from moorage._preflight import preflight
+from moorage.settings import Settings, load
 from tests.metrics.queries import CONFIG
-from tests.runtime.programs import free_port
+from tests.runtime.programs import fetch, free_port
 
 
 def token_of(connection):
     return yaml.safe_load(Path(connection.kubeconfig).read_text())["users"][0]["user"]["token"]
 
 
+def build(sandbox, folder):
+    text = sandbox.kubectl("kustomize", str(CONFIG / folder)).stdout
+    return {each["kind"]: each for each in yaml.safe_load_all(text)}
+
+
 @pytest.fixture(scope="module")
-def reader(sandbox, account, tmp_path_factory):
+def reader(sandbox, account):
     """The token of the account that config/ ships, once its ServiceMonitor has been checked."""
-    overlay = tmp_path_factory.mktemp("overlay")
-    base = os.path.relpath(CONFIG / "prometheus", overlay)
-    text = yaml.safe_dump({"resources": [base], "components": [f"{base}/secure"]})
-    (overlay / "kustomization.yaml").write_text(text)
-    built = {
-        o["kind"]: o for o in yaml.safe_load_all(sandbox.kubectl("kustomize", str(overlay)).stdout)
-    }
+    built = build(sandbox, "prometheus")
     [endpoint] = built["ServiceMonitor"]["spec"]["endpoints"]
     assert endpoint["scheme"] == "https"
     assert endpoint["authorization"]["credentials"]["name"] == built["Secret"]["metadata"]["name"]
-    sandbox.kubectl("apply", "-f", str(CONFIG / "prometheus/secure/reader.yaml"))
+    sandbox.kubectl("apply", "-f", str(CONFIG / "prometheus/reader.yaml"))
     return token_of(sandbox.service_account("moorage-system", "moorage-metrics-reader"))
 
 
@@ -128,8 +127,8 @@ async def test_a_missing_certificate_stops_the_start(sandbox, tmp_path):
 
 
 def test_a_certificate_without_https_is_refused():
-    with pytest.raises(ConfigError, match="set metricsSecure"):
-        load(environ={"MOORAGE_METRICS_CERT_PATH": "certs"})
+    with pytest.raises(ConfigError, match="no effect with metricsSecure: false"):
+        load(environ={"MOORAGE_METRICS_CERT_PATH": "certs", "MOORAGE_METRICS_SECURE": "false"})
     with pytest.raises(SystemExit, match="add --metrics-secure"):
         Manager("m").main(["manifests", "--metrics-cert-path=certs"])
 
@@ -138,6 +137,54 @@ def test_a_certificate_without_https_is_refused():
 def test_roles_allow_reviews_only_if_they_are_needed(secure, capsys):
     Manager("m").main(["manifests", f"--metrics-secure={secure}"])
     printed = capsys.readouterr().out
-    granted = str(wiring.permissions(load(environ={"MOORAGE_METRICS_SECURE": secure})))
+    granted = str(manifests.rbac(load(environ={"MOORAGE_METRICS_SECURE": secure})))
     for resource in ("tokenreviews", "subjectaccessreviews"):
         assert (resource in printed) == (resource in granted) == (secure == "true")
+
+
+@pytest.mark.parametrize(
+    ("given", "in_a_pod", "elsewhere"),
+    [
+        ({}, True, False),
+        ({"metricsBindAddress": "0.0.0.0:8080"}, True, True),
+        ({"metricsBindAddress": "[::]:8080"}, True, True),
+        ({"metricsBindAddress": "10.0.0.1:8080"}, True, True),
+        ({"metricsBindAddress": "localhost.example:8080"}, True, True),
+        ({"metricsBindAddress": "127.0.0.2:8080"}, False, False),
+        ({"metricsBindAddress": "[::1]:8080"}, False, False),
+        ({"metricsBindAddress": "localhost:8080"}, False, False),
+        ({"metricsBindAddress": "0", "metricsSecure": True}, False, False),
+        ({"metricsBindAddress": "0.0.0.0:8080", "metricsSecure": False}, False, False),
+        ({"metricsBindAddress": "127.0.0.1:8080", "metricsSecure": True}, True, True),
+        ({"metricsCertPath": "certs"}, True, True),
+    ],
+)
+def test_metrics_are_private_wherever_another_machine_could_read_them(given, in_a_pod, elsewhere):
+    settings = Settings.model_validate(given)
+    assert settings.secures_metrics(in_pod=True) is in_a_pod
+    assert settings.secures_metrics(in_pod=False) is elsewhere
+    assert ("tokenreviews" in str(manifests.rbac(settings))) is in_a_pod
+
+
+async def test_on_loopback_they_stay_plain(sandbox, account):
+    port = free_port()
+    manager = wiring.build(Settings(), connection=account, metrics_address=f":{port}")
+    async with manager.running():
+        status, text = await fetch(port, "/metrics")
+    assert (status, "moorage_informer_up" in text) == (200, True)
+
+
+async def test_a_role_with_no_reviews_stops_a_private_manager_with_both_fixes(sandbox, reader):
+    powerless = sandbox.service_account("moorage-system", "moorage-metrics-reader")
+    with pytest.raises(StartupError, match=r"(?s)moorage manifests.*--metrics-secure=false"):
+        await preflight(Settings(metrics_bind_address="0.0.0.0:8080"), powerless)
+    with pytest.raises(StartupError) as on_loopback:
+        await preflight(Settings(), powerless)
+    assert "metrics" not in str(on_loopback.value).replace("metrics-reader", "")
+
+
+def test_the_monitor_for_plain_metrics_has_no_token(sandbox):
+    built = build(sandbox, "prometheus-plain")
+    assert set(built) == {"ServiceMonitor", "PrometheusRule"}
+    [endpoint] = built["ServiceMonitor"]["spec"]["endpoints"]
+    assert set(endpoint) == {"port", "path", "interval"}

@@ -18,6 +18,7 @@ from controller.manifests import to_yaml
 from controller.testing import eventually
 from controller.webhooks import MutatingWebhook, WebhookServer
 from tests.runtime.programs import fetch, free_port
+from tests.runtime.stage import ABSENT
 from tests.webhooks.serving import by_kind, manager_of, printed
 
 CONFIGURATION = Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration")
@@ -122,6 +123,20 @@ async def running_together(*managers):
         yield
         for manager in managers:
             manager.stop()
+
+
+async def test_an_admission_webhook_does_not_make_a_manager_ready_before_its_cache(deployed):
+    port = free_port()
+    manager = deployed.replica("a", probe_address=f"127.0.0.1:{port}")
+    manager.watch(ABSENT)
+
+    async def serves_webhooks():
+        return await fetch(port, "/readyz/webhooks") == (200, "ok")
+
+    async with running_together(manager):
+        await eventually(serves_webhooks)
+        status, text = await fetch(port, "/readyz")
+    assert (status, "[-]cache failed" in text) == (500, True)
 
 
 async def test_two_replicas_share_and_renew_with_no_failed_request(deployed, admin):

@@ -8,6 +8,7 @@ from controller import Controller, Kind, Manager, Model, ObjectMeta, Resource
 from controller.errors import ApiError
 from controller.testing import eventually
 from controller.webhooks import Conversion, Denied
+from tests.runtime.programs import fetch, free_port
 from tests.runtime.widgets import make
 from tests.webhooks.serving import by_kind, manager_of, printed, serving
 
@@ -121,6 +122,13 @@ async def test_a_manager_whose_cache_needs_its_own_conversion_starts(sandbox, ad
         changed = await admin.apply(peer("v1", namespace, address="db:2"))
         assert changed["spec"] == {"address": "db:2"}
         await eventually(lambda: has_status(True))
+
+
+async def test_a_manager_with_a_conversion_is_ready_without_its_cache(sandbox):
+    port = free_port()
+    async with serving(sandbox, V1, V3, probe_address=f"127.0.0.1:{port}"):
+        expected = "[+]webhooks ok\nreadyz check passed\n"
+        assert await fetch(port, "/readyz?verbose") == (200, expected)
 
 
 async def test_an_applied_file_can_move_to_another_version(sandbox, admin, namespace):

@@ -1,5 +1,6 @@
 """A real Prometheus scrapes both replicas, and evaluates all the PromQL that we ship."""
 
+import base64
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -13,12 +14,38 @@ from tests.batch.test_teams import queue
 from tests.e2e.environments import conda_environment
 from tests.e2e.node.cluster import PATIENCE_S, SYSTEM
 from tests.e2e.node.harness import UNTIL_RELEASED, name_of
-from tests.metrics.queries import JOB, alerts, metric_names, queries
+from tests.metrics.queries import CONFIG, JOB, alerts, metric_names, queries
 from tests.tasks.paper import task
 
 
 @pytest.fixture
-async def prometheus(h, tmp_path):
+async def as_monitored(h):
+    """The scrape's settings that the Prometheus Operator would make of the ServiceMonitor."""
+    monitor = yaml.safe_load((CONFIG / "prometheus/monitor.yaml").read_text())
+    (endpoint,) = monitor["spec"]["endpoints"]
+    secret = endpoint["authorization"]["credentials"]
+    h.cluster.kubectl("apply", "--filename", CONFIG / "prometheus/reader.yaml")
+
+    def token():
+        return (
+            h.cluster.read("secret", "-n", SYSTEM, secret["name"])
+            .get("data", {})
+            .get(secret["key"])
+        )
+
+    yield {
+        "scheme": endpoint["scheme"],
+        "metrics_path": endpoint["path"],
+        "authorization": {"credentials": base64.b64decode(await eventually(token)).decode()},
+        "tls_config": {"insecure_skip_verify": endpoint["tlsConfig"]["insecureSkipVerify"]},
+    }
+    h.cluster.kubectl(
+        "delete", "--ignore-not-found", "--filename", CONFIG / "prometheus/reader.yaml"
+    )
+
+
+@pytest.fixture
+async def prometheus(h, as_monitored, tmp_path):
     """Gives the answer to a query. Targets have the labels that the ServiceMonitor would give."""
     program = conda_environment("prometheus", "prometheus") / "prometheus"
     address = f"127.0.0.1:{free_port()}"
@@ -43,12 +70,24 @@ async def prometheus(h, tmp_path):
             for pod in map(name_of, await h.replicas())
         ]
         scrape = {"job_name": JOB, "scrape_interval": "2s", "static_configs": targets}
+        scrape |= as_monitored
         (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [scrape]}))
         command = [program, f"--web.listen-address={address}"]
         process = await anyio.open_process(command, cwd=tmp_path, stdout=None, stderr=None)
         stack.callback((await stack.enter_async_context(process)).kill)
         async with aiohttp.ClientSession(f"http://{address}") as session:
             yield ask
+
+
+async def test_a_deployed_manager_refuses_a_scrape_that_the_cluster_does_not_allow(h):
+    leader, _ = await h.replicas()
+    tenant = h.kubectl("create", "token", "default").stdout.strip()
+    with h.cluster.forward(name_of(leader), 8080) as address:
+        async with aiohttp.ClientSession(f"https://{address}") as session:
+            for headers, status in ({}, 401), ({"Authorization": f"Bearer {tenant}"}, 403):
+                async with session.get("/metrics", headers=headers, ssl=False) as response:
+                    assert response.status == status
+                    assert "moorage_" not in await response.text()
 
 
 async def test_every_shipped_query_is_valid_and_finds_its_metrics(h, four_gpus, prometheus):
