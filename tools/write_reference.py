@@ -103,15 +103,21 @@ def code(module: str, node: ast.expr) -> str:
     """An expression, with the meaning of each name that a reader could not look up."""
 
     def value(match: re.Match[str]) -> str:
-        found = None if f"`{match[0]}`" in INTRODUCTION else private(module, match[0])
+        name, argument = match.groups()
+        found = None if f"`{name}`" in INTRODUCTION else private(module, name)
         if found and isinstance(found.nodes[0], ast.Assign | ast.AnnAssign):
             meaning = code(found.module, found.nodes[0].value)
-            return match[0] if meaning.startswith("TypeVar(") else meaning
-        return match[0]
+            if not meaning.startswith("TypeVar("):
+                # The argument of a generic alias takes the place of its type variable.
+                return re.sub(r"\bT\b", code_of(argument), meaning) if argument else meaning
+        return f"{name}[{code_of(argument)}]" if argument else name
+
+    def code_of(text: str) -> str:
+        return re.sub(r"(?<![.'\w])(_?[A-Z]\w*)(?:\[(\w+)\])?", value, text)
 
     text = ast.unparse(node).replace("lambda :", "lambda:").replace("builtins.", "")
     text = re.sub(r"^SkipJsonSchema\[(.*)\]$", r"\1", text)
-    return re.sub(r"(?<![.'\w])_?[A-Z]\w*", value, text).replace("'", '"')
+    return code_of(text).replace("'", '"')
 
 
 def hint(module: str, node: ast.expr) -> str:

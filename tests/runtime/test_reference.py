@@ -11,6 +11,12 @@ def test_the_reference_is_up_to_date():
     assert PAGE.read_text(encoding="utf-8") == render(), "run `make manifests`"
 
 
+def test_a_generic_alias_is_spelt_out_with_its_argument():
+    page = render()
+    assert "function: Callable[[Json, AdmissionRequest[Json]], Awaitable[" in page
+    assert "]][" not in page
+
+
 def test_the_reference_has_every_public_name_and_method():
     assert PUBLIC.keys() <= set(MODULES)
     page = render()
