@@ -11,7 +11,7 @@ import random
 import socket
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
@@ -108,9 +108,14 @@ class Elector:
             self._loss = f"was not renewed for {self._options.renew_deadline:g} s"
         return bool(self._loss)
 
-    async def campaign(self, is_ready: Callable[[], bool]) -> None:
+    async def campaign(
+        self, is_ready: Callable[[], bool], catch_up: Callable[[float], Awaitable[bool]]
+    ) -> None:
         """Return once this replica leads. Raise `StartupError` for an error that a retry cannot
         fix.
+
+        A replica that has had to wait takes the Lease only after `catch_up`, which gets a timeout.
+        Without that, it might act on a cache that lacks the last leader's last writes.
         """
         self._log.info("waiting for the lease", identity=self._identity)
         last_error, is_first = "", True
@@ -123,7 +128,8 @@ class Elector:
                 ):  # The server is back, so the watches need not wait out their backoff.
                     self._api.announce_reachable()
                     last_error = ""
-                if self._is_free() and is_ready():
+                may_lead = self._is_free() and is_ready()
+                if may_lead and (is_first or await catch_up(self._options.renew_deadline)):
                     await self._take()
                     continue
             except (Conflict, AlreadyExists):

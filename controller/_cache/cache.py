@@ -97,6 +97,17 @@ class Cache:
         problems = (informer.outage for informer in self if not informer.optional)
         return all(each is None or isinstance(each, UnknownKind) for each in problems)
 
+    async def catch_up(self, timeout: float) -> bool:
+        """Wait until the cache has every change up to now. Returns whether the required kinds do.
+
+        An optional kind must not keep a standby from leading, just as it does not hold up a start.
+        """
+        requests = [(done, each.optional) for each in self for done in each.catch_up()]
+        with anyio.move_on_after(timeout):
+            for done, _ in requests:
+                await done.wait()
+        return all(optional or done.is_set() for done, optional in requests)
+
     async def wait_synced(self, timeout: float) -> None:
         with anyio.move_on_after(timeout):
             for informer in self:

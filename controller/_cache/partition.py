@@ -9,6 +9,7 @@ import anyio.lowlevel
 
 from controller._api.discovery import Endpoint
 from controller._api.server import ListPage
+from controller._cache.catch_up import CatchUp
 from controller._cache.event import Event
 from controller._cache.store import CacheEntry, IndexedStore
 from controller._objects.kinds import Json, Key
@@ -38,6 +39,7 @@ class Partition:
         """It is empty for all namespaces."""
         self.store = IndexedStore()
         self.version = ""
+        self.catch_up = CatchUp()
         self.endpoint: Endpoint | None = None
         """It is None until the first list is stored."""
         self.synced = False

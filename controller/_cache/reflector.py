@@ -16,6 +16,7 @@ import anyio
 
 from controller._api.discovery import Endpoint
 from controller._api.server import Api, ListPage, accept
+from controller._cache.catch_up import CatchUp
 from controller._cache.partition import EVENTS_PER_SLICE
 from controller._cache.scope import CacheScope
 from controller._objects.kinds import Json, Kind
@@ -35,6 +36,7 @@ from controller.logs import _logger
 _BACKOFF_FIRST_S, _BACKOFF_MAX_S, _BACKOFF_RESET_S = 0.8, 30.0, 120.0
 _WATCH_MIN_S, _WATCH_MAX_S = 300, 600
 _SHORT_WATCH_S = 1.0
+_CATCH_UP_WATCH_S = 1  # The server takes whole seconds.
 _DISCOVERY_INTERVAL_S = 10.0
 # The client waits this much longer, so that the server ends the watch first.
 _DEADLINE_SLACK_S = 5.0
@@ -46,6 +48,7 @@ class ReflectorSink(Protocol):
 
     version: str
     """The resource version from which the next watch resumes."""
+    catch_up: CatchUp
 
     async def replace(self, endpoint: Endpoint, pages: AsyncIterator[ListPage | None]) -> None: ...
     def apply(self, change: str, obj: Json) -> None: ...
@@ -125,11 +128,12 @@ class Reflector:
 
     async def _follow(self, endpoint: Endpoint) -> None:
         """Watch, and reconnect as needed, until the resource version has expired."""
-        listed_at = anyio.current_time()
+        listed_at, catch_up = anyio.current_time(), self._sink.catch_up
         while True:
             started, version = anyio.current_time(), self._sink.version
             try:
-                await self._watch(endpoint)
+                with catch_up.scope_of_watch() as scope:
+                    await self._watch(endpoint, is_catching_up=catch_up.is_pending)
             except Expired:
                 self._log.debug("watch expired; listing again")
                 if anyio.current_time() - listed_at < _SHORT_WATCH_S:
@@ -143,12 +147,19 @@ class Reflector:
                     self._backoff = _ReflectorBackoff()
                 await self._failed(error)
             else:
+                if scope.cancel_called:
+                    continue
+                if catch_up.is_pending:
+                    catch_up.finish()
+                    continue
                 brief = anyio.current_time() - started < _SHORT_WATCH_S
                 if brief and self._sink.version == version:
                     await self._backoff.sleep()
 
-    async def _watch(self, endpoint: Endpoint) -> None:
-        seconds = random.randrange(_WATCH_MIN_S, _WATCH_MAX_S)
+    async def _watch(self, endpoint: Endpoint, *, is_catching_up: bool) -> None:
+        seconds = (
+            _CATCH_UP_WATCH_S if is_catching_up else random.randrange(_WATCH_MIN_S, _WATCH_MAX_S)
+        )
         params = {
             **self._scope.selectors(),
             "watch": "true",
@@ -170,7 +181,7 @@ class Reflector:
             except TransportError as error:
                 # Some servers send no bookmarks, so silence is not an error. A backoff would delay
                 # the next events.
-                if not isinstance(error.__cause__, TimeoutError):
+                if is_catching_up or not isinstance(error.__cause__, TimeoutError):
                     raise
 
     async def _read(self, kind: Kind, chunks: AsyncIterator[bytes]) -> None:

@@ -23,7 +23,7 @@ from controller._cache.store import ApplierId, CacheEntry, IndexTerm
 from controller._objects.kinds import Json, Key, Kind
 from controller._objects.managed_fields import status_appliers
 from controller._objects.wire import PARTIAL, is_incomplete, pack
-from controller.errors import Error, NotWatched, UnknownKind
+from controller.errors import Error, Forbidden, NotWatched, UnknownKind
 from controller.logs import _logger, _traceback
 
 _RESYNC_S = 10 * 3600  # This is controller-runtime's period. Each wait adds 10% jitter.
@@ -103,6 +103,14 @@ class SharedInformer(Informer):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._resync)
             await self._partitions.run(reflector)
+
+    def catch_up(self) -> list[asyncio.Event]:
+        """Each event is set once one watch has. What is not served or not allowed has no watch."""
+        return [
+            partition.catch_up.request()
+            for partition in self._partitions
+            if not isinstance(partition.problem, UnknownKind | Forbidden)
+        ]
 
     async def _resync(self) -> None:
         while True:

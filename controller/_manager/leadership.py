@@ -7,6 +7,7 @@ from datetime import datetime
 from prometheus_client import CollectorRegistry
 
 from controller._api.server import Api
+from controller._cache.cache import Cache
 from controller._election import Elector
 from controller._http import in_cluster
 from controller._manager.options import ManagerOptions
@@ -45,10 +46,10 @@ class Leadership:
         namespace = election.namespace or api.transport.namespace
         self._elector = Elector(election, namespace, api, registry, clock)
 
-    async def acquire(self, is_ready: Callable[[], bool]) -> None:
-        """Return once this replica leads. It takes the Lease only while `is_ready` is true."""
+    async def acquire(self, cache: Cache) -> None:
+        """Return once this replica leads. It takes the Lease only with a cache that is current."""
         if self._elector:
-            await self._elector.campaign(is_ready)
+            await self._elector.campaign(lambda: cache.is_current, cache.catch_up)
         self.elected.set()
 
     async def renew(self) -> None:

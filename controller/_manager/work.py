@@ -99,7 +99,7 @@ class WorkRunner:
         server = self._services.client.server
         _logger().info("started", manager=self._options.name, server=server)
         self.started.set()
-        await self._leadership.acquire(lambda: self._services.cache.is_current)
+        await self._leadership.acquire(self._services.cache)
         for work in self._for_leader:
             self._begin(work)
 

@@ -8,7 +8,7 @@ import pytest
 
 from controller import Client, Controller, Kind, LeaderElection, Manager, _election
 from controller.errors import ConfigError, LeadershipLost, StartupError, TransportError
-from controller.testing import eventually
+from controller.testing import Fault, Relay, _relay, eventually
 from tests.runtime.stage import Calls
 from tests.runtime.widgets import CONFIG_MAP
 
@@ -24,10 +24,10 @@ async def admin(sandbox):
 
 @pytest.fixture
 def replica(sandbox, namespace):
-    def replica(*work):
+    def replica(*work, connection=sandbox.connection):
         election = LeaderElection("lock", namespace, **PATIENT)
         manager = Manager(
-            "test", connection=sandbox.connection, namespaces=[namespace], leader_election=election
+            "test", connection=connection, namespaces=[namespace], leader_election=election
         )
         for each in work:
             manager.add(each)
@@ -219,3 +219,26 @@ async def test_a_standby_whose_watch_is_broken_does_not_take_over(replica):
             assert not standby.is_leader
             partition.report(None)
             await eventually(lambda: standby.is_leader)
+
+
+@pytest.mark.parametrize("optional", [False, True])
+async def test_a_standby_whose_watch_has_stalled_unnoticed_catches_up_before_it_leads(
+    replica, sandbox, admin, namespace, monkeypatch, optional
+):
+    async def first_look():
+        seen.append([each["metadata"]["name"] for each in informer.peek()])
+
+    monkeypatch.setattr(_relay, "_LONGEST_DELAY_S", 1e9)
+    leader, seen = replica(), []
+    async with leader.running(), Relay(sandbox.connection, faults=[Fault.DELAY_WATCH]) as relay:
+        await eventually(lambda: leader.is_leader)
+        standby = replica(first_look, connection=relay.connection)
+        informer = standby.watch(CONFIG_MAP, optional=optional)
+        async with standby.running():
+            await polls(standby)
+            relay.rate = 1
+            await admin.create(config_map("last-write", namespace))
+            await eventually(lambda: relay.caused)
+            relay.rate = 0
+            leader.stop()
+            assert "last-write" in (await eventually(lambda: seen))[0]
