@@ -1,5 +1,7 @@
 """Installs the programs into STAGING/prefix, and reports in STAGING/progress and STAGING/problem.
 
+The arguments are STAGING and the version of Kubernetes.
+
 It is a process of its own so that Ctrl-C can stop it at any point, and so that the caller needs no
 event loop and is not left with rattler's threads.
 """
@@ -12,9 +14,8 @@ from pathlib import Path
 import rattler
 from rattler.exceptions import SolverError
 
-from controller.testing._programs import KUBERNETES, PROGRAMS
+from controller.testing._programs import PROGRAMS
 
-_PACKAGES = (f"kubernetes-server {KUBERNETES}.*", f"kubernetes-client {KUBERNETES}.*", "etcd 3.*")
 _OFFLINE = "Without network, set KUBEBUILDER_ASSETS to a folder that holds the programs."
 
 
@@ -35,10 +36,10 @@ class _Reporter(rattler.InstallerReporter):
         return operation
 
 
-async def _install(staging: Path) -> None:
+async def _install(staging: Path, version: str) -> None:
     records = await rattler.solve(
         ["conda-forge"],
-        _PACKAGES,
+        [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd 3.*"],
         gateway=rattler.Gateway(cache_dir=staging / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -54,12 +55,13 @@ async def _install(staging: Path) -> None:
     )
 
 
-def _main(staging: Path) -> None:
+def _main(staging: Path, version: str) -> None:
     try:
-        asyncio.run(_install(staging))
+        asyncio.run(_install(staging, version))
     except SolverError as error:
         where = rattler.Subdir.current()
-        _append(staging / "problem", f"conda-forge has no packages for {where} ({error}).")
+        problem = f"conda-forge has no packages for {where} of Kubernetes {version} ({error})."
+        _append(staging / "problem", problem)
     except Exception as error:  # rattler's errors have no common base class.
         _append(staging / "problem", f"the download from conda-forge failed ({error}). {_OFFLINE}")
     else:
@@ -70,5 +72,5 @@ def _main(staging: Path) -> None:
 
 
 if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
+    _main(Path(sys.argv[1]), sys.argv[2])
     os._exit(0)  # rattler's threads may still call into an interpreter that is shutting down

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import sys
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from controller.testing._errors import SandboxError, unavailable
 from controller.testing._processes import Supervisor
 
-KUBERNETES = "1.34"
+KUBERNETES = "1.34"  # SANDBOX_KUBERNETES chooses another.
 ESSENTIAL = ("etcd", "kube-apiserver", "kubectl")  # envtest's folder holds only these.
 PROGRAMS = (*ESSENTIAL, "kube-controller-manager", "kube-scheduler")
 
@@ -36,18 +37,29 @@ def find_programs(supervisor: Supervisor, say: Callable[[str], None]) -> dict[st
     cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
     if not cache.is_absolute():  # The XDG specification says to ignore a relative path.
         cache = Path.home() / ".cache"
-    prefix = cache / "moorage" / f"kubernetes-{KUBERNETES}-{sys.platform}-{platform.machine()}"
+    version = _chosen_version()
+    prefix = cache / "moorage" / f"kubernetes-{version}-{sys.platform}-{platform.machine()}"
     if len(_found(prefix / "bin")) < len(PROGRAMS):
         require("rattler")
         try:
             with _locked(prefix.parent / "download.lock", say):
                 if len(_found(prefix / "bin")) < len(PROGRAMS):
-                    _download(prefix, supervisor, say)
+                    _download(version, prefix, supervisor, say)
         except OSError as error:
             raise unavailable(f"{error}. Set XDG_CACHE_HOME to a writable folder.") from None
         if len(_found(prefix / "bin")) < len(PROGRAMS):
             raise unavailable(f"programs in {prefix} cannot be run. Move XDG_CACHE_HOME elsewhere.")
     return _found(prefix / "bin")
+
+
+def _chosen_version() -> str:
+    version = os.environ.get("SANDBOX_KUBERNETES") or KUBERNETES
+    if not re.fullmatch(r"1\.[0-9]+", version):
+        raise SandboxError(
+            f"SANDBOX_KUBERNETES is {version!r}, which is not a minor version of Kubernetes. "
+            f"Write one such as 1.30, or unset the variable to get {KUBERNETES}."
+        )
+    return version
 
 
 def _found(folder: Path) -> dict[str, Path]:
@@ -81,15 +93,19 @@ def _locked(path: Path, say: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
-def _download(prefix: Path, supervisor: Supervisor, say: Callable[[str], None]) -> None:
+def _download(
+    version: str, prefix: Path, supervisor: Supervisor, say: Callable[[str], None]
+) -> None:
     """Download the programs. The prefix appears by a rename, so it is either complete or absent."""
     for abandoned in prefix.parent.glob("partial-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     # The name is unique, because the download of a process that was just killed may still run.
     staging = prefix.parent / f"partial-{os.getpid()}"
     staging.mkdir()
-    say(f"Downloading Kubernetes {KUBERNETES} and etcd from conda-forge into {prefix}, once")
-    process = supervisor.start_module("download", "controller.testing._download", str(staging))
+    say(f"Downloading Kubernetes {version} and etcd from conda-forge into {prefix}, once")
+    process = supervisor.start_module(
+        "download", "controller.testing._download", str(staging), version
+    )
     supervisor.forget(process)
     try:
         shown, code = 0, None

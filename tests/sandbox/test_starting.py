@@ -10,7 +10,7 @@ import pytest
 
 from controller.testing import Sandbox, SandboxError, _control_plane
 from controller.testing._processes import Supervisor
-from controller.testing._programs import ESSENTIAL, PROGRAMS, find_programs
+from controller.testing._programs import ESSENTIAL, KUBERNETES, PROGRAMS, find_programs
 
 RATTLER = """
 import os, pathlib, types
@@ -20,16 +20,17 @@ Gateway = dict
 VirtualPackage = types.SimpleNamespace(detect=list)
 Subdir = types.SimpleNamespace(current=lambda: "linux-riscv64")
 
-async def solve(*args, **options):
+async def solve(channels, packages, **options):
     from rattler.exceptions import SolverError
     if os.environ["FAULT"] == "platform":
         raise SolverError("no candidates")
-    return [types.SimpleNamespace(size=10**6)]
+    return [types.SimpleNamespace(size=10**6, name=name) for name in packages]
 
 async def install(records, prefix, **options):
     (prefix / "bin").mkdir(parents=True)
     for name in os.environ["PROGRAMS"].split():
         (prefix / "bin" / name).touch(0o755)
+        (prefix / "bin" / name).write_text(records[0].name)
     if os.environ["FAULT"] == "network":
         raise RuntimeError("connection reset")
 """
@@ -43,6 +44,7 @@ def cache(tmp_path, monkeypatch):
     (tmp_path / "rattler" / "exceptions.py").write_text("class SolverError(Exception): ...")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delenv("KUBEBUILDER_ASSETS", raising=False)
+    monkeypatch.delenv("SANDBOX_KUBERNETES", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("PROGRAMS", " ".join(PROGRAMS))
     monkeypatch.setenv("FAULT", "")
@@ -62,6 +64,20 @@ def test_sandboxes_that_start_together_download_once_and_never_again(cache, monk
     assert found == [find(said.append)] * 3
     assert set(found[0]) == set(PROGRAMS)
     assert sum(line.startswith("Downloading") for line in said) == 1
+
+
+def test_another_version_is_downloaded_beside_the_default_one(cache, monkeypatch):
+    default = find(print)["kube-apiserver"]
+    monkeypatch.setenv("SANDBOX_KUBERNETES", "1.30")
+    assert find(print)["kube-apiserver"].read_text() == "kubernetes-server 1.30.*"
+    assert default.read_text() == f"kubernetes-server {KUBERNETES}.*"
+
+
+@pytest.mark.parametrize("version", ["v1.30", "1.30.3", "../1.30"])
+def test_a_malformed_version_is_refused(cache, monkeypatch, version):
+    monkeypatch.setenv("SANDBOX_KUBERNETES", version)
+    with pytest.raises(SandboxError, match=r"SANDBOX_KUBERNETES is .* such as 1\.30"):
+        find(print)
 
 
 def test_an_interrupted_download_is_cleared_away_and_not_trusted(cache):
