@@ -35,9 +35,12 @@ _HAS_AN_AMOUNT = Rule("has(self.guarantee) || has(self.limit)", "give a guarante
 class QueueQuota(Model):
     """How much of one resource a queue is sure to get, and may take."""
 
+    # Kubernetes 1.30 ignores the maxLength of an int-or-string field, and so refuses a rule that
+    # passes one to `quantity` as too costly. It does not overestimate a variable of `all`.
     model_config = with_rule(
         "!has(self.guarantee) || !has(self.limit) || "
-        "!quantity(string(self.guarantee)).isGreaterThan(quantity(string(self.limit)))",
+        "[self.guarantee].all(g, [self.limit].all(l, "
+        "!quantity(string(g)).isGreaterThan(quantity(string(l)))))",
         "the guarantee is above the limit: lower the guarantee, or raise the limit",
     )
 

@@ -142,7 +142,8 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: 'the guarantee is above the limit: lower the guarantee, or raise the limit'
-                    rule: '!has(self.guarantee) || !has(self.limit) || !quantity(string(self.guarantee)).isGreaterThan(quantity(string(self.limit)))'
+                    rule: '!has(self.guarantee) || !has(self.limit) || [self.guarantee].all(g, [self.limit].all(l,
+                      !quantity(string(g)).isGreaterThan(quantity(string(l)))))'
                   - message: give a guarantee, a limit or both
                     rule: has(self.guarantee) || has(self.limit)
                 maxItems: 32
