@@ -9,13 +9,16 @@ SELDOM_IMPORTED := site-packages/(mypyc?|pip|setuptools|pygments/lexers)/
 # Many images set it, and each interpreter that a test starts would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak e2e image bench check format manifests picture lock
+.PHONY: demo test test-oldest soak e2e image bench check format manifests picture lock
 
 demo: $(READY) ## Run the samples to their end on a local control plane
 	$(BIN)/moorage demo
 
 test: $(READY) ## All but the slow tests
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --ignore tests/e2e -m "not slow" $(ARGS)
+
+test-oldest: ## The same, on the oldest Kubernetes that we support
+	SANDBOX_KUBERNETES=1.30 $(MAKE) test
 
 e2e: $(READY) ## The slow tests. As root, also those on a real node
 	$(BIN)/pytest $(or $(TESTS),-m slow) $(ARGS)

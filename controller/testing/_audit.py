@@ -54,7 +54,8 @@ class AuditLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0
-        self._requests: list[Request] = []
+        # Kubernetes 1.30 logs the start of a watch twice, so they are kept by their audit ID.
+        self._requests: dict[str, Request] = {}
         self._lock = threading.Lock()
 
     def read(self) -> list[Request]:
@@ -64,8 +65,9 @@ class AuditLog:
                 if not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
-                self._requests.append(_request(orjson.loads(line)))
-            return list(self._requests)
+                event = orjson.loads(line)
+                self._requests.setdefault(event["auditID"], _request(event))
+            return list(self._requests.values())
 
 
 def _request(event: Json) -> Request:

@@ -27,6 +27,7 @@ from controller.k8s.events.v1 import Event
 from controller.k8s.networking.v1 import Ingress, NetworkPolicy
 from controller.k8s.rbac.v1 import PolicyRule, Role
 from controller.testing import eventually
+from controller.testing._programs import KUBERNETES
 from tests.runtime import manual
 from tests.runtime.programs import ROOT
 from tests.runtime.widgets import definition
@@ -149,15 +150,23 @@ def compare(annotation, schema, schemas, path, seen):
 
 
 @pytest.fixture(scope="module")
-def openapi(sandbox):
+def is_models_version(sandbox):
+    return "{major}.{minor}".format(**sandbox._request("GET", "/version")) == KUBERNETES
+
+
+@pytest.fixture(scope="module")
+def openapi(sandbox, is_models_version):
+    if not is_models_version:
+        pytest.skip(f"the models are generated from the OpenAPI of Kubernetes {KUBERNETES}")
     return list(documents(sandbox))
 
 
 @pytest.fixture(scope="module")
-def served(sandbox):
+def served(sandbox, is_models_version):
     """What discovery says of each built-in resource and subresource, and where its group is."""
-    found = []
-    for version in {kind.api_version for kind in KINDS} | built_in_versions(sandbox):
+    found, ours = [], {kind.api_version for kind in KINDS}
+    theirs = {"v1", *built_in_versions(sandbox)}
+    for version in ours | theirs if is_models_version else ours & theirs:
         prefix = "/api/v1" if version == "v1" else f"/apis/{version}"
         found += [(version, prefix, each) for each in sandbox._request("GET", prefix)["resources"]]
     return found
@@ -200,7 +209,9 @@ def test_every_kind_that_the_server_serves_has_a_model_with_its_plural_and_scope
             assert Kind(f"{resource['group']}/{resource['version']}", resource["kind"]) in KINDS
 
 
-def test_every_object_of_the_control_plane_makes_a_round_trip_unchanged(sandbox, served):
+def test_every_object_of_the_control_plane_makes_a_round_trip_unchanged(
+    sandbox, served, is_models_version
+):
     kinds = set()
     for version, prefix, resource in served:
         if "list" in resource["verbs"]:
@@ -209,7 +220,8 @@ def test_every_object_of_the_control_plane_makes_a_round_trip_unchanged(sandbox,
                 stored = item | {"apiVersion": version, "kind": resource["kind"]}
                 assert model.model_validate_json(json.dumps(stored)).to_json() == stored
                 kinds.add(resource["kind"])
-    assert {"APIService", "ClusterRole", "FlowSchema", "Lease", "ServiceCIDR"} <= kinds
+    assert {"APIService", "ClusterRole", "FlowSchema", "Lease"} <= kinds
+    assert "ServiceCIDR" in kinds or not is_models_version  # It is served from 1.33.
 
 
 async def test_a_sample_makes_a_round_trip_with_nothing_lost_or_added(sandbox, namespace):

@@ -1,6 +1,7 @@
 """Admission webhooks, as a real API server calls them."""
 
 import asyncio
+import json
 import threading
 from typing import Annotated, Literal
 
@@ -100,7 +101,7 @@ async def test_a_denial_names_its_fields_and_warnings_reach_kubectl(sandbox, adm
         return ["small volumes are slow\x1b[2J"]
 
     def create(size):
-        text = str(volume(namespace, size=size))
+        text = json.dumps(volume(namespace, size=size))
         return to_thread.run_sync(lambda: sandbox.kubectl("create", "-f-", input=text, check=False))
 
     async with serving(sandbox, ValidatingWebhook(Volume, validate), crds=[Volume]):
