@@ -203,6 +203,6 @@ def _explain(user: str, denied: list[_Access], account: str) -> str:
     fix = (
         "Have an administrator run `moorage manifests | kubectl apply --server-side -f -`, with "
         f"your --config if any. Then run as the service account {manifests.NAMESPACE}/"
-        f"{account}, or bind that account's roles to this user."
+        f"{account}, or bind that account's roles to this user. With Helm, upgrade the release."
     )
     return "\n".join([f"{user} lacks permissions that the manager needs:", *lines, fix])

@@ -91,7 +91,8 @@ def build(
     secure = SecureMetrics(
         settings.metrics_cert_path, settings.metrics_cert_name, settings.metrics_cert_key
     )
-    is_secure = settings.secures_metrics(in_pod=in_cluster())
+    as_served = settings.model_copy(update={"metrics_bind_address": metrics_address or ""})
+    is_secure = as_served.secures_metrics(in_pod=in_cluster())
     manager = Manager(
         "moorage",
         connection=connection,

@@ -1,10 +1,10 @@
-"""What Moorage puts in a cluster. `python -m moorage.manifests FOLDER` writes it for kustomize.
+"""What Moorage puts in a cluster. `python -m moorage.manifests FOLDER` writes it as files.
 
 _crds        the resources
 _policy      what tenants may ask for, and _tenants their roles. _queued_policy guards labelled jobs
 _rbac        the manager's identity and rights
 _deployment  its pods and its webhook, and _settings their ConfigMap
-_tree        all of that as files
+_tree        all of that as files for kustomize, and _chart as a Helm chart
 """
 
 from controller import Json
@@ -14,7 +14,6 @@ from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, PRUNE, name_for
 from moorage.manifests._policy import IN_FORCE, policy, probes
 from moorage.manifests._rbac import rbac, scopes
 from moorage.manifests._tenants import tenant_roles
-from moorage.manifests._tree import files
 from moorage.settings import Settings
 
 __all__ = [
@@ -26,7 +25,6 @@ __all__ = [
     "crds",
     "deployment",
     "everything",
-    "files",
     "name_for",
     "policy",
     "probes",

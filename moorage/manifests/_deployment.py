@@ -102,13 +102,14 @@ def _pod(name: str, container: Json, settings_map: str) -> Json:
 
 
 def _container(image: str, ports: dict[str, int]) -> Json:
+    listed = [{"name": name, "containerPort": port} for name, port in ports.items()]
     return {
         "name": "manager",
         "image": image,
         "imagePullPolicy": "IfNotPresent",
         "args": ["run", "--leader-elect", "--config", f"{_SETTINGS_FOLDER}/{FILE}"],
         "envFrom": [{"secretRef": {"name": SECRET, "optional": True}}],
-        "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+        **({"ports": listed} if listed else {}),
         **(_probes() if "health" in ports else {}),
         # CPU has no limit, because a throttled leader would be late to renew its Lease.
         # The memory follows from the sizing table in docs/performance.md.

@@ -8,6 +8,7 @@ from moorage.settings import Settings
 from reconcilers.admission import CLUSTER_WIDE
 from reconcilers.appwrapper.wiring import spoke_access_permissions
 
+HUB_ACCOUNT = f"{ACCOUNT}-hub"
 _GROUP = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
 _READ_EVERYWHERE = {(kind.group, kind.plural) for kind in CLUSTER_WIDE}
@@ -53,7 +54,7 @@ def rbac(settings: Settings) -> list[Json]:
         objects += _grant(f"{name}-metrics-auth", _EVERYWHERE, list(REVIEW), name)
     if settings.mode == "runner" and settings.multicluster:  # The hub connects as this account.
         of_hub = _scoped(spoke_access_permissions(settings.app_wrapper), settings)
-        objects += _account(f"{ACCOUNT}-hub", of_hub)
+        objects += _account(HUB_ACCOUNT, of_hub)
     return objects
 
 

@@ -16,10 +16,8 @@ SECRET = "moorage-environment"
 """If it exists, its keys become the manager's environment."""
 
 # obstore takes each credential under several names, such as aws_session_token and token.
-_SECRET_OPTION = re.compile(
-    r"secret|password|token$|(access|account|master|sas|customer)_key|^key$", re.IGNORECASE
-)
-_URL_WITH_SECRET = re.compile(r"://[^/@]*:[^/@]*@|[?&]sig=")
+SECRET_OPTION = r"(?i)secret|password|token$|(access|account|master|sas|customer)_key|^key$"
+URL_WITH_SECRET = r"://[^/@]*:[^/@]*@|[?&]sig="
 
 
 def config_map(settings: Settings) -> Json:
@@ -50,7 +48,8 @@ def _refuse_secrets(settings: Settings) -> None:
     data = settings.task.data
     values = {"root": data.root or ""} | {f"options.{k}": v for k, v in data.options.items()}
     for key, value in values.items():
-        if _SECRET_OPTION.search(key.removeprefix("options.")) or _URL_WITH_SECRET.search(value):
+        name = key.removeprefix("options.")
+        if re.search(SECRET_OPTION, name) or re.search(URL_WITH_SECRET, value):
             raise ConfigError(
                 f"task.data.{key} holds a credential, which would be readable in a ConfigMap.\n"
                 f"Take it out, and put it in the Secret {NAMESPACE}/{SECRET} as the store's "

@@ -1,6 +1,7 @@
 """What the command does with no cluster."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import yaml
 
 from moorage import manifests
 from moorage._samples import sample
+from moorage.manifests._tree import files
 from moorage.settings import Settings
 from tests.cli.command import PATIENCE_S, taken_port
 
@@ -64,18 +66,25 @@ def test_config_is_not_stale(pytestconfig):
     config = pytestconfig.rootpath / "config"
     committed = {
         path.relative_to(config).as_posix(): path.read_text(encoding="utf-8")
-        for folder in ("crd", "policy", "rbac", "manager", "webhook", "default")
-        for path in (config / folder).rglob("*.yaml")
+        for folder in ("crd", "policy", "rbac", "manager", "webhook", "default", "chart")
+        for path in (config / folder).rglob("*")
+        if path.is_file()
     }
-    assert committed == manifests.files(), "run `make manifests`"
+    assert committed == files(config), "run `make manifests`"
 
 
-def test_regenerating_removes_only_files_that_it_once_wrote(tmp_path):
-    (tmp_path / "gone.yaml").write_text(manifests.files()["rbac/role.yaml"])
+def test_regenerating_removes_only_files_that_it_once_wrote(tmp_path, pytestconfig):
+    def present():
+        return {p.relative_to(tmp_path).as_posix() for p in tmp_path.rglob("*") if p.is_file()}
+
+    for folder in "prometheus", "grafana":
+        shutil.copytree(pytestconfig.rootpath / "config" / folder, tmp_path / folder)
     (tmp_path / "mine.yaml").write_text("kind: Kustomization\n")
+    by_hand, generated = present(), files(tmp_path)
+    (tmp_path / "gone.yaml").write_text(generated["rbac/role.yaml"])
+    (tmp_path / "gone.tpl").write_text(generated["chart/templates/_helpers.tpl"])
     subprocess.run([sys.executable, "-m", "moorage.manifests", tmp_path], check=True)
-    left = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.yaml")}
-    assert left == {"mine.yaml", *manifests.files()}
+    assert present() == {*by_hand, *generated}
 
 
 def test_no_kubeconfig_is_one_message(moorage):
