@@ -22,6 +22,7 @@ class Helm:
     scratch: Path
     major: int = 4
     namespace: str = NAMESPACE
+    chart: Path = CHART
 
     def __call__(self, *args, values=None, check=True):
         program = conda_environment("helm", f"kubernetes-helm={self.major}") / "helm"
@@ -41,15 +42,15 @@ class Helm:
         return done
 
     def template(self, **values):
-        text = self("template", RELEASE, CHART, values=values).stdout
+        text = self("template", RELEASE, self.chart, values=values).stdout
         return list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
 
     def refuses(self, **values):
-        done = self("template", RELEASE, CHART, values=values, check=False)
+        done = self("template", RELEASE, self.chart, values=values, check=False)
         assert (done.returncode, done.stdout) == (1, "")
         return done.stderr
 
-    def install(self, *flags, chart=CHART, release=RELEASE, **values):
+    def install(self, *flags, release=RELEASE, **values):
         """Installs or upgrades."""
-        command = "upgrade", "--install", "--create-namespace", release, chart
+        command = "upgrade", "--install", "--create-namespace", release, self.chart
         return self(*command, *flags, values=values)

@@ -86,7 +86,7 @@ async def test_an_upgrade_renews_the_crds_and_leaves_the_certificates(own, helm,
     crds.write_text(
         crds.read_text("utf-8").replace("jsonPath: .status.phase", "jsonPath: .status.old")
     )
-    helm.install(chart=older)
+    replace(helm, chart=older).install()
     assert ".status.old" in json.dumps(read(own, "crd/tasks.moorage.dev"))
     # These are the manager's own writes.
     pem = base64.b64encode(b"certificate").decode()

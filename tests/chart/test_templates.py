@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 from typing import Literal, get_args, get_origin
 
@@ -13,8 +14,10 @@ from moorage import manifests
 from moorage._config.layer import SettingsLayer
 from moorage._config.schema import leaves
 from moorage.manifests._settings import _as_written
+from moorage.manifests._tree import write
 from moorage.settings import Settings, load
 from tests.chart.helm import CHART, RELEASE, Helm
+from tests.tasks.test_third_party import install_package
 
 IMAGE = "registry.example/moorage:1"
 KEEP = "helm.sh/resource-policy"
@@ -144,6 +147,16 @@ def test_the_chart_is_what_the_command_prints(helm, read):
 @pytest.mark.parametrize("case", SHAPING)
 def test_roles_ports_and_the_policy_follow_the_settings(helm, read, major, case):
     assert_equal(replace(helm, major=major), read, SHAPING[case])
+
+
+@pytest.mark.slow
+def test_a_chart_that_is_written_with_a_plugin_has_its_fields_and_rights(
+    helm, read, tmp_path, monkeypatch
+):
+    install_package(tmp_path, monkeypatch, "tests.tasks.echo_plugin:plugin")
+    write(config := shutil.copytree(CHART.parent, tmp_path / "config"))
+    assert "echo.example.com" in (config / "chart/templates/_namespaced_rules.tpl").read_text()
+    assert_equal(replace(helm, chart=config / "chart"), read, {"task": {"plugins": {"echo": {}}}})
 
 
 @pytest.mark.slow

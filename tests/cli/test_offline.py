@@ -73,6 +73,7 @@ def test_config_is_not_stale(pytestconfig):
     assert committed == files(config), "run `make manifests`"
 
 
+@pytest.mark.slow
 def test_regenerating_removes_only_files_that_it_once_wrote(tmp_path, pytestconfig):
     def present():
         return {p.relative_to(tmp_path).as_posix() for p in tmp_path.rglob("*") if p.is_file()}
