@@ -19,6 +19,7 @@ from controller._objects.quantity import KEEP_NUMBERS
 from controller._objects.wire_names import camel_case
 
 _ATOMS = frozenset({str, int, float, bool, type(None), datetime})
+_NULLS = (NullList, NullDict)
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _MASK = "**********"
 
@@ -34,9 +35,15 @@ def wire_name(model: type[BaseModel], name: str) -> str:
     return next((each for each in aliases if each and each.lower() == camel.lower()), camel)
 
 
+@cache  # pydantic makes the look-up of an absent attribute slow.
 def is_built_in(model: type[BaseModel]) -> bool:
     """Whether it mirrors a Go type, whose zero values mean that a field is absent."""
     return getattr(model, "__built_in__", False)
+
+
+@cache
+def _keeps_numbers(model: type[BaseModel]) -> bool:
+    return getattr(model, "__keeps_numbers__", False)
 
 
 def dump(model: BaseModel, *, nulls: bool, defaults: bool) -> Json:
@@ -46,7 +53,7 @@ def dump(model: BaseModel, *, nulls: bool, defaults: bool) -> Json:
         selected.model_dump,
         by_alias=True,
         exclude_unset=True,
-        context=KEEP_NUMBERS if getattr(type(model), "__keeps_numbers__", False) else None,
+        context=KEEP_NUMBERS if _keeps_numbers(type(model)) else None,
         # A program may assign the wire form of a built-in part, of which pydantic would warn.
         warnings=not selection.holds_generated_model,
     )
@@ -57,7 +64,10 @@ def dump(model: BaseModel, *, nulls: bool, defaults: bool) -> Json:
 
 
 class _FieldSelection:
-    """Makes a copy of a model in which exactly the fields that are to be sent count as set."""
+    """Gives a model in which exactly the fields that are to be sent count as set.
+
+    That is a copy, unless the model is already so.
+    """
 
     def __init__(self, nulls: bool, defaults: bool) -> None:
         self._nulls = nulls
@@ -76,14 +86,15 @@ class _FieldSelection:
         return value
 
     def _of_model(self, model: BaseModel) -> BaseModel:
-        copy, declared = model.__copy__(), _declared_defaults(type(model))
-        fields, chosen = copy.__dict__, copy.__pydantic_fields_set__
-        built_in = is_built_in(type(model))
+        built_in, fields = is_built_in(type(model)), model.__dict__
+        chosen, replaced = set(model.__pydantic_fields_set__), Json()
         self.holds_generated_model |= type(model).__module__.startswith("controller.k8s.")
-        for name, default in declared.items():
+        for name, default in _declared_defaults(type(model)).items():
             value = fields.get(name)
-            if type(value) in (NullList, NullDict) and not value:
-                fields[name] = value = None
+            if value is None and name not in chosen:
+                continue
+            if type(value) in _NULLS and not value:
+                replaced[name] = value = None
             if value is None:
                 # If None were omitted, a required field would be missing, or a default would
                 # replace it.
@@ -93,17 +104,23 @@ class _FieldSelection:
                 if self._defaults and (value or not built_in):
                     chosen.add(name)
             elif name in chosen:
-                fields[name] = self.of(value)
+                replaced[name] = self.of(value)
             elif value or not isinstance(value, list | dict | set) or value != default:
-                fields[name] = value = self.of(value)
+                replaced[name] = value = self.of(value)
                 if _differs(value, default) or (self._defaults and not _is_empty(value)):
                     chosen.add(name)
-        if extra := copy.__pydantic_extra__:
+        extra = model.__pydantic_extra__
+        if not (replaced or extra) and chosen == model.__pydantic_fields_set__:
+            return model
+        copy = model.__copy__()
+        copy.__dict__.update(replaced)
+        if extra:
             renamed = _renamed(type(model), extra) if built_in else extra
             copy.__pydantic_extra__ = {
                 k: self.of(v) for k, v in renamed.items() if self._nulls or v is not None
             }
             chosen.update(renamed)
+        object.__setattr__(copy, "__pydantic_fields_set__", chosen)
         return copy
 
 
