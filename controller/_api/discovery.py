@@ -1,18 +1,21 @@
 """API discovery: asks the server for each kind's URL, plural and scope, and never guesses them."""
 
 import asyncio
+import math
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
+import anyio
 import orjson
 
 from controller._http import Transport
 from controller._objects.kinds import ANY_VERSION, Json, Key, Kind
-from controller.errors import NotFound, TransportError, UnknownKind
+from controller.errors import Error, NotFound, TransportError, UnknownKind
 
 _TIMEOUT_S = 32  # This is client-go's timeout for discovery.
+_POLL_S = 10.0  # This is how often controller-runtime looks for a kind that is missing.
 
 
 def _segment(text: str) -> str:
@@ -61,6 +64,10 @@ class Discovery:
         self._known: dict[Kind, Endpoint] = {}
         self._loading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._new_kind_events: dict[str, asyncio.Event] = {}
+        self._listing_groups = asyncio.Lock()
+        self._groups: set[str] | None = None
+        """The groups that were served at `_groups_as_of`, or None if the server did not say."""
+        self._groups_as_of = -math.inf
 
     async def resolve(self, kind: Kind) -> Endpoint:
         if endpoint := self._known.get(kind):
@@ -77,9 +84,27 @@ class Discovery:
     def forget(self, kind: Kind) -> None:
         self._known = {k: e for k, e in self._known.items() if k.group != kind.group}
 
-    def new_kind_event(self, group: str) -> asyncio.Event:
-        """An event that is set when a later look-up finds a new kind in this group."""
-        return self._new_kind_events.setdefault(group, asyncio.Event())
+    async def wait_for_new_kinds(self, group: str) -> None:
+        """Wait until a kind that this group has lacked is worth looking up again.
+
+        All callers poll at the same moments, so that one request covers every absent group.
+        """
+        found = self._new_kind_events.setdefault(group, asyncio.Event())
+        while True:
+            due = (anyio.current_time() // _POLL_S + 1) * _POLL_S
+            with anyio.CancelScope(deadline=due):
+                await found.wait()
+            if found.is_set() or not await self._lacks_group(group, due):
+                return
+
+    async def _lacks_group(self, group: str, as_of: float) -> bool:
+        async with self._listing_groups:
+            if self._groups_as_of < as_of:
+                self._groups, self._groups_as_of = None, as_of
+                with suppress(Error):  # The look-up of the kind then reports the cause.
+                    if listed := (await self._get("/apis")).get("groups"):
+                        self._groups = {"", *(each.get("name") for each in listed)}
+            return self._groups is not None and group not in self._groups
 
     async def _load(self, kind: Kind) -> None:
         try:

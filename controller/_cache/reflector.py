@@ -31,13 +31,11 @@ from controller.errors import (
 )
 from controller.logs import _logger
 
-# The backoff, the watch timeouts and the discovery interval are those of client-go and
-# controller-runtime.
+# The backoff and the watch timeouts are those of client-go.
 _BACKOFF_FIRST_S, _BACKOFF_MAX_S, _BACKOFF_RESET_S = 0.8, 30.0, 120.0
 _WATCH_MIN_S, _WATCH_MAX_S = 300, 600
 _SHORT_WATCH_S = 1.0
 _CATCH_UP_WATCH_S = 1  # The server takes whole seconds.
-_DISCOVERY_INTERVAL_S = 10.0
 # The client waits this much longer, so that the server ends the watch first.
 _DEADLINE_SLACK_S = 5.0
 IDLE_TIMEOUT_S = 90.0  # A healthy watch carries a bookmark about every minute.
@@ -220,8 +218,7 @@ class Reflector:
     async def _failed(self, error: Error) -> None:
         self._sink.report(error)
         if isinstance(error, UnknownKind):
-            with anyio.move_on_after(_DISCOVERY_INTERVAL_S):
-                await self._api.discovery.new_kind_event(self._kind.group).wait()
+            await self._api.discovery.wait_for_new_kinds(self._kind.group)
             return
         self._log.warning("cannot watch; will try again", error=str(error))
         early = self._api.reachable_again if isinstance(error, TransportError) else None

@@ -67,6 +67,7 @@ class Server:
     def __init__(self):
         self.calls = []
         self.installed = True
+        self.groups = {"groups": [{"name": "example.com"}]}
         self.lists = deque([page(1)])
         self.answers = deque()
         self.watch_refusals = deque()
@@ -88,6 +89,8 @@ class Server:
         if path == "/apis/example.com/v1":
             verb, resource = "discover", {"name": "things", "kind": "Thing", "namespaced": True}
             answer = {"resources": [resource]} if self.installed else refusal(404)
+        elif path == "/apis":
+            verb, answer = "groups", self.groups
         elif method == "GET" and path.endswith("/things"):
             verb, answer = "list", self.lists.popleft() if len(self.lists) > 1 else self.lists[0]
         else:

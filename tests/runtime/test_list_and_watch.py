@@ -7,8 +7,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from controller import Selector
+from controller._cache import CacheScope
 from controller.errors import StartupError, TransportError, UnknownKind, _from_response
-from tests.runtime.scripted_api import Rig, bookmark, line, page, refusal, status, thing
+from tests.runtime.scripted_api import THING, Rig, bookmark, line, page, refusal, status, thing
 
 pytestmark = pytest.mark.virtual_time
 FIRST_BACKOFF = 1.61  # seconds, at the most
@@ -257,6 +258,30 @@ async def test_an_absent_crd_is_sought_every_ten_seconds_and_named_when_the_star
         with pytest.raises(StartupError, match=r"120 s.*Thing \(example.com/v1\).*install its CRD"):
             await rig.cache.wait_synced(120)
     assert gaps(server.seen("discover"))[:11] == pytest.approx([10] * 11, abs=0.01)
+
+
+async def test_informers_of_an_absent_group_share_one_poll_until_it_appears():
+    rig = Rig(thing("a", 1), optional=True)
+    rig.cache.informer(THING, CacheScope(metadata_only=True), optional=True)
+    rig.server.installed, rig.server.groups = False, {"groups": [{"name": "apps"}]}
+    async with rig.running() as server:
+        server.calls.clear()
+        await anyio.sleep(60)
+        assert [call.verb for call in server.calls] == ["groups"] * 6
+        server.installed, server.groups = True, {"groups": [{"name": "example.com"}]}
+        await anyio.sleep(10)
+        assert [informer.problem for informer in rig.cache] == [None, None]
+
+
+@pytest.mark.parametrize("code", [403, 404, 500])
+async def test_a_crd_is_found_on_a_server_that_will_not_list_its_groups(code):
+    rig = Rig(thing("a", 1), optional=True)
+    rig.server.installed, rig.server.groups = False, refusal(code)
+    async with rig.running() as server:
+        await anyio.sleep(60)
+        server.installed = True
+        await anyio.sleep(10)
+    assert rig.heard() == [("create", "a")]
 
 
 async def test_an_optional_watch_does_not_block_sync_and_starts_when_its_crd_appears():
