@@ -14,7 +14,7 @@ class Event:
     all handlers: do not change them.
     """
 
-    __slots__ = ("_new", "_old", "final_state_unknown", "key", "replayed", "unwatched")
+    __slots__ = ("_new", "_old", "_states", "final_state_unknown", "key", "replayed", "unwatched")
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class Event:
         self.key = key
         self._old = old
         self._new = new
+        self._states: list[Json] | None = None
         self.replayed = replayed
         """True if nothing has changed: the event comes from the first list, a relist or a resync.
         """
@@ -56,7 +57,9 @@ class Event:
     @property
     def states(self) -> list[Json]:
         """Whichever of `old` and `new` exist."""
-        return [state for state in (self.old, self.new) if state is not None]
+        if self._states is None:
+            self._states = [state for state in (self.old, self.new) if state is not None]
+        return self._states
 
     def __repr__(self) -> str:
         return f"<Event {self.type} {self.key}>"

@@ -110,7 +110,8 @@ class PartitionSet:
     @property
     def endpoint(self) -> Endpoint | None:
         """The kind's endpoint, or None before the first list and while the CRD is gone."""
-        if any(isinstance(problem, UnknownKind) for problem in self._problems.values()):
+        problems = self._problems.values()
+        if problems and any(isinstance(problem, UnknownKind) for problem in problems):
             return None
         return self._endpoint
 

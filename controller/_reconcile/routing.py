@@ -85,8 +85,11 @@ class EventRouter:
             # A standby replica runs no workers, so its queue would grow without limit.
             if self._on_standby():
                 self._missed[filtered] = informer
-            elif not when or all(predicate(event) for predicate in when):
-                handle(event)
+                return
+            for predicate in when:
+                if not predicate(event):
+                    return
+            handle(event)
 
         informer.subscribe(filtered)
 

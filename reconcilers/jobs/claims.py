@@ -1,6 +1,7 @@
 """Keeps the queue's claims equal to what the stored jobs of one adapter ask for."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,8 @@ from reconcilers.jobs.adapter import Adapter, JobState, R
 from reconcilers.jobs.checks import Injected, with_injected
 from reconcilers.jobs.draft import status_of
 from reconcilers.jobs.queueing import claim_of
+
+_SLICE_S = 0.004  # of restoring, between two turns of the event loop
 
 
 @dataclass(slots=True)
@@ -57,6 +60,7 @@ class Claims(Generic[R]):
         return claims[-1].shape if claims and claims[-1].stage is not Stage.WAITING else None
 
     async def restore(self, client: Client) -> None:
+        pause_at = time.perf_counter() + _SLICE_S
         for key in list(self._jobs):
             try:
                 if job := await self._find(client, key):
@@ -66,7 +70,9 @@ class Claims(Generic[R]):
                 pass
             except Exception as error:
                 structlog.get_logger().warning("no claim yet", job=str(key), error=repr(error))
-            await asyncio.sleep(0)
+            if time.perf_counter() >= pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.perf_counter() + _SLICE_S
 
     async def update(self, job: R) -> None:
         """The job must be as it is stored. Raises `BadSpec` if it waits and has no shape."""
@@ -151,6 +157,8 @@ class Claims(Generic[R]):
 
     def _has_become_invalid(self, filed: _Filed, event: Event) -> bool:
         """Such a job could not use an admission, and would keep that capacity from others."""
+        if event.new and event.new["metadata"]["resourceVersion"] == filed.version:
+            return False
         if self._adapter.is_elastic or any(c.stage is Stage.WAITING for c in filed.claims):
             try:
                 self._adapter.kind.model_validate(event.new)
