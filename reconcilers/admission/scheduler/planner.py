@@ -191,9 +191,10 @@ class Planner:
         Affinity and spread depend on the order in which pods arrive, so they are tested only for a
         pod that `exists`. Nobody else would: under a pin, the scheduler sees no skew.
         """
-        usable, confirmed = self.state.nodes.usable, {}
-        rules = pod if exists else pod._replace(affinity=(), spread=())
-        peers = pod.footprint and PeerFilter(self.state, rules, free, {})
+        usable, confirmed, peers = self.state.nodes.usable, {}, None
+        if pod.footprint:
+            rules = pod if exists else pod._replace(affinity=(), spread=())
+            peers = PeerFilter(self.state, rules, free, {})
         for name, count in planned.items():
             if name in usable and not self._policy.objection(pod.constraints, usable[name]):
                 fitting = free.count_fitting([name], pod.requests, count)

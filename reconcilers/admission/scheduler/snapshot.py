@@ -66,9 +66,10 @@ class Snapshot:
 
     def load(self, ordering: Ordering) -> Pausable[None]:
         state, lag = self.state, (yield from self._count_quotas())
-        for name, use in state.teams.use().items():
-            if name in state.queues.by_name and state.queues.by_name[name].quotas:
-                add_row(self.free.queues, name, use, -1)
+        for cluster in state.teams.clusters:
+            for name, use in cluster.state.queue_use.items():
+                if name in state.queues.by_name and state.queues.by_name[name].quotas:
+                    add_row(self.free.queues, name, use, -1)
         in_order = reversed(ordering.eviction_order(state.outstanding))
         gangs, displaced = sorted(in_order, key=attrgetter("admitted_at")), {}
         # The newest goes first: a gang that has moved on may since have lost a node of its plan.
@@ -165,7 +166,9 @@ class Snapshot:
         displaced: list[Promised] = []
         if planner.fit != "nodes":
             return displaced
-        slots = {pod: Counter(nodes) for pod, nodes in owed.planned.items()}
+        slots = owed.planned
+        if owed.gated:  # Such pods exchange slots, and that must not change the plan.
+            slots = {pod: Counter(nodes) for pod, nodes in slots.items()}
         for key, gate, own in owed.gated:
             kind = gang.shape.sets[gang.pods[key].pod_set or 0].pod
             pod = self.state.resolver.pod(gate.template, namespace)._replace(stage=kind.stage)
@@ -176,12 +179,12 @@ class Snapshot:
             else:
                 displaced.append(Promised(gang, pod, 1, key))
             yield
-        missing = Counter(owed.demand.unbound)
+        missing = dict(owed.demand.unbound)
         for pod, planned in slots.items():
-            plan.take(pod, confirmed := planner.confirm(pod, +planned, self.free), self.free)
-            missing[pod] -= sum(confirmed.values())
+            plan.take(pod, confirmed := planner.confirm(pod, planned, self.free), self.free)
+            missing[pod] = missing.get(pod, 0) - sum(confirmed.values())
             yield
-        if missing := +missing:
+        if missing := {pod: count for pod, count in missing.items() if count > 0}:
             yield from planner.prepare(missing)
             order = planner.packing_orders(missing)[0]
             displaced += (Promised(gang, pod, missing[pod]) for pod in order)
