@@ -18,7 +18,7 @@ from reconcilers.api.job import BadSpec
 from reconcilers.jobs.owned import exceeds_quota, is_transient
 
 _TOO_LARGE = 413
-_LONGEST_QUOTE = 800  # characters
+LONGEST_QUOTE = 800  # characters of an error from the API server
 _BY_POLICY = re.compile(
     r"admission webhook \S+ denied|ValidatingAdmissionPolicy|failed calling webhook"
 )
@@ -59,7 +59,7 @@ def obstacle_of(error: Error | None, subject: str) -> Obstacle | None:
         return Obstacle(WaitReason.MISSING_CRD, f"cannot create {subject}: {error}")
     if not isinstance(error, ApiError) or _ONLY_OPTIONAL.search(said := str(error)):
         return None
-    cause = f"cannot create {subject}: {_SUBJECT.sub('', said)[:_LONGEST_QUOTE]}"
+    cause = f"cannot create {subject}: {_SUBJECT.sub('', said)[:LONGEST_QUOTE]}"
     lacks_namespace = isinstance(error, NotFound) and error.details.get("kind") == "namespaces"
     is_forbidden = isinstance(error, Forbidden) and not (is_transient(error) or _OUR_RIGHTS in said)
     if _BY_POLICY.search(said) or lacks_namespace or is_forbidden:

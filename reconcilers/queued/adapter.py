@@ -72,16 +72,12 @@ class QueuedAdapter(Adapter[QueuedJob, QueuedDraft]):
         )
 
     async def shape(self, job: QueuedJob) -> Shape:
-        try:
-            return shape_of(self._pod_sets(job))
-        except ValueError as error:
-            raise BadSpec(str(error)) from None
+        return self._demand(job)[1]
 
     async def objects(self, job: QueuedJob) -> AttemptObjects:
         job.check_priority()
         self.time_limit(job)
-        await self.shape(job)
-        return AttemptObjects(job.metadata.namespace, pod_sets=self._pod_sets(job))
+        return AttemptObjects(job.metadata.namespace, pod_sets=self._demand(job)[0])
 
     def claims(self, job: QueuedJob, claim: Claim) -> list[Claim]:
         if claim.stage is Stage.WAITING:
@@ -107,6 +103,13 @@ class QueuedAdapter(Adapter[QueuedJob, QueuedDraft]):
     def forget(self, key: Key) -> None:
         self._short_since.pop(key, None)
 
+    def _demand(self, job: QueuedJob) -> tuple[Sequence[PodSet], Shape]:
+        """Raises `BadSpec` unless the pod sets have a shape."""
+        try:
+            return (sets := self._pod_sets(job)), shape_of(sets)
+        except ValueError as error:
+            raise BadSpec(str(error)) from None
+
     def _requeue(self, draft: QueuedDraft) -> None:
         """It keeps the message of why it was stopped, until the queue has a newer one."""
         self.forget(draft.obj.key)
@@ -123,6 +126,7 @@ class QueuedAdapter(Adapter[QueuedJob, QueuedDraft]):
             return None
         if draft.now < since + patience:
             return since + patience
+        # Not every change to a pod wakes the job, so a conflict might never be tried again.
         if draft.save_logs(left):
             await delete_all(draft.ctx.client, left, force=True, if_unchanged=False)
         return None

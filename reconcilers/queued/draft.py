@@ -1,7 +1,8 @@
 """Saves a queued job's record in one write with the change that it tells of."""
 
 from abc import abstractmethod
-from copy import deepcopy
+
+import orjson
 
 from controller import Json, Kind
 from controller.errors import Conflict, Invalid, NotFound
@@ -18,7 +19,7 @@ class QueuedDraft(Draft[QueuedJob]):
 
     def edit(self) -> Json:
         """The job, as `reconcilers.workloads` takes it."""
-        self._stored = self._stored or deepcopy(self.obj.raw)
+        self._stored = self._stored or orjson.loads(orjson.dumps(self.obj.raw))
         return self.obj.raw
 
     def undo_edits(self) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
+
+import orjson
 
 from controller import Event, Json, Key, Kind, Watch
 from controller.errors import BadRequest, Forbidden, Invalid
@@ -13,8 +14,9 @@ from reconcilers.api import queued
 from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.queued import QueuedPhase
-from reconcilers.jobs import JobFramework, tear_down
+from reconcilers.jobs import JobFramework
 from reconcilers.jobs.backoff import note_end, pause_in_words
+from reconcilers.jobs.obstacles import LONGEST_QUOTE
 from reconcilers.queued import marks
 from reconcilers.queued.adapter import (
     BY_RUN,
@@ -38,8 +40,6 @@ from reconcilers.workloads import (
     set_suspended,
     verdict_of,
 )
-
-_LONGEST_QUOTE = 800  # characters
 
 
 class WorkloadAdapter(QueuedAdapter):
@@ -118,7 +118,7 @@ class WorkloadAdapter(QueuedAdapter):
             if not is_suspended(job.raw):
                 raise
             note_end(record, RequeueReason.NOT_STARTED, 0.0)
-            cause = f"it cannot be resumed: {str(error)[:_LONGEST_QUOTE]}"
+            cause = f"it cannot be resumed: {str(error)[:LONGEST_QUOTE]}"
             record.message, record.attempt = cause + pause_in_words(record), record.attempt - 1
             self._requeue(draft)
             return None
@@ -135,12 +135,11 @@ class WorkloadAdapter(QueuedAdapter):
         # The suspension is one write with the record of the eviction, so it cannot wait for this.
         draft.save_logs(await stopping())
         await draft.save()
-        state, patience = self.state(draft.obj), self._settings.force_deletion_after
-        force_at = state.since + patience if state and patience else None
-        left = await tear_down(draft.ctx.client, (), stopping, now=draft.now, force_at=force_at)
-        if left is None:
+        if not (left := await stopping()):
             self._requeue(draft)
-        return left and left.wake
+        elif state := self.state(draft.obj):
+            return await self._force_when_due(draft, left, state.since)
+        return None
 
     async def _end_deleted(self, draft: QueuedDraft) -> float | None:
         """While a finalizer keeps a deleted job, its controller ignores it, and its pods run on."""
@@ -195,9 +194,10 @@ class WorkloadAdapter(QueuedAdapter):
         return await draft.ctx.client.list(self._pods, namespace=namespace, index=index)
 
     def _index(self, event: Event) -> None:
-        if event.old:
+        """An update keeps the UID, since a job that was replaced comes as two events."""
+        if event.new is None and event.old:
             self._by_run.pop(queued.run_of_job(event.old["metadata"]["uid"]), None)
-        if event.new:
+        elif event.type == "create" and event.new:
             self._by_run[queued.run_of_job(event.new["metadata"]["uid"])] = event.key
 
     def _owners(self, pod: Json) -> list[Key]:
@@ -219,7 +219,7 @@ def _readable_pod_sets(job: QueuedJob) -> list[PodSet]:
 
 def _pod_sets_to_admit(job: QueuedJob) -> Sequence[PodSet]:
     """What is left to run, free of the last attempt's domain. Raises `BadSpec`."""
-    raw = job.raw | {"spec": deepcopy(job.spec)}
+    raw = job.raw | {"spec": orjson.loads(orjson.dumps(job.spec))}
     try:
         marks.remove_domain(raw, job.status.selector_keys or ())
         sets = pod_sets(raw)
