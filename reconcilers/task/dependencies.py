@@ -66,6 +66,9 @@ class Dependencies:
 
     def _cycle_through(self, start: Key) -> list[Key]:
         """The shortest, from `start` back to it. It is empty if there is none."""
+        # Without this, each Task of a chain that is submitted from its end would walk all of it.
+        if not any(each in self._awaited for each in self._awaited.get(start, ())):
+            return []
         awaits, frontier = dict[Key, Key](), deque([start])
         while frontier and start not in awaits:
             awaited = frontier.popleft()
