@@ -1,8 +1,8 @@
 """The real queue as the scheduler of a replay, with an owner that acts on its decisions at once."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
 from math import inf
@@ -10,7 +10,7 @@ from math import inf
 from benchmarks.objects import GPU, team_queue
 from benchmarks.trace.jobs import NODE_GPUS, Job
 from benchmarks.trace.simulation import Step
-from controller import Json, Key
+from controller import Json, Key, ObjectMeta, Resource
 from controller.testing import Node
 from mappers.labels import POD_SET, RUN
 from reconcilers.admission import (
@@ -29,12 +29,20 @@ from reconcilers.admission.forecast import estimate_starts, line_up
 from reconcilers.admission.state import Pausable, T
 from reconcilers.api.job import QueueStatus
 from reconcilers.jobs import JobState
-from reconcilers.jobs.queueing import record
-from reconcilers.times import seconds
+from reconcilers.jobs.queueing import claim_of, record
 from reconcilers.workloads import PodSet
 
 _EPOCH = 1_900_000_000.0  # the trace's time 0, because to the queue a time of 0 means none
 _MOST_CYCLES = 1_000  # at one moment; more means that the queue does not settle
+
+
+@dataclass(slots=True)
+class _Stored:
+    """What the owner of a job would have stored on it."""
+
+    obj: Resource
+    state: JobState
+    status: QueueStatus
 
 
 class Moorage:
@@ -59,8 +67,7 @@ class Moorage:
         self._limit_factor, self._estimate_every = limit_factor, estimate_every
         self._queue = AdmissionQueue(AdmissionSettings())
         self._claims: dict[int, tuple[Claim, Job]] = {}
-        self._statuses: dict[int, QueueStatus] = defaultdict(QueueStatus)
-        """What the owner of a waiting job would have stored on it."""
+        self._stored: dict[int, _Stored] = {}
         self._news: dict[int, Decision] = {}
         self._arrivals: list[int] = []
         self._attempts, self._have_waited = Counter[int](), 0
@@ -77,6 +84,7 @@ class Moorage:
 
     def end(self, number: int) -> None:
         claim, job = self._claims.pop(number)
+        del self._stored[number]
         self._queue.drop(claim.id)
         for index in range(job.pods[0]):
             self._queue.set_pod(_pod_key(claim, index), None)
@@ -105,42 +113,32 @@ class Moorage:
 
     def _enqueue(self, number: int, job: Job, now: float) -> None:
         """Each attempt is a claim of its own, with the job's age."""
-        id, uid = Key(job.team, f"job-{number}-{self._attempts[number]}"), f"{number:09}"
-        created, limit = _EPOCH + job.submitted, self._limit_factor * job.duration
-        claim = Claim(id, id.name, _shape(*job.pods), Stage.WAITING, 0, created, uid, now)
-        self._put(number, replace(claim, time_limit=limit), job)
+        created = datetime.fromtimestamp(_EPOCH + job.submitted, UTC)
+        metadata = ObjectMeta(
+            name=f"job-{number}", namespace=job.team, uid=f"{number:09}", creation_timestamp=created
+        )
+        run, limit = f"job-{number}-{self._attempts[number]}", self._limit_factor * job.duration
+        self._stored[number] = _Stored(
+            Resource(api_version="example.com/v1", kind="Job", metadata=metadata),
+            JobState(run, Stage.WAITING, now, time_limit=limit),
+            QueueStatus(),
+        )
+        self._file(number, job)
 
     def _record(self, number: int, wait: Wait, now: float) -> bool:
         """Returns whether the claim has changed."""
-        claim, job = self._claims[number]
+        (claim, job), stored = self._claims[number], self._stored[number]
         if wait.reserved_start:
             self.reserved_waits.setdefault(number, wait.reserved_start - claim.created)
-        status = self._statuses[number]
-        record(wait, JobState(claim.id.name, claim.stage, claim.since), status, now)
-        stored = replace(
-            claim,
-            holding_since=seconds(status.hold_timestamp) or None,
-            reserved_start=seconds(status.reserved_start) or None,
-            has_preempted=bool(status.has_preempted),
-        )
-        self._put(number, stored, job)
-        return stored != claim
+        record(wait, stored.state, stored.status, now)
+        return self._file(number, job) != claim
 
     def _start(self, number: int, admit: Admit, now: float) -> None:
-        claim, job = self._claims[number]
+        (claim, job), stored = self._claims[number], self._stored[number]
         assert admit.placement
-        self._statuses.pop(number, None)
-        running = replace(
-            claim,
-            stage=Stage.ADMITTED,
-            since=now,
-            placement=admit.placement,
-            deadline=admit.time_limit and now + admit.time_limit,
-            holding_since=None,
-            reserved_start=None,
-            has_preempted=False,
-        )
-        self._put(number, running, job)
+        record(admit, stored.state, stored.status, now)
+        stored.state = stored.state._replace(stage=Stage.ADMITTED, since=now)
+        self._file(number, job)
         metadata = {
             "labels": {RUN: claim.id.name, POD_SET: "0"},
             "creationTimestamp": datetime.fromtimestamp(now, UTC).isoformat(),
@@ -173,9 +171,12 @@ class Moorage:
         order = [gang.claim.id for gang in _finish(line_up(ordering, groups, queue_of)).first_gangs]
         return _finish(estimate_starts(queue, order, now))
 
-    def _put(self, number: int, claim: Claim, job: Job) -> None:
+    def _file(self, number: int, job: Job) -> Claim:
+        stored = self._stored[number]
+        claim = claim_of(stored.obj, stored.state, stored.status, _shape(*job.pods))
         self._claims[number] = claim, job
         self._queue.put(claim, partial(self._on_decision, number))
+        return claim
 
     def _on_decision(self, number: int, decision: Decision) -> None:
         self._news[number] = decision
