@@ -124,6 +124,7 @@ The sandbox is ready. In another terminal:
   alias kubectl={shlex.quote(shlex.quote(str(sandbox.kubectl_path)))}
   kubectl apply -f {shlex.quote(str(sample("gang")))}
   kubectl get appwrappers --watch
+  moorage dashboard
 
 {pods}
 Ctrl-C stops the cluster and deletes everything in it.

@@ -39,7 +39,8 @@ class JobFilter:
         return cls(selector, frozenset(_state(word) for text in texts for word in text.split(",")))
 
     def apply(self, jobs: Iterable[JobView]) -> list[JobView]:
-        return [job for job in jobs if not self.states or _common(job.summary.state) in self.states]
+        states = self.states
+        return [job for job in jobs if not states or common_state(job.summary.state) in states]
 
     def none_in(self, namespace: str) -> str:
         """Says that no job passes. An empty namespace stands for all."""
@@ -59,8 +60,8 @@ EVERY_JOB = JobFilter()
 def _state(word: str) -> str:
     if (state := _STATES.get(word.strip().lower())) is None:
         raise Error(f"{word!r} is not a job's state. Choose from {', '.join(_STATES.values())}")
-    return _common(state)
+    return common_state(state)
 
 
-def _common(state: str) -> str:
+def common_state(state: str) -> str:
     return _SYNONYMS.get(state, state)

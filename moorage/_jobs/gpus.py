@@ -10,14 +10,20 @@ from reconcilers.workloads import pod_sets
 
 def offered(nodes: Iterable[Json]) -> dict[str, int]:
     """Returns the GPUs of each ready, schedulable node that has some, by the node's name."""
-    counts = {
-        node["metadata"]["name"]: _count(node["status"].get("allocatable"))
-        for node in nodes
-        if not node.get("spec", {}).get("unschedulable")
-        for condition in node.get("status", {}).get("conditions", ())
-        if (condition["type"], condition["status"]) == ("Ready", "True")
-    }
+    counts = {node["metadata"]["name"]: of_node(node) for node in nodes if not why_unusable(node)}
     return {name: count for name, count in counts.items() if count}
+
+
+def of_node(node: Json) -> int:
+    return _count(node.get("status", {}).get("allocatable"))
+
+
+def why_unusable(node: Json) -> str:
+    """It is empty for a node on which pods can be placed."""
+    conditions = node.get("status", {}).get("conditions") or ()
+    if not any((each["type"], each["status"]) == ("Ready", "True") for each in conditions):
+        return "not ready"
+    return "cordoned" if node.get("spec", {}).get("unschedulable") else ""
 
 
 def in_cluster(nodes: Iterable[Json], pods: Iterable[Json]) -> str:

@@ -107,6 +107,16 @@ class JobView(ABC):
 
     @property
     @abstractmethod
+    def numbered_attempts(self) -> list[int]:
+        """The attempts whose logs can be asked for by number."""
+
+    @property
+    @abstractmethod
+    def is_running(self) -> bool:
+        """Whether it is admitted, and has pods or is about to."""
+
+    @property
+    @abstractmethod
     def started_at(self) -> float:
         """When its current attempt was admitted. It means nothing while the job waits."""
 
@@ -157,6 +167,11 @@ class JobView(ABC):
     def is_unseen(self) -> bool:
         """Whether no manager has written to it yet."""
         return self.summary.state == NEW
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether it may have a place in the queue. Some members of a running array may wait."""
+        return self.summary.is_queued or bool(self.array and not self.summary.finished)
 
     @property
     def array(self) -> Json | None:

@@ -51,15 +51,15 @@ def _of_queue(queue: Json) -> Team:
 
 def queue_table(teams: Sequence[Team]) -> list[StyledLine]:
     """All bars of one resource have the same scale, so that teams can be compared."""
-    quotas = [_quotas(team.standing) for team in teams]
+    quotas = [quotas_of(team.standing) for team in teams]
     flat = [quota for own in quotas for quota in own]
     scale: dict[str, int] = defaultdict(int)
     for quota in flat:
         name = quota["resource"]
-        scale[name] = max(scale[name], _milli(quota, "used"), _milli(quota, "guarantee"))
-    labels = columns([(_label(quota), "") for quota in flat], INDENT)
+        scale[name] = max(scale[name], milli(quota, "used"), milli(quota, "guarantee"))
+    labels = columns([(label_of(quota), "") for quota in flat], INDENT)
     rows = (
-        [*label, *_bar(quota, scale[quota["resource"]]), (_amounts(quota), "")]
+        [*label, *_bar(quota, scale[quota["resource"]]), (amounts_in_words(quota), "")]
         for label, quota in zip(labels, flat, strict=True)
     )
     lines: list[StyledLine] = []
@@ -73,7 +73,7 @@ def queue_table(teams: Sequence[Team]) -> list[StyledLine]:
     return [*lines, [(_LEGEND, "dim")]] if flat else lines[:-1]
 
 
-def _quotas(standing: Json) -> list[Json]:
+def quotas_of(standing: Json) -> list[Json]:
     """Adds the GPUs that are used with no quota, or the CPUs if there is nothing else to show."""
     quotas, used = standing.get("quotas", []), standing.get("used", {})
     covered = {each["resource"] for each in quotas if not each.get("nodeSelector")}
@@ -97,18 +97,18 @@ def _namespaces(names: Sequence[str]) -> str:
     return f"namespaces: {', '.join(names[:_MOST_NAMESPACES])}" + f" and {more} more" * (more > 0)
 
 
-def _label(quota: Json) -> str:
+def label_of(quota: Json) -> str:
     selector = ",".join(map("=".join, quota.get("nodeSelector", {}).items()))
     return f"{quota['resource']} {selector}".rstrip()
 
 
-def _amounts(quota: Json) -> str:
+def amounts_in_words(quota: Json) -> str:
     guarantee = f"{quota['guarantee']} guaranteed" if "guarantee" in quota else "no guarantee"
     limit = f"limit {quota['limit']}" if "limit" in quota else "no limit"
     return f"{quota.get('used', UNKNOWN)} used, {guarantee}, {limit}"
 
 
-def _milli(quota: Json, key: str) -> int:
+def milli(quota: Json, key: str) -> int:
     try:
         return Quantity(quota.get(key, 0)).milli
     except ValueError:  # The CRD accepts 15 digits of Ti, which no cluster has.
@@ -117,7 +117,7 @@ def _milli(quota: Json, key: str) -> int:
 
 def _bar(quota: Json, scale: int) -> StyledLine:
     """Each part has its own character, and shows however small it is."""
-    used, guarantee = _milli(quota, "used"), _milli(quota, "guarantee")
+    used, guarantee = milli(quota, "used"), milli(quota, "guarantee")
     amounts = min(used, guarantee), max(used - guarantee, 0), max(guarantee - used, 0)
     widths = [amount and max(round(amount * _BAR_WIDTH / scale), 1) for amount in amounts]
     widths[widths.index(max(widths))] -= max(sum(widths) - _BAR_WIDTH, 0)

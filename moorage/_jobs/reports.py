@@ -36,8 +36,8 @@ class Reports:
 
     def entry(self, job: JobView) -> Json | None:
         """A report lags, so it may still list a job that has started or ended since."""
-        may_wait = job.summary.is_queued or (job.array and not job.summary.finished)
-        return self._entries.get((job.namespace, job.kind.name, job.name)) if may_wait else None
+        entry = self._entries.get((job.namespace, job.kind.name, job.name))
+        return entry if entry and job.may_wait else None
 
     def priority(self, job: JobView) -> int:
         entry = self.entry(job)

@@ -52,9 +52,7 @@ def grouped_table(
     rows = [heading("NAMESPACE", "NAME", "KIND", _STATE, *of_queue, _AGE, "REASON")]
     for group in groups:
         job = group[0]
-        name, why = job.name, reason(job, now).partition("\n")[0]
-        if len(why) > _LONGEST_REASON:
-            why = f"{why[:_LONGEST_REASON]}..."
+        name, why = job.name, short_reason(job, now)
         if len(group) > 1:
             prefix = commonprefix([each.name for each in group])  # noqa: RUF071 (not paths)
             name = f"{prefix}* ({len(group)} jobs)"
@@ -75,6 +73,11 @@ def reason(job: JobView, now: float) -> str:
     if job.array and (job.summary.state == TaskPhase.RUNNING or not job.summary.message):
         return counts(job.array)
     return job.summary.message
+
+
+def short_reason(job: JobView, now: float) -> str:
+    why = reason(job, now).partition("\n")[0]
+    return why if len(why) <= _LONGEST_REASON else f"{why[:_LONGEST_REASON]}..."
 
 
 def counts(array: Json) -> str:

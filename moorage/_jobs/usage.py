@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal, NamedTuple
@@ -80,15 +80,23 @@ def _day(time: float) -> date:
     return datetime.fromtimestamp(time, UTC).date()
 
 
+def hours_by_day(report: Json, now: float) -> dict[str, dict[str, float]]:
+    """Returns the resource-hours of a report's namespace, by UTC day and then by resource."""
+    if not (usage := report.get("usage")):
+        return {}
+    return UsageHistory.from_report(ReportedUsage.model_validate(usage)).hours_until(now)
+
+
+def gpu_hours(hours: Mapping[str, float]) -> float:
+    return sum(amount for resource, amount in hours.items() if is_gpu(resource))
+
+
 def _usage_of(report: Json, since: date, now: float) -> NamespaceUsage:
     total = Counter[str]()
-    if usage := report.get("usage"):
-        history = UsageHistory.from_report(ReportedUsage.model_validate(usage))
-        for day, hours in history.hours_until(now).items():
-            if day >= since.isoformat():
-                total.update(hours)
-    gpus = sum(hours for name, hours in total.items() if is_gpu(name))
-    amounts = gpus, total["cpu"], total["memory"] / _GIB
+    for day, hours in hours_by_day(report, now).items():
+        if day >= since.isoformat():
+            total.update(hours)
+    amounts = gpu_hours(total), total["cpu"], total["memory"] / _GIB
     return NamespaceUsage(report["metadata"]["namespace"], report["queue"]["name"], amounts)
 
 

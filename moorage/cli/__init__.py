@@ -7,7 +7,7 @@ import typer
 from typer import Option
 from typer.core import TyperGroup
 
-from moorage.cli import _exec, _logs, _manager, _setup, _status, _submit, _teams, _verbs
+from moorage.cli import _dashboard, _exec, _logs, _manager, _setup, _status, _submit, _teams, _verbs
 
 __all__ = ["main"]
 
@@ -24,6 +24,7 @@ _OTHER_NAMES = {
     "delete": "rm remove del down",
     "queues": "queue quota sinfo sshare bqueues",
     "usage": "sacct sreport top",
+    "dashboard": "ui web sview",
 }
 
 
@@ -45,6 +46,7 @@ def main() -> None:
     app.command("delete")(_verbs.delete_command)
     app.command("queues")(_teams.queues_command)
     app.command("usage")(_teams.usage_command)
+    app.command("dashboard")(_dashboard.dashboard_command)
     app.command("run", cls=_manager.GoFlags)(_manager.run_command)
     app.command("install")(_setup.install_command)
     app.command("uninstall")(_setup.uninstall_command)

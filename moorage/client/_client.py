@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import anyio
@@ -12,6 +13,7 @@ import anyio
 from controller.errors import Error
 from moorage._jobs.cluster import ClusterAccess, connect, jobs_among
 from moorage._jobs.filters import JobFilter
+from moorage._jobs.job import JobView
 from moorage._jobs.kinds import VIEWS
 from moorage._jobs.reports import Reports
 from moorage._jobs.table import in_order
@@ -105,3 +107,8 @@ async def _read(sources: Source | Iterable[Source]) -> list[Document]:
 def cluster_of(client: AsyncClient) -> ClusterAccess:
     """For the commands, whose screens also show nodes, quotas and queues."""
     return client._cluster()  # noqa: SLF001
+
+
+def job_of(client: AsyncClient, view: JobView) -> AsyncJob:
+    """For the dashboard, which has its jobs from a watch."""
+    return AsyncJob(partial(cluster_of, client), view)

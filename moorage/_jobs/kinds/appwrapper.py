@@ -60,6 +60,14 @@ class AppWrapperView(JobView):
         return bool(self.attempt or self.status.get("dispatchTimestamp"))
 
     @property
+    def is_running(self) -> bool:
+        return self.summary.state == WrapperState.RUNNING
+
+    @property
+    def numbered_attempts(self) -> list[int]:
+        return list(range(1, self.attempt + 1))
+
+    @property
     def started_at(self) -> float:
         return seconds(self.status.get("dispatchTimestamp"))
 

@@ -18,7 +18,7 @@ from reconcilers.times import seconds
 from reconcilers.workloads import set_suspended, true_conditions
 from reconcilers.workloads.pod_identity import RAY_SUBMITTER
 
-_JOB_NAME = "batch.kubernetes.io/job-name"
+JOB_NAME = "batch.kubernetes.io/job-name"
 _LONGEST_LABEL = 63
 
 
@@ -64,12 +64,20 @@ class QueuedView(JobView):
     def attempt_of(self, pod: Json) -> int:
         return self.attempt
 
+    @property
+    def numbered_attempts(self) -> list[int]:
+        return []
+
     def check_attempt(self) -> None:
         raise Error(f"the pods of the {self} do not record their attempt. Leave out --attempt")
 
     @property
     def last_error(self) -> str:
         return self.summary.message if self.summary.state == QueuedState.FAILED else ""
+
+    @property
+    def is_running(self) -> bool:
+        return self.summary.state == QueuedState.RUNNING
 
     @property
     def started_at(self) -> float:
@@ -143,7 +151,7 @@ class RayJobView(QueuedView):
     def pod_selectors(self) -> list[str]:
         if len(self.name) > _LONGEST_LABEL:
             return super().pod_selectors
-        return [*super().pod_selectors, f"{_JOB_NAME}={self.name},!{RUN}"]
+        return [*super().pod_selectors, f"{JOB_NAME}={self.name},!{RUN}"]
 
     def owns(self, pod: Json) -> bool:
         """A Job that is not the submitter may have the same name."""

@@ -65,6 +65,14 @@ class TaskView(JobView):
         return records
 
     @property
+    def is_running(self) -> bool:
+        return self.summary.state in (TaskPhase.INITIALIZING, TaskPhase.RUNNING)
+
+    @property
+    def numbered_attempts(self) -> list[int]:
+        return [each["number"] for each in self.attempts]
+
+    @property
     def started_at(self) -> float:
         return seconds(self.status.get("startTime"))
 
