@@ -48,8 +48,9 @@ manifests: $(READY) ## Regenerate the built-in models, config/ and the API refer
 	$(BIN)/python -m moorage.manifests config
 	$(BIN)/python tools/write_reference.py
 
-picture: $(READY) ## Record docs/demo.svg from a run of the demo
+picture: $(READY) ## Record the pictures of the demo and the dashboard
 	$(BIN)/python tools/record_demo.py
+	$(BIN)/python tools/record_dashboard.py
 
 lock: $(READY) ## Pin the dependencies of pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

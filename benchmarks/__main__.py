@@ -22,7 +22,7 @@ from controller.testing._programs import KUBERNETES
 
 SUITES = (
     *("burst", "backlog", "reaction", "array", "sweep", "kueue", "greeter", "caching", "scale"),
-    *("admission", "status", "trace"),
+    *("admission", "status", "dashboard", "trace"),
 )
 PAGE = ROOT / "docs" / "performance.md"
 _REPEATS, _TRACE_NODES = 3, 192

@@ -21,6 +21,7 @@ __all__ = [
     "OwnershipError",
     "ServerError",
     "StartupError",
+    "StreamError",
     "TerminalError",
     "TooManyRequests",
     "TransportError",
@@ -51,6 +52,10 @@ class TerminalError(Error):
 
 class TransportError(Error):
     """No complete answer arrived. A write may or may not have happened."""
+
+
+class StreamError(Error):
+    """A command could not run in a pod or failed there, or a pod's port could not be reached."""
 
 
 class UnknownKind(Error):

@@ -13,8 +13,8 @@ from controller._api.server import Api
 from controller._objects.identity import ObjectIdentity
 from controller._objects.kinds import Json
 from controller._streams.api_client import open_api_client
-from controller._streams.pod_socket import PodAccess, StreamError, receive
-from controller.errors import TransportError
+from controller._streams.pod_socket import PodAccess, receive
+from controller.errors import StreamError, TransportError
 
 _V5, _V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"  # Version 5 can also close a channel.
 _STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255

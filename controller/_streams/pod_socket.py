@@ -14,16 +14,12 @@ from controller._api.server import Api
 from controller._http.session import PROTOCOL_HEADER
 from controller._objects.identity import ObjectIdentity
 from controller._objects.kinds import Json, Kind
-from controller.errors import ApiError, Error, Forbidden, NotFound, TransportError
+from controller.errors import ApiError, Forbidden, NotFound, StreamError, TransportError
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
 POD = Kind("v1", "Pod")
-
-
-class StreamError(Error):
-    """A command could not run in a pod or failed there, or a pod's port could not be reached."""
 
 
 @dataclass

@@ -13,8 +13,8 @@ import structlog
 from controller._api.server import Api
 from controller._objects.identity import ObjectIdentity
 from controller._streams.api_client import open_api_client
-from controller._streams.pod_socket import PodAccess, StreamError, receive
-from controller.errors import Error, TransportError
+from controller._streams.pod_socket import PodAccess, receive
+from controller.errors import Error, StreamError, TransportError
 
 _LOOPBACK = "127.0.0.1"
 _PROTOCOL = "v4.channel.k8s.io"

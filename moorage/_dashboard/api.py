@@ -154,4 +154,4 @@ def _entry(entry: LogLine | LogNotice) -> Json:
     text = without_colours(entry.text).rstrip("\r").rpartition("\r")[2]
     if len(text) > _LONGEST_LINE:
         text = f"{text[:_LONGEST_LINE]}..."
-    return {"prefix": entry.prefix, "text": text}
+    return {"text": entry.prefix + text}

@@ -29,7 +29,7 @@ def load(
             return documents
         written = documents[0].obj
     if not all(map(find_spec, _EXTRA)):
-        raise ConfigError(f"{file} is a flytekit file. To read it: pip install 'moorage[flyte]'")
+        raise ConfigError(f"{file} is a flytekit file. Install Moorage with its extra flyte")
 
     from moorage._flyte import package
     from moorage._flyte.inputs import gather

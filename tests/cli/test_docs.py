@@ -74,7 +74,7 @@ def test_every_flag_is_documented_with_its_command(quick):
     for name in "cli.md", "jobs.md":
         introduction, *sections = re.split(r"(?m)^## ", prose(ROOT / "docs" / name))
         documented |= {each.split()[0]: flags(introduction + each) for each in sections}
-    for command in "submit", "logs":  # Each has a page of its own.
+    for command in "submit", "logs", "dashboard":  # Each has a page of its own.
         documented[command] = flags(introduction + prose(ROOT / "docs" / f"{command}.md"))
     commands = re.findall(r"(?m)^  (\w+)", quick.succeeds("--help").partition("Commands:")[2])
     wanted = [(command, each) for command in commands for each in offered(command)]

@@ -271,7 +271,7 @@ def test_flytekits_flags_do_not_go_with_a_job_file(quick):
 
 def test_without_the_extra_the_message_says_how_to_install_it(quick, monkeypatch):
     monkeypatch.setattr(_flyte, "find_spec", lambda name: None)
-    assert "pip install 'moorage[flyte]'" in quick.refuses("render", packed(quick.folder, task()))
+    assert "with its extra flyte" in quick.refuses("render", packed(quick.folder, task()))
     assert "kind: Pod" in quick.succeeds("render", sample("task-pod"))
 
 

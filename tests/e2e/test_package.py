@@ -8,6 +8,9 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.test_dashboard import chromium, dashboard, sandbox
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = {"controller", "mappers", "moorage", "reconcilers"}
@@ -73,6 +76,24 @@ def test_the_demo_passes_with_the_sandbox_extra(source, wheel, repository, tmp_p
     url = wheel.as_uri() if source == "wheel" else f"git+{repository.as_uri()}"
     moorage = install(f"moorage[sandbox] @ {url}", tmp_path)
     assert "Each ended as it should" in run(moorage, "demo", cwd=tmp_path)
+
+
+def test_the_dashboard_draws_its_pages_from_a_wheel(wheel, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    program = install(f"moorage[sandbox] @ {wheel.as_uri()}", tmp_path)
+    with (
+        chromium() as browser,
+        sandbox(tmp_path / "sandbox", program=program) as env,
+        dashboard(tmp_path / "dashboard", env, "--no-open", program=program) as (_, address),
+    ):
+        flags = "--image=any", "--gpus=2", f"--kubeconfig={env['KUBECONFIG']}"
+        run(program, "submit", *flags, "--", "sleep", "600", cwd=tmp_path)
+        page = browser.new_page()
+        page.goto(address)
+        expect(page.get_by_role("link", name="2 used by default, 6 free")).to_be_visible()
+        page.get_by_role("link", name="Queue", exact=True).click()
+        expect(page.get_by_role("img", name="Running jobs")).to_be_visible()
+        assert page.evaluate("Object.keys(Chart.instances).length")
 
 
 def test_what_needs_no_cluster_needs_no_extra(wheel, tmp_path):

@@ -9,8 +9,7 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from controller import Client
-from controller._streams.pod_socket import StreamError
-from controller.errors import Forbidden, LeadershipLost, NotFound, TransportError
+from controller.errors import Forbidden, LeadershipLost, NotFound, StreamError, TransportError
 from controller.testing import eventually, fake_context
 from tests.runtime.http_peers import (
     Term,

@@ -16,6 +16,7 @@ from reconcilers.times import seconds
 
 _MOST_BARS = 40
 _DAYS = 30
+_HELD = TaskPhase.QUEUED, TaskPhase.SUSPENDED
 
 
 def queue_page(overview: Overview, page: int, held_page: int) -> Json:
@@ -23,7 +24,7 @@ def queue_page(overview: Overview, page: int, held_page: int) -> Json:
     for job in overview.cache.jobs:
         if job.summary.is_queued or overview.reports.entry(job):
             waiting.append(job)
-        elif job.summary.waiting or job.summary.state in (TaskPhase.QUEUED, TaskPhase.SUSPENDED):
+        elif job.summary.waiting or job.summary.state in _HELD:
             held.append(job)
         if job.is_running:
             running.append(job)

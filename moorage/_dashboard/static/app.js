@@ -31,41 +31,76 @@ function App() {
       scrollTo(0, 0);
     }
   }, [route.path]);
-  const tab = ([path, [name]]) =>
-    html`<a href="#${path}" aria-current=${route.path.startsWith(path) ? "page" : null}>${name}</a>`;
+  const tab = ([path, [name]]) => html`
+    <a href="#${path}" aria-current=${route.path.startsWith(path) ? "page" : null}>${name}</a>
+  `;
   return html`
     <header class="top">
-      <span class="brand"><img src="static/icon.svg" alt="" />Moorage</span>
+      <span class="brand">
+        <img src="static/icon.svg" alt="" />
+        Moorage
+      </span>
       <nav aria-label="Main">${Object.entries(PAGES).map(tab)}</nav>
     </header>
     <main ref=${main} tabindex="-1">
-      ${Page ? html`<${Live} key=${route.path} Page=${Page} ...${route} />` : html`<${NotFound} title=${title} />`}
+      ${
+        Page
+          ? html`
+              <${Live} key=${route.path} Page=${Page} ...${route} />
+            `
+          : html`
+              <${NotFound} title=${title} />
+            `
+      }
     </main>
   `;
 }
 
 function Live({ Page, path, params }) {
   const { about, page, error } = usePolled(withParams(path, params));
-  if (error?.status === 404) return html`<${NotFound} title="No such job">It may have been deleted. <//>`;
+  if (error?.status === 404)
+    return html`
+      <${NotFound} title="No such job">It may have been deleted.<//>
+    `;
   if (!page) {
-    if (!error) return html`<p class="muted" role="status">Loading…</p>`;
-    return html`<div class="card"><${Empty} title="This page cannot be shown">${error.message}<//></div>`;
+    if (!error)
+      return html`
+        <p class="muted" role="status">Loading…</p>
+      `;
+    return html`
+      <div class="card">
+        <${Empty} title="This page cannot be shown">${error.message}<//>
+      </div>
+    `;
   }
   setTeams(about.teams);
   return html`
-    ${error && html`<${Notice} colour="red">${error.message} What you see may be out of date.<//>`}
-    ${!error &&
-    about.problem &&
-    html`
-      <${Notice} colour="red">
-        The cluster cannot be watched, so what you see may be out of date. Check your network and your login;
-        the dashboard goes on by itself. <small>${about.problem}</small>
-      <//>
-    `}
-    ${about.notes.map((note) => html`<${Notice}>Note: ${note}.<//>`)}
+    ${
+      error &&
+      html`
+        <${Notice} colour="red">${error.message} What you see may be out of date.<//>
+      `
+    }
+    ${
+      !error &&
+      about.problem &&
+      html`
+        <${Notice} colour="red">
+          The cluster cannot be watched, so what you see may be out of date. Check your network and
+          your login; the dashboard goes on by itself.
+          <small>${about.problem}</small>
+        <//>
+      `
+    }
+    ${about.notes.map(
+      (note) => html`
+        <${Notice}>Note: ${note}.<//>
+      `,
+    )}
     <${Page} page=${page} params=${params} />
     <footer>
-      ${about.namespace ? `Jobs of the namespace ${about.namespace}` : "Jobs of all namespaces"}, at ${about.server}
+      ${about.namespace ? `Jobs of the namespace ${about.namespace}` : "Jobs of all namespaces"}, at
+      ${about.server}
     </footer>
   `;
 }
@@ -73,9 +108,18 @@ function Live({ Page, path, params }) {
 function NotFound({ title, children }) {
   return html`
     <div class="card">
-      <${Empty} title=${title}>${children}Look in <a href="#/jobs">the list of jobs</a>.<//>
+      <${Empty} title=${title}>
+        ${children}Look in
+        <a href="#/jobs">the list of jobs</a>
+        .
+      <//>
     </div>
   `;
 }
 
-render(html`<${App} />`, document.getElementById("app"));
+render(
+  html`
+    <${App} />
+  `,
+  document.getElementById("app"),
+);

@@ -4,7 +4,8 @@ import { html, useEffect, useRef, useState } from "./html.js";
 import { teamClass } from "./teams.js";
 
 /** A canvas cannot use the style sheet's variables, so it is given their present values. */
-export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+export const colour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 export const teamColour = (team) => colour(teamClass(team));
 

@@ -1,6 +1,10 @@
 // Numbers and times in words. Times are seconds since the epoch.
 
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+];
 
 export const now = () => Date.now() / 1000;
 
@@ -27,8 +31,10 @@ export function until(time) {
 /** In the user's own time zone, with the day unless that is today. */
 export function clock(time) {
   const date = new Date(time * 1000);
-  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
+  const day =
+    date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
   return date.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit" });
 }
 
-export const sum = (items, value = (item) => item) => items.reduce((total, item) => total + value(item), 0);
+export const sum = (items, value = (item) => item) =>
+  items.reduce((total, item) => total + value(item), 0);

@@ -4,7 +4,10 @@ import { useEffect, useState } from "./html.js";
 
 function current() {
   const [path, ...query] = location.hash.slice(1).split("?");
-  return { path: path || "/cluster", params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+  return {
+    path: path || "/cluster",
+    params: Object.fromEntries(new URLSearchParams(query.join("?"))),
+  };
 }
 
 export function useRoute() {

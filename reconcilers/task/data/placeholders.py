@@ -117,6 +117,6 @@ def _input(name: str, attempt: Attempt, data: TaskData) -> str | None:
 
         return literals.input_word(literals.parse(literals.unpack(data.inputs)), name)
     except ImportError:
-        raise BadSpec("this needs an extra: pip install 'moorage[flyte]'") from None
+        raise BadSpec("this needs Moorage to be installed with its extra flyte") from None
     except ValueError as error:
         raise BadSpec(f"spec.data.inputs {error}") from None

@@ -151,7 +151,7 @@ def has_extra() -> bool:
 
 def _open(root: str, options: dict[str, str]) -> "ObjectStore":
     if not has_extra():
-        raise StartupError("task.data.root needs an extra: pip install 'moorage[flyte]'")
+        raise StartupError("task.data.root needs an extra: install Moorage with its extra flyte")
     from obstore.store import LocalStore, from_url
 
     client: Any = {key: value for key, value in options.items() if key in _CLIENT_OPTIONS}

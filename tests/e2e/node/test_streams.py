@@ -8,8 +8,7 @@ import tarfile
 
 import pytest
 
-from controller._streams.pod_socket import StreamError
-from controller.errors import NotFound
+from controller.errors import NotFound, StreamError
 from controller.k8s.core.v1 import Pod
 from controller.testing import eventually
 from tests.e2e.node.cluster import PATIENCE_S

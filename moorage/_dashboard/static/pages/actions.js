@@ -6,8 +6,10 @@ import { jobPath, withParams } from "../route.js";
 
 const TITLES = { abort: "Abort", suspend: "Suspend", resume: "Resume", retry: "Retry" };
 const LOSSES = {
-  abort: "It stops for good, and what its pods have not saved is lost. Its record stays, and it can be retried as a new job.",
-  suspend: "Its pods stop, and what they have not saved is lost. When you resume it, it waits in the queue again.",
+  abort:
+    "It stops for good, and what its pods have not saved is lost. Its record stays, and it can be retried as a new job.",
+  suspend:
+    "Its pods stop, and what they have not saved is lost. When you resume it, it waits in the queue again.",
 };
 
 export function Actions({ job }) {
@@ -33,14 +35,34 @@ export function Actions({ job }) {
 
   // A job that waits may have been admitted since the page last heard of it, so it is asked about too.
   const button = (action) => html`
-    <button key=${action} class=${action === "abort" ? "danger" : ""} aria-disabled=${isBusy} onClick=${() => (action in LOSSES ? setAsked(action) : act(action))}>
+    <button
+      key=${action}
+      class=${action === "abort" ? "danger" : ""}
+      aria-disabled=${isBusy}
+      onClick=${() => (action in LOSSES ? setAsked(action) : act(action))}
+    >
       ${TITLES[action]}
     </button>
   `;
   return html`
     <div class="actions">${job.actions.map(button)}</div>
-    ${remark && html`<p class="notice red" role="alert">${remark}</p>`}
-    ${asked && html`<${Confirmation} action=${asked} job=${job} onConfirm=${() => act(asked)} onClose=${() => setAsked(null)} />`}
+    ${
+      remark &&
+      html`
+        <p class="notice red" role="alert">${remark}</p>
+      `
+    }
+    ${
+      asked &&
+      html`
+        <${Confirmation}
+          action=${asked}
+          job=${job}
+          onConfirm=${() => act(asked)}
+          onClose=${() => setAsked(null)}
+        />
+      `
+    }
   `;
 }
 

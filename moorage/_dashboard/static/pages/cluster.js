@@ -20,18 +20,48 @@ export function ClusterPage({ page, params }) {
   const chosen = nodes.find((node) => node.name === params.node);
   return html`
     <h1>Cluster</h1>
-    ${!page.whole && html`<${PartialView} page=${page} />`}
-    ${page.whole && nodes.length > 0 && html`<${Totals} nodes=${nodes} />`}
-    <${Card} title=${page.whole ? "GPUs by node" : "Your GPUs by node"} aside=${html`<${GroupBy} page=${page} />`}>
-      ${nodes.length
-        ? html`
-            <${Legend} nodes=${nodes} isWhole=${page.whole} team=${params.team} />
-            <${Groups} page=${page} nodes=${nodes} chosen=${chosen} team=${params.team} />
-          `
-        : html`<${NoNodes} page=${page} />`}
+    ${
+      !page.whole &&
+      html`
+        <${PartialView} page=${page} />
+      `
+    }
+    ${
+      page.whole &&
+      nodes.length > 0 &&
+      html`
+        <${Totals} nodes=${nodes} />
+      `
+    }
+    <${Card}
+      title=${page.whole ? "GPUs by node" : "Your GPUs by node"}
+      aside=${html`
+        <${GroupBy} page=${page} />
+      `}
+    >
+      ${
+        nodes.length
+          ? html`
+              <${Legend} nodes=${nodes} isWhole=${page.whole} team=${params.team} />
+              <${Groups} page=${page} nodes=${nodes} chosen=${chosen} team=${params.team} />
+            `
+          : html`
+              <${NoNodes} page=${page} />
+            `
+      }
     <//>
-    ${page.reservations.length > 0 && html`<${Reservations} reservations=${page.reservations} />`}
-    ${chosen && html`<${ChosenNode} node=${chosen} page=${page} />`}
+    ${
+      page.reservations.length > 0 &&
+      html`
+        <${Reservations} reservations=${page.reservations} />
+      `
+    }
+    ${
+      chosen &&
+      html`
+        <${ChosenNode} node=${chosen} page=${page} />
+      `
+    }
   `;
 }
 
@@ -39,9 +69,10 @@ function PartialView({ page }) {
   const what = page.mayListNodes ? "the pods of other namespaces" : "nodes";
   return html`
     <${Notice}>
-      You may not list ${what}, so this page shows where your own pods run, and not what is free. Your team's
-      share is on <a href="#/queue">the queue's page</a>. For the whole cluster, ask an administrator for the right
-      to list nodes and pods.
+      You may not list ${what}, so this page shows where your own pods run, and not what is free.
+      Your team's share is on
+      <a href="#/queue">the queue's page</a>
+      . For the whole cluster, ask an administrator for the right to list nodes and pods.
     <//>
   `;
 }
@@ -50,14 +81,27 @@ function NoNodes({ page }) {
   if (page.whole) {
     return html`
       <${Empty} title="No node offers a GPU">
-        Check that the device plugin runs, with <code>kubectl describe nodes</code>. For a sandbox with GPUs, run${" "}
-        <code>moorage sandbox --gpus 8</code>.
+        Check that the device plugin runs, with
+        <code>kubectl describe nodes</code>
+        . For a sandbox with GPUs, run
+        <code>moorage sandbox --gpus 8</code>
+        .
       <//>
     `;
   }
   return page.mayListPods
-    ? html`<${Empty} title="None of your pods holds a GPU">See <a href="#/queue">what waits, and why</a>.<//>`
-    : html`<${Empty} title="You may not list pods">Ask an administrator for the role view in your namespace.<//>`;
+    ? html`
+        <${Empty} title="None of your pods holds a GPU">
+          See
+          <a href="#/queue">what waits, and why</a>
+          .
+        <//>
+      `
+    : html`
+        <${Empty} title="You may not list pods">
+          Ask an administrator for the role view in your namespace.
+        <//>
+      `;
 }
 
 function Totals({ nodes }) {
@@ -65,19 +109,44 @@ function Totals({ nodes }) {
   const [used, free] = [sum(nodes, usedOf), sum(nodes, freeOf)];
   const idle = nodes.filter(isIdle);
   const scattered = free - sum(idle, freeOf);
-  const reserved = sum(nodes.filter((node) => node.reserved), freeOf);
+  const reserved = sum(
+    nodes.filter((node) => node.reserved),
+    freeOf,
+  );
   const unusable = sum(nodes, (node) => node.free) - free;
   const most = nodes.reduce((best, node) => Math.max(best, freeOf(node)), 0);
   const tiles = [
-    ["In use", `${number(used)} of ${number(total)}`, `${Math.round((100 * used) / total)}% of the GPUs on ${count(nodes.length, "node")}`],
-    ["Free", number(free), [`at most ${most} on one node`, reserved && `${number(reserved)} reserved`].filter(Boolean).join(", ")],
+    [
+      "In use",
+      `${number(used)} of ${number(total)}`,
+      `${Math.round((100 * used) / total)}% of the GPUs on ${count(nodes.length, "node")}`,
+    ],
+    [
+      "Free",
+      number(free),
+      [`at most ${most} on one node`, reserved && `${number(reserved)} reserved`]
+        .filter(Boolean)
+        .join(", "),
+    ],
     ["Idle nodes", number(idle.length), `with ${count(sum(idle, freeOf), "GPU")}`],
     ["Fragmented", number(scattered), "free on nodes that are partly used"],
-    ...(unusable ? [["Unusable", number(unusable), "on nodes that are cordoned or not ready"]] : []),
+    ...(unusable
+      ? [["Unusable", number(unusable), "on nodes that are cordoned or not ready"]]
+      : []),
   ];
   return html`
     <dl class="tiles">
-      ${tiles.map(([name, value, remark]) => html`<div class="card"><dt>${name}</dt><dd><b>${value}</b><small>${remark}</small></dd></div>`)}
+      ${tiles.map(
+        ([name, value, remark]) => html`
+          <div class="card">
+            <dt>${name}</dt>
+            <dd>
+              <b>${value}</b>
+              <small>${remark}</small>
+            </dd>
+          </div>
+        `,
+      )}
     </dl>
   `;
 }
@@ -89,7 +158,11 @@ function GroupBy({ page }) {
       Group by
       <select value=${page.groupBy} onChange=${(event) => change({ by: event.target.value })}>
         <option value="">Nothing</option>
-        ${page.labels.map((label) => html`<option value=${label}>${label}</option>`)}
+        ${page.labels.map(
+          (label) => html`
+            <option value=${label}>${label}</option>
+          `,
+        )}
       </select>
     </label>
   `;
@@ -97,26 +170,42 @@ function GroupBy({ page }) {
 
 function Legend({ nodes, isWhole, team }) {
   const gpus = new Map();
-  for (const [name, held] of nodes.flatMap((node) => node.used)) gpus.set(name, (gpus.get(name) ?? 0) + held);
+  for (const [name, held] of nodes.flatMap((node) => node.used))
+    gpus.set(name, (gpus.get(name) ?? 0) + held);
   const teams = [...gpus].sort((a, b) => b[1] - a[1]);
   const more = teams.length - MOST_IN_LEGEND;
   return html`
     <div class="legend">
       ${teams.slice(0, MOST_IN_LEGEND).map(
         ([name, held]) => html`
-          <a key=${name} class="chip" href=${changed({ team: name === team ? null : name })} aria-current=${name === team}>
-            <${Team} name=${name} /><b>${number(held)}</b>
+          <a
+            key=${name}
+            class="chip"
+            href=${changed({ team: name === team ? null : name })}
+            aria-current=${name === team}
+          >
+            <${Team} name=${name} />
+            <b>${number(held)}</b>
           </a>
         `,
       )}
-      ${more > 0 && html`<span class="muted">and ${count(more, "more team")}</span>`}
-      ${isWhole &&
-      html`
-        <span class="keys">
-          ${legendKey("free", "Free, idle node")} ${legendKey("free scattered", "Free, fragmented")}
-          ${legendKey("free reserved", "Reserved")} ${nodes.some((node) => node.problem) && legendKey("unusable", "Unusable")}
-        </span>
-      `}
+      ${
+        more > 0 &&
+        html`
+          <span class="muted">and ${count(more, "more team")}</span>
+        `
+      }
+      ${
+        isWhole &&
+        html`
+          <span class="keys">
+            ${legendKey("free", "Free, idle node")}
+            ${legendKey("free scattered", "Free, fragmented")}
+            ${legendKey("free reserved", "Reserved")}
+            ${nodes.some((node) => node.problem) && legendKey("unusable", "Unusable")}
+          </span>
+        `
+      }
     </div>
   `;
 }
@@ -124,38 +213,71 @@ function Legend({ nodes, isWhole, team }) {
 function Groups({ page, nodes, chosen, team }) {
   const group = ([name, members]) => html`
     <section key=${name} class="group">
-      ${page.groupBy &&
-      html`
-        <h3>
-          <span>${name || "Without the label"}</span>
-          <small>${number(sum(members, freeOf))} of ${number(sum(members, (node) => node.gpus))} free</small>
-        </h3>
-      `}
+      ${
+        page.groupBy &&
+        html`
+          <h3>
+            <span>${name || "Without the label"}</span>
+            <small>
+              ${number(sum(members, freeOf))} of ${number(sum(members, (node) => node.gpus))} free
+            </small>
+          </h3>
+        `
+      }
       <div class="nodes">
         ${members.map(
-          (node) => html`<${Node} key=${node.name} node=${node} team=${team} isChosen=${node === chosen} isTabStop=${node === (chosen ?? nodes[0])} />`,
+          (node) => html`
+            <${Node}
+              key=${node.name}
+              node=${node}
+              team=${team}
+              isChosen=${node === chosen}
+              isTabStop=${node === (chosen ?? nodes[0])}
+            />
+          `,
         )}
       </div>
     </section>
   `;
-  const kinds = [nodes.length > MOST_NAMED && "dense", page.groups.length === 1 && "single", !page.whole && "partial"];
+  const kinds = [
+    nodes.length > MOST_NAMED && "dense",
+    page.groups.length === 1 && "single",
+    !page.whole && "partial",
+  ];
   return html`
-    <div class="groups ${kinds.filter(Boolean).join(" ")}" onKeyDown=${moveWithArrows}>${page.groups.map(group)}</div>
+    <div class="groups ${kinds.filter(Boolean).join(" ")}" onKeyDown=${moveWithArrows}>
+      ${page.groups.map(group)}
+    </div>
   `;
 }
 
 function describe(node) {
   const used = node.used.map(([team, gpus]) => `${gpus} used by ${team}`);
-  return [...used, node.free && `${node.free} free`, node.reserved && "reserved", node.problem].filter(Boolean).join(", ");
+  return [...used, node.free && `${node.free} free`, node.reserved && "reserved", node.problem]
+    .filter(Boolean)
+    .join(", ");
 }
 
 function Node({ node, team, isChosen, isTabStop }) {
-  const free = node.problem ? "unusable" : `free ${node.reserved ? "reserved" : node.used.length ? "scattered" : ""}`;
-  const parts = node.used.map(([name, gpus]) => [`${teamClass(name)} ${team && team !== name ? "faded" : ""}`, gpus]);
+  const free = node.problem
+    ? "unusable"
+    : `free ${node.reserved ? "reserved" : node.used.length ? "scattered" : ""}`;
+  const parts = node.used.map(([name, gpus]) => [
+    `${teamClass(name)} ${team && team !== name ? "faded" : ""}`,
+    gpus,
+  ]);
   const cells = [...parts, [free, node.free]].flatMap(([kind, gpus]) =>
     node.gpus <= MOST_CELLS && gpus <= MOST_CELLS
-      ? Array.from({ length: gpus }, () => html`<i class=${kind}></i>`)
-      : gpus > 0 && html`<i class=${kind} style=${{ flexGrow: gpus }}></i>`,
+      ? Array.from(
+          { length: gpus },
+          () => html`
+            <i class=${kind}></i>
+          `,
+        )
+      : gpus > 0 &&
+        html`
+          <i class=${kind} style=${{ flexGrow: gpus }}></i>
+        `,
   );
   const words = `${node.name}: ${describe(node)}`;
   return html`
@@ -167,34 +289,72 @@ function Node({ node, team, isChosen, isTabStop }) {
       aria-current=${isChosen}
       tabindex=${isTabStop ? 0 : -1}
     >
-      <span class="name">${node.name}</span><span class="gpus">${cells}</span>
+      <span class="name">${node.name}</span>
+      <span class="gpus">${cells}</span>
     </a>
   `;
 }
 
 function Reservations({ reservations }) {
   const columns = [
-    ["For", (each) => html`<${JobLink} job=${each} />`, "name"],
+    [
+      "For",
+      (each) => html`
+        <${JobLink} job=${each} />
+      `,
+      "name",
+    ],
     TEAM_COLUMN,
     ["Nodes", (each) => number(each.nodes), "number"],
     ["Starts", (each) => (each.start ? `by ${clock(each.start)}` : "when the jobs in its way end")],
   ];
-  return html`<${Card} title="Reservations"><${Table} columns=${columns} rows=${reservations} /><//>`;
+  return html`
+    <${Card} title="Reservations"><${Table} columns=${columns} rows=${reservations} /><//>
+  `;
 }
 
 function ChosenNode({ node, page }) {
   const columns = [
-    ["Job", (pod) => (pod.job ? html`<${JobLink} job=${pod.job} />` : html`${pod.name}<small>Pod in ${pod.namespace}</small>`), "name"],
+    [
+      "Job",
+      (pod) =>
+        pod.job
+          ? html`
+              <${JobLink} job=${pod.job} />
+            `
+          : html`
+              ${pod.name}
+              <small>Pod in ${pod.namespace}</small>
+            `,
+      "name",
+    ],
     TEAM_COLUMN,
     ["GPUs", (pod) => pod.gpus, "number"],
   ];
   const reservations = page.reservations.filter((each) => each.hasChosen);
   return html`
     <aside class="panel">
-      <${Card} title=${node.name} aside=${html`<a class="button" href=${changed({ node: null })}>Close</a>`}>
+      <${Card}
+        title=${node.name}
+        aside=${html`
+          <a class="button" href=${changed({ node: null })}>Close</a>
+        `}
+      >
         <p class="muted">${describe(node)}</p>
-        ${reservations.map((each) => html`<p>Reserved for <${JobLink} job=${each} /></p>`)}
-        ${page.pods.length > 0 && html`<${Table} columns=${columns} rows=${page.pods} />`}
+        ${reservations.map(
+          (each) => html`
+            <p>
+              Reserved for
+              <${JobLink} job=${each} />
+            </p>
+          `,
+        )}
+        ${
+          page.pods.length > 0 &&
+          html`
+            <${Table} columns=${columns} rows=${page.pods} />
+          `
+        }
       <//>
     </aside>
   `;

@@ -14,27 +14,44 @@ export function Log({ job, params }) {
   const select = (name, title, all, values) => html`
     <label>
       ${title}
-      <select value=${params[name] ?? ""} onChange=${(event) => change({ [name]: event.target.value || null })}>
+      <select
+        value=${params[name] ?? ""}
+        onChange=${(event) => change({ [name]: event.target.value || null })}
+      >
         <option value="">${all}</option>
-        ${values.map((value) => html`<option value=${value}>${value}</option>`)}
+        ${values.map(
+          (value) => html`
+            <option value=${value}>${value}</option>
+          `,
+        )}
       </select>
     </label>
   `;
   const choices = html`
     <span class="keys">
-      ${!job.members && index && html`<button onClick=${() => change({ index: null })}>Index ${index}: show all</button>`}
+      ${
+        !job.members &&
+        index &&
+        html`
+          <button onClick=${() => change({ index: null })}>Index ${index}: show all</button>
+        `
+      }
       ${job.attempts.length > 1 && select("attempt", "Attempt", "Latest", job.attempts)}
       ${(job.roles.length > 1 || role) && select("role", "Role or container", "Default", job.roles)}
     </span>
   `;
-  const flags = Object.entries({ attempt, index }).map(([name, value]) => (/^\d+$/.test(value) ? ` --${name} ${value}` : ""));
+  const flags = Object.entries({ attempt, index }).map(([name, value]) =>
+    /^\d+$/.test(value) ? ` --${name} ${value}` : "",
+  );
   const path = withParams(`${jobPath(job)}/log`, { attempt, index, role });
   return html`
     <${Card} title=${job.members ? `Log of member ${index}` : "Log"} aside=${choices}>
       <${Lines} key=${`${path} ${job.uid} ${job.isFinished && job.state}`} path=${path} />
       <small>
-        A long log is cut to its last lines here. For all of it, run${" "}
-        <code>moorage logs ${job.kind.toLowerCase()}/${job.name} -n ${job.namespace}${flags.join("")}</code>
+        A long log is cut to its last lines here. For all of it, run
+        <code>
+          moorage logs ${job.kind.toLowerCase()}/${job.name} -n ${job.namespace}${flags.join("")}
+        </code>
       </small>
     <//>
   `;
@@ -47,21 +64,38 @@ function Lines({ path }) {
   useLayoutEffect(() => {
     if (isAtEnd.current) box.current.scrollTop = box.current.scrollHeight;
   }, [entries]);
-  const onScroll = ({ target }) => (isAtEnd.current = target.scrollHeight - target.scrollTop - target.clientHeight < 8);
+  const onScroll = ({ target }) =>
+    (isAtEnd.current = target.scrollHeight - target.scrollTop - target.clientHeight < 8);
+  const remark = hasEnded ? "The log is empty." : "Nothing has been printed yet.";
   const lines = useMemo(
     () =>
-      entries.map(({ number, notice, prefix, text }) =>
+      entries.map(({ number, notice, text }) =>
         notice === undefined
-          ? html`<div key=${number}><span class="muted">${prefix}</span>${text || " "}</div>`
-          : html`<div key=${number} class="remark">${notice}</div>`,
+          ? html`
+              <div key=${number}>${text || " "}</div>
+            `
+          : html`
+              <div key=${number} class="remark">${notice}</div>
+            `,
       ),
     [entries],
   );
   return html`
-    <pre ref=${box} class="log" tabindex="0" aria-label="Log" onScroll=${onScroll}>
-      ${lines}${!entries.length && html`<div class="remark">${hasEnded ? "The log is empty." : "Nothing has been printed yet."}</div>`}
-    </pre>
-    ${hasEnded && html`<button class="link" onClick=${reload}>Load again</button>`}
+    <div ref=${box} class="log" role="log" tabindex="0" aria-live="off" onScroll=${onScroll}>
+      ${lines}
+      ${
+        !entries.length &&
+        html`
+          <div class="remark">${remark}</div>
+        `
+      }
+    </div>
+    ${
+      hasEnded &&
+      html`
+        <button class="link" onClick=${reload}>Load again</button>
+      `
+    }
   `;
 }
 
@@ -92,7 +126,9 @@ function useLog(path) {
 }
 
 async function readLines(path, signal, onLine) {
-  const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+  const reader = (await request(path, { signal })).body
+    .pipeThrough(new TextDecoderStream())
+    .getReader();
   let rest = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const lines = (rest + chunk.value).split("\n");

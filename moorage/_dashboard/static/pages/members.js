@@ -25,49 +25,130 @@ export function Members({ states, chosen, params }) {
   const isLarge = states.length > MOST_CELLS;
   const blocks = Math.ceil(states.length / BLOCK);
   const notable = chosen?.index ?? Math.max(states.indexOf("f"), 0);
-  const block = Math.min(/^\d+$/.test(params.block) ? Number(params.block) : Math.floor(notable / BLOCK), blocks - 1);
-  const [start, stop] = isLarge ? [block * BLOCK, Math.min((block + 1) * BLOCK, states.length)] : [0, states.length];
+  const block = Math.min(
+    /^\d+$/.test(params.block) ? Number(params.block) : Math.floor(notable / BLOCK),
+    blocks - 1,
+  );
+  const [start, stop] = isLarge
+    ? [block * BLOCK, Math.min((block + 1) * BLOCK, states.length)]
+    : [0, states.length];
 
-  const member = (index) => ({ letter: states[index], name: `Member ${index}`, href: linkTo(index), isChosen: index === chosen?.index });
+  const member = (index) => ({
+    letter: states[index],
+    name: `Member ${index}`,
+    href: linkTo(index),
+    isChosen: index === chosen?.index,
+  });
   const ofBlock = (at) => {
     const letters = states.slice(at * BLOCK, (at + 1) * BLOCK);
     const name = `Members ${at * BLOCK} to ${at * BLOCK + letters.length - 1}`;
-    return { letter: Object.keys(STATES).find((each) => letters.includes(each)), name, href: changed({ block: at }), isChosen: at === block };
+    return {
+      letter: Object.keys(STATES).find((each) => letters.includes(each)),
+      name,
+      href: changed({ block: at }),
+      isChosen: at === block,
+    };
   };
   const key = ([letter, [name]]) => {
     const members = states.split(letter).length - 1;
-    return members > 0 && html`<span class="team"><i class="member ${letter}"></i>${name} <b>${number(members)}</b></span>`;
+    return (
+      members > 0 &&
+      html`
+        <span class="team">
+          <i class="member ${letter}"></i>
+          ${name}
+          <b>${number(members)}</b>
+        </span>
+      `
+    );
   };
   const later = states.indexOf("f", chosen ? chosen.index + 1 : 0);
   const nextFailed = later < 0 ? states.indexOf("f") : later;
   return html`
-    <${Card} title="Members" aside=${html`<span class="keys">${Object.entries(STATES).map(key)}</span>`}>
-      ${isLarge && html`
-        <small>Each square is ${BLOCK} members, and is red if any has failed.</small>
-        <${MemberGrid} cells=${range(0, blocks).map(ofBlock)} />
-        <small>Members ${start} to ${stop - 1}</small>
+    <${Card}
+      title="Members"
+      aside=${html`
+        <span class="keys">${Object.entries(STATES).map(key)}</span>
       `}
+    >
+      ${
+        isLarge &&
+        html`
+          <small>Each square is ${BLOCK} members, and is red if any has failed.</small>
+          <${MemberGrid} cells=${range(0, blocks).map(ofBlock)} />
+          <small>Members ${start} to ${stop - 1}</small>
+        `
+      }
       <${MemberGrid} cells=${range(start, stop).map(member)} />
       <div class="title">
-        ${chosen ? html`<h3>Member ${chosen.index} <${MemberState} letter=${states[chosen.index]} /></h3>` : html`<p class="muted">Choose a member to see its parameters and its log.</p>`}
-        ${nextFailed >= 0 && nextFailed !== chosen?.index && html`<a class="button" href=${linkTo(nextFailed)}>${chosen ? "Next" : "First"} failed member</a>`}
+        ${
+          chosen
+            ? html`
+                <h3>
+                  Member ${chosen.index}
+                  <${MemberState} letter=${states[chosen.index]} />
+                </h3>
+              `
+            : html`
+                <p class="muted">Choose a member to see its parameters and its log.</p>
+              `
+        }
+        ${
+          nextFailed >= 0 &&
+          nextFailed !== chosen?.index &&
+          html`
+            <a class="button" href=${linkTo(nextFailed)}>
+              ${chosen ? "Next" : "First"} failed member
+            </a>
+          `
+        }
       </div>
-      ${chosen?.params.length > 0 && html`<${Facts} facts=${chosen.params.map(([name, value]) => [name, html`<code>${value}</code>`])} />`}
-      ${chosen?.error && html`<p class="error">${chosen.error}</p>`}
+      ${
+        chosen?.params.length > 0 &&
+        html`
+          <${Facts}
+            facts=${chosen.params.map(([name, value]) => [
+              name,
+              html`
+                <code>${value}</code>
+              `,
+            ])}
+          />
+        `
+      }
+      ${
+        chosen?.error &&
+        html`
+          <p class="error">${chosen.error}</p>
+        `
+      }
     <//>
   `;
 }
 
 function MemberState({ letter }) {
   const [state, colour] = STATES[letter];
-  return html`<${State} state=${state} colour=${colour} />`;
+  return html`
+    <${State} state=${state} colour=${colour} />
+  `;
 }
 
 function MemberGrid({ cells }) {
   const tabStop = cells.find((cell) => cell.isChosen) ?? cells[0];
   const link = (cell) => {
     const words = `${cell.name}: ${STATES[cell.letter][0]}`;
-    return html`<a class="member ${cell.letter}" href=${cell.href} title=${words} aria-label=${words} aria-current=${cell.isChosen} tabindex=${cell === tabStop ? 0 : -1}></a>`;
+    return html`
+      <a
+        class="member ${cell.letter}"
+        href=${cell.href}
+        title=${words}
+        aria-label=${words}
+        aria-current=${cell.isChosen}
+        tabindex=${cell === tabStop ? 0 : -1}
+      ></a>
+    `;
   };
-  return html`<div class="members" onKeyDown=${moveWithArrows}>${cells.map(link)}</div>`;
+  return html`
+    <div class="members" onKeyDown=${moveWithArrows}>${cells.map(link)}</div>
+  `;
 }

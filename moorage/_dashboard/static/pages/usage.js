@@ -12,30 +12,77 @@ const TITLE = "GPU-hours by day";
 export function Usage({ days, teams, mayRead }) {
   if (!teams.length) {
     const empty = mayRead
-      ? html`<${Empty} title=${`No GPU was used in the last ${days.length} days`}>For CPUs and memory, run <code>moorage usage</code>.<//>`
-      : html`<${Empty} title="You may not read QueueReports">They hold the record of use. Ask an administrator for the role view.<//>`;
-    return html`<${Card} title=${TITLE}>${empty}<//>`;
+      ? html`
+          <${Empty} title=${`No GPU was used in the last ${days.length} days`}>
+            For CPUs and memory, run
+            <code>moorage usage</code>
+            .
+          <//>
+        `
+      : html`
+          <${Empty} title="You may not read QueueReports">
+            They hold the record of use. Ask an administrator for the role view.
+          <//>
+        `;
+    return html`
+      <${Card} title=${TITLE}>${empty}<//>
+    `;
   }
   const [named, others] = [teams.slice(0, MOST_TEAMS), teams.slice(MOST_TEAMS)];
-  const datasets = named.map(([label, data]) => ({ label, data, backgroundColor: teamColour(label) }));
+  const datasets = named.map(([label, data]) => ({
+    label,
+    data,
+    backgroundColor: teamColour(label),
+  }));
   if (others.length) {
     const data = days.map((_, day) => sum(others, ([, hours]) => hours[day]));
     datasets.push({ label: "Other teams", data, backgroundColor: colour("muted") });
   }
-  const labels = days.map((day) => new Date(day).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" }));
+  const labels = days.map((day) =>
+    new Date(day).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" }),
+  );
   const options = {
     interaction: { mode: "index", intersect: false },
     scales: {
-      x: axis({ stacked: true, grid: { display: false }, ticks: { maxTicksLimit: 10, autoSkipPadding: 16 } }),
+      x: axis({
+        stacked: true,
+        grid: { display: false },
+        ticks: { maxTicksLimit: 10, autoSkipPadding: 16 },
+      }),
       y: axis({ stacked: true, ticks: { maxTicksLimit: 6 } }),
     },
   };
-  const columns = [["Day (UTC)", (day) => days[day]], ...datasets.map(({ label, data }) => [label, (day) => number(data[day]), "number"])];
+  const columns = [
+    ["Day (UTC)", (day) => days[day]],
+    ...datasets.map(({ label, data }) => [label, (day) => number(data[day]), "number"]),
+  ];
   return html`
-    <${Card} title=${TITLE} aside=${html`<span class="muted">The last ${days.length} days, in UTC</span>`}>
+    <${Card}
+      title=${TITLE}
+      aside=${html`
+        <span class="muted">The last ${days.length} days, in UTC</span>
+      `}
+    >
       <div class="legend">
-        ${named.map(([name, hours]) => html`<span class="chip"><${Team} name=${name} /><b>${number(sum(hours))}</b></span>`)}
-        ${others.length > 0 && html`<span class="chip neutral"><span class="team"><i class="own"></i>Other teams</span></span>`}
+        ${named.map(
+          ([name, hours]) => html`
+            <span class="chip">
+              <${Team} name=${name} />
+              <b>${number(sum(hours))}</b>
+            </span>
+          `,
+        )}
+        ${
+          others.length > 0 &&
+          html`
+            <span class="chip neutral">
+              <span class="team">
+                <i class="own"></i>
+                Other teams
+              </span>
+            </span>
+          `
+        }
       </div>
       <${BarChart} label=${TITLE} data=${{ labels, datasets }} options=${options} height=${220}>
         <${Table} columns=${columns} rows=${[...days.keys()].reverse()} />
