@@ -8,7 +8,7 @@ import anyio
 from playwright.async_api import async_playwright
 
 import moorage
-from controller import Client, Json, Manager
+from controller import Client, Json, Manager, logs
 from controller.testing import Sandbox, eventually
 from moorage._dashboard import listening
 from moorage._sandbox import cluster, uniform_nodes
@@ -70,12 +70,13 @@ async def record(sandbox: Sandbox, manager: Manager) -> None:
     ):
         await fill(sandbox)
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1280, "height": 660})
+        page = await browser.new_page(viewport={"width": 1280, "height": 696})
         await page.goto(address)
         await page.get_by_role("region", name="Reservations").wait_for()
         await page.screenshot(path=PICTURE)
 
 
 if __name__ == "__main__":
+    logs.configure("warn", "console")
     with cluster(SETTINGS, NODES, execute=False, progress=print) as running:
         anyio.run(record, *running)

@@ -50,7 +50,12 @@ def _objects(numbers: range) -> Iterator[Json]:
             yield task | {"spec": {"container": container}, "status": WAITING["flaky"]}
             if part < PODS_PER_NODE:
                 spec = {"nodeName": node, "containers": [container | {"name": "main"}]}
-                yield {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | _UNTOUCHED, "spec": spec}
+                yield {
+                    "apiVersion": "v1",
+                    "kind": "Pod",
+                    "metadata": metadata | _UNTOUCHED,
+                    "spec": spec,
+                }
 
 
 async def fill(sandbox: Sandbox, numbers: range) -> None:
