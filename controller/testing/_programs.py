@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.1
 
 def require(module: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise unavailable("it needs an extra. Install Moorage with its extra sandbox")
+        raise unavailable("an extra is missing. In a checkout, run pip install '.[sandbox]'")
 
 
 def find_programs(supervisor: Supervisor, say: Callable[[str], None]) -> dict[str, Path]:

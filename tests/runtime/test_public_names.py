@@ -11,7 +11,8 @@ PUBLIC = {
         SecureMetrics Selector TerminalError Time Watch finalizer""",
     "controller.errors": """AlreadyExists ApiError BadRequest ConfigError Conflict DecodeError Error
         Expired Forbidden Invalid LeadershipLost NotFound NotWatched OwnershipError ServerError
-        StartupError TerminalError TooManyRequests TransportError Unauthorized UnknownKind""",
+        StartupError StreamError TerminalError TooManyRequests TransportError Unauthorized
+        UnknownKind""",
     "controller.logs": "configure printable",
     "controller.manifests": """ELECT READ RECORD REVIEW WRITE Permission Rule allow cluster_role
         crd for_webhooks to_yaml""",

@@ -106,7 +106,7 @@ def test_a_failed_download_says_why_and_points_to_kind(cache, monkeypatch, fault
 @pytest.mark.parametrize("module", ["trustme", "rattler"])
 def test_a_missing_extra_is_named(cache, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(SandboxError, match=r"(?s)moorage\[sandbox\].*kind\.sigs"), Sandbox():
+    with pytest.raises(SandboxError, match=r"(?s)'\.\[sandbox\]'.*kind\.sigs"), Sandbox():
         pass
 
 
