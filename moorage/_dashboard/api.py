@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from controller import Json, Key
-from controller.errors import ApiError, Error, TransportError
+from controller.errors import ApiError, Error, Forbidden, TransportError
 from moorage._dashboard.cache import DashboardCache
 from moorage._dashboard.pages.cluster import cluster_page
 from moorage._dashboard.pages.job import job_page
@@ -127,12 +127,23 @@ class DashboardApi:
 async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except Forbidden as error:
+        return _json({"error": _refusal(request, error)}, error.code)
     except ApiError as error:
         return _json({"error": str(error)}, error.code)
     except TransportError as error:
         return _json({"error": str(error)}, web.HTTPBadGateway.status_code)
     except Error as error:
         return _json({"error": str(error)}, web.HTTPBadRequest.status_code)
+
+
+def _refusal(request: web.Request, error: Forbidden) -> str:
+    """Only the first line is the server's. The rest is advice on the flags of a command."""
+    cause, namespace = str(error).partition("\n")[0], request.match_info["namespace"]
+    role = "edit" if "action" in request.match_info else "view"
+    return (
+        f"{cause}.\nIf you lack a right, ask an administrator for the role {role} in {namespace}."
+    )
 
 
 def _json(value: Json, status: int = 200) -> web.Response:

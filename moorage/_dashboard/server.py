@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import anyio
 from aiohttp import web
 
+from controller import logs
 from controller.errors import Error
 from moorage._dashboard.api import DashboardApi
 from moorage._dashboard.cache import watching
@@ -23,6 +24,8 @@ _CLOSE_S = 0.2  # A log that is being followed would never end by itself.
 
 
 async def serve(client: AsyncClient, port: int, *, open_browser: bool) -> None:
+    # The page reports an outage. Each watch's warnings would push the address off the screen.
+    logs.configure("error", "console")
     async with listening(client, port) as address:
         print(f"The dashboard is at {address}", flush=True)
         print("Whoever has that address on this machine acts as you. Ctrl-C stops it.", flush=True)

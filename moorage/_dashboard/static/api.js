@@ -3,8 +3,11 @@
 import { useEffect, useState } from "./html.js";
 
 const POLL_MS = 1500;
+const PATIENCE_MS = 10_000;
 const STOPPED =
   "The dashboard's command does not answer. Run moorage dashboard again, and open the address that it prints.";
+const SILENT =
+  "The dashboard's command is slow to answer. Check that it is not suspended, and that any SSH tunnel to it is up.";
 
 class ApiError extends Error {
   constructor(message, status = 0) {
@@ -45,13 +48,16 @@ export function usePolled(path) {
   useEffect(() => {
     const stop = new AbortController();
     let timer;
+    const fail = (error) => stop.signal.aborted || setState((last) => ({ ...last, error }));
     async function poll() {
+      timer = setTimeout(() => fail(new ApiError(SILENT)), PATIENCE_MS);
       try {
         const answer = await (await request(path, { signal: stop.signal })).json();
         if (!stop.signal.aborted) setState(answer);
       } catch (error) {
-        if (!stop.signal.aborted) setState((last) => ({ ...last, error }));
+        fail(error);
       }
+      clearTimeout(timer);
       if (isVisible && !stop.signal.aborted) timer = setTimeout(poll, POLL_MS);
     }
     poll();

@@ -10,17 +10,17 @@ import { Empty, Notice } from "./parts.js";
 import { useRoute, withParams } from "./route.js";
 import { setTeams } from "./teams.js";
 
-const PAGES = {
-  "/cluster": ["Cluster", ClusterPage],
-  "/queue": ["Queue", QueuePage],
-  "/jobs": ["Jobs", JobsPage],
-};
+const PAGES = new Map([
+  ["/cluster", ["Cluster", ClusterPage]],
+  ["/queue", ["Queue", QueuePage]],
+  ["/jobs", ["Jobs", JobsPage]],
+]);
 const JOB_PATH = /^\/jobs\/[a-z0-9][-a-z0-9]*\/[A-Za-z]+\/([a-z0-9][-a-z0-9.]*)$/;
 
 function App() {
   const route = useRoute();
   const jobName = route.path.match(JOB_PATH)?.[1];
-  const [title, Page] = jobName ? [jobName, JobPage] : (PAGES[route.path] ?? ["No such page"]);
+  const [title, Page] = jobName ? [jobName, JobPage] : (PAGES.get(route.path) ?? ["No such page"]);
   const main = useRef();
   const shownPath = useRef(route.path);
   useEffect(() => {
@@ -40,7 +40,7 @@ function App() {
         <img src="static/icon.svg" alt="" />
         Moorage
       </span>
-      <nav aria-label="Main">${Object.entries(PAGES).map(tab)}</nav>
+      <nav aria-label="Main">${[...PAGES].map(tab)}</nav>
     </header>
     <main ref=${main} tabindex="-1">
       ${
@@ -78,16 +78,16 @@ function Live({ Page, path, params }) {
     ${
       error &&
       html`
-        <${Notice} colour="red">${error.message} What you see may be out of date.<//>
+        <${OutOfDate}>${error.message}<//>
       `
     }
     ${
       !error &&
       about.problem &&
       html`
-        <${Notice} colour="red">
-          The cluster cannot be watched, so what you see may be out of date. Check your network and
-          your login; the dashboard goes on by itself.
+        <${OutOfDate}>
+          The cluster cannot be reached or refuses you. Check your network and your login; the
+          dashboard keeps trying.
           <small>${about.problem}</small>
         <//>
       `
@@ -105,11 +105,21 @@ function Live({ Page, path, params }) {
   `;
 }
 
+/** It stays in view on a long page. */
+function OutOfDate({ children }) {
+  return html`
+    <p class="notice red pinned" role="alert">
+      <b>This page may be out of date.</b>
+      ${children}
+    </p>
+  `;
+}
+
 function NotFound({ title, children }) {
   return html`
     <div class="card">
       <${Empty} title=${title}>
-        ${children}Look in
+        ${children} Look in
         <a href="#/jobs">the list of jobs</a>
         .
       <//>

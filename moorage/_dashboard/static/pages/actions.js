@@ -28,7 +28,7 @@ export function Actions({ job }) {
       if (created) location.hash = jobPath(created);
       else if (!changed) setRemark("Nothing was changed, since the job had moved on.");
     } catch (error) {
-      setRemark(error.message);
+      setRemark(`${TITLES[action]} failed: ${error.message}`);
     }
     setIsBusy(false);
   }

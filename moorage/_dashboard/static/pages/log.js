@@ -7,6 +7,8 @@ import { change, jobPath, withParams } from "../route.js";
 
 const MOST_LINES = 2000;
 const REDRAW_MS = 200;
+const RECONNECT_MS = 3000;
+const INTERRUPTED = { number: -1, notice: "The connection was lost. Reconnecting…" };
 
 export function Log({ job, params }) {
   const { attempt, index, role } = params;
@@ -117,10 +119,24 @@ function useLog(path) {
       entries.push({ ...entry, number: received++ });
       timer ??= setTimeout(show, REDRAW_MS);
     };
-    readLines(path, stop.signal, (line) => add(JSON.parse(line)))
-      .catch((error) => add({ notice: `The log broke off. ${error.message}` }))
-      .then(() => show(true));
-    return () => stop.abort();
+    const onError = (error) => {
+      if (stop.signal.aborted) return;
+      if (error.status) {
+        add({ notice: `The log cannot be read. ${error.message}` });
+        return show(true);
+      }
+      // What was read stays in view until a new connection replaces it.
+      if (received) show();
+      setLog((last) => ({
+        entries: [...last.entries.filter((each) => each !== INTERRUPTED), INTERRUPTED],
+      }));
+      timer = setTimeout(() => setLoads(loads + 1), RECONNECT_MS);
+    };
+    readLines(path, stop.signal, (line) => add(JSON.parse(line))).then(() => show(true), onError);
+    return () => {
+      stop.abort();
+      clearTimeout(timer);
+    };
   }, [path, isVisible, loads]);
   return { ...log, reload: () => setLoads(loads + 1) };
 }
