@@ -7,6 +7,7 @@ from collections.abc import Collection
 from controller import Json, Key
 from moorage._dashboard.cache import GpuNode, GpuPod, owner_of
 from moorage._dashboard.pages.overview import Overview, link_to
+from moorage._dashboard.pages.queue import team_row
 from reconcilers.times import seconds
 
 _RACK = re.compile(r"(^|[-./_])rack([-._]|$)")
@@ -25,7 +26,8 @@ def cluster_page(overview: Overview, group_by: str | None, chosen: str) -> Json:
     else:
         nodes = [GpuNode(name, {}, sum(pod.gpus for pod in pods[name]), "") for name in pods]
     labels = _groupings(nodes)
-    group_by = _default_grouping(labels) if group_by is None else group_by
+    if group_by is None or group_by not in ("", *labels):  # An address may outlive a label.
+        group_by = _default_grouping(labels)
     reserved, groups = _reservations(overview), defaultdict[str, list[Json]](list)
     for node in sorted(nodes, key=lambda node: _natural(node.name)):
         used = Counter[str]()
@@ -45,6 +47,7 @@ def cluster_page(overview: Overview, group_by: str | None, chosen: str) -> Json:
         "whole": is_whole,
         "mayListNodes": cache.nodes.is_readable,
         "mayListPods": cache.gpu_pods.is_readable,
+        "teams": [] if is_whole else list(map(team_row, overview.teams)),
         "labels": labels,
         "groupBy": group_by,
         "groups": [(name, groups[name]) for name in sorted(groups, key=_natural)],

@@ -9,6 +9,7 @@ from moorage._jobs.job import JobView
 from moorage._jobs.lines import COLOURS, without_colours
 from moorage._jobs.pods import PodView
 from moorage._jobs.table import reason
+from reconcilers.api.codes import TaskPhase
 from reconcilers.times import seconds
 
 
@@ -18,15 +19,20 @@ def job_page(overview: Overview, job: JobView, index: int | None, page: int) -> 
     listed = [pod for pod in pods or () if not job.array or index in (None, pod.index)]
     listed.sort(key=lambda pod: not pod.failed)
     outputs = job.status.get("outputs") or {}
+    start = seconds((overview.reports.entry(job) or {}).get("estimatedStart"))
+    # The page names the team, and gives an estimate in the user's time zone.
+    shown_by_page = {"Queue", "Start"} if start else {"Queue"}
+    standing = [row for row in overview.reports.details(job, now) if row[0] not in shown_by_page]
     return overview.row(job) | {
         "uid": job.uid,
         "reason": without_colours(reason(job, now)),
-        "isWaiting": job.summary.is_queued,
+        "isWaiting": job.summary.is_queued or job.summary.state == TaskPhase.QUEUED,
+        "start": start or None,
         "isFinished": job.summary.finished,
         "deadline": job.is_running and seconds(job.queue_status.get("deadline")),
         "facts": [
             *([("Cluster", job.spoke)] if job.spoke else []),
-            *overview.reports.details(job, now),
+            *standing,
             *job.details().items(),
         ],
         "actions": _actions(job),

@@ -19,6 +19,8 @@ def jobs_page(overview: Overview, search: str, state: str, page: int) -> Json:
     words, everything = search.lower().split(), overview.cache.jobs
     found = list(filter(matches, everything)) if words else everything
     states = Counter(common_state(job.summary.state) for job in found)
+    if state:
+        states.setdefault(state, 0)  # The filter stays in view when its last job leaves it.
     chosen = [job for job in found if state in ("", common_state(job.summary.state))]
     chosen.sort(key=lambda job: (-job.summary.rank[1], job.namespace, job.name))
     return {

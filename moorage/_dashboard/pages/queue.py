@@ -29,14 +29,15 @@ def queue_page(overview: Overview, page: int, held_page: int) -> Json:
         if job.is_running:
             running.append(job)
 
-    def position(job: JobView) -> tuple[float, tuple[int, float, str]]:
-        entry = overview.reports.entry(job)
-        return entry["position"] if entry else inf, job.summary.rank
+    def position(job: JobView) -> tuple[float, bool, tuple[int, float, str]]:
+        """A job that cannot start is ahead of nobody, and shares the position of the next one."""
+        entry = overview.reports.entry(job) or {}
+        return entry.get("position", inf), _cannot_start(entry), job.summary.rank
 
     waiting.sort(key=position)
     return {
         "mayReadReports": overview.cache.reports.is_readable,
-        "teams": list(map(_team, overview.teams)),
+        "teams": list(map(team_row, overview.teams)),
         "waiting": paged(waiting, page, lambda job: _waiting(overview, job)),
         "footnotes": overview.reports.footnotes(waiting),
         "held": paged(in_order(held, overview.reports), held_page, overview.row),
@@ -45,7 +46,7 @@ def queue_page(overview: Overview, page: int, held_page: int) -> Json:
     }
 
 
-def _team(team: Team) -> Json:
+def team_row(team: Team) -> Json:
     def quota(each: Json) -> Json:
         amounts = {key: milli(each, key) for key in ("used", "guarantee", "limit")}
         words = {"label": label_of(each), "words": amounts_in_words(each)}
@@ -67,10 +68,15 @@ def _waiting(overview: Overview, job: JobView) -> Json:
     entry = overview.reports.entry(job) or {}
     return overview.row(job) | {
         "position": entry.get("position"),
+        "cannotStart": _cannot_start(entry),
         "priority": overview.reports.priority(job),
         "since": job.summary.waiting and job.summary.waiting.since,
         "start": seconds(entry.get("estimatedStart")) or None,
     }
+
+
+def _cannot_start(entry: Json) -> bool:
+    return entry.get("noEstimate") == "CannotStart"
 
 
 def _timeline(overview: Overview, running: list[JobView], waiting: list[JobView]) -> Json:

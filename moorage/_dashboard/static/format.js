@@ -36,5 +36,8 @@ export function clock(time) {
   return date.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit" });
 }
 
+/** For a time that is promised. It is rounded up to the minute, as in the manager's messages. */
+export const latest = (time) => clock(Math.ceil(time / 60) * 60);
+
 export const sum = (items, value = (item) => item) =>
   items.reduce((total, item) => total + value(item), 0);

@@ -1,11 +1,22 @@
 // Each node's GPUs. What is used comes first in a node, so what is free makes a ragged edge.
 
-import { clock, count, number, sum } from "../format.js";
+import { count, latest, number, sum } from "../format.js";
 import { moveWithArrows } from "../grid.js";
-import { html } from "../html.js";
-import { Card, Empty, JobLink, Notice, Table, Team, TEAM_COLUMN, legendKey } from "../parts.js";
+import { html, useEffect, useRef } from "../html.js";
+import {
+  Card,
+  Empty,
+  HOW_TO_SUBMIT,
+  JobLink,
+  Notice,
+  Table,
+  Team,
+  TEAM_COLUMN,
+  legendKey,
+} from "../parts.js";
 import { change, changed } from "../route.js";
 import { teamClass } from "../teams.js";
+import { Teams } from "./queue.js";
 
 const MOST_NAMED = 128; // With more nodes than this, they are drawn small and without names.
 const MOST_CELLS = 16; // A node with more devices than this gets a bar in place of a cell for each.
@@ -21,9 +32,19 @@ export function ClusterPage({ page, params }) {
   return html`
     <h1>Cluster</h1>
     ${
-      !page.whole &&
+      params.node &&
+      !chosen &&
       html`
-        <${PartialView} page=${page} />
+        <${Notice}>
+          The node ${params.node} is not shown, since
+          ${page.whole ? "it offers no GPU or is gone" : "none of your pods holds a GPU there"}.
+        <//>
+      `
+    }
+    ${
+      page.teams.length > 0 &&
+      html`
+        <${Teams} page=${page} showsAll=${params.teams === "all"} />
       `
     }
     ${
@@ -42,7 +63,12 @@ export function ClusterPage({ page, params }) {
       ${
         nodes.length
           ? html`
-              <${Legend} nodes=${nodes} isWhole=${page.whole} team=${params.team} />
+              <${Legend}
+                nodes=${nodes}
+                isWhole=${page.whole}
+                team=${params.team}
+                showsAll=${params.teams === "all"}
+              />
               <${Groups} page=${page} nodes=${nodes} chosen=${chosen} team=${params.team} />
             `
           : html`
@@ -54,6 +80,12 @@ export function ClusterPage({ page, params }) {
       page.reservations.length > 0 &&
       html`
         <${Reservations} reservations=${page.reservations} />
+      `
+    }
+    ${
+      !page.whole &&
+      html`
+        <${PartialView} page=${page} />
       `
     }
     ${
@@ -70,9 +102,9 @@ function PartialView({ page }) {
   return html`
     <${Notice}>
       You may not list ${what}, so this page shows where your own pods run, and not what is free.
-      Your team's share is on
-      <a href="#/queue">the queue's page</a>
-      . For the whole cluster, ask an administrator for the right to list nodes and pods.
+      For the whole cluster, ask an administrator for the right to list and watch nodes and pods.
+      <a href="#/queue">See what waits, and why</a>
+      .
     <//>
   `;
 }
@@ -91,11 +123,7 @@ function NoNodes({ page }) {
   }
   return page.mayListPods
     ? html`
-        <${Empty} title="None of your pods holds a GPU">
-          See
-          <a href="#/queue">what waits, and why</a>
-          .
-        <//>
+        <${Empty} title="None of your pods holds a GPU">${HOW_TO_SUBMIT}<//>
       `
     : html`
         <${Empty} title="You may not list pods">
@@ -113,6 +141,12 @@ function Totals({ nodes }) {
     nodes.filter((node) => node.reserved),
     freeOf,
   );
+  const reservedScattered =
+    reserved -
+    sum(
+      idle.filter((node) => node.reserved),
+      freeOf,
+    );
   const unusable = sum(nodes, (node) => node.free) - free;
   const most = nodes.reduce((best, node) => Math.max(best, freeOf(node)), 0);
   const tiles = [
@@ -128,8 +162,16 @@ function Totals({ nodes }) {
         .filter(Boolean)
         .join(", "),
     ],
-    ["Idle nodes", number(idle.length), `with ${count(sum(idle, freeOf), "GPU")}`],
-    ["Fragmented", number(scattered), "free on nodes that are partly used"],
+    [
+      "Idle nodes",
+      number(idle.length),
+      idle.length ? `with ${count(sum(idle, freeOf), "GPU")}` : "no node has all its GPUs free",
+    ],
+    [
+      "Fragmented",
+      number(scattered),
+      `free on partly used nodes${reservedScattered ? `, ${number(reservedScattered)} reserved` : ""}`,
+    ],
     ...(unusable
       ? [["Unusable", number(unusable), "on nodes that are cordoned or not ready"]]
       : []),
@@ -168,15 +210,17 @@ function GroupBy({ page }) {
   `;
 }
 
-function Legend({ nodes, isWhole, team }) {
-  const gpus = new Map();
+function Legend({ nodes, isWhole, team, showsAll }) {
+  // The chosen team is always listed, since choosing it again is the way back.
+  const gpus = new Map(team ? [[team, 0]] : []);
   for (const [name, held] of nodes.flatMap((node) => node.used))
     gpus.set(name, (gpus.get(name) ?? 0) + held);
-  const teams = [...gpus].sort((a, b) => b[1] - a[1]);
-  const more = teams.length - MOST_IN_LEGEND;
+  const teams = [...gpus].sort((a, b) => b[1] - a[1] || a[0].localeCompare(b[0]));
+  const shown = teams.filter(([name], at) => showsAll || at < MOST_IN_LEGEND || name === team);
+  const more = teams.length - shown.length;
   return html`
     <div class="legend">
-      ${teams.slice(0, MOST_IN_LEGEND).map(
+      ${shown.map(
         ([name, held]) => html`
           <a
             key=${name}
@@ -190,9 +234,15 @@ function Legend({ nodes, isWhole, team }) {
         `,
       )}
       ${
+        !teams.length &&
+        html`
+          <p class="muted">No job holds a GPU. ${HOW_TO_SUBMIT}</p>
+        `
+      }
+      ${
         more > 0 &&
         html`
-          <span class="muted">and ${count(more, "more team")}</span>
+          <a href=${changed({ teams: "all" })}>Show ${count(more, "more team")}</a>
         `
       }
       ${
@@ -206,11 +256,23 @@ function Legend({ nodes, isWhole, team }) {
           </span>
         `
       }
+      ${
+        !isWhole &&
+        nodes.some((node) => node.reserved) &&
+        html`
+          <span class="keys">${legendKey("reservation", "On a node that is reserved")}</span>
+        `
+      }
     </div>
   `;
 }
 
 function Groups({ page, nodes, chosen, team }) {
+  const map = useRef();
+  useEffect(() => {
+    // A link from a job's page may name a node that is far down.
+    map.current.querySelector('[aria-current="true"]')?.scrollIntoView({ block: "center" });
+  }, []);
   const group = ([name, members]) => html`
     <section key=${name} class="group">
       ${
@@ -245,7 +307,7 @@ function Groups({ page, nodes, chosen, team }) {
     !page.whole && "partial",
   ];
   return html`
-    <div class="groups ${kinds.filter(Boolean).join(" ")}" onKeyDown=${moveWithArrows}>
+    <div ref=${map} class="groups ${kinds.filter(Boolean).join(" ")}" onKeyDown=${moveWithArrows}>
       ${page.groups.map(group)}
     </div>
   `;
@@ -266,7 +328,7 @@ function Node({ node, team, isChosen, isTabStop }) {
     `${teamClass(name)} ${team && team !== name ? "faded" : ""}`,
     gpus,
   ]);
-  const cells = [...parts, [free, node.free]].flatMap(([kind, gpus]) =>
+  const cells = [...parts, [`${free} ${team ? "faded" : ""}`, node.free]].flatMap(([kind, gpus]) =>
     node.gpus <= MOST_CELLS && gpus <= MOST_CELLS
       ? Array.from(
           { length: gpus },
@@ -306,7 +368,10 @@ function Reservations({ reservations }) {
     ],
     TEAM_COLUMN,
     ["Nodes", (each) => number(each.nodes), "number"],
-    ["Starts", (each) => (each.start ? `by ${clock(each.start)}` : "when the jobs in its way end")],
+    [
+      "Starts",
+      (each) => (each.start ? `by ${latest(each.start)}` : "when the jobs in its way end"),
+    ],
   ];
   return html`
     <${Card} title="Reservations"><${Table} columns=${columns} rows=${reservations} /><//>
@@ -332,6 +397,11 @@ function ChosenNode({ node, page }) {
     ["GPUs", (pod) => pod.gpus, "number"],
   ];
   const reservations = page.reservations.filter((each) => each.hasChosen);
+  useEffect(() => {
+    const closeOnEscape = (event) => event.key === "Escape" && change({ node: null });
+    addEventListener("keydown", closeOnEscape);
+    return () => removeEventListener("keydown", closeOnEscape);
+  }, []);
   return html`
     <aside class="panel">
       <${Card}

@@ -1,6 +1,6 @@
 // One job.
 
-import { ago, clock, count, until } from "../format.js";
+import { ago, clock, count, latest, until } from "../format.js";
 import { html } from "../html.js";
 import { Card, Empty, Facts, Notice, PagedTable, State, Table, Team } from "../parts.js";
 import { changed } from "../route.js";
@@ -19,9 +19,17 @@ export function JobPage({ page: job, params }) {
     ["GPUs", job.gpus],
     ["Submitted", ago(job.created)],
     ...(job.deadline
-      ? [["Time limit ends", `${until(job.deadline)} (${clock(job.deadline)})`]]
+      ? [["Time limit ends", `${until(job.deadline)} (${latest(job.deadline)})`]]
       : []),
     ...job.facts,
+    ...(job.start
+      ? [
+          [
+            "Estimated start",
+            `${until(job.start)} (${clock(job.start)}), if jobs run to their time limits`,
+          ],
+        ]
+      : []),
   ];
   const log = html`
     <${Log} job=${job} params=${params} />

@@ -44,12 +44,12 @@ export function QueuePage({ page, params }) {
         <//>
       `
     }
-    <${Timeline} ...${page.timeline} />
+    <${Timeline} ...${page.timeline} hasWaiting=${page.waiting.total + page.held.total > 0} />
     <${Usage} ...${page.usage} mayRead=${page.mayReadReports} />
   `;
 }
 
-function Teams({ page, showsAll }) {
+export function Teams({ page, showsAll }) {
   if (!page.teams.length) {
     const empty = page.mayReadReports
       ? html`
@@ -160,7 +160,7 @@ function TeamRow({ team, scale }) {
 
 function Waiting({ list, footnotes }) {
   const columns = [
-    ["Position", (job) => job.position ?? "?", "number"],
+    ["Position", (job) => (job.cannotStart ? "–" : (job.position ?? "?")), "number"],
     JOB_COLUMN,
     TEAM_COLUMN,
     GPUS_COLUMN,
@@ -174,7 +174,9 @@ function Waiting({ list, footnotes }) {
               ${until(job.start)}
               <small>${clock(job.start)}</small>
             `
-          : "?",
+          : job.cannotStart
+            ? "Cannot start"
+            : "?",
       "short",
     ],
     REASON_COLUMN,

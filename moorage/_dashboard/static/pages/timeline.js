@@ -1,7 +1,7 @@
 // The running jobs from their starts to their time limits, and the reservations that follow.
 
 import { axis, BarChart, colour, teamColour } from "../chart.js";
-import { clock, count, now } from "../format.js";
+import { clock, count, latest, now } from "../format.js";
 import { html } from "../html.js";
 import {
   Card,
@@ -17,22 +17,29 @@ import { jobPath } from "../route.js";
 
 const STEPS_MIN = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10080, 43200];
 const MOST_TICKS = 8;
+const NARROW_PX = 640; // A narrower chart has room for only every second label.
 const ROW_PX = 24;
 const LONGEST_LABEL = 24;
 
 const startInWords = (bar) =>
   bar.start
-    ? `${bar.reserved ? "reserved from " : ""}${clock(bar.start)}`
+    ? bar.reserved
+      ? `reserved from ${latest(bar.start)}`
+      : clock(bar.start)
     : bar.reserved
       ? "reserved, with no known start"
       : "now";
 const endInWords = (bar) =>
-  bar.end ? `by ${clock(bar.end)}` : bar.reserved ? "–" : "no time limit";
+  bar.end ? `by ${latest(bar.end)}` : bar.reserved ? "–" : "no time limit";
 
-export function Timeline({ bars, more }) {
+export function Timeline({ bars, more, hasWaiting }) {
   if (!bars.length)
     return html`
-      <${Card} title="Timeline"><${Empty} title="No job is running">${HOW_TO_SUBMIT}<//><//>
+      <${Card} title="Timeline">
+        <${Empty} title="No job is running">
+          ${hasWaiting ? "The reasons above say what each job waits for." : HOW_TO_SUBMIT}
+        <//>
+      <//>
     `;
 
   // The axis is in minutes from now.
@@ -88,7 +95,15 @@ export function Timeline({ bars, more }) {
         min,
         max,
         grid: { color: ({ tick }) => colour(tick?.value === 0 ? "text" : "line") },
-        ticks: { stepSize: step, callback: offsetInWords },
+        ticks: {
+          stepSize: step,
+          autoSkip: false, // Chart.js would as soon skip "now" as any other.
+          callback(offset) {
+            return this.chart.width < NARROW_PX && offset % (2 * step)
+              ? null
+              : offsetInWords(offset);
+          },
+        },
       }),
       y: axis({ grid: { display: false }, ticks: { color: colour("text"), autoSkip: false } }),
     },
