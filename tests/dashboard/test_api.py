@@ -1,5 +1,6 @@
 """What the dashboard's server answers, on the real control plane. tests/e2e has the browser."""
 
+import asyncio
 import json
 import re
 import socket
@@ -17,6 +18,7 @@ from tests.batch.builders import FOREVER, MANUAL, pod, runs, wrapper
 from tests.batch.conftest import account, cluster, h, other
 from tests.batch.harness import NODE, POD, TASK
 from tests.batch.test_teams import gpus, queue
+from tests.cli.command import PROGRAM
 from tests.cli.conftest import moorage, quick
 from tests.cli.test_verbs import tenant
 from tests.queued.jobs import queued_job
@@ -171,7 +173,45 @@ async def test_a_tenant_sees_its_own_pods_and_nothing_of_another_team(h, other, 
         assert "ours" in json.dumps(answers)
         assert not re.search("secret|other-", json.dumps(answers))
         status, answer = await board.call(f"/jobs/{other.namespace}/Task/secret-plan")
-        assert (status, "ask your administrator" in answer["error"]) == (403, True)
+        assert status == 403
+        assert answer["error"].endswith(f"for the role view in {other.namespace}.")
+        assert "with -n" not in answer["error"]
+
+
+async def test_a_tenant_sees_its_guarantee_in_place_of_the_nodes(h, tenant):
+    await h.create(queue("vision", {"guarantee": 4}, namespaces=[h.namespace]))
+    async with (
+        h.manager(RESERVING),
+        dashboard(h.sandbox.service_account(h.namespace, "default"), h.namespace) as board,
+    ):
+        await h.create(task("ours", FOREVER, container=gpus(2)))
+        page = await board.shows("/cluster?by=a-lost-label", lambda page: page["teams"])
+    (team,) = page["teams"]
+    assert (team["name"], team["quotas"][0]["guarantee"], page["groupBy"]) == ("vision", 4000, "")
+
+
+async def test_a_job_that_cannot_start_is_not_shown_as_the_next(h, board):
+    async with h.manager(RESERVING):
+        await h.create(task("runs", FOREVER, container=gpus(6), timeout="1h"))
+        await in_phase(h, "runs", "Running")
+        await h.create(task("a-too-big", FOREVER, container=gpus(9), priority=1))
+        await h.create(task("next", FOREVER, container=gpus(8)))
+        await board.shows(
+            "/queue",
+            lambda page: (
+                [
+                    (row["name"], row["cannotStart"], row["position"])
+                    for row in page["waiting"]["rows"]
+                ]
+                == [("next", False, 1), ("a-too-big", True, 1)]
+            ),
+        )
+        page = await board.shows(f"/jobs/{h.namespace}/Task/next", lambda page: page["start"])
+        assert [name for name, _ in page["facts"]] == ["Position"]
+
+        await h.create(task("later", after=["runs"]))
+        path = f"/jobs/{h.namespace}/Task/later"
+        assert (await board.shows(path, lambda page: "runs" in page["reason"]))["isWaiting"]
 
 
 async def test_an_array_shows_each_member_and_the_parameters_and_error_of_one(h, board):
@@ -228,7 +268,8 @@ async def test_a_long_list_is_searched_and_paged_and_a_bad_address_is_explained(
     assert (page["jobs"]["page"], len(page["jobs"]["rows"])) == (2, 3)
     _, found = await board.call("/jobs?search=TASK+job-52")
     assert names(found["page"]["jobs"]) == ["job-52"]
-    assert (await board.call("/jobs?state=Failed"))[1]["page"]["jobs"]["total"] == 0
+    failed = (await board.call("/jobs?state=Failed"))[1]["page"]
+    assert (failed["jobs"]["total"], dict(failed["states"])["Failed"]) == (0, 0)
     assert await board.call("/jobs?page=x") == (
         400,
         {"error": "page in the address is not a number. Remove it from the address"},
@@ -248,3 +289,23 @@ async def test_an_outage_is_said_and_the_page_catches_up_after_it(h, tmp_path):
         relay.mend()
         await board.shows("/jobs", lambda page: names(page["jobs"]) == ["meanwhile"])
         await board.shows("/jobs", lambda about: not about["problem"], "about")
+
+
+@pytest.mark.slow
+async def test_an_outage_leaves_the_address_on_the_terminal(h, tmp_path):
+    async with (
+        relay_to(h.sandbox.connection, tmp_path / "kubeconfig") as relay,
+        aiohttp.ClientSession() as session,
+    ):
+        command = "dashboard", "--no-open", f"--kubeconfig={tmp_path}/kubeconfig"
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+        process = await asyncio.create_subprocess_exec(PROGRAM, *command, **pipes)
+        try:
+            board = Dashboard((await process.stdout.readline()).decode().split()[-1], session)
+            await board.call("/jobs")
+            relay.cut()
+            await board.shows("/jobs", lambda about: about["problem"], "about")
+        finally:
+            process.terminate()
+            _, warnings = await process.communicate()
+    assert b"cannot watch" not in warnings

@@ -122,7 +122,7 @@ def link(within, name):
 
 def test_an_empty_cluster_says_what_to_do(page):
     expect(page.get_by_role("link", name="node-1: 8 free")).to_be_visible()
-    for name in "Queue", "Jobs":
+    for name in "Cluster", "Queue", "Jobs":
         link(page, name).click()
         expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
         expect(page.get_by_role("main")).to_contain_text("Submit one with moorage submit train.py")
@@ -142,6 +142,7 @@ def test_a_user_finds_why_a_job_waits_and_aborts_the_one_in_its_way(page, client
     page.reload()
     expect(page.get_by_text("Why it waits")).to_be_visible()
     expect(page.get_by_role("main")).to_contain_text("1 in the cluster")
+    expect(page.get_by_role("main")).to_contain_text(re.compile(r"Estimated start\s*in \d+\smin"))
 
     link(page, "Cluster").click()
     expect(page.get_by_role("main")).to_contain_text(re.compile(r"Fragmented\s*6\s*free"))
@@ -203,6 +204,75 @@ def test_no_page_is_wider_than_a_narrow_window(page, address, client):
         page.goto(f"{address}#{path}")
         expect(page.get_by_role("main")).to_contain_text(text)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_a_promised_time_is_rounded_up(page):
+    script = """async () => {
+        const { clock, latest } = await import(new URL("static/format.js", location));
+        return [latest(61), latest(120), clock(120)];
+    }"""
+    assert len(set(page.evaluate(script))) == 1
+
+
+def test_a_job_that_cannot_start_says_so_and_a_refused_action_is_named(page, client):
+    client.submit(task("too-big", TICKS, 9))
+    link(page, "Queue").click()
+    expect(card(page, "Waiting")).to_contain_text("Cannot start")
+    expect(card(page, "Timeline")).to_contain_text("The reasons above")
+    link(page, "too-big").click()
+    page.route("**/abort?*", lambda route: route.fulfill(status=403, json={"error": "forbidden"}))
+    page.get_by_role("button", name="Abort").click()
+    page.get_by_role("dialog").get_by_role("button", name="Abort").click()
+    expect(page.get_by_role("alert")).to_have_text("Abort failed: forbidden")
+
+
+def test_an_address_that_names_what_is_gone_has_a_way_back(page, address):
+    main = page.get_by_role("main")
+    page.goto(f"{address}#/cluster?node=lost&team=gone")
+    expect(main).to_contain_text("The node lost is not shown")
+    link(page, "gone 0").click()
+    expect(page.locator(".faded")).to_have_count(0)
+    page.goto(f"{address}#/jobs/default/Task/lost")
+    expect(main).to_contain_text("deleted. Look in the list of jobs.")
+    page.goto(f"{address}#constructor")
+    expect(main).to_contain_text("No such page")
+
+
+def test_a_large_cluster_shows_the_chosen_node_and_every_team(page, address):
+    def enlarge(route):
+        answer = route.fetch().json()
+        (node, *_) = answer["page"]["groups"][0][1]
+        nodes = [
+            node | {"name": f"n{n}", "used": [[f"t{n % 13}", 5]], "free": 3} for n in range(1000)
+        ]
+        answer["page"]["groups"] = [[f"r{n}", nodes[n : n + 20]] for n in range(0, 1000, 20)]
+        route.fulfill(json=answer)
+
+    link(page, "Jobs").click()
+    page.route("**/api/cluster*", enlarge)
+    page.goto(f"{address}#/cluster?node=n700")
+    expect(page.locator('.node[aria-current="true"]')).to_be_in_viewport()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("complementary")).to_have_count(0)
+    link(page, "Show 1 more team").click()
+    expect(page.locator(".chip")).to_have_count(13)
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_silent_command_is_reported_and_the_log_reconnects(page, address, client):
+    client.submit(task("ticks", TICKS))
+    page.route("**/log", lambda route: route.abort())
+    page.goto(f"{address}#/jobs/default/Task/ticks")
+    expect(page.get_by_role("log")).to_contain_text("Reconnecting")
+    page.unroute("**/log")
+    expect(page.get_by_role("log")).to_contain_text("step 0")
+    expect(page.get_by_role("log")).not_to_contain_text("Reconnecting")
+
+    unanswered = []
+    page.route("**/Task/ticks", lambda route: unanswered.append(route))
+    expect(page.get_by_role("alert")).to_contain_text("slow to answer")
+    page.unroute("**/Task/ticks")  # This lets the request go on.
+    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_the_browser_gets_the_token_in_a_private_file_and_hears_of_the_end(browser, env, tmp_path):
