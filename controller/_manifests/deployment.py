@@ -4,7 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from controller._manifests.container import check_image, container_ports
+from controller._manifests.container import (
+    check_image,
+    container_ports,
+    container_security_context,
+    pod_security_context,
+    probe,
+)
 from controller._manifests.installation import Installation
 from controller._objects.kinds import Json
 
@@ -14,8 +20,6 @@ _FLAGS = {
     "health": "--health-probe-bind-address",
     "webhook": "--webhook-bind-address",
 }
-# This is distroless' `nonroot`. It is a number so that the kubelet can verify runAsNonRoot.
-_USER = 65532
 # After the grace period, the manager needs this long to release the Lease and send Events.
 _EXIT_S = 5
 
@@ -45,12 +49,7 @@ class OperatorDeployment:
         pod: Json = {
             "serviceAccountName": self.installation.name,
             "enableServiceLinks": False,  # A Service's variables could pass for settings.
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": _USER,
-                "runAsGroup": _USER,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": pod_security_context(),
             "containers": [container],
             "volumes": [{"name": "tmp", "emptyDir": {}}],
         }
@@ -70,7 +69,7 @@ class OperatorDeployment:
 
     def _container(self) -> Json:
         ports = container_ports(self.addresses, _FLAGS)
-        probes = {"readinessProbe": _probe("/readyz", 5), "livenessProbe": _probe("/healthz", 20)}
+        probes = {"readinessProbe": probe("/readyz", 5), "livenessProbe": probe("/healthz", 20)}
         args = [
             *self.args,
             f"--leader-elect={'true' if self.has_election else 'false'}",
@@ -89,20 +88,8 @@ class OperatorDeployment:
                 "requests": {"cpu": "100m", "memory": "128Mi"},
                 "limits": {"memory": "512Mi"},
             },
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "readOnlyRootFilesystem": True,
-                "capabilities": {"drop": ["ALL"]},
-            },
+            "securityContext": container_security_context(),
             # The pod's status then shows why the manager refused to start.
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
         }
-
-
-def _probe(path: str, period: int) -> Json:
-    return {
-        "httpGet": {"path": path, "port": "health"},
-        "periodSeconds": period,
-        "timeoutSeconds": 5,
-    }

@@ -1,7 +1,13 @@
 """The manager's pods, and what keeps them available and reachable."""
 
 from controller import Json
-from controller._manifests.container import check_image, container_ports
+from controller._manifests.container import (
+    check_image,
+    container_ports,
+    container_security_context,
+    pod_security_context,
+    probe,
+)
 from controller.manifests import for_webhooks
 from moorage.manifests._names import ACCOUNT, LABELS, NAMESPACE, metadata, name_for
 from moorage.manifests._settings import FILE, SECRET, config_map
@@ -9,7 +15,6 @@ from moorage.settings import Settings
 from moorage.wiring import SYNC_TIMEOUT_S
 from reconcilers.queued.webhook import webhooks
 
-_USER = 65532  # The image runs as this user.
 _SETTINGS_FOLDER = "/etc/moorage"
 _STARTUP_S = SYNC_TIMEOUT_S + 60  # The manager must give up before the probe does, and say why.
 _STARTUP_POLL_S = 2
@@ -78,12 +83,7 @@ def _pod(name: str, container: Json, settings_map: str) -> Json:
     return {
         "serviceAccountName": name,
         "enableServiceLinks": False,  # Our Service's variables would look like settings.
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": pod_security_context(),
         "topologySpreadConstraints": [
             {
                 "maxSkew": 1,
@@ -114,11 +114,7 @@ def _container(image: str, ports: dict[str, int]) -> Json:
         # CPU has no limit, because a throttled leader would be late to renew its Lease.
         # The memory follows from the sizing table in docs/performance.md.
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": container_security_context(),
         "terminationMessagePolicy": "FallbackToLogsOnError",  # This shows why a start failed.
         "volumeMounts": [
             {"name": "settings", "mountPath": _SETTINGS_FOLDER, "readOnly": True},
@@ -128,18 +124,13 @@ def _container(image: str, ports: dict[str, int]) -> Json:
 
 
 def _probes() -> Json:
-    def probe(path: str, period: int, failures: int) -> Json:
-        return {
-            "httpGet": {"path": path, "port": "health"},
-            "periodSeconds": period,
-            "timeoutSeconds": 5,
-            "failureThreshold": failures,
-        }
+    def with_limit(path: str, period_s: int, failures: int) -> Json:
+        return probe(path, period_s) | {"failureThreshold": failures}
 
     return {
-        "startupProbe": probe("/readyz", _STARTUP_POLL_S, _STARTUP_S // _STARTUP_POLL_S),
-        "readinessProbe": probe("/readyz", 10, 3),
-        "livenessProbe": probe("/healthz", 20, 3),
+        "startupProbe": with_limit("/readyz", _STARTUP_POLL_S, _STARTUP_S // _STARTUP_POLL_S),
+        "readinessProbe": with_limit("/readyz", 10, 3),
+        "livenessProbe": with_limit("/healthz", 20, 3),
     }
 
 
