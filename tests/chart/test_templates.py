@@ -326,7 +326,7 @@ class TestValues:
         ("settings", "says"),
         [
             ({"admission": {"demnad": "declared"}}, "demnad"),
-            ({"admission": {"holdFor": 30}}, "holdFor"),
+            ({"admission": {"holdFor": 30}}, "holdFor': got number, want string"),
             ({"admission": {"holdFor": "1d"}}, "holdFor"),
             ({"namespaces": ["A"]}, "namespaces"),
             ({"multicluster": True}, "needs a mode"),

@@ -93,9 +93,11 @@ def _as_written(node: Json, definitions: Json) -> Json:
         node |= each
     if "number" in types:  # A float is a duration, and the only number that is one is 0.
         types[types.index("number")] = "string"
+        for bound in ("minimum", "exclusiveMinimum"):
+            node.pop(bound, None)
+        # For any other number Helm then says "want string". With a maximum it would say "want 0".
+        node |= {"pattern": DURATION_PATTERN, "if": {"const": 0}, "else": {"type": [*types]}}
         types.append("integer")
-        node.pop("exclusiveMinimum", None)
-        node |= {"pattern": DURATION_PATTERN, "minimum": 0, "maximum": 0}
     elif types[:2] == ["integer", "string"]:  # A quantity may be a fraction.
         types[0] = "number"
     if "enum" in node and "null" in types:
