@@ -142,3 +142,27 @@ async def test_a_release_takes_over_from_the_manifests(own, helm):
     helm.install(*force, image="moorage:3", settings=settings)
     assert [p["port"] for p in read(own, "service/moorage-metrics")["spec"]["ports"]] == [9090]
     await eventually(lambda: not refuses_a_secret(own))
+
+
+async def test_an_upgrade_that_forgets_the_image_is_refused(own, helm):
+    def images():
+        pod = read(own, "deployment/moorage")["spec"]["template"]["spec"]
+        return [each["image"] for each in pod["containers"]]
+
+    helm.install(image="registry.example/moorage:1")
+    upgrade = "upgrade", RELEASE, CHART, "--set=settings.zapDevel=true"
+    settings = read(own, "configmaps", OURS)["items"]
+    refusal = helm(*upgrade, check=False).stderr
+    assert "would go from registry.example/moorage:1 to the default" in refusal
+    assert read(own, "configmaps", OURS)["items"] == settings
+
+    helm(*upgrade, "--reset-then-reuse-values")
+    assert images() == ["registry.example/moorage:1"]
+    assert read(own, "configmaps", OURS)["items"] != settings
+
+
+async def test_a_release_in_the_default_namespace_is_refused(own, helm):
+    forgetful = replace(helm, namespace="default")
+    assert "pass -n moorage-system" in forgetful("install", RELEASE, CHART, check=False).stderr
+    assert present(own) == set()
+    assert forgetful.template()

@@ -58,6 +58,7 @@
   {{- include "moorage.derivePorts" (list $settings $derived) }}
   {{- include "moorage.checkSettings" (list $settings $derived .Release.Namespace) }}
   {{- include "moorage.checkValues" (list .Values $derived) }}
+  {{- include "moorage.checkRelease" (list . $derived) }}
   {{- toJson $derived }}
 {{- end }}
 
@@ -178,5 +179,22 @@
   {{- end }}
   {{- if and ($values.monitoring.serviceMonitor).tlsConfig (not $derived.metricsSecure) }}
     {{- fail "monitoring.serviceMonitor.tlsConfig has no effect without HTTPS: remove it, or settings.metricsSecure: false" }}
+  {{- end }}
+{{- end }}
+
+{{/* These read the cluster, so they stop an install or an upgrade, but not `helm template`. */}}
+{{- define "moorage.checkRelease" }}
+  {{- $namespace := (index . 0).Release.Namespace }}
+  {{- $image := (index . 0).Values.image }}
+  {{- $name := (index . 1).name }}
+  {{- if and (eq $namespace "default") (lookup "v1" "Namespace" "" $namespace) }}
+    {{- fail "the release is in the namespace default, where everyone who can create pods would have the manager's rights: pass -n moorage-system --create-namespace" }}
+  {{- end }}
+  {{- if eq $image "moorage:latest" }}
+    {{- range dig "spec" "template" "spec" "containers" list (lookup "apps/v1" "Deployment" $namespace $name) }}
+      {{- if and (eq .name "manager") (ne .image $image) }}
+        {{- fail (printf "image is not set, so the Deployment %s/%s would go from %s to the default, which no registry has. Helm forgets the release's values when you pass any: pass them all, or add --reset-then-reuse-values" $namespace $name .image) }}
+      {{- end }}
+    {{- end }}
   {{- end }}
 {{- end }}
