@@ -3,6 +3,8 @@
 import re
 
 from controller.testing import eventually
+from reconcilers.api.codes import RequeueReason, WaitReason
+from reconcilers.api.summary import reason_in_queue
 from tests.batch.builders import FOREVER, GPU
 from tests.batch.harness import ROOT
 from tests.batch.test_teams import PROMPT, gpus, queue
@@ -52,3 +54,12 @@ async def test_the_gpu_panel_counts_tasks(h):
 def test_the_manual_lists_each_alert_with_its_severity():
     listed = dict(re.findall(r"^\| (Moorage\w+) \| (\w+) \|", MANUAL, re.MULTILINE))
     assert listed == {name: rule["labels"]["severity"] for name, rule in alerts().items()}
+
+
+def test_the_manual_lists_each_value_of_the_label_reason():
+    def listed(event):
+        [row] = re.findall(rf"^\| `reason` of a {event} \|(.*)", MANUAL, re.MULTILINE)
+        return set(re.findall(r"`(\w+)`", row))
+
+    assert listed("wait") == {*map(reason_in_queue, WaitReason), "WaitingForResources"}
+    assert listed("requeue") == set(RequeueReason)
