@@ -1,3 +1,3 @@
-from tests.batch.conftest import account, cluster
+from tests.batch.conftest import account, cluster, other
 
-__all__ = ["account", "cluster"]
+__all__ = ["account", "cluster", "other"]

@@ -4,7 +4,13 @@ from functools import partial
 
 import pytest
 
-from tests.faults.scenarios import SCENARIOS, at_every_write, survives, survives_a_deletion
+from tests.faults.scenarios import (
+    SCENARIOS,
+    WITH_TWO_NAMESPACES,
+    at_every_write,
+    survives,
+    survives_a_deletion,
+)
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -13,6 +19,13 @@ pytestmark = pytest.mark.timeout(3600)
 async def test_a_job_comes_out_the_same_wherever_the_manager_dies(cluster, scenario):
     await cluster.add_node(gpus=8)
     crashes = await at_every_write(partial(survives, cluster, scenario))
+    print(f"{scenario.__name__}: {crashes} crash points")
+
+
+@pytest.mark.parametrize("scenario", WITH_TWO_NAMESPACES)
+async def test_a_team_gets_the_same_wherever_the_manager_dies(cluster, other, scenario):
+    await cluster.add_node(gpus=8)
+    crashes = await at_every_write(partial(survives, cluster, scenario, other=other))
     print(f"{scenario.__name__}: {crashes} crash points")
 
 

@@ -1,148 +1,114 @@
-"""Jobs of every sort keep coming, while 5% of the manager's requests meet a fault.
+"""Two teams' jobs keep coming, while 5% of the manager's requests meet a fault.
 
-`make soak` runs both tests for 15 minutes. SEED picks the jobs, the faults and the kills.
+`make soak` runs both tests for 15 minutes. SEED picks the jobs, the faults and the kills. The
+managers' logs and the history of every pod and job stay in the test's temporary folder.
 """
 
-import itertools
-import json
 import os
 import random
+import signal
 import statistics
-import sys
 from collections import Counter
 from contextlib import asynccontextmanager
 
 import anyio
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from controller.testing import Relay, eventually
-from tests.batch.builders import FOREVER, config_map, job, pod, runs, wrapper
-from tests.batch.harness import ROOT, TASK, WRAPPER, position
-from tests.faults.scenarios import AT_ONCE, gpus
-from tests.faults.witness import assert_clean_teardown, witnessing
-from tests.runtime.programs import fetch, free_port
-from tests.tasks.paper import task
-from tests.tasks.test_array import array
+from controller.testing import Relay
+from tests.faults.replicas import Replica, leader_and_standby
+from tests.faults.submitters import PATIENCE_S, Submitters
+from tests.faults.witness import add_team, assert_clean_teardown, witnessing
 
 MINUTES, SEED = float(os.environ.get("SOAK_MINUTES", "2")), int(os.environ.get("SEED", "1"))
-RATE, SUBMITTERS, PATIENCE_S = 0.05, 8, 600
-SETTINGS = {"task": {"array": {"keptSucceeded": 1}}}
+RATE, OWNERS, BORROWERS, LIMIT = 0.05, 6, 3, 6
+SETTINGS = {
+    "admission": {"holdAfter": "3s", "holdFor": "10s", "idleTimeout": "15s"},
+    "task": {"array": {"keptSucceeded": 1}},
+}
+ELECTING = {"leaderElect": True, "leaderElectionNamespace": "moorage-system"}
+MUST_HAPPEN = {
+    *("opened gate", "Reclaimed", "Preempted", "NotStarted", "reservation", "wait at a limit"),
+    *("Job Complete", "Job Failed", "start after a dependency", "failed dependency"),
+}
+STOPS = {
+    "killed leader": (0, signal.SIGKILL),
+    "killed standby": (1, signal.SIGKILL),
+    "terminated leader": (0, signal.SIGTERM),  # It releases the Lease, so the standby is quick.
+}
 SAMPLED = ("process_resident_memory_bytes", "asyncio_tasks", "process_open_fds")
-pytestmark = pytest.mark.timeout(60 * MINUTES + 3 * PATIENCE_S)
-
-
-def random_job(rng, name):
-    """What to submit, and how it must end. None means that it runs until it is stopped."""
-    size, seconds = rng.choice([1, 1, 2, 4]), round(rng.uniform(0, 2), 1)
-    fine, failing = runs(seconds), runs(seconds, 1)
-    gang = job(name, fine, gpus=1, parallelism=size, completions=size)
-    return rng.choice(
-        [
-            (wrapper(name, pod(name, fine, gpus=size), **AT_ONCE), "Completed"),
-            (wrapper(name, config_map(name), gang, **AT_ONCE), "Completed"),
-            (wrapper(name, pod(name, failing, gpus=size), maxNumRequeuings=1, **AT_ONCE), "Failed"),
-            (wrapper(name, pod(name, FOREVER, gpus=size), priority=-1, **AT_ONCE), None),
-            (task(name, fine, container=gpus(size)), "Succeeded"),
-            (task(name, failing, container=gpus(size), retries=1), "Failed"),
-            (task(name, FOREVER, container=gpus(size), priority=-1), None),
-            (array(name, fine, 4, gpus(1)), "Succeeded"),
-            (array(name, failing, 2, gpus(1), {"retries": 1}, failFast=False), "Failed"),
-        ]
-    )
-
-
-async def keep_submitting(h, witness, rng, names, until, ended):
-    """Only jobs that never end have the lower priority, so no success can be lost to preemption."""
-    while anyio.current_time() < until:
-        written, wanted = random_job(rng, name := next(names))
-        kind = TASK if written["kind"] == "Task" else WRAPPER
-        created = await h.create(written)
-        if wanted is None:
-            await anyio.sleep(rng.uniform(0, 15))
-            if kind == TASK and rng.random() < 0.5:
-                await h.admin.patch(created, {"spec": {"abort": True}})
-                wanted = "Aborted"
-
-        async def outcome(name=name, kind=kind):
-            await anyio.sleep(0.5)
-            found = await h.get(name, kind)
-            where = found.get("status", {}).get("phase") or position(found)
-            assert where in ("Completed", "Succeeded", "Failed", "Aborted"), found.get("status")
-            return where
-
-        if wanted:
-            assert await eventually(outcome, timeout=PATIENCE_S) == wanted, await h.get(name, kind)
-        witness.check_budget(await h.get(name, kind))
-        assert witness.broken == []
-        await h.admin.delete(created)
-        ended[wanted or "deleted"] += 1
-
-
-class Supervisor:
-    """Restarts the manager as a kubelet would, and counts why."""
-
-    def __init__(self, relay, log):
-        self._command = [sys.executable, "-m", "tests.faults.measured", relay.connection.server]
-        self._log, self._process = log, None
-        self.port, self.exits = free_port(), Counter()
-
-    async def run(self):
-        command = [*self._command, str(self.port), json.dumps(SETTINGS)]
-        while True:
-            async with await anyio.open_process(command, cwd=ROOT, stderr=self._log) as process:
-                self._process = process
-                self.exits[await process.wait()] += 1
-
-    async def kill_now_and_then(self, rng, until):
-        while (pause := rng.uniform(15, 60)) < until - anyio.current_time():
-            await anyio.sleep(pause)
-            self._process.kill()
-
-    async def sample(self, samples):
-        while True:
-            await anyio.sleep(2)
-            if answer := await fetch(self.port, "/metrics"):
-                families = text_string_to_metric_families(answer[1])
-                samples.append({f.name: f.samples[0].value for f in families if f.name in SAMPLED})
+pytestmark = pytest.mark.timeout(60 * MINUTES + 4 * PATIENCE_S)
 
 
 @asynccontextmanager
-async def soaking(h, tmp_path):
-    """Gives the supervisor, a task group for what is to go on meanwhile, and the end's time."""
-    await h.add_node(gpus=8, cpus=64)
-    ended, names = Counter(), (f"job-{number}" for number in itertools.count())
-    until = anyio.current_time() + 60 * MINUTES
-    with (tmp_path / "manager.log").open("w") as log:
-        async with (
-            witnessing(h) as witness,
-            Relay(h.account, rate=RATE, seed=SEED) as relay,
-            anyio.create_task_group() as background,
-        ):
-            supervisor = Supervisor(relay, log)
-            background.start_soon(supervisor.run)
-            yield supervisor, background, until
-            async with anyio.create_task_group() as submitters:
-                for number in range(SUBMITTERS):
-                    rng = random.Random(f"{SEED}/{number}")
-                    submitters.start_soon(keep_submitting, h, witness, rng, names, until, ended)
-            await assert_clean_teardown(witness, h, timeout=PATIENCE_S)
-            background.cancel_scope.cancel()
-    print(f"jobs: {dict(ended)}; {relay.writes} writes; exits: {dict(supervisor.exits)}")
+async def soaking(h, other, tmp_path, *, replicas, must_happen=MUST_HAPPEN):
+    """Gives the replicas, a task group for what is to go on meanwhile, and what has happened.
+
+    It goes on past its time until everything in `must_happen` has, and fails if that takes long.
+    """
+    for name in ("node", "second"):
+        await h.add_node(name, gpus=4, cpus=64)
+    settings = SETTINGS | (ELECTING if replicas > 1 else {})
+    async with (
+        witnessing(h, other=other, history=tmp_path / "history.jsonl") as witness,
+        Relay(h.account, rate=RATE, seed=SEED) as relay,
+        anyio.create_task_group() as background,
+    ):
+        managers = [Replica(relay, settings, tmp_path / f"{n}.log") for n in range(replicas)]
+        for manager in managers:
+            background.start_soon(manager.run)
+        await add_team(witness, h, guarantee=LIMIT, limit=LIMIT, defaultTimeLimit="1h")
+        await add_team(witness, other, limit=LIMIT)
+        submitters, until = Submitters(witness), anyio.current_time() + 60 * MINUTES
+        async with anyio.create_task_group() as load:
+            yield managers, load, submitters
+            for number in range(OWNERS + BORROWERS):
+                rng = random.Random(f"{SEED}/{number}")
+                team = (submitters.own, h) if number < OWNERS else (submitters.borrow, other)
+                load.start_soon(*team, rng)
+            while (missing := must_happen - set(+witness.counts())) or anyio.current_time() < until:
+                assert witness.broken == []
+                assert anyio.current_time() < until + PATIENCE_S, f"never happened: {missing}"
+                await anyio.sleep(1)
+            submitters.is_over.set()
+        await assert_clean_teardown(witness, h, timeout=PATIENCE_S)
+        background.cancel_scope.cancel()
+    print(
+        f"{submitters.count} jobs, {relay.writes} writes: {dict(sorted(witness.counts().items()))}"
+    )
     print(f"{relay.caused.total()} faults: { {str(f): n for f, n in relay.caused.items()} }")
 
 
-async def test_no_invariant_breaks_under_faults_and_kills(cluster, tmp_path):
-    async with soaking(cluster, tmp_path) as (supervisor, background, until):
-        background.start_soon(supervisor.kill_now_and_then, random.Random(SEED), until)
-    assert supervisor.exits.keys() == {-9}
+async def test_no_invariant_breaks_under_faults_and_kills_of_two_replicas(cluster, other, tmp_path):
+    async def stop_now_and_then():
+        rng = random.Random(SEED)
+        while True:
+            for what in rng.sample(sorted(STOPS), len(STOPS)):
+                with anyio.move_on_after(rng.uniform(10, 40)):
+                    return await submitters.is_over.wait()
+                role, how = STOPS[what]
+                stopped = (await leader_and_standby(replicas))[role]
+                submitters.witness.happened[what].add(await stopped.stop(how))
+
+    soak = soaking(cluster, other, tmp_path, replicas=2, must_happen=MUST_HAPPEN | STOPS.keys())
+    async with soak as (replicas, load, submitters):
+        load.start_soon(stop_now_and_then)
+    exits = sum((each.exits for each in replicas), Counter())
+    print(f"exits: {dict(exits)}")
+    # Faults may keep a leader from renewing its Lease in time, and then it has to exit.
+    assert exits.keys() - {"lost the Lease"} == {-signal.SIGKILL, 0}
 
 
-async def test_memory_tasks_and_sockets_stay_flat_after_the_warm_up(cluster, tmp_path):
+async def test_memory_tasks_and_sockets_stay_flat_after_the_warm_up(cluster, other, tmp_path):
+    async def sample():
+        while not submitters.is_over.is_set():
+            await anyio.sleep(2)
+            if metrics := await manager.metrics():
+                samples.append(metrics)
+
     samples = []
-    async with soaking(cluster, tmp_path) as (supervisor, background, _):
-        background.start_soon(supervisor.sample, samples)
-    assert not supervisor.exits
+    async with soaking(cluster, other, tmp_path, replicas=1) as ((manager,), load, submitters):
+        load.start_soon(sample)
+    assert not manager.exits
     third = len(samples) // 3
     for name, most in zip(SAMPLED, (1.05, 1.25, 1.25), strict=True):
         middle, last = (

@@ -1,3 +1,3 @@
-from tests.batch.conftest import account, cluster, few_connections, h, manager
+from tests.batch.conftest import account, cluster, few_connections, h, manager, other
 
-__all__ = ["account", "cluster", "few_connections", "h", "manager"]
+__all__ = ["account", "cluster", "few_connections", "h", "manager", "other"]

@@ -14,7 +14,7 @@ from moorage.settings import Settings
 if __name__ == "__main__":
     server, port, written = sys.argv[1:]
     connection, settings = Connection(server=server), Settings.model_validate_json(written)
-    logs.configure("warn", "json")
+    logs.configure("info", "json")
     anyio.run(preflight, settings, connection)
     manager = wiring.build(settings, connection=connection, metrics_address=f"127.0.0.1:{port}")
     tasks = Gauge("asyncio_tasks", "Tasks on the loop", registry=manager.registry)

@@ -12,7 +12,7 @@ from moorage.settings import Settings
 from tests.batch.builders import FOREVER, GPU, MANUAL, config_map, job, pod, runs, wrapper
 from tests.batch.harness import JOB, NODE, POD, REPORT, TASK, WRAPPER, position
 from tests.batch.pins import HELD, held_pod, release
-from tests.faults.witness import assert_clean_teardown, witnessing
+from tests.faults.witness import add_team, assert_clean_teardown, witnessing
 from tests.queued.jobs import (
     GATE,
     RACK,
@@ -214,11 +214,71 @@ async def pipeline(h, witness):
     assert (witness.runs_of("a"), witness.runs_of("b")) == (1, 2)
 
 
-OWN_SETTINGS = {reservation: {"admission": {"holdAfter": "0s", "reportInterval": "1s"}}}
+async def lapsed_reservation(h, witness):
+    """Nobody can tell when the reserved node will be free, so in the end a later job gets in."""
+    await h.create(wrapper("a", pod("a", FOREVER, gpus=4)))
+    await h.reaches("a", "Running/created")
+    await h.create(wrapper("big", pod("big", FOREVER, gpus=8)))
+    await eventually(lambda: witness.happened["reservation"])
+    await h.create(wrapper("later", pod("later", runs(0), gpus=4)))
+    await h.reaches("later", "Completed", restarts=0)
+    assert (witness.runs_of("a"), witness.runs_of("big")) == (1, 0)
+
+
+async def no_start(h, witness):
+    """A job whose pod no scheduler takes gives its capacity back."""
+    await h.create(wrapper("a", pod("a", gpus=8, schedulerName="absent")))
+    await eventually(lambda: witness.runs_of("a"))
+    await h.create(task("next", runs(0), container=gpus(8)))
+    await in_phase(h, "next", "Succeeded", userFailures=None, systemFailures=None)
+    await eventually(lambda: "a" in witness.happened["NotStarted"])
+
+
+async def reclaim(h, witness, other):
+    """Three of four borrowers have to go, and the fourth stays wherever the manager dies."""
+
+    def runs_of_borrowers():
+        return sorted([*map(witness.runs_of, "abc"), witness.runs_of("s", "0")])
+
+    await add_team(witness, h, guarantee=6, limit=6)
+    await other.create(wrapper("a", pod("a", FOREVER, gpus=2), **AT_ONCE))
+    await other.create(task("b", FOREVER, container=gpus(2)))
+    await other.create(queued_job("c", gpus=2))
+    await other.create(array("s", FOREVER, 1, gpus(2)))
+    await eventually(lambda: runs_of_borrowers() == [1, 1, 1, 1])
+    await h.create(wrapper("owner", pod("owner", runs(0), gpus=6)))
+    await h.reaches("owner", "Completed", restarts=0)
+    await eventually(lambda: runs_of_borrowers() == [1, 2, 2, 2])
+    assert witness.happened["Reclaimed"]
+
+
+async def limit(h, witness, other):
+    """Half of the node stays idle. A Job's pod comes late, so for a while it is only promised."""
+    await add_team(witness, h, other, limit=4)
+    await h.create(wrapper("a", job("a", MANUAL, gpus=4)))
+    await h.reaches("a", "Running/created")
+    await other.create(queued_job("b", runs(0), gpus=4))
+    await other.create(array("s", runs(0), 2, gpus(3)))
+    await waits(other, "b", saying="from the limit of its Queue")
+    await play_all(h, "a", "Succeeded")
+    await h.reaches("a", "Completed", restarts=0)
+    await in_state(other, "b", "Succeeded")
+    await in_phase(other, "s", "Succeeded", step=None)
+
+
+OWN_SETTINGS = {
+    reservation: {"admission": {"holdAfter": "0s", "reportInterval": "1s"}},
+    lapsed_reservation: {"admission": {"holdAfter": "0s", "holdFor": "2s"}},
+    no_start: {"admission": {"idleTimeout": "2s"}},
+    reclaim: {"admission": {"reportInterval": "1s"}},
+    limit: {"admission": {"reportInterval": "1s"}},
+}
 SCENARIOS = [
     *(success, requeue, failure, preemption, queueing, deletion, task_retry, abort, sweep),
     *(refused_pin, reservation, labelled_job, labelled_pod, owners_suspension, pipeline, pytorch),
+    *(lapsed_reservation, no_start),
 ]
+WITH_TWO_NAMESPACES = [reclaim, limit]
 
 
 @asynccontextmanager
@@ -241,24 +301,24 @@ async def crash_and_restart(start, upstream, write, after, *, meanwhile=None):
         tasks.cancel_scope.cancel()
 
 
-def manager_of(h, settings, connection):
+def manager_of(h, settings, connection, other=None):
+    namespaces = [each.namespace for each in (h, other) if each]
     validated = Settings.model_validate(settings)
-    return wiring.build(validated, connection=connection, namespaces=[h.namespace])
+    return wiring.build(validated, connection=connection, namespaces=namespaces)
 
 
-def crashing(h, write, after, settings=None, **options):
-    return crash_and_restart(
-        partial(manager_of, h, SETTINGS | (settings or {})), h.account, write, after, **options
-    )
+def crashing(h, write, after, settings=None, other=None, **options):
+    start = partial(manager_of, h, SETTINGS | (settings or {}), other=other)
+    return crash_and_restart(start, h.account, write, after, **options)
 
 
-async def survives(h, scenario, write, after):
+async def survives(h, scenario, write, after, other=None):
     """Returns whether the scenario came as far as that write."""
     async with (
-        witnessing(h) as witness,
-        crashing(h, write, after, OWN_SETTINGS.get(scenario)) as relay,
+        witnessing(h, other=other) as witness,
+        crashing(h, write, after, OWN_SETTINGS.get(scenario), other) as relay,
     ):
-        await scenario(h, witness)
+        await (scenario(h, witness, other) if other else scenario(h, witness))
         reached = relay.writes >= write
         await assert_clean_teardown(witness, h)
     return reached

@@ -1,37 +1,89 @@
-"""Checks the invariants through a watch that is independent of the manager under test.
+"""Checks the invariants through watches that are independent of the manager under test.
 
-It reads the labels on pods as a user would, and imports none of the reconcilers' logic.
+It reads pods and jobs as a user would, and imports none of the reconcilers' logic.
 """
 
-from collections import defaultdict
+import json
+import time
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
 
 from controller import Manager
 from controller.testing import eventually
 from tests.batch.builders import GPU, MANUAL, config_map, pod, runs, wrapper
-from tests.batch.harness import CONFIG_MAP, JOB, POD, TASK, WRAPPER
+from tests.batch.harness import CONFIG_MAP, JOB, POD, QUEUE, TASK, WRAPPER
+from tests.batch.test_teams import queue
 
 GPUS = 8  # of each cluster
+PATIENCE_S = 120  # It covers the soaks' longest deadline, and two failovers after it.
 _BYSTANDER = "bystander"
+_GATE = {"name": "moorage.dev/placement"}
+
+
+class Team(NamedTuple):
+    namespaces: tuple[str, ...]
+    guarantee: int
+    limit: int
+
+
+class _LivePod(NamedTuple):
+    cluster: int
+    namespace: str
+    job: tuple[str, str | None]
+    run: str
+    gpus: int
 
 
 def job_of(pod):
-    """The name of the pod's job and its array index, or None if no job created the pod."""
+    """The name of the pod's job and its index, or None if no job created the pod."""
     labels = pod["metadata"].get("labels", {})
     name = labels.get("appwrapper.mcad.ibm.com") or labels.get("moorage.dev/task")
+    index = labels.get("moorage.dev/index")
     if labels.get("moorage.dev/queued") == "job":
-        name = labels.get("job-name")
-    return (name, labels.get("moorage.dev/index")) if name and "moorage.dev/run" in labels else None
+        name, index = labels.get("job-name"), labels.get("batch.kubernetes.io/job-completion-index")
+    return (name, index) if name and "moorage.dev/run" in labels else None
+
+
+def record_of(job):
+    """What the queue has stored about an AppWrapper, a Task or a labelled Job."""
+    if job["kind"] == "Job":
+        return json.loads(job["metadata"].get("annotations", {}).get("moorage.dev/admission", "{}"))
+    return job.get("status", {})
+
+
+def _holds_capacity(job):
+    record = record_of(job)
+    if job["kind"] == "Job":
+        conditions = {each["type"] for each in job["status"].get("conditions", ())}
+        return not (job["spec"]["suspend"] or conditions & {"Complete", "Failed"})
+    return bool(record.get("step")) and record.get("state") != "Completed"
 
 
 class Witness:
-    def __init__(self):
-        self.broken = []
+    """Jobs must have different names, also in different namespaces."""
+
+    def __init__(self, clock=time.monotonic):
         self.created = {}
         """The job of every pod that was ever created, by the pod's UID."""
-        self._live = {}
+        self.teams = []
+        self.happened = defaultdict(set)
+        """The names of the jobs to which each thing has happened."""
+        self.unsettled = {}
+        """What may be so only for a while, and since when it has been."""
+        self._clock, self._broken = clock, []
+        self._live, self._admitted = {}, set()
         self._runs, self._failed = defaultdict(set), defaultdict(set)
-        self._succeeded = {}
+        self._succeeded, self._excesses, self._counted = {}, [], set()
+        self._first_pod, self._first_success = {}, {}  # Each is a count of pods created by then.
+
+    @property
+    def broken(self):
+        overdue = [what for what, since in self.unsettled.items() if self._is_overdue(since)]
+        late = (f"for over {PATIENCE_S} s, {what}" for what in overdue)
+        return [*self._broken, *self._confirmed_excesses(), *late]
 
     @property
     def is_busy(self):
@@ -40,7 +92,10 @@ class Witness:
     def runs_of(self, name, index=None):
         return len(self._runs[name, index])
 
-    def see(self, cluster, event):
+    def counts(self):
+        return Counter({what: len(jobs) for what, jobs in self.happened.items()})
+
+    def see_pod(self, cluster, event):
         obj = event.new or event.old
         labels, uid = obj["metadata"].get("labels", {}), obj["metadata"]["uid"]
         if not (job := job_of(obj)):
@@ -48,6 +103,7 @@ class Witness:
         # A preempted member or labelled Job keeps its label, so each of its pods is a run.
         run = uid if job[1] or "moorage.dev/queued" in labels else labels["moorage.dev/run"]
         if event.type == "create":
+            self._first_pod.setdefault(job[0], len(self.created))
             self.created[uid] = job
             self._check_new_pod(cluster, job, run, obj)
         phase = obj["status"].get("phase")
@@ -56,44 +112,137 @@ class Witness:
         if "deletionTimestamp" not in obj["metadata"]:
             if phase == "Succeeded":
                 self._succeeded[job] = run
+                self._first_success.setdefault(job[0], len(self.created))
             elif phase == "Failed":
                 self._failed[job].add(run)
+        self._follow_placement(job[0], event, is_live=uid in self._live)
+        self._follow_capacity(job[0])
+
+    def see_job(self, event):
+        job = event.new or event.old
+        name, record = job["metadata"]["name"], record_of(job)
+        if job["kind"] == "Job" and not record:  # It is wrapped, or has yet to be queued.
+            return
+        holds = event.new and _holds_capacity(job)
+        (self._admitted.add if holds else self._admitted.discard)(name)
+        self._follow_capacity(name)
+        if reason := record.get("requeueReason"):
+            self.happened[reason].add(name)
+        if record.get("holdTimestamp"):
+            self.happened["reservation"].add(name)
+        if record.get("reason") == "InsufficientQuota":
+            self.happened["wait at a limit"].add(name)
+        team = self._team_of(job["metadata"]["namespace"])
+        if reason == "Reclaimed" and team and team.limit <= team.guarantee:
+            self._broken.append(f"{name} is reclaimed, although its team cannot have borrowed")
+
+    def check_job(self, job):
+        """It has spent no more retries than it has had failures, and ran after what it names."""
+        name, status = job["metadata"]["name"], job.get("status", {})
+        counters = "restarts", "userFailures", "systemFailures", "failed"
+        spent = sum(status.get(counter) or 0 for counter in counters)
+        if spent > len(self._failed[name, None]):
+            self._broken.append(f"{name} has spent {spent} retries on fewer failures: {status}")
+        for earlier in job["spec"].get("after", ()) if name in self._first_pod else ():
+            self.happened["start after a dependency"].add(name)
+            if self._first_success.get(earlier, float("inf")) > self._first_pod[name]:
+                self._broken.append(f"{name} has started before {earlier} had succeeded")
 
     def _check_new_pod(self, cluster, job, run, obj):
-        if any(j == job and r != run for _, j, r, _ in self._live.values()):
-            self.broken.append(f"{job} runs twice at once")
+        if any(each.job == job and each.run != run for each in self._live.values()):
+            self._broken.append(f"{job} runs twice at once")
         if self._succeeded.get(job, run) != run:
-            self.broken.append(f"{job} runs again after its success")
+            self._broken.append(f"{job} runs again after its success")
         retry = int(obj["metadata"]["labels"].get("moorage.dev/attempt", 0))
         if job[1] and retry > len(self._failed[job]):
-            self.broken.append(f"{job} has spent {retry} retries on fewer failures")
-        limits = obj["spec"]["containers"][0].get("resources", {}).get("limits", {})
-        self._live[obj["metadata"]["uid"]] = cluster, job, run, int(limits.get(GPU, 0))
+            self._broken.append(f"{job} has spent {retry} retries on fewer failures")
+        namespace = obj["metadata"]["namespace"]
+        gpus = int(obj["spec"]["containers"][0].get("resources", {}).get("limits", {}).get(GPU, 0))
+        self._live[obj["metadata"]["uid"]] = _LivePod(cluster, namespace, job, run, gpus)
         self._runs[job].add(run)
-        if (asked := sum(n for c, _, _, n in self._live.values() if c == cluster)) > GPUS:
-            self.broken.append(f"with {job}, pods ask for {asked} GPUs of {GPUS}")
+        self._check_sum(f"with {job}, pods ask for", GPUS, lambda each: each.cluster == cluster)
+        if team := self._team_of(namespace):
+            whose = f"with {job}, a team asks for"
+            self._check_sum(whose, team.limit, lambda each: each.namespace in team.namespaces)
 
-    def check_budget(self, job):
-        """An AppWrapper or a Task may not have spent more retries than it has had failures."""
-        name, status = job["metadata"]["name"], job.get("status", {})
-        spent = sum(status.get(f) or 0 for f in ("restarts", "userFailures", "systemFailures"))
-        if spent > len(self._failed[name, None]):
-            self.broken.append(f"{name} has spent {spent} retries on fewer failures: {status}")
+    def _check_sum(self, whose, most, counts):
+        gpus = {uid: each.gpus for uid, each in self._live.items() if counts(each)}
+        if sum(gpus.values()) > most:
+            self._excesses.append((whose, most, gpus))
+
+    def _confirmed_excesses(self):
+        """A pod took nothing if it never left its gate, or if the scheduler that it names is
+        absent. Any other counts from its creation.
+        """
+        for whose, most, gpus in self._excesses:
+            if (asked := sum(n for uid, n in gpus.items() if uid in self._counted)) > most:
+                yield f"{whose} {asked} GPUs of {most}"
+
+    def _follow_placement(self, job, event, *, is_live):
+        obj = event.new or event.old
+        title, is_gated = f"the pod {obj['metadata']['name']}", _is_gated(obj)
+        self._note(f"{title} waits at its gate", is_live and is_gated)
+        is_unbound = not (is_gated or obj["spec"].get("nodeName"))
+        self._note(f"{title} keeps capacity and has no node", is_live and is_unbound)
+        has_a_scheduler = obj["spec"].get("schedulerName") in (None, "default-scheduler")
+        if obj["spec"].get("nodeName") or (has_a_scheduler and not is_gated):
+            self._counted.add(obj["metadata"]["uid"])
+        if event.old and _is_gated(event.old) and not is_gated:
+            self.happened["opened gate"].add(job)
+
+    def _follow_capacity(self, name):
+        has_pods = any(each.job[0] == name for each in self._live.values())
+        self._note(f"{name} keeps capacity and has no pod", name in self._admitted and not has_pods)
+
+    def _note(self, what, is_so):
+        if is_so:
+            self.unsettled.setdefault(what, self._clock())
+        elif what in self.unsettled and self._is_overdue(self.unsettled.pop(what)):
+            self._broken.append(f"for over {PATIENCE_S} s, {what}")
+
+    def _is_overdue(self, since):
+        return self._clock() - since > PATIENCE_S
+
+    def _team_of(self, namespace):
+        return next((team for team in self.teams if namespace in team.namespaces), None)
+
+
+def _is_gated(pod):
+    return _GATE in pod["spec"].get("schedulingGates", ())
 
 
 @asynccontextmanager
-async def witnessing(home, *workers):
+async def witnessing(home, *workers, other=None, history=None):
     """Jobs are submitted to `home`, and run on `workers` or else on `home` itself.
 
-    Call `assert_clean_teardown` at the end of the block.
+    `other` is a second namespace beside `home`. `history` is a file that gets each event, from
+    which a failure can be explained. Call `assert_clean_teardown` at the end of the block.
     """
     witness, clusters = Witness(), workers or [home]
+    witness.homes, witness.bystanders = [home, other] if other else [home], []
+    namespaces = {h.namespace for h in (*witness.homes, *clusters)}
+
+    def ours(see):
+        def handle(event):
+            if event.key.namespace in namespaces:
+                if log:
+                    line = datetime.now(UTC).isoformat(), event.type, event.new or event.old
+                    print(json.dumps(line), file=log)
+                see(event)
+
+        return handle
+
     async with AsyncExitStack() as stack:
-        witness.bystanders = []
-        for number, h in enumerate(clusters):
-            watcher = Manager("witness", connection=h.sandbox.connection, namespaces=[h.namespace])
-            watcher.watch(POD).subscribe(lambda event, number=number: witness.see(number, event))
+        log = history and stack.enter_context(history.open("w"))
+        for h in dict.fromkeys([home, *clusters]):
+            # Only a single watch over all namespaces gives their pods' events in the true order.
+            watcher = Manager("witness", connection=h.sandbox.connection)
+            if h in clusters:
+                watcher.watch(POD).subscribe(ours(partial(witness.see_pod, clusters.index(h))))
+            for kind in (WRAPPER, TASK, JOB) if h is home else ():
+                watcher.watch(kind).subscribe(ours(witness.see_job))
             await stack.enter_async_context(watcher.running())
+        for h in clusters:
             # The manager must not touch these, although they have the labels of a job. The pod is
             # already bound, so that the scheduler does not change it either.
             labels = {"labels": {"moorage.dev/task": "a", "appwrapper.mcad.ibm.com": "a"}}
@@ -102,44 +251,67 @@ async def witnessing(home, *workers):
                 witness.bystanders.append((h, await h.create(each)))
         try:
             yield witness
-        except AssertionError as error:
-            error.add_note(f"broken: {witness.broken}")
+        except Exception as error:
+            error.add_note(f"broken: {witness.broken}; unsettled: {list(witness.unsettled)}")
             raise
     assert not witness.broken, witness.broken
+
+
+async def add_team(witness, *members, guarantee=0, limit=GPUS, **spec):
+    """Creates a Queue for the members' namespaces, and returns once a manager has seen it."""
+    h, namespaces = members[0], tuple(each.namespace for each in members)
+    quota = {"limit": limit} | ({"guarantee": guarantee} if guarantee else {})
+    await h.create(queue(h.namespace, quota, namespaces=list(namespaces), **spec))
+
+    async def has_status():
+        return "status" in await h.admin.get(QUEUE, h.namespace)
+
+    await eventually(has_status, timeout=PATIENCE_S)
+    witness.teams.append(Team(namespaces, guarantee, limit))
 
 
 async def assert_clean_teardown(witness, home, *workers, timeout=60):
     """Deletes every job, and checks that no object and no reservation stays. Needs a manager."""
     clusters = workers or [home]
 
-    async def delete_jobs():
-        for kind in (WRAPPER, TASK):
-            for job in await home.list(kind):
-                witness.check_budget(job)
-                await home.admin.delete(job, missing_ok=True)
-        for kind in (JOB, POD):
-            labelled = {"moorage.dev/queued": "true"}
-            await home.admin.delete_all(kind, namespace=home.namespace, labels=labelled)
+    def is_settled():
+        assert not witness.unsettled, list(witness.unsettled)
+        return True
 
     async def is_clear():
-        for h in {home, *clusters}:
+        for h in {*witness.homes, *clusters}:
             for kind in (WRAPPER, TASK, JOB, POD, CONFIG_MAP):
                 assert set(await h.names(kind)) <= {_BYSTANDER, "kube-root-ca.crt"}, kind
         return True
 
-    async def all_gpus_are_usable():
-        return all([await h.admin.find(POD, f"all-{i}", namespace=h.namespace) for i, h in places])
+    async def delete_jobs():
+        labelled = {"moorage.dev/queued": "true"}
+        for h in witness.homes:
+            for kind, labels in ((WRAPPER, None), (TASK, None), (JOB, labelled)):
+                for job in await h.admin.list(kind, namespace=h.namespace, labels=labels):
+                    witness.check_job(job)
+                    await h.admin.delete(job, missing_ok=True)
+            await h.admin.delete_all(POD, namespace=h.namespace, labels=labelled)
+        await eventually(is_clear, timeout=timeout)
 
+    async def use(gpus, name, submitter, cluster):
+        """It has two pods, because the GPUs may be on two nodes."""
+        pinned = {"appwrapper.mcad.ibm.com/assignedCluster": cluster.name} if workers else {}
+        halves = pod(name, runs(0), gpus=gpus // 2), pod(f"{name}-b", runs(0), gpus=-(-gpus // 2))
+        await submitter.create(wrapper(name, *halves, metadata={"labels": pinned}, priority=-9))
+        await eventually(lambda: cluster.get(name, POD), timeout=timeout)
+
+    await eventually(is_settled, timeout=timeout)
     await delete_jobs()
-    await eventually(is_clear, timeout=timeout)
-    places = list(enumerate(clusters))
-    for number, h in places:
-        pinned = {"appwrapper.mcad.ibm.com/assignedCluster": h.name} if workers else {}
-        whole = pod(f"all-{number}", runs(0), gpus=GPUS)
-        await home.create(wrapper(f"all-{number}", whole, metadata={"labels": pinned}, priority=-9))
-    await eventually(all_gpus_are_usable, timeout=timeout)
+    for number, team in enumerate(list(witness.teams)):
+        (member,) = (h for h in witness.homes if h.namespace == team.namespaces[0])
+        await use(team.limit, f"limit-{number}", member, member)
+        await delete_jobs()
+        witness.teams.remove(team)
+        await member.admin.delete(await member.admin.get(QUEUE, member.namespace))
+    for number, h in enumerate(clusters):
+        await use(GPUS, f"all-{number}", home, h)
     await delete_jobs()
-    await eventually(is_clear, timeout=timeout)
     for h, before in witness.bystanders:
         kind = POD if before["kind"] == "Pod" else CONFIG_MAP
         assert (await h.get(_BYSTANDER, kind))["metadata"] == before["metadata"]
