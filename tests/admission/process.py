@@ -62,7 +62,7 @@ class JobAdapter(Adapter):
         return job.spec.time_limit
 
     def claims(self, job, claim):
-        return [replace(claim, title=job.key.name, checked_until=inf, **job.spec.claim)]
+        return [replace(claim, title=job.key.name, **{"checked_until": inf} | job.spec.claim)]
 
     async def advance(self, draft):
         return None

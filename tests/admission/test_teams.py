@@ -125,6 +125,18 @@ def test_reclaim_evicts_as_few_and_as_young_as_will_do_and_only_within_the_guara
     assert all(world.decisions[name].reason == "Reclaimed" for name in evicted)
 
 
+def test_no_later_job_takes_what_a_job_will_need_while_its_check_is_renewed():
+    world = full_of_borrowers()
+    world.end("y")
+    world.submit("owner", pods(1, 8))
+    world.update("owner", checked_until=0.0)
+    world.submit("later", pods(1, 2), namespace="b")
+    assert (world.decide(), world.evicted) == ([], [])
+    assert world.decisions["owner"].awaits_check
+    world.end("owner")
+    assert (world.decide(), world.evicted) == (["later"], [])
+
+
 def test_with_no_guarantee_no_team_evicts_another():
     world = full_of_borrowers()
     world.submit("stranger", pods(1, 1), namespace="c", priority=1000)

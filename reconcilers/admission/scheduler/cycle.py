@@ -177,6 +177,7 @@ class _Cycle:
             self._blocked[case] = diagnosis
         has_victims = yield from self._evict_for(gang, demand)
         if has_victims and gang in self._unchecked:
+            self.reservation.reserve(gang, demand)  # A later gang would only start to be evicted.
             self.decisions.group_waits[gang.group] = diagnosis.wait
             return self._tell(gang, replace(diagnosis.wait, awaits_check=True))
         if has_victims and self._reserve(gang, demand, replace(diagnosis.wait, has_preempted=True)):
@@ -271,6 +272,9 @@ class _Cycle:
             if not is_growth and self.snapshot.now >= gang.claim.checked_until:
                 self._unchecked.add(gang)
                 self._evictors = {}  # a later gang must not take its victims meanwhile
+                for victim in victims:
+                    self.snapshot.expect(self.snapshot.held_by(victim))
+                    yield
                 return True
             for victim in victims:
                 self._evict(victim, reason, gang)
