@@ -1,7 +1,7 @@
 """Lines of output, as pieces of styled text. Nothing ever parses the text as markup."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from controller.logs import printable
@@ -53,10 +53,10 @@ def heading(*names: str) -> Row:
     return [(name, "bold") for name in names]
 
 
-def short_duration(seconds: float) -> str:
+def short_duration(seconds: float, whole: Callable[[float], int] = int) -> str:
     """Uses the largest unit of which there are at least two: 119s, 2m, 47h, 2d."""
     unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), ("s", 1))
-    return f"{int(max(seconds, 0) // size)}{unit}"
+    return f"{whole(max(seconds, 0) / size)}{unit}"
 
 
 def without_colours(text: str) -> str:

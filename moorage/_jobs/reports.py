@@ -52,7 +52,7 @@ class Reports:
         """For a column. `footnotes` explains the unknown ones."""
         entry = self.entry(job)
         if entry and (start := seconds(entry.get("estimatedStart"))):
-            return f"~{short_duration(start - now)}" if start > now else "due"
+            return f"~{short_duration(start - now, round)}" if start > now else "due"
         return UNKNOWN if entry or job.summary.is_queued else "-"
 
     def footnotes(self, jobs: Sequence[JobView]) -> list[str]:
@@ -115,7 +115,9 @@ def _start(entry: Json, now: float) -> str:
     time = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC"
     if start <= now:
         return f"due since {time}"
-    return f"in about {short_duration(start - now)} ({time}), if jobs run to their time limits"
+    return (
+        f"in about {short_duration(start - now, round)} ({time}), if jobs run to their time limits"
+    )
 
 
 def _behind(entry: Json) -> str:

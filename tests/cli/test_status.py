@@ -70,7 +70,7 @@ def test_both_kinds_share_one_queue_in_the_order_of_the_report():
         {"kind": "AppWrapper", "name": "early", "position": 7, "priority": 0},
         {"kind": "Task", "name": "urgent", "position": 424, "priority": 2, "behind": "Task/x"},
     ]
-    waiting[1]["estimatedStart"] = "2025-01-01T00:50:00Z"
+    waiting[1]["estimatedStart"] = "2025-01-01T00:49:50Z"
     waiting[2]["estimatedStart"] = THEN
     reports = Reports([{"metadata": {"namespace": "team"}, "waiting": waiting}])
     assert texts(table(in_order(jobs, reports), NOW, namespaces=False, reports=reports)) == [
