@@ -48,6 +48,18 @@ def test_a_reservation_with_a_known_start_does_not_lapse():
     assert world.decide() == []
 
 
+def test_a_job_is_told_each_time_that_its_reserved_start_is_put_off():
+    world = three_nodes()
+    world.submit("big", pods(1, 8))
+    world.decide()
+    for lost, said in (("n2", "put off to 2030-03-17 19:47 UTC"), ("n1", "put off indefinitely")):
+        earlier = world.why("big")
+        world.remove_node(lost)
+        world.decide()
+        assert said in world.decisions["big"].message_replacing(earlier)
+        assert "18:47" not in world.why("big")
+
+
 def test_a_job_that_waits_for_quota_reserves_that_and_keeps_no_node_from_other_teams():
     world = three_nodes()
     world.quota({f"requests.{GPU}": 14})

@@ -160,6 +160,23 @@ async def test_gpus_are_shown_by_rack_and_team_with_the_reservation_and_the_orde
     assert (quota["used"], quota["guarantee"]) == (6000, 4000)
 
 
+async def test_a_reserved_start_follows_a_cordon(h, board):
+    def start(page):
+        return next((each["start"] for each in page["reservations"]), None) or 0
+
+    await h.add_node("slow", gpus=8)
+    async with h.manager(RESERVING):
+        for name, hours in (("short", 1), ("long", 3)):
+            await h.create(task(name, FOREVER, container=gpus(6), timeout=f"{hours}h"))
+            await in_phase(h, name, "Running")
+        await h.create(task("big", FOREVER, container=gpus(8)))
+        first = await board.shows("/cluster", start)
+        (node,) = (n["name"] for _, nodes in first["groups"] for n in nodes if n["reserved"])
+        await h.admin.patch(await h.admin.get(NODE, node), {"spec": {"unschedulable": True}})
+        await board.shows("/cluster", lambda page: start(page) >= start(first) + 2 * 3600)
+        await h.until("big", lambda big: "its start is put off" in big["status"]["message"], TASK)
+
+
 async def test_a_tenant_sees_its_own_pods_and_nothing_of_another_team(h, other, tenant):
     await other.create(task("secret-plan"))
     await other.create(pod("secret-pod", gpus=1, nodeName="node"))

@@ -8,7 +8,6 @@ from controller import Json, Key
 from moorage._dashboard.cache import GpuNode, GpuPod, owner_of
 from moorage._dashboard.pages.overview import Overview, link_to
 from moorage._dashboard.pages.queue import team_row
-from reconcilers.times import seconds
 
 _RACK = re.compile(r"(^|[-./_])rack([-._]|$)")
 _ZONE = "topology.kubernetes.io/zone"
@@ -81,7 +80,7 @@ def _reservations(overview: Overview) -> list[Json]:
             job = overview.cache.job(each["kind"], Key(namespace, each["name"]))
             if job and not job.may_wait:  # A report lags behind its jobs.
                 continue
-            start = job and seconds(job.queue_status.get("reservedStart"))
+            start = job and overview.reserved_start(job)
             where = {"namespace": namespace, "team": overview.team_of(namespace)}
             found.append(each | where | {"nodes": set(each["nodes"]), "start": start or None})
     return found

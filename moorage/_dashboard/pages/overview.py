@@ -7,7 +7,9 @@ from moorage._jobs.lines import COLOURS, without_colours
 from moorage._jobs.queue_table import teams_in
 from moorage._jobs.reports import Reports
 from moorage._jobs.table import short_reason
-from reconcilers.times import created_at
+from reconcilers.times import created_at, seconds
+
+_ESTIMATE_STEP_S = 60
 
 
 class Overview:
@@ -22,6 +24,14 @@ class Overview:
 
     def team_of(self, namespace: str) -> str:
         return self._team_of.get(namespace, namespace)
+
+    def reserved_start(self, job: JobView) -> float:
+        """The first promise, or the estimate if that is later. It is 0 if nobody can tell."""
+        promised, entry = seconds(job.queue_status.get("reservedStart")), self.reports.entry(job)
+        if not (promised and entry) or entry.get("noEstimate") == "TooFarBack":
+            return promised
+        estimate = seconds(entry.get("estimatedStart"))
+        return promised if 0 < estimate <= promised + _ESTIMATE_STEP_S else estimate
 
     def row(self, job: JobView) -> Json:
         return link_to(job) | {

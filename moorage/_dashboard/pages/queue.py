@@ -94,7 +94,7 @@ def _timeline(overview: Overview, running: list[JobView], waiting: list[JobView]
     shown = running[: _MOST_BARS - len(reserved)]
     bars = [bar(job, job.started_at, deadline(job), is_reserved=False) for job in shown]
     for job in reserved:
-        bars.append(bar(job, seconds(job.queue_status.get("reservedStart")), 0, is_reserved=True))
+        bars.append(bar(job, overview.reserved_start(job), 0, is_reserved=True))
     return {"bars": bars, "more": len(running) - len(shown)}
 
 

@@ -121,13 +121,14 @@ class Backfill:
         if (reserved := self._own(gang)) is None:
             return None
         what = "that quota" if reserved.barred.quotas else "the nodes that will be free soonest"
-        wait = replace(
-            wait, cause=f"{wait.cause}, and has reserved {what}", holding_since=reserved.since
-        )
-        if reserved.start == inf:
-            return wait
-        detail = f"{wait.detail}, and it starts by {_in_words(reserved.start + 59)}"
-        return replace(wait, detail=detail, reserved_start=reserved.start)
+        cause = f"{wait.cause}, and has reserved {what}"
+        wait, start = replace(wait, holding_since=reserved.since), reserved.start
+        by = _in_words(start + 59) if start < inf else ""
+        if _is_put_off(gang, reserved.since, start):  # Only a new cause replaces the message.
+            cause += f", but its start is put off {f'to {by}' if by else 'indefinitely'}"
+        elif by:
+            wait = replace(wait, detail=f"{wait.detail}, and it starts by {by}")
+        return replace(wait, cause=cause, reserved_start=start if by else None)
 
     def release(self, gang: Gang) -> None:
         if self._own(gang) and not self._of_nodes.pop(gang, None):
@@ -222,8 +223,7 @@ class Backfill:
         if is_taken or (found := (yield from search(snapshot, gang, demand))) is None:
             return
         start, plan = found
-        promised = gang.claim.reserved_start if since == gang.claim.holding_since else None
-        if start == inf or (promised and start > promised):  # a gang that may pass has put it off
+        if start == inf or _is_put_off(gang, since, start):
             if snapshot.now >= (lapse := since + self._lifetime(gang, since)):
                 return
             snapshot.deadlines.append(lapse)
@@ -274,6 +274,12 @@ class Backfill:
             WaitReason.INSUFFICIENT_QUOTA if what == "quota" else WaitReason.INSUFFICIENT_RESOURCES
         )
         return Wait(reason, cause, detail)
+
+
+def _is_put_off(gang: Gang, since: float, start: float) -> bool:
+    """A lost node, or a gang that may pass, can delay the start that was first promised."""
+    claim = gang.claim
+    return since == claim.holding_since and start > (claim.reserved_start or inf)
 
 
 def _holder_as_seen_by(reserved: _Reserved, gang: Gang) -> str:
