@@ -115,9 +115,8 @@ def _start(entry: Json, now: float) -> str:
     time = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC"
     if start <= now:
         return f"due since {time}"
-    return (
-        f"in about {short_duration(start - now, round)} ({time}), if jobs run to their time limits"
-    )
+    wait = short_duration(start - now, round)
+    return f"in about {wait} ({time}), if jobs run to their time limits"
 
 
 def _behind(entry: Json) -> str:
