@@ -205,7 +205,9 @@ async def test_half_a_gang_does_not_start_for_lack_of_a_limit_ranges_defaults(h,
     assert message.startswith("needs 4 requests.cpu from the ResourceQuota team")
 
 
-async def test_a_resize_that_the_node_has_refused_takes_nothing(cluster):
+async def test_a_resize_that_the_node_has_refused_takes_nothing(cluster, sandbox):
+    if "pods/resize" not in sandbox.kubectl("get", "--raw=/api/v1").stdout:
+        pytest.skip("pods can be resized from Kubernetes 1.33")
     *pods, small = yaml.safe_load_all(reference("cases/in-place-resize.yaml").read_text())
     held = {"cpu": "1"}
     container = {

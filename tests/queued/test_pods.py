@@ -93,8 +93,8 @@ async def test_a_pod_or_job_that_waits_for_the_autoscaler_is_not_given_up(cluste
         await h.create(queued_pod("single", gpus=4))
         await h.create(queued_job("a", gpus=4))
         await in_state(h, "a", "Running")
-        # This later job gets no pod, so its requeue shows that the time is up for the others.
-        await h.create(queued_job("clock", managedBy="example.com/nobody"))
+        # No scheduler sees this later job's pod, so its requeue shows that the others' time is up.
+        await h.create(queued_job("clock", pod={"schedulerName": "nobody"}))
         await waits(h, "clock", saying="did not run")
         await h.add_node("large", gpus=8)
         await is_running(h, "single")
