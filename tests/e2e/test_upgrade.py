@@ -85,8 +85,9 @@ async def h():
 
 @pytest.mark.timeout(1200)  # the first run also builds the release's environment
 async def test_an_upgrade_restarts_no_pod_loses_no_field_and_ends_every_job(h, released, moorage):
+    run = install(released, h)
     async with witnessing(h) as witness:
-        with released.running(*install(released, h)) as (manager, _):
+        with released.running(*run) as (manager, _):
             await start_jobs(h)
             await wait_for_new_jobs_to_succeed(h, "before")
         assert manager.returncode == 0
