@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import Generic, NamedTuple, TypeVar
 
-from controller import Event, Informer, Json, Key, Kind, Manager, Selector
+from controller import Event, Informer, Json, Key, Manager, Selector
 from controller.errors import Forbidden, UnknownKind
 from mappers.labels import APPWRAPPER, RUN, TASK_UID, labels_of, run_id, run_of
 from moorage._jobs import gpus
-from moorage._jobs.cluster import POD, ClusterAccess, ListQuery, report_query
+from moorage._jobs.cluster import NODE, POD, ClusterAccess, ListQuery, report_query
 from moorage._jobs.job import JobView
 from moorage._jobs.kinds import KINDS, VIEWS, view_of
 from moorage._jobs.kinds.queued import JOB_NAME
@@ -19,7 +19,6 @@ from reconcilers.pods import has_ended, trim
 
 T = TypeVar("T")
 
-_NODE = Kind("v1", "Node")
 _BY_LABEL = "label"
 _OWNER_LABELS = TASK_UID, APPWRAPPER, RUN, JOB_NAME  # Each selector of a job starts with one.
 _NO_OBJECT = "metadata.name=-"  # A list with this selector tests the right, and reads nothing.
@@ -174,7 +173,7 @@ async def _find_access(cluster: ClusterAccess) -> Access:
         widest(ListQuery(POD), ListQuery(POD, own)),
         widest(report_query(""), report_query(own)),
         widest(ListQuery(QUEUE)),
-        widest(ListQuery(_NODE)),
+        widest(ListQuery(NODE)),
     )
     return Access(namespace, list(listing.found), pods, reports, queues, nodes, listing.left_out)
 

@@ -19,7 +19,7 @@ from moorage._jobs.kinds import ALL_KINDS, KINDS, VIEWS, view_of
 from moorage._jobs.kinds.queued import explain_not_queued
 from moorage._jobs.reports import QUEUE, REPORT, REPORT_NAME, Reports
 
-POD, _NAMESPACE = Kind("v1", "Pod"), Kind("v1", "Namespace")
+POD, NODE, _NAMESPACE = Kind("v1", "Pod"), Kind("v1", "Node"), Kind("v1", "Namespace")
 
 _AGENT = "moorage"
 _WORD = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from controller import Json
 from controller.errors import Error
 from moorage._jobs.job import JobView
-from moorage._jobs.pods import LogSelection, PodView, choose, pods_of
+from moorage._jobs.pods import LogSelection, PodView, choose, pods_of, roles_of
 
 _LEADING_ROLES = "head", "launcher", "master", "job-runner"
 
@@ -27,7 +27,7 @@ def running_container(
         pod, container = min(running, key=lambda each: each[0].role not in _LEADING_ROLES)
         return pod, container, len(running)
     if selection.role and not chosen and choose(pods, LogSelection(index=selection.index)):
-        roles = sorted({role for pod in pods for role in (pod.role, *pod.containers) if role})
+        roles = roles_of(pods)
         raise Error(f"the {job} has no role {selection.role}. Choose from {', '.join(roles)}")
     which = f" for {selection}" if str(selection) else ""
     cause = f"it is {job.summary.state}"

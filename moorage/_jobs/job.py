@@ -15,6 +15,7 @@ from mappers import labels
 from moorage._jobs.lines import Row
 from reconcilers.api.summary import NEW, JobSummary, summarize
 from reconcilers.queued.summary import QueuedState
+from reconcilers.times import seconds
 
 _DELETED = "Deleted"
 
@@ -167,6 +168,11 @@ class JobView(ABC):
     def is_unseen(self) -> bool:
         """Whether no manager has written to it yet."""
         return self.summary.state == NEW
+
+    @property
+    def deadline(self) -> float:
+        """When its time limit ends. It is 0 if it has none."""
+        return seconds(self.queue_status.get("deadline"))
 
     @property
     def may_wait(self) -> bool:

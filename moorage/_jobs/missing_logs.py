@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 
 from moorage._jobs.job import JobView
-from moorage._jobs.pods import LogSelection, PodView, choose
+from moorage._jobs.pods import LogSelection, PodView, choose, roles_of
 from moorage._jobs.saved_logs import LogArchive, SavedPod
 from reconcilers.api import ranges
 
@@ -60,7 +60,7 @@ def why_none(job: JobView, selection: LogSelection, pods: Sequence[PodView | Sav
         if isinstance(pod, PodView):
             return f"the pod {pod.name} has no log: it is {pod.state}. Use -f to wait for it"
     if selection.role and choose(pods, LogSelection(selection.attempt, selection.index)):
-        roles = sorted({role for pod in pods for role in (pod.role, *pod.containers) if role})
+        roles = roles_of(pods)
         return f"the {job} has no log of a role {selection.role}. Choose from {', '.join(roles)}"
     if not (job.has_started or pods):
         reason = job.summary.message or "it is new"

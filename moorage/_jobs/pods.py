@@ -92,6 +92,11 @@ def in_order(pods: Iterable[P]) -> list[P]:
     return sorted(pods, key=lambda p: (p.index or 0, p.attempt, len(p.name), p.name, p.created))
 
 
+def roles_of(pods: Iterable[Selectable]) -> list[str]:
+    """The names by which a `LogSelection` can choose among them: their roles and containers."""
+    return sorted({role for pod in pods for role in (pod.role, *pod.containers) if role})
+
+
 def choose(pods: Sequence[P], selection: LogSelection) -> list[tuple[P, str]]:
     """Returns pods, each with a container. The default is the latest attempt of each index."""
     latest = {pod.index: pod.attempt for pod in pods}

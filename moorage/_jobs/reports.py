@@ -48,12 +48,15 @@ class Reports:
             return str(entry["position"])
         return UNKNOWN if job.summary.is_queued else "-"
 
+    def estimated_start(self, job: JobView) -> float:
+        """It is 0 if there is no estimate."""
+        return seconds((self.entry(job) or {}).get("estimatedStart"))
+
     def start(self, job: JobView, now: float) -> str:
         """For a column. `footnotes` explains the unknown ones."""
-        entry = self.entry(job)
-        if entry and (start := seconds(entry.get("estimatedStart"))):
+        if start := self.estimated_start(job):
             return f"~{short_duration(start - now, round)}" if start > now else "due"
-        return UNKNOWN if entry or job.summary.is_queued else "-"
+        return UNKNOWN if self.entry(job) or job.summary.is_queued else "-"
 
     def footnotes(self, jobs: Sequence[JobView]) -> list[str]:
         causes = Counter[tuple[str, str]]()

@@ -11,6 +11,7 @@ from controller import Json, Kind
 from controller.errors import Error
 from moorage._jobs import gpus
 from moorage._jobs.cluster import (
+    NODE,
     POD,
     ClusterAccess,
     ListQuery,
@@ -33,7 +34,7 @@ from moorage._jobs.table import grouped_table, in_order, reason, state_totals, t
 
 TICK_S = 1.0  # A live screen is redrawn this often, to update the ages.
 
-_NODE, _QUOTA = Kind("v1", "Node"), Kind("v1", "ResourceQuota")
+_QUOTA = Kind("v1", "ResourceQuota")
 _USING_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 _LOG_TIMEOUT_S = 5  # A node that is down must not delay the rest of the output.
 _LONGEST_LOG = 4096  # bytes
@@ -145,8 +146,8 @@ def _overview(
             j for j in jobs[::-1] if j.summary.finished
         ]
     totals = [*reports.footnotes(jobs), state_totals(jobs)] if jobs else []
-    if _NODE in snapshot:
-        totals.append(gpus.in_cluster(snapshot[_NODE], snapshot[POD]))
+    if NODE in snapshot:
+        totals.append(gpus.in_cluster(snapshot[NODE], snapshot[POD]))
     elif POD in snapshot:
         where = namespace or "all namespaces"
         totals.append(gpus.in_namespace(where, snapshot[POD], snapshot.get(_QUOTA, ())))
@@ -160,7 +161,7 @@ def _overview(
 
 async def _read_gpu_usage(cluster: ClusterAccess, namespace: str) -> dict[ListQuery, list[Json]]:
     """Reads the cluster's nodes and pods, or for a tenant the namespace's pods and quotas."""
-    query, all_pods = ListQuery(_NODE), ListQuery(POD, fields=_USING_A_NODE)
+    query, all_pods = ListQuery(NODE), ListQuery(POD, fields=_USING_A_NODE)
     if (nodes := await cluster.read_if_allowed(query)) is not None:
         if not gpus.offered(nodes):
             return {}

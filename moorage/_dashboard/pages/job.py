@@ -7,10 +7,9 @@ from moorage._dashboard.pages.overview import Overview
 from moorage._dashboard.pages.paging import paged
 from moorage._jobs.job import JobView
 from moorage._jobs.lines import COLOURS, without_colours
-from moorage._jobs.pods import PodView
+from moorage._jobs.pods import PodView, roles_of
 from moorage._jobs.table import reason
 from reconcilers.api.codes import TaskPhase
-from reconcilers.times import seconds
 
 
 def job_page(overview: Overview, job: JobView, index: int | None, page: int) -> Json:
@@ -19,7 +18,7 @@ def job_page(overview: Overview, job: JobView, index: int | None, page: int) -> 
     listed = [pod for pod in pods or () if not job.array or index in (None, pod.index)]
     listed.sort(key=lambda pod: not pod.failed)
     outputs = job.status.get("outputs") or {}
-    start = seconds((overview.reports.entry(job) or {}).get("estimatedStart"))
+    start = overview.reports.estimated_start(job)
     # The page names the team, and gives an estimate in the user's time zone.
     shown_by_page = {"Queue", "Start"} if start else {"Queue"}
     standing = [row for row in overview.reports.details(job, now) if row[0] not in shown_by_page]
@@ -29,7 +28,7 @@ def job_page(overview: Overview, job: JobView, index: int | None, page: int) -> 
         "isWaiting": job.summary.is_queued or job.summary.state == TaskPhase.QUEUED,
         "start": start or None,
         "isFinished": job.summary.finished,
-        "deadline": job.is_running and seconds(job.queue_status.get("deadline")),
+        "deadline": job.is_running and job.deadline,
         "facts": [
             *([("Cluster", job.spoke)] if job.spoke else []),
             *standing,
@@ -42,7 +41,7 @@ def job_page(overview: Overview, job: JobView, index: int | None, page: int) -> 
         "attempt": job.attempt,
         "attempts": job.numbered_attempts,
         "pods": None if pods is None else paged(listed, page, _pod),
-        "roles": sorted({name for pod in listed for name in (pod.role, *pod.containers) if name}),
+        "roles": roles_of(listed),
         "members": member_map(job, pods or [], index) if "array" in job.spec else None,
         "outputs": list(outputs.get("values", {}).items()),
         "links": job.status.get("logs") or [],

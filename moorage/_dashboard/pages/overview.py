@@ -30,7 +30,7 @@ class Overview:
         promised, entry = seconds(job.queue_status.get("reservedStart")), self.reports.entry(job)
         if not (promised and entry) or entry.get("noEstimate") == "TooFarBack":
             return promised
-        estimate = seconds(entry.get("estimatedStart"))
+        estimate = self.reports.estimated_start(job)
         return promised if 0 < estimate <= promised + _ESTIMATE_STEP_S else estimate
 
     def row(self, job: JobView) -> Json:

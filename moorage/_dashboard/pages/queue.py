@@ -12,7 +12,6 @@ from moorage._jobs.queue_table import Team, amounts_in_words, label_of, milli, q
 from moorage._jobs.table import in_order
 from moorage._jobs.usage import gpu_hours, hours_by_day
 from reconcilers.api.codes import TaskPhase
-from reconcilers.times import seconds
 
 _MOST_BARS = 40
 _DAYS = 30
@@ -71,7 +70,7 @@ def _waiting(overview: Overview, job: JobView) -> Json:
         "cannotStart": _cannot_start(entry),
         "priority": overview.reports.priority(job),
         "since": job.summary.waiting and job.summary.waiting.since,
-        "start": seconds(entry.get("estimatedStart")) or None,
+        "start": overview.reports.estimated_start(job) or None,
     }
 
 
@@ -86,13 +85,10 @@ def _timeline(overview: Overview, running: list[JobView], waiting: list[JobView]
         about = {"team": overview.team_of(job.namespace), "gpus": job.gpus, "reserved": is_reserved}
         return link_to(job) | about | {"start": start or None, "end": end or None}
 
-    def deadline(job: JobView) -> float:
-        return seconds(job.queue_status.get("deadline"))
-
     reserved = [job for job in waiting if job.queue_status.get("holdTimestamp")][:_MOST_BARS]
-    running.sort(key=lambda job: (deadline(job) or inf, job.started_at, job.uid))
+    running.sort(key=lambda job: (job.deadline or inf, job.started_at, job.uid))
     shown = running[: _MOST_BARS - len(reserved)]
-    bars = [bar(job, job.started_at, deadline(job), is_reserved=False) for job in shown]
+    bars = [bar(job, job.started_at, job.deadline, is_reserved=False) for job in shown]
     for job in reserved:
         bars.append(bar(job, overview.reserved_start(job), 0, is_reserved=True))
     return {"bars": bars, "more": len(running) - len(shown)}

@@ -40,12 +40,7 @@ export function State({ state, colour }) {
 }
 
 export function Team({ name }) {
-  return html`
-    <span class="team">
-      <i class=${teamClass(name)}></i>
-      ${name}
-    </span>
-  `;
+  return legendKey(teamClass(name), name);
 }
 
 /** An entry of a legend. `kind` is the class that draws its sample. */

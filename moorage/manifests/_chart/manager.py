@@ -3,7 +3,7 @@
 from typing import Any
 
 from controller import Json
-from moorage.manifests._chart.shared import IS_FIRST
+from moorage.manifests._chart.shared import ANY_NAMESPACE, ANY_SPOKES, IS_FIRST
 from moorage.manifests._chart.template import (
     DERIVED,
     Action,
@@ -21,7 +21,6 @@ from moorage.manifests._names import DEFAULT_IMAGE, name_for
 from moorage.manifests._settings import FILE
 from moorage.settings import Settings
 
-_ANY_NAMESPACE = "any-namespace"
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _OF_POD = ("imagePullSecrets", "nodeSelector", "tolerations", "affinity")
 
@@ -48,8 +47,7 @@ def default_values() -> Json:
 
 def _manager() -> str:
     # A runner's name is unlike any other word in the objects, and a spoke adds a volume.
-    spokes = [{"name": "any", "kubeconfig": "any"}]
-    settings = Settings.model_validate({"mode": "runner", "appWrapper": {"spokes": spokes}})
+    settings = Settings.model_validate({"mode": "runner", "appWrapper": ANY_SPOKES})
     settings_map, workload, budget, service = deployment(settings, DEFAULT_IMAGE)
     settings_map["data"] = {FILE: Pipeline("SETTINGS")}
     service["spec"]["ports"][0]["port"] = Pipeline("$derived.port.metrics")
@@ -110,10 +108,10 @@ def _with_clusters(own: list[Json], values: str) -> list[Any]:
 
 def _webhook() -> str:
     """It has neither a `caBundle` nor the Secret's data, so Helm leaves the manager's alone."""
-    objects = webhook(Settings(namespaces=(_ANY_NAMESPACE,)))
+    objects = webhook(Settings(namespaces=(ANY_NAMESPACE,)))
     for entry in objects[-1]["webhooks"]:
         terms = entry["namespaceSelector"]["matchExpressions"]
-        (served,) = (term for term in terms if term.get("values") == [_ANY_NAMESPACE])
+        (served,) = (term for term in terms if term.get("values") == [ANY_NAMESPACE])
         served["values"] = [indented("toYaml .")]
         if terms == [served]:
             selector = {"namespaceSelector": entry.pop("namespaceSelector")}

@@ -6,7 +6,7 @@ from typing import Any
 
 from controller import Json
 from controller.manifests import Permission, cluster_role
-from moorage.manifests._chart.shared import ANY_KIND
+from moorage.manifests._chart.shared import ANY_KIND, ANY_NAMESPACE, ANY_SPOKES
 from moorage.manifests._chart.template import (
     DERIVED,
     fragment,
@@ -19,15 +19,14 @@ from moorage.manifests._names import name_for
 from moorage.manifests._rbac import HUB_ACCOUNT, rbac
 from moorage.settings import Settings
 
-_ANY_NAMESPACE, _LEASE_NAMESPACE = "any-namespace", "lease-namespace"
-_SPOKES = {"spokes": [{"name": "any", "kubeconfig": "any"}]}
+_LEASE_NAMESPACE = "lease-namespace"
 # The keys are the values of `$derived.role`.
 _ROLES: dict[str, Json] = {
     "unified": {},
     "dispatcher": {"mode": "dispatcher"},
     "runner": {"mode": "runner"},
     "hub": {"mode": "dispatcher", "multicluster": True},
-    "hubWithSpokes": {"mode": "dispatcher", "multicluster": True, "appWrapper": _SPOKES},
+    "hubWithSpokes": {"mode": "dispatcher", "multicluster": True, "appWrapper": ANY_SPOKES},
     "spoke": {"mode": "runner", "multicluster": True},
 }
 
@@ -44,7 +43,7 @@ def templates() -> dict[str, str]:
     hub_rules, hub = _account("moorage.hubRules", named(HUB_ACCOUNT), ["spoke"], HUB_ACCOUNT)
     placeholders = {
         name: "$derived.name",
-        _ANY_NAMESPACE: "quote .",
+        ANY_NAMESPACE: "quote .",
         _LEASE_NAMESPACE: "quote $derived.leaseNamespace",
         ANY_KIND.group: "quote .group",
         ANY_KIND.plural: "quote .plural",
@@ -129,7 +128,7 @@ def _settings(role: str, *, logs: bool = False, kind: bool = False) -> Settings:
     return Settings.model_validate(
         _ROLES[role]
         | {
-            "namespaces": [_ANY_NAMESPACE],
+            "namespaces": [ANY_NAMESPACE],
             "leaderElectionNamespace": _LEASE_NAMESPACE,
             "appWrapper": _ROLES[role].get("appWrapper", {}) | kinds,
             "logs": {"save": logs},

@@ -25,6 +25,8 @@ from reconcilers.appwrapper.settings import AllowedKind
 
 IS_FIRST = "if not $.Values.besideDispatcher"
 ANY_KIND = AllowedKind(group="anygroup", kind="AnyKind", plural="anyplural")
+ANY_NAMESPACE = "any-namespace"
+ANY_SPOKES = {"spokes": [{"name": "any", "kubeconfig": "any"}]}
 _WRAPPERS = "moorage-appwrappers"
 _WRAPPERS_SPEC = "moorage.appWrapperPolicy"
 

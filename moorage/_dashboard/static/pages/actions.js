@@ -2,6 +2,7 @@
 
 import { request } from "../api.js";
 import { html, useEffect, useRef, useState } from "../html.js";
+import { Notice } from "../parts.js";
 import { jobPath, withParams } from "../route.js";
 
 const TITLES = { abort: "Abort", suspend: "Suspend", resume: "Resume", retry: "Retry" };
@@ -49,7 +50,7 @@ export function Actions({ job }) {
     ${
       remark &&
       html`
-        <p class="notice red" role="alert">${remark}</p>
+        <${Notice} colour="red">${remark}<//>
       `
     }
     ${

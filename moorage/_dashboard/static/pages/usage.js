@@ -3,7 +3,7 @@
 import { axis, BarChart, colour, teamColour } from "../chart.js";
 import { number, sum } from "../format.js";
 import { html } from "../html.js";
-import { Card, Empty, Table, Team } from "../parts.js";
+import { Card, Empty, Table, Team, legendKey } from "../parts.js";
 
 const MOST_TEAMS = 8;
 const TITLE = "GPU-hours by day";
@@ -75,12 +75,7 @@ export function Usage({ days, teams, mayRead }) {
         ${
           others.length > 0 &&
           html`
-            <span class="chip neutral">
-              <span class="team">
-                <i class="own"></i>
-                Other teams
-              </span>
-            </span>
+            <span class="chip neutral">${legendKey("own", "Other teams")}</span>
           `
         }
       </div>
