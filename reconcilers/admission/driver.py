@@ -30,7 +30,7 @@ CLUSTER_WIDE = (NODE, POD, NAMESPACE, RUNTIME_CLASS, VOLUME)
 """The queue must see all of these, whichever namespaces are served."""
 PERMISSIONS = tuple(allow(kind, READ) for kind in (*CLUSTER_WIDE, QUOTA, LIMIT_RANGE, VOLUME_CLAIM))
 
-_SLICE_S = 0.004  # of work, between two turns of the event loop
+SLICE_S = 0.004  # of work, between two turns of the event loop
 _SHARE = 0.05  # of one core, under a steady stream of events
 _BURST_S = 0.02  # of work that may be done at once, so that a lone event never waits
 _LONGEST_REST_S = 0.25
@@ -110,7 +110,7 @@ class CpuBudget:
 async def in_slices(work: Pausable[T], budget: CpuBudget | None = None) -> T:
     """Do the work, and let the event loop turn every few milliseconds."""
     while True:
-        cpu, pause_at = time.thread_time(), time.perf_counter() + _SLICE_S
+        cpu, pause_at = time.thread_time(), time.perf_counter() + SLICE_S
         try:
             while time.perf_counter() < pause_at:
                 next(work)

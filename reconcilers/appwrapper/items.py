@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
-import orjson
-
 from controller import Json, Kind
 from mappers.labels import APPWRAPPER, APPWRAPPER_NAMESPACE, RETRY_OF_UID, RUN
 from reconcilers.admission import VOLUME_CLAIM, apply_placement
 from reconcilers.api.appwrapper import AppWrapper
 from reconcilers.api.job import BadSpec, Topology
+from reconcilers.copies import json_copy
 from reconcilers.jobs.outcomes import hold
 from reconcilers.workloads import PodSet, is_pod_template, pod_sets, resume, walk, workload_of
 
@@ -135,7 +134,7 @@ def build_all(
 
 def labelled_objects(wrapper: AppWrapper, items: Sequence[Wrapped]) -> list[Json]:
     """Copies of the templates, labelled wherever labels reach pods, and not suspended."""
-    objects: list[Json] = [orjson.loads(orjson.dumps(item.template)) for item in items]
+    objects = [json_copy(item.template) for item in items]
     for item, obj in zip(items, objects, strict=True):
         _label(obj, wrapper)
         resume(obj)

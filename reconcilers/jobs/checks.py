@@ -14,6 +14,7 @@ from controller.errors import Error
 from mappers.labels import TASK, labels_of, without_ours
 from reconcilers.admission import VOLUME_CLAIM, Shape, Wait, watch_volume_claims
 from reconcilers.api.codes import WaitReason
+from reconcilers.copies import json_copy
 from reconcilers.jobs.obstacles import Obstacle, obstacle_of
 from reconcilers.jobs.owned import describe
 from reconcilers.pods import POD, is_terminating, trim
@@ -187,7 +188,7 @@ def sample_pod(pod_set: PodSet, attempt: AttemptObjects) -> Json:
 
 
 def _fingerprint(obj: Json) -> int:
-    copy: Json = orjson.loads(orjson.dumps(obj))
+    copy = json_copy(obj)
     copy["metadata"].pop("name", None)
     is_task = TASK in labels_of(copy)
     for node in walk(copy):

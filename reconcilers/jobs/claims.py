@@ -12,15 +12,13 @@ from pydantic import ValidationError
 
 from controller import Client, Event, Key
 from controller.errors import DecodeError
-from reconcilers.admission import AnyQueue, Claim, Shape, Stage
+from reconcilers.admission import SLICE_S, AnyQueue, Claim, Shape, Stage
 from reconcilers.api.codes import FOR_OBSTACLE
 from reconcilers.api.job import BadSpec
 from reconcilers.jobs.adapter import Adapter, JobState, R
 from reconcilers.jobs.checks import Injected, with_injected
 from reconcilers.jobs.draft import status_of
 from reconcilers.jobs.queueing import claim_of
-
-_SLICE_S = 0.004  # of restoring, between two turns of the event loop
 
 
 @dataclass(slots=True)
@@ -60,7 +58,7 @@ class Claims(Generic[R]):
         return claims[-1].shape if claims and claims[-1].stage is not Stage.WAITING else None
 
     async def restore(self, client: Client) -> None:
-        pause_at = time.perf_counter() + _SLICE_S
+        pause_at = time.perf_counter() + SLICE_S
         for key in list(self._jobs):
             try:
                 if job := await self._find(client, key):
@@ -72,7 +70,7 @@ class Claims(Generic[R]):
                 structlog.get_logger().warning("no claim yet", job=str(key), error=repr(error))
             if time.perf_counter() >= pause_at:
                 await asyncio.sleep(0)
-                pause_at = time.perf_counter() + _SLICE_S
+                pause_at = time.perf_counter() + SLICE_S
 
     async def update(self, job: R) -> None:
         """The job must be as it is stored. Raises `BadSpec` if it waits and has no shape."""

@@ -2,11 +2,10 @@
 
 from abc import abstractmethod
 
-import orjson
-
 from controller import Json, Kind
 from controller.errors import Conflict, Invalid, NotFound
 from reconcilers.api.queued import QueuedPhase
+from reconcilers.copies import json_copy
 from reconcilers.jobs import Draft
 from reconcilers.queued.models import QueuedJob
 from reconcilers.workloads import UNSTARTED, has_fixed_template
@@ -19,7 +18,7 @@ class QueuedDraft(Draft[QueuedJob]):
 
     def edit(self) -> Json:
         """The job, as `reconcilers.workloads` takes it."""
-        self._stored = self._stored or orjson.loads(orjson.dumps(self.obj.raw))
+        self._stored = self._stored or json_copy(self.obj.raw)
         return self.obj.raw
 
     def undo_edits(self) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import orjson
-
 from controller import Event, Json, Key, Kind, Watch
 from controller.errors import BadRequest, Forbidden, Invalid
 from mappers.labels import POD_SET, QUEUED, RUN, SUSPENDED
@@ -14,6 +12,7 @@ from reconcilers.api import queued
 from reconcilers.api.codes import RequeueReason
 from reconcilers.api.job import BadSpec
 from reconcilers.api.queued import QueuedPhase
+from reconcilers.copies import json_copy
 from reconcilers.jobs import JobFramework
 from reconcilers.jobs.backoff import note_end, pause_in_words
 from reconcilers.jobs.obstacles import LONGEST_QUOTE
@@ -219,7 +218,7 @@ def _readable_pod_sets(job: QueuedJob) -> list[PodSet]:
 
 def _pod_sets_to_admit(job: QueuedJob) -> Sequence[PodSet]:
     """What is left to run, free of the last attempt's domain. Raises `BadSpec`."""
-    raw = job.raw | {"spec": orjson.loads(orjson.dumps(job.spec))}
+    raw = job.raw | {"spec": json_copy(job.spec)}
     try:
         marks.remove_domain(raw, job.status.selector_keys or ())
         sets = pod_sets(raw)

@@ -4,7 +4,6 @@ import re
 from math import ceil
 from typing import Any
 
-import orjson
 from pydantic import ValidationError
 
 from controller import Client, Json, Kind
@@ -12,6 +11,7 @@ from mappers import labels
 from reconcilers.admission import Shape, apply_placement, shape_of
 from reconcilers.api.job import BadSpec, QueueStatus, Topology, annotated_time_limit
 from reconcilers.api.task import Task, TaskSpec
+from reconcilers.copies import json_copy
 from reconcilers.jobs import AttemptObjects
 from reconcilers.jobs.obstacles import Malformed
 from reconcilers.settings import format_duration, parse_duration
@@ -105,7 +105,7 @@ def build(plugin: Plugin[Any], attempt: Attempt, admitted: QueueStatus | None = 
     config = attempt.config or config_of(plugin, task)
     try:
         # A copy, since a plugin may use one mapping in several places.
-        obj: Json = orjson.loads(orjson.dumps(plugin.build(config, attempt)))
+        obj = json_copy(plugin.build(config, attempt))
     except BadSpec:
         raise
     except Exception as error:  # it is pure, so another try would end the same way
