@@ -14,7 +14,7 @@ from moorage._config.layer import SettingsLayer
 from moorage._config.schema import leaves, types_in
 
 _PREFIX = "MOORAGE_"
-_FOR_TESTS = "MOORAGE_REFERENCE"
+_FOR_TESTS = re.compile(r"MOORAGE_(REFERENCE|E2E_\w+)")
 # The kubelet sets these in every pod, for each Service whose name begins with "moorage".
 _SERVICE_LINK = re.compile(
     r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)"
@@ -32,10 +32,14 @@ def from_variables(model: type[BaseModel], environ: Mapping[str, str]) -> Settin
             keys, field = known[name]
             if text.strip():  # Templates write an unset variable as an empty one.
                 layer.set(keys, _value(name, text.strip(), field), name)
-        elif name.startswith(_PREFIX) and name != _FOR_TESTS and not _SERVICE_LINK.fullmatch(name):
+        elif name.startswith(_PREFIX) and not _has_another_use(name):
             [nearest] = difflib.get_close_matches(name.upper(), known, n=1, cutoff=0)
             raise ConfigError(f"{name}: no such setting. Unset it, or did you mean {nearest}?")
     return layer
+
+
+def _has_another_use(name: str) -> bool:
+    return bool(_FOR_TESTS.fullmatch(name) or _SERVICE_LINK.fullmatch(name))
 
 
 def _value(name: str, text: str, field: FieldInfo) -> object:

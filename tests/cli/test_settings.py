@@ -165,7 +165,7 @@ def test_variables_that_kubernetes_sets_for_services_are_not_mistakes(read):
         "MOORAGE_METRICS_PORT_8080_TCP": "tcp://127.0.0.1:8080",
         "MOORAGE_METRICS_PORT_8080_TCP_ADDR": "127.0.0.1",
     }
-    assert read(**links, MOORAGE_REFERENCE="/somewhere") == Settings()
+    assert read(**links, MOORAGE_REFERENCE="/a", MOORAGE_E2E_OPERATORS="/b") == Settings()
 
 
 PIECES = [
