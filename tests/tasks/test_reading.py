@@ -69,6 +69,17 @@ def test_an_unschedulable_pod_is_queued_until_the_optional_timeout():
     assert verdict(read(stuck, 60, pendingTimeout="1m")) == (RETRYABLE, USER, "PodPendingTimeout")
 
 
+@pytest.mark.parametrize(
+    ("gate", "reason"),
+    [("moorage.dev/placement", "Scheduling"), ("example.com/other", "SchedulingGated:blocked")],
+)
+def test_only_anothers_gate_is_given_as_the_reason(gate, reason):
+    blocked = {"status": "False", "reason": "SchedulingGated", "message": "blocked"}
+    gated = pod("Pending", conditions=[{"type": "PodScheduled", **blocked}])
+    gated["spec"]["schedulingGates"] = [{"name": gate}]
+    assert read(gated).reason == reason
+
+
 @pytest.mark.parametrize("reason", ["ContainerCreating", "PodInitializing", "ErrImagePull"])
 def test_a_starting_container_is_initializing_however_long_it_takes(reason):
     phase = read(pod("Pending", waiting(reason), conditions=[UNREADY]), 10**6)

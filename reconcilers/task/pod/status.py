@@ -62,6 +62,8 @@ def _pending(pod: Json, seen: Observation) -> Phase:
 
 def _unscheduled(pod: Json, scheduled: Json, seen: Observation) -> Phase:
     reason = _joined(":", scheduled.get("reason"), scheduled.get("message")) or "Scheduling"
+    if scheduled.get("reason") == "SchedulingGated" and not pods.other_gates(pod):
+        reason = "Scheduling"  # Moorage opens its own gate, so there is nothing to act on.
     timeout = seen.attempt.settings.pod.pending_timeout
     deadline = created_at(pod) + timeout if timeout else None
     if deadline and seen.now >= deadline:
