@@ -188,6 +188,7 @@ async def labelled_pod(h, witness):
     await h.create(queued_pod("urgent", runs(0), gpus=8, priority=1))
     await in_state(h, "urgent", "Succeeded", POD)
     await h.gone("a", POD)
+    await eventually(lambda: witness.runs_of("urgent") == 1)
 
 
 async def owners_suspension(h, witness):

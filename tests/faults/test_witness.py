@@ -7,7 +7,7 @@ import pytest
 from controller import Event, Key
 from tests.batch.builders import pod, wrapper
 from tests.faults.witness import PATIENCE_S, Team, Witness
-from tests.queued.jobs import GATE, RECORD, queued_job
+from tests.queued.jobs import GATE, RECORD, queued_job, queued_pod
 from tests.tasks.paper import task
 
 
@@ -95,6 +95,45 @@ def test_it_notices_a_job_that_keeps_capacity_with_no_pod(witness, job, status):
     witness.job(job, **status)
     witness.now = PATIENCE_S + 1
     assert witness.broken == [f"for over {PATIENCE_S} s, idle keeps capacity and has no pod"]
+
+
+@pytest.mark.parametrize(
+    ("promise", "lasts"), [({}, 60), ({"reservedStart": "2030-01-01T00:11:00Z"}, 600)]
+)
+def test_it_notices_a_reservation_that_outlasts_its_deadline(witness, promise, lasts):
+    def show(name, message):
+        job = task(name)
+        job["metadata"]["creationTimestamp"] = "2030-01-01T00:00:00Z"
+        witness.job(job, holdTimestamp="2030-01-01T00:01:00Z", message=message, **promise)
+
+    waits, reserves = "needs 8 GPUs", "needs 8 GPUs, and has reserved the nodes"
+    show("expires", reserves)
+    show("stays", reserves)
+    witness.now = lasts + PATIENCE_S
+    show("expires", waits)
+    show("stays", reserves)
+    assert witness.broken == []
+    witness.now += 1
+    expected = [f"for over {PATIENCE_S} s, stays keeps a reservation past its deadline"]
+    assert witness.broken == expected
+    show("stays", waits)
+    assert witness.broken == expected
+
+
+def test_a_labelled_pod_counts_from_its_admission(witness):
+    def shown(labels, **spec):
+        obj = queued_pod("single", gpus=1, **spec) | {"status": {"phase": "Pending"}}
+        obj["metadata"] |= {"uid": "single", "namespace": "a"}
+        obj["metadata"]["labels"] |= labels
+        return obj
+
+    waiting, admitted = shown({}), shown({"moorage.dev/run": "0"}, schedulingGates=[])
+    witness.pod("first", gpus=8, nodeName="node")
+    witness.see_pod(0, Event(Key.of(waiting), None, waiting))
+    witness.now = PATIENCE_S + 1
+    assert witness.broken == []
+    witness.see_pod(0, Event(Key.of(waiting), waiting, admitted))
+    assert witness.broken == ["with ('single', None), pods ask for 9 GPUs of 8"]
 
 
 @pytest.mark.parametrize(("guarantee", "is_wrong"), [(3, False), (4, True)])

@@ -20,6 +20,7 @@ from tests.batch.test_teams import queue
 GPUS = 8  # of each cluster
 PATIENCE_S = 120  # It covers the soaks' longest deadline, and two failovers after it.
 _BYSTANDER = "bystander"
+_EXPIRED = "{} keeps a reservation past its deadline"
 _GATE = {"name": "moorage.dev/placement"}
 
 
@@ -44,7 +45,13 @@ def job_of(pod):
     index = labels.get("moorage.dev/index")
     if labels.get("moorage.dev/queued") == "job":
         name, index = labels.get("job-name"), labels.get("batch.kubernetes.io/job-completion-index")
+    elif _is_labelled_pod(pod):
+        name = pod["metadata"]["name"]
     return (name, index) if name and "moorage.dev/run" in labels else None
+
+
+def _is_labelled_pod(pod):
+    return pod["metadata"].get("labels", {}).get("moorage.dev/queued") == "true"
 
 
 def record_of(job):
@@ -62,6 +69,22 @@ def _holds_capacity(job):
     return bool(record.get("step")) and record.get("state") != "Completed"
 
 
+def _reservation_of(job):
+    """When it began and how many seconds it may last, if the job says that it has one now."""
+    record = record_of(job)
+    if not (record.get("holdTimestamp") and ", and has reserved " in json.dumps(record)):
+        return None
+    began, created, promised = map(
+        datetime.fromisoformat,
+        (
+            record["holdTimestamp"],
+            job["metadata"]["creationTimestamp"],
+            record.get("reservedStart", record["holdTimestamp"]),
+        ),
+    )
+    return began, max(began - created, promised - began).total_seconds()
+
+
 class Witness:
     """Jobs must have different names, also in different namespaces."""
 
@@ -75,6 +98,7 @@ class Witness:
         """What may be so only for a while, and since when it has been."""
         self._clock, self._broken = clock, []
         self._live, self._admitted = {}, set()
+        self._reservations = {}  # the beginning and the deadline of each, by its job
         self._runs, self._failed = defaultdict(set), defaultdict(set)
         self._succeeded, self._excesses, self._counted = {}, [], set()
         self._first_pod, self._first_success = {}, {}  # Each is a count of pods created by then.
@@ -82,6 +106,11 @@ class Witness:
     @property
     def broken(self):
         overdue = [what for what, since in self.unsettled.items() if self._is_overdue(since)]
+        overdue += (
+            _EXPIRED.format(name)
+            for name, (_, deadline) in self._reservations.items()
+            if self._is_overdue(deadline)
+        )
         late = (f"for over {PATIENCE_S} s, {what}" for what in overdue)
         return [*self._broken, *self._confirmed_excesses(), *late]
 
@@ -102,7 +131,8 @@ class Witness:
             return
         # A preempted member or labelled Job keeps its label, so each of its pods is a run.
         run = uid if job[1] or "moorage.dev/queued" in labels else labels["moorage.dev/run"]
-        if event.type == "create":
+        # A labelled pod waits as a job, and becomes that job's pod only when it is admitted.
+        if event.type == "create" or (_is_labelled_pod(obj) and uid not in self.created):
             self._first_pod.setdefault(job[0], len(self.created))
             self.created[uid] = job
             self._check_new_pod(cluster, job, run, obj)
@@ -126,6 +156,7 @@ class Witness:
         holds = event.new and _holds_capacity(job)
         (self._admitted.add if holds else self._admitted.discard)(name)
         self._follow_capacity(name)
+        self._follow_reservation(name, event.new and _reservation_of(job))
         if reason := record.get("requeueReason"):
             self.happened[reason].add(name)
         if record.get("holdTimestamp"):
@@ -193,6 +224,17 @@ class Witness:
     def _follow_capacity(self, name):
         has_pods = any(each.job[0] == name for each in self._live.values())
         self._note(f"{name} keeps capacity and has no pod", name in self._admitted and not has_pods)
+
+    def _follow_reservation(self, name, reservation):
+        began, seconds = reservation or (None, 0)
+        earlier, deadline = self._reservations.pop(name, (None, None))
+        if earlier and earlier != began and self._is_overdue(deadline):
+            self._broken.append(f"for over {PATIENCE_S} s, {_EXPIRED.format(name)}")
+        if began:
+            self._reservations[name] = (
+                began,
+                deadline if began == earlier else self._clock() + seconds,
+            )
 
     def _note(self, what, is_so):
         if is_so:
