@@ -123,7 +123,7 @@ The sandbox is ready. In another terminal:
   export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}
   alias kubectl={shlex.quote(shlex.quote(str(sandbox.kubectl_path)))}
   kubectl apply -f {shlex.quote(str(sample("gang")))}
-  kubectl get appwrappers --watch
+  kubectl get appwrappers
   moorage dashboard
 
 {pods}
