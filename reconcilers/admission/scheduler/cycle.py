@@ -4,6 +4,7 @@ It tries each group of alike gangs only until one of them is blocked, so its cos
 of distinct shapes and of admissions, and not the length of the queue.
 """
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
@@ -104,7 +105,9 @@ class _Cycle:
         }
         self._evictors = {why: rule(snapshot, self.ordering) for why, rule in rules.items() if rule}
         self.reservation = policies.reservation(snapshot)
-        snapshot.barred = self.reservation.barred
+        # A reference cycle would keep the snapshot and its gangs, once the collector froze them.
+        reservation = weakref.proxy(self.reservation)
+        snapshot.barred = lambda gang: reservation.barred(gang)
         self._explainer = Explainer(snapshot)
         self._state = state
         self._job_of: dict[Gang, Gang] = {}  # for the gangs of one that stand for growth
