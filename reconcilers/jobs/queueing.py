@@ -22,6 +22,7 @@ from reconcilers.jobs.adapter import JobState
 from reconcilers.jobs.backoff import note_end, pause_before_next
 from reconcilers.times import seconds
 
+_NO_NODES = frozenset[str]()  # All claims share it, since an empty set takes 216 bytes.
 _REFUSED_NODES_KEPT = 16
 
 
@@ -58,7 +59,7 @@ def claim_of(
         topology=TopologyLabels.of(topology),
         placement=status.placement if state.stage is Stage.ADMITTED else None,
         strandings=status.strandings or 0,
-        refused_nodes=frozenset(status.refused_nodes or ()),
+        refused_nodes=frozenset(status.refused_nodes) if status.refused_nodes else _NO_NODES,
     )
 
 
