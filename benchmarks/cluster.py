@@ -18,6 +18,7 @@ from moorage.settings import Settings
 MANAGER = f"system:serviceaccount:{manifests.NAMESPACE}:{manifests.ACCOUNT}"
 OPERATOR = "system:serviceaccount:default:operator"
 JOB_CONTROLLER = "system:kube-controller-manager"
+REPORTS = "queuereports"
 _WRITERS = 16
 
 

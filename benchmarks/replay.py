@@ -125,14 +125,16 @@ class ReplayServer:
         return self._page(request, self._all[plural])
 
     async def _one(self, request: web.BaseRequest, plural: str, name: str) -> web.Response:
-        patch = orjson.loads(await request.read()) if request.method == "PATCH" else {}
+        patch = orjson.loads(await request.read()) if request.method in ("PATCH", "PUT") else {}
         if not self.has(plural, name):
             return _refusal(404, "NotFound", name)
         obj = self.get(plural, name)
         version = obj["metadata"]["resourceVersion"]
         if patch.get("metadata", {}).get("resourceVersion", version) != version:
             return _refusal(409, "Conflict", name)
-        if request.method != "GET":
+        if request.method == "PUT":
+            obj = self.change(plural, patch)
+        elif request.method != "GET":
             how = "DELETED" if request.method == "DELETE" else "MODIFIED"
             obj = self.change(plural, merge_patch(obj, patch), how)
         return _json(obj)
@@ -140,6 +142,8 @@ class ReplayServer:
     def _create(self, plural: str, obj: Json, dry_run: bool) -> web.Response:
         if dry_run:
             return _json(obj)
+        if plural != "pods":
+            return _json(self.add(plural, obj))
         answer = _json(self.add(plural, obj | {"status": {"phase": "Pending"}}))
         obj["spec"]["nodeName"] = obj["metadata"]["annotations"][PLANNED_NODE]
         self.change(plural, obj | {"status": {"phase": "Pending"}})

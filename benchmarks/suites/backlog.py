@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks import objects
-from benchmarks.cluster import MANAGER, BenchCluster, alternating, real_cluster
+from benchmarks.cluster import MANAGER, REPORTS, BenchCluster, alternating, real_cluster
 from benchmarks.figures import Figure
 from benchmarks.floors.client import MERGE, PODS, WRAPPERS
 from benchmarks.programs import MOORAGE, Program, module, running
@@ -30,8 +30,8 @@ class Backlog:
         self._numbers = count()
         self._gpu_pod = "other-0"
 
-    async def fill(self) -> float:
-        """Returns the writes for each job."""
+    async def fill(self) -> list[str]:
+        """Returns the resource of each of the manager's writes."""
         cluster = self._cluster
         others = (
             objects.unrelated_pod(n, f"node-{n % NODES}", int(n < NODES * GPUS))
@@ -46,7 +46,7 @@ class Backlog:
             await cluster.create(WRAPPERS, jobs)
             await program.during(waiting)
             await program.settle()
-        return cluster.writes(MANAGER) / JOBS
+        return cluster.written(MANAGER)
 
     @asynccontextmanager
     async def restarted(self, *command: str | Path) -> AsyncIterator[tuple[Program, float]]:
@@ -98,7 +98,7 @@ async def run(repeats: int) -> list[Figure]:
     seen: dict[tuple[str, str], list[float]] = defaultdict(list)
     async with real_cluster(Node(f"node-{n}", gpus=GPUS) for n in range(NODES)) as cluster:
         backlog = Backlog(cluster)
-        writes = await backlog.fill()
+        written = await backlog.fill()
         for name in alternating(commands, repeats):
             async with backlog.restarted(*commands[name]) as (program, seconds):
                 seen[name, "restart"].append(seconds)
@@ -122,7 +122,8 @@ async def run(repeats: int) -> list[Figure]:
         )
 
     return [
-        Figure("Writes for each", "", [writes], target=("at most", 2)),
+        Figure("Writes for each", "", [len(written) / JOBS], target=("at most", 2)),
+        Figure("Writes of the QueueReport, in all", "", [written.count(REPORTS)]),
         ours("Writes while idle", "", "idle writes", 0),
         ours("CPU a minute while idle", "s", "idle cpu", 0.1),
         ours("Peak memory", "MiB", "memory", 150),

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 
 from benchmarks import objects
-from benchmarks.cluster import MANAGER, BenchCluster, alternating, real_cluster
+from benchmarks.cluster import MANAGER, REPORTS, BenchCluster, alternating, real_cluster
 from benchmarks.figures import Figure
 from benchmarks.floors.client import WRAPPERS
 from benchmarks.programs import MOORAGE, Program, module, running
@@ -29,7 +29,9 @@ async def run(repeats: int) -> list[Figure]:
             seen[name, "time"].append(seconds)
             seen[name, "cpu"].append((program.cpu - cpu) / JOBS * 1e3)
             seen[name, "server"].append((cluster.server_cpu - server) / JOBS * 1e3)
-            seen[name, "writes"].append((cluster.writes(MANAGER) - writes) / JOBS)
+            written = cluster.written(MANAGER)[writes:]
+            seen[name, "writes"].append(len(written) / JOBS)
+            seen[name, "reports"].append(written.count(REPORTS))
     times, cpu_each = seen["moorage", "time"], seen["moorage", "cpu"]
     return [
         Figure("Time", "s", times, "floor", seen["floor", "time"], ("at most", 1.25)),
@@ -38,6 +40,7 @@ async def run(repeats: int) -> list[Figure]:
         ),
         Figure("Writes for each", "", seen["moorage", "writes"], target=("at most", 5)),
         Figure("Writes for each", "", seen["moorage", "writes"], "floor", seen["floor", "writes"]),
+        Figure("Writes of the QueueReport, in all", "", seen["moorage", "reports"]),
         Figure(
             "CPU for each",
             "ms",
