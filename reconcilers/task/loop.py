@@ -186,7 +186,8 @@ class AttemptLoop:
         if state:
             # The pods of a deleted object are being stopped, and their exits mean nothing.
             own, gone = ([], []) if is_deleted else (pods, lost)
-            phase = self._read(Observation(attempt, state, own, now, gone, executor.kubelet_errors))
+            errors, started_at = executor.kubelet_errors, seconds(task.status.start_time)
+            phase = self._read(Observation(attempt, state, own, now, gone, errors, started_at))
         if phase is None or (is_deleted and not phase.ended):
             subject = f"{plugin.kind.name} {attempt.name}"
             phase = attempts.deleted_by_others(subject, is_gone=obj is None)

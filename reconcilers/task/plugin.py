@@ -66,6 +66,8 @@ class Observation:
     lost_pods: Sequence[Json] = ()
     """Pods of it that had started and were deleted, each as it was when its deletion began."""
     kubelet_errors: KubeletErrors = field(default_factory=KubeletErrors)
+    started_at: float = 0.0
+    """When the attempt started, by the same clock as `now`. The cluster's clock may differ."""
 
 
 @dataclass(frozen=True)

@@ -233,6 +233,19 @@ def test_a_pod_that_its_node_never_takes_up_has_a_deadline():
     assert verdict(read(pod("Pending"), 300)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")
 
 
+@pytest.mark.parametrize(("containers", "grace"), [((), 300), (["ContainerCreating"], 3600)])
+def test_a_new_pod_has_its_time_to_start_although_our_clock_is_a_day_ahead(containers, grace):
+    sandbox = {"type": "PodReadyToStartContainers", "status": "False", "lastTransitionTime": START}
+    new, started = pod("Pending", *map(waiting, containers), conditions=[sandbox]), START_S + 86400
+
+    def read_after(seconds):
+        seen = Observation(attempt({}, plugin), new, [new], started + seconds, started_at=started)
+        return read_pod(new, seen, primary="main")
+
+    assert not read_after(grace - 1).ended
+    assert verdict(read_after(grace)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")
+
+
 def test_an_init_container_that_succeeded_is_left_out_of_a_failure():
     phase = read(pod("Failed", exited(1), init=exited(0)))
     assert phase.failure.message == "container main exited with code 1 (Error)"

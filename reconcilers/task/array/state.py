@@ -290,7 +290,9 @@ class ArrayState:
 
     def _read(self, member: Member, now: float) -> None:
         assert member.pod
-        seen = Observation(member.attempt, member.pod, [member.pod], now, (), self._kubelet_errors)
+        seen = Observation(
+            member.attempt, member.pod, [member.pod], now, (), self._kubelet_errors, member.since
+        )
         phase = member.shown = plugin.phase(seen)
         if phase.state in (State.RUNNING, State.SUCCESS):
             self.members.pods.note_start()

@@ -73,7 +73,7 @@ def _unscheduled(pod: Json, scheduled: Json, seen: Observation) -> Phase:
 
 
 def _unreported(pod: Json, bound_at: float, seen: Observation) -> Phase:
-    deadline = (bound_at or created_at(pod)) + seen.attempt.settings.pod.mount_grace_period
+    deadline = _since(bound_at, pod, seen) + seen.attempt.settings.pod.mount_grace_period
     if seen.now < deadline:
         return Phase(State.QUEUED, "Scheduling", recheck_at=deadline)
     message = f"the node {pod['spec']['nodeName']} has not taken up the pod {pods.name_of(pod)}"
@@ -119,12 +119,17 @@ def _being_set_up(pod: Json, initializing: Phase, seen: Observation) -> Phase:
     if error and error.lasted >= settings.mount_grace_period:
         return Phase.retryable(error.reason, f"pod {name}: {error.message}", ErrorKind.SYSTEM)
     # The kubelet counts the first pull as part of the set-up, so without an error we wait long.
-    since = seconds(sandbox.get("lastTransitionTime")) or created_at(pod)
+    since = _since(seconds(sandbox.get("lastTransitionTime")), pod, seen)
     if seen.now >= since + max(_LONGEST_SETUP_S, settings.mount_grace_period):
         message = f"pod {name} has not got its volumes, network and first image: {said}"
         return Phase.retryable("PodNotReadyToStart", message, ErrorKind.SYSTEM)
     reason = said if error else initializing.reason
     return replace(initializing, reason=reason, recheck_at=seen.now + _EVENT_POLL_S)
+
+
+def _since(changed_at: float, pod: Json, seen: Observation) -> float:
+    """If our clock is ahead of the cluster's, a new pod must still get its time to start."""
+    return max(changed_at or created_at(pod), seen.started_at)
 
 
 def _severity(phase: Phase) -> tuple[bool, ...]:
