@@ -164,6 +164,7 @@ REFUSED = [
     task("array", array={"size": MANY}),
     task("dask", dask={"workers": {"replicas": MANY}}),
     task("mpi", mpi={"workers": {"replicas": MANY}}),
+    task("pytorch", pytorch={"nodes": MANY}),
 ]
 
 

@@ -66,6 +66,9 @@ def _holds_capacity(job):
     if job["kind"] == "Job":
         conditions = {each["type"] for each in job["status"].get("conditions", ())}
         return not (job["spec"]["suspend"] or conditions & {"Complete", "Failed"})
+    # An array has its step from the beginning, also while all of its members wait.
+    if "array" in job["spec"] and record.get("reason", "").startswith("Insufficient"):
+        return False
     return bool(record.get("step")) and record.get("state") != "Completed"
 
 
