@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 async def test_its_instructions_work_when_pasted_and_sigterm_removes_it(moorage):
     with moorage.running("sandbox", "--nodes=3", "--cpus=5", "--gpus=2") as (process, printed):
         await eventually(lambda: "Ctrl-C" in printed(), timeout=PATIENCE_S)
-        export, alias, submit, _ = re.findall(r"^  (\S.*)$", printed(), re.MULTILINE)
+        export, alias, submit, _, dashboard = re.findall(r"^  (\S.*)$", printed(), re.MULTILINE)
+        assert dashboard == "moorage dashboard"
         script = [
             export,
             alias,

@@ -164,7 +164,10 @@ async def test_every_gang_that_can_fit_ends_and_none_stays_half_scheduled(cluste
         assert status["restarts"] == (expected[name] == "Failed"), [t for t in told if t[0] == name]
         if expected[name] == "Pending":
             assert "attempt" not in status, name
-            assert "holds back no other job" in condition(each, "Pending")["message"]
+            pending = condition(each, "Pending")
+            is_quota = pending["reason"] == "InsufficientQuota"
+            why = f"allows only {QUOTA} in total" if is_quota else "holds back no other job"
+            assert why in pending["message"], name
     assert {p["status"]["phase"] for p in pods.peek() if run_of(p)[0]} == {"Succeeded"}
     causes = Counter(reason.split()[0].rstrip(":") for each in found for reason in reasons(each))
     print(dict(Counter(expected.values())), {c: causes[c] for c in ("preempted", "stranded")})
