@@ -177,6 +177,17 @@ def test_a_dead_worker_explains_only_a_failure_that_soon_follows(stage):
     assert observe(job_status("Running", "RUNNING"), lost=lost, now=110).state is State.RUNNING
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_several_dead_workers_the_last_is_the_cause(order):
+    def dead(name, code, at):
+        state = {"terminated": {"exitCode": code, "reason": "Error", "finishedAt": at}}
+        return ray_pod("worker", "Failed", state, name=name)
+
+    lost = [dead("survived", 1, "1970-01-01T00:00:30Z"), dead("fatal", 137, AT_100)][::order]
+    phase = observe(job_status("Failed", "FAILED", "AppFailed"), lost=lost, now=110)
+    assert (error(phase), phase.exit.pod) == ("System Interrupted", "fatal")
+
+
 def test_a_worker_that_the_cleanup_stopped_explains_nothing():
     killed = {"terminated": KILLED["terminated"] | {"finishedAt": AT_100}}
     before, after = (deleted_by_kuberay("worker", "Running", state) for state in (RUNNING, killed))

@@ -75,10 +75,11 @@ def _dead_worker(seen: Observation, job: Phase, head: str | None) -> Phase | Non
         return None
     # A lost pod is as it was when its deletion began, so that was not the cause of its exit.
     present = (pod for pod in seen.pods if not is_stopped_by_deletion(pod | {"kind": "Pod"}))
-    for pod in (*seen.lost_pods, *present):
-        if _role(pod, head) == WORKER and _has_just_died(pod, seen.now):
-            return _blame(pod, WORKER, job, seen)
-    return None
+    workers = (pod for pod in (*seen.lost_pods, *present) if _role(pod, head) == WORKER)
+    last = max(workers, key=_died_at, default=None)  # it may have survived the earlier deaths
+    if last is None or not _died_at(last) or seen.now - _died_at(last) >= _EXPLAINS_S:
+        return None
+    return _blame(last, WORKER, job, seen)
 
 
 def _blame(dead: Json, role: str, job: Phase, seen: Observation) -> Phase:
@@ -90,11 +91,11 @@ def _blame(dead: Json, role: str, job: Phase, seen: Observation) -> Phase:
     return replace(read, failure=replace(read.cause, message=message))
 
 
-def _has_just_died(worker: Json, now: float) -> bool:
-    """The autoscaler stops an idle worker with the exit code 0."""
+def _died_at(worker: Json) -> float:
+    """0 if it has not died. The autoscaler stops an idle worker with the exit code 0."""
     ended = pods.containers_in(worker, "terminated").get(WORKER, {})
     has_died = ended.get("exitCode") or ended.get("reason") == "OOMKilled"
-    return bool(has_died) and now - seconds(ended.get("finishedAt")) < _EXPLAINS_S
+    return seconds(ended.get("finishedAt")) if has_died else 0.0
 
 
 def _phase_of(verdict: Verdict, subject: str) -> Phase:
