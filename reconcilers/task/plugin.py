@@ -69,6 +69,10 @@ class Observation:
     started_at: float = 0.0
     """When the attempt started, by the same clock as `now`. The cluster's clock may differ."""
 
+    def counted_from(self, time: float) -> float:
+        """When a wait began that the cluster dates to `time`. Our clock may be ahead of its own."""
+        return max(time, self.started_at)
+
 
 @dataclass(frozen=True)
 class Plugin(Generic[Config]):

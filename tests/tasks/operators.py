@@ -60,12 +60,12 @@ def pod(suffix, phase, state=RUNNING, *, helper=False, last=None, metadata=None,
     }
 
 
-def judge(plugin, status, *pods, after=0, block=None, settings=None):
-    """The phase, `after` so many seconds of the job's life."""
+def judge(plugin, status, *pods, after=0, block=None, settings=None, ahead=0):
+    """The phase, `after` so many seconds of the job's life. Our clock is `ahead` by so many."""
     job = {"metadata": {"name": JOB, "creationTimestamp": CREATED}}
     job |= {"status": status} if status else {}
     current = attempt({plugin.name: block or {}}, plugin, settings=settings)
-    return plugin.phase(Observation(current, job, pods, T0 + after))
+    return plugin.phase(Observation(current, job, pods, T0 + ahead + after, started_at=T0 + ahead))
 
 
 def linked(phase):

@@ -84,13 +84,13 @@ class Array:
         self.queue.decide(self.members[index].id, decision)
         self.advance()
 
-    def start(self, index=0):
+    def start(self, index=0, created="2026-01-01T00:00:00Z"):
         self.decide(Admit(PLANNED), index)
         member = self.members[index]
         pod = attempts.build(plugin, member.attempt)
         pod["metadata"] |= {
             "uid": f"uid-of-{member.attempt.name}",
-            "creationTimestamp": "2026-01-01T00:00:00Z",
+            "creationTimestamp": created,
             "ownerReferences": [OWNER | {"uid": "uid"}],
         }
         pod = with_status(pod, "Running", {"running": {}})
@@ -222,6 +222,15 @@ def test_a_success_that_comes_after_the_timeout_changes_nothing():
     array.see(exited(pod))
     assert array.tally.failures(0) == (1, 0)
     assert array.state.cleanup.deletions.graceful
+
+
+def test_a_member_has_all_of_its_timeout_although_our_clock_is_a_day_ahead():
+    array = Array(timeout="10s", retries=1)
+    array.start(created="2025-12-31T00:00:00Z")
+    array.advance(NOW + 10)
+    assert array.tally.failures(0) == (0, 0)
+    array.advance(NOW + 11)
+    assert array.tally.failures(0) == (1, 0)
 
 
 def test_after_a_restart_a_retry_waits_for_the_pod_that_was_judged():

@@ -168,9 +168,10 @@ def test_a_failure_quotes_the_operator_and_an_eviction_is_the_systems(reason, wh
     assert f"{reason}: so it says" in failure.message
 
 
-def test_a_job_that_the_operator_ignores_ends_after_a_minute():
-    assert judge(None, after=59).recheck_at == T0 + 60
-    failure = judge(None, after=60).failure
+@pytest.mark.parametrize("ahead", [0, 86400])
+def test_a_job_that_the_operator_ignores_ends_after_a_minute(ahead):
+    assert judge(None, after=59, ahead=ahead).recheck_at == T0 + ahead + 60
+    failure = judge(None, after=60, ahead=ahead).failure
     assert (failure.code, failure.kind) == ("OperatorTimeout", ErrorKind.SYSTEM)
 
 

@@ -233,17 +233,27 @@ def test_a_pod_that_its_node_never_takes_up_has_a_deadline():
     assert verdict(read(pod("Pending"), 300)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")
 
 
-@pytest.mark.parametrize(("containers", "grace"), [((), 300), (["ContainerCreating"], 3600)])
-def test_a_new_pod_has_its_time_to_start_although_our_clock_is_a_day_ahead(containers, grace):
-    sandbox = {"type": "PodReadyToStartContainers", "status": "False", "lastTransitionTime": START}
-    new, started = pod("Pending", *map(waiting, containers), conditions=[sandbox]), START_S + 86400
+@pytest.mark.parametrize(
+    ("container", "unmet", "grace", "code"),
+    [
+        (None, "PodScheduled", 60, "PodPendingTimeout"),
+        (None, "PodReadyToStartContainers", 300, "PodNotReadyToStart"),
+        ("ContainerCreating", "PodReadyToStartContainers", 3600, "PodNotReadyToStart"),
+        ("ImagePullBackOff", "Ready", 180, "ImagePullBackOff"),
+    ],
+)
+def test_a_new_pod_has_its_time_although_our_clock_is_a_day_ahead(container, unmet, grace, code):
+    condition = {"type": unmet, "status": "False", "lastTransitionTime": START}
+    new = pod("Pending", container and waiting(container), conditions=[condition])
+    current = attempt({}, plugin, settings={"pod": {"pendingTimeout": "1m"}})
+    started = START_S + 86400
 
     def read_after(seconds):
-        seen = Observation(attempt({}, plugin), new, [new], started + seconds, started_at=started)
+        seen = Observation(current, new, [new], started + seconds, started_at=started)
         return read_pod(new, seen, primary="main")
 
     assert not read_after(grace - 1).ended
-    assert verdict(read_after(grace)) == (RETRYABLE, SYSTEM, "PodNotReadyToStart")
+    assert read_after(grace).failure.code == code
 
 
 def test_an_init_container_that_succeeded_is_left_out_of_a_failure():

@@ -44,6 +44,8 @@ class Member:
     state: MemberState = MemberState.DUE
     since: float = 0.0
     pod: Json | None = None
+    started_at: float = 0.0
+    """From when its timeout counts. Unlike `since`, a restart does not move it on."""
     queue_status: QueueStatus = field(default_factory=QueueStatus)
     shown: Phase | None = None
     """What its pod says, while it is started."""

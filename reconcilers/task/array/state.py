@@ -124,7 +124,10 @@ class ArrayState:
 
     def started(self, member: Member, pod: Json, now: float) -> None:
         member.pod, self.cleanup.busy_at = pod, now
-        if member.state is not MemberState.ADMITTED:  # an earlier manager has admitted it
+        if member.state is MemberState.ADMITTED:  # our clock may be ahead of the cluster's
+            member.started_at = max(created_at(pod), member.since)
+        else:  # an earlier manager has admitted it
+            member.started_at = created_at(pod)
             set_time_limit(member.queue_status, self.members.pods.time_limit or 0, created_at(pod))
         self.members.move(member, MemberState.STARTED, now)
         self._read(member, now)
@@ -296,7 +299,7 @@ class ArrayState:
         phase = member.shown = plugin.phase(seen)
         if phase.state in (State.RUNNING, State.SUCCESS):
             self.members.pods.note_start()
-        limit = attempts.deadline(self.array.task, member.queue_status, created_at(member.pod))
+        limit = attempts.deadline(self.array.task, member.queue_status, member.started_at)
         timeout_at, timeout = limit or (None, "")
         if timeout_at and now >= timeout_at and not phase.ended:
             phase = Phase.retryable("Timeout", f"it took longer than {timeout}")

@@ -268,7 +268,7 @@ def _failure(verdict: Verdict, failed_pod: Phase | None) -> Phase:
 
 def _not_started(seen: Observation) -> Phase:
     timeout = seen.attempt.settings.mpi.start_timeout
-    due = created_at(seen.obj) + timeout if timeout else None
+    due = seen.counted_from(created_at(seen.obj)) + timeout if timeout else None
     if due is None or seen.now < due:
         return Phase(State.QUEUED, "waits for the MPI operator", recheck_at=due)
     message = (

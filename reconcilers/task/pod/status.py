@@ -65,7 +65,7 @@ def _unscheduled(pod: Json, scheduled: Json, seen: Observation) -> Phase:
     if scheduled.get("reason") == "SchedulingGated" and not pods.other_gates(pod):
         reason = "Scheduling"  # Moorage opens its own gate, so there is nothing to act on.
     timeout = seen.attempt.settings.pod.pending_timeout
-    deadline = created_at(pod) + timeout if timeout else None
+    deadline = seen.counted_from(created_at(pod)) + timeout if timeout else None
     if deadline and seen.now >= deadline:
         message = f"pod {pods.name_of(pod)} found no node in {timeout:g}s: {reason}"
         return Phase.retryable("PodPendingTimeout", message)
@@ -101,7 +101,7 @@ def _waiting(pod: Json, waiting: Json, seen: Observation) -> Phase:
         failure = Phase.permanent(code, message or code)
         if reason == "CreateContainerConfigError":
             grace = settings.create_container_config_error_grace_period
-    changed = seconds(ready.get("lastTransitionTime")) or created_at(pod)
+    changed = _since(seconds(ready.get("lastTransitionTime")), pod, seen)
     deadline = seen.kubelet_errors.since.get(pod["metadata"].get("uid", ""), changed) + grace
     # With no grace period the node's clock is not consulted: it may be ahead of ours.
     return replace(initializing, recheck_at=deadline) if grace and seen.now < deadline else failure
@@ -128,8 +128,7 @@ def _being_set_up(pod: Json, initializing: Phase, seen: Observation) -> Phase:
 
 
 def _since(changed_at: float, pod: Json, seen: Observation) -> float:
-    """If our clock is ahead of the cluster's, a new pod must still get its time to start."""
-    return max(changed_at or created_at(pod), seen.started_at)
+    return seen.counted_from(changed_at or created_at(pod))
 
 
 def _severity(phase: Phase) -> tuple[bool, ...]:
