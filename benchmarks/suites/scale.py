@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from itertools import count
 
 import aiohttp
-import orjson
 
 from benchmarks import objects
 from benchmarks.cluster import real_cluster
@@ -20,6 +19,7 @@ from benchmarks.programs import MOORAGE, Program, module, running
 from benchmarks.replay import ReplayServer
 from benchmarks.subjects.timed import STALL
 from controller.testing import Node
+from reconcilers.copies import json_copy
 
 SMALL, LARGE = 5_000, 50_000
 """The number of waiting jobs. There are as many other pods, and an array of twice that size."""
@@ -220,7 +220,7 @@ async def _members(server: ReplayServer, program: Program, until: int) -> float:
 
 
 def _copy(obj: Json, name: str) -> Json:
-    copy: Json = orjson.loads(orjson.dumps(obj))
+    copy = json_copy(obj)
     copy["metadata"]["name"] = name
     return copy
 

@@ -84,12 +84,14 @@ def test_it_notices_a_pod_that_waits_too_long_even_if_it_starts_in_the_end(witne
     [
         (wrapper("idle"), {"state": "Running", "step": "created"}),
         (task("idle"), {"step": "stopping"}),
+        (task("idle", array={"size": 2}), {"step": "created"}),
         (resumed_job("idle"), {}),
     ],
-    ids=["AppWrapper", "Task", "Job"],
+    ids=["AppWrapper", "Task", "array", "Job"],
 )
 def test_it_notices_a_job_that_keeps_capacity_with_no_pod(witness, job, status):
     witness.job(task("waits"), phase="Queued")
+    witness.job(task("sweep", array={"size": 2}), step="created", reason="InsufficientQuota")
     witness.job(task("busy"), step="created")
     witness.pod("busy", nodeName="node")
     witness.job(job, **status)

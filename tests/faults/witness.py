@@ -108,13 +108,8 @@ class Witness:
 
     @property
     def broken(self):
-        overdue = [what for what, since in self.unsettled.items() if self._is_overdue(since)]
-        overdue += (
-            _EXPIRED.format(name)
-            for name, (_, deadline) in self._reservations.items()
-            if self._is_overdue(deadline)
-        )
-        late = (f"for over {PATIENCE_S} s, {what}" for what in overdue)
+        deadlines = {_EXPIRED.format(name): at for name, (_, at) in self._reservations.items()}
+        late = self._overdue(self.unsettled | deadlines)
         return [*self._broken, *self._confirmed_excesses(), *late]
 
     @property
@@ -231,8 +226,8 @@ class Witness:
     def _follow_reservation(self, name, reservation):
         began, seconds = reservation or (None, 0)
         earlier, deadline = self._reservations.pop(name, (None, None))
-        if earlier and earlier != began and self._is_overdue(deadline):
-            self._broken.append(f"for over {PATIENCE_S} s, {_EXPIRED.format(name)}")
+        if earlier and earlier != began:
+            self._broken += self._overdue({_EXPIRED.format(name): deadline})
         if began:
             self._reservations[name] = (
                 began,
@@ -242,11 +237,12 @@ class Witness:
     def _note(self, what, is_so):
         if is_so:
             self.unsettled.setdefault(what, self._clock())
-        elif what in self.unsettled and self._is_overdue(self.unsettled.pop(what)):
-            self._broken.append(f"for over {PATIENCE_S} s, {what}")
+        elif what in self.unsettled:
+            self._broken += self._overdue({what: self.unsettled.pop(what)})
 
-    def _is_overdue(self, since):
-        return self._clock() - since > PATIENCE_S
+    def _overdue(self, since):
+        late = (what for what, at in since.items() if self._clock() - at > PATIENCE_S)
+        return [f"for over {PATIENCE_S} s, {what}" for what in late]
 
     def _team_of(self, namespace):
         return next((team for team in self.teams if namespace in team.namespaces), None)
