@@ -21,7 +21,12 @@ test-oldest: ## The same, on the oldest Kubernetes that we support
 	SANDBOX_KUBERNETES=1.30 $(MAKE) test
 
 e2e: $(READY) ## The slow tests. As root, also those on a real node
-	$(BIN)/pytest $(or $(TESTS),-m slow) $(ARGS)
+ifdef TESTS
+	$(BIN)/pytest $(TESTS) $(ARGS)
+else # The node runs alone, because Ray fails its own probes on a busy machine.
+	$(BIN)/pytest -n 3 --dist loadgroup -m slow --ignore tests/e2e/node $(ARGS)
+	$(BIN)/pytest tests/e2e/node $(ARGS)
+endif
 
 image: ## Build IMAGE, on BASE if that is given
 	$(or $(BUILDER),$(error Building the image needs docker, podman or buildah)) build \

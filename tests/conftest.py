@@ -49,6 +49,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(config.rootpath / "tests" / "e2e"):
             item.add_marker("slow")
+        # A file's tests share fixtures, and so a worker. The crash points would keep one too long.
+        if item.path.name != "test_every_crash.py":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture
