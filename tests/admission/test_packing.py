@@ -189,7 +189,10 @@ def test_the_message_names_a_resource_that_no_node_has():
     world, limits = racks(1), {"nvidia.com/gpus": 1}
     world.submit("gang", PodSet({"spec": {"containers": [{"resources": {"limits": limits}}]}}, 1))
     world.decide()
-    assert "no ready node offers nvidia.com/gpus (nodes have nvidia.com/gpu)" in world.why("gang")
+    assert world.why("gang") == (
+        "needs capacity for 1 pod with 1 nvidia.com/gpus, but no ready node offers nvidia.com/gpus "
+        "(nodes have nvidia.com/gpu), so it holds back no other job; no pod fits"
+    )
 
 
 def test_a_launcher_goes_beside_workers_that_take_every_gpu():

@@ -112,12 +112,13 @@ class Explainer:
         is_barred = not self._planner.eligible(pod) or bool(label and not nodes.values(label))
         if objection or (is_barred and nodes.usable):
             named = [(name, n) for name, n in named if "/" in name] or named[:1]
+        is_unknown = any(name not in self._state.allocatable.nodes for name, _ in named)
         twice = tuple((name, 2 * amount) for name, amount in named)
         detail = _only(placed, "pod fits", "pods fit")
         if not named:
             slots = "capacity" if objection or label else "free pod slots on nodes"
             cause = f"needs {slots} for {_some(needed, 'pod')}"
-        elif objection or is_barred or (needed > 1 and self._could_hold(pod, twice)):
+        elif objection or is_barred or is_unknown or (needed > 1 and self._could_hold(pod, twice)):
             wanted = " and ".join(show(*each) for each in named)
             cause = f"needs capacity for {_some(needed, 'pod')} with {wanted}{_each(needed)}"
         else:
