@@ -234,15 +234,15 @@ def test_a_pod_that_its_node_never_takes_up_has_a_deadline():
 
 
 @pytest.mark.parametrize(
-    ("container", "unmet", "grace", "code"),
+    ("container", "unmet", "grace", "error"),
     [
-        (None, "PodScheduled", 60, "PodPendingTimeout"),
-        (None, "PodReadyToStartContainers", 300, "PodNotReadyToStart"),
-        ("ContainerCreating", "PodReadyToStartContainers", 3600, "PodNotReadyToStart"),
-        ("ImagePullBackOff", "Ready", 180, "ImagePullBackOff"),
+        (None, "PodScheduled", 60, (USER, "PodPendingTimeout")),
+        (None, "PodReadyToStartContainers", 300, (SYSTEM, "PodNotReadyToStart")),
+        ("ContainerCreating", "PodReadyToStartContainers", 3600, (SYSTEM, "PodNotReadyToStart")),
+        ("ImagePullBackOff", "Ready", 180, (USER, "ImagePullBackOff")),
     ],
 )
-def test_a_new_pod_has_its_time_although_our_clock_is_a_day_ahead(container, unmet, grace, code):
+def test_a_new_pod_has_its_time_although_our_clock_is_a_day_ahead(container, unmet, grace, error):
     condition = {"type": unmet, "status": "False", "lastTransitionTime": START}
     new = pod("Pending", container and waiting(container), conditions=[condition])
     current = attempt({}, plugin, settings={"pod": {"pendingTimeout": "1m"}})
@@ -253,7 +253,7 @@ def test_a_new_pod_has_its_time_although_our_clock_is_a_day_ahead(container, unm
         return read_pod(new, seen, primary="main")
 
     assert not read_after(grace - 1).ended
-    assert read_after(grace).failure.code == code
+    assert verdict(read_after(grace)) == (RETRYABLE, *error)
 
 
 def test_an_init_container_that_succeeded_is_left_out_of_a_failure():
